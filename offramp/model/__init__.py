@@ -1,0 +1,1 @@
+"""The types that everything else speaks: requests, status, records and configuration."""

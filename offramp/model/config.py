@@ -1,0 +1,171 @@
+"""offramp.yaml: one cluster, how to reach its etcd, and the only commands Offramp will run."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from offramp.model.base import Choice, Typed
+from offramp.model.duration import Duration
+from offramp.model.errors import BadInput
+from offramp.model.names import PLAIN_NAME
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    try:
+        return folder / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path} names a home folder that does not exist") from None
+
+
+def _argument_list(given: object) -> object:
+    if isinstance(given, str):
+        raise ValueError("no shell runs this, so write it as a list: [./program, argument]")
+    if isinstance(given, list):
+        if not given or any("\0" in str(word) for word in given):
+            raise ValueError("should be a program and its arguments: [./program, argument]")
+        return [str(word) if type(word) is int else word for word in given]
+    return given
+
+
+def _name(given: object) -> object:
+    if not re.fullmatch(PLAIN_NAME, name := str(given) if type(given) in (str, int) else ""):
+        raise ValueError("should be up to 63 letters, digits, dots, dashes and underscores")
+    return name
+
+
+def _url(given: str) -> str:
+    parts = urlsplit(given if "://" in given else f"https://{given}")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
+        raise ValueError("should be an address like https://10.0.0.11:2379")
+    return f"{parts.scheme}://{parts.netloc}{'' if parts.port else ':2379'}"
+
+
+File = Annotated[Path, AfterValidator(_beside_the_file)]
+Arguments = Annotated[list[str], BeforeValidator(_argument_list)]
+Name = Annotated[str, BeforeValidator(_name)]
+
+
+class Access(Choice):
+    AUTO = "auto"
+    DIRECT = "direct"
+    EXEC = "exec"
+    PORT_FORWARD = "port-forward"
+    COMMAND = "command"
+    EXTERNAL = "external"
+
+
+class SecretRef(Typed):
+    """A Secret with the keys ca.crt, tls.crt and tls.key."""
+
+    name: str
+    namespace: str = "kube-system"
+
+
+class EtcdConfig(Typed):
+    access: Access = Access.AUTO
+    endpoints: list[Annotated[str, AfterValidator(_url)]] = Field(default_factory=list)
+    ca_file: File | None = None
+    cert_file: File | None = None
+    key_file: File | None = None
+    secret: SecretRef | None = None
+    command: Arguments | None = None
+    """Runs etcdctl on one member's host; {host} and {name} stand for that member's."""
+    hosts: list[str] = Field(default_factory=list)
+    """Where `command` first asks for the member list. Default: the control plane's addresses."""
+    prefix: str = "/registry"
+    members: dict[str, str] = Field(default_factory=dict)
+    """Node name to member name, or to "none", where Offramp cannot prove the link itself."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError("give certFile and keyFile together")
+        if self.access is Access.COMMAND and not self.command:
+            raise ValueError("access: command needs a command, such as [ssh, '{host}', etcdctl]")
+        return self
+
+
+class ProviderType(Choice):
+    COMMAND = "command"
+    MANUAL = "manual"
+
+
+class Provider(Typed):
+    type: ProviderType = ProviderType.COMMAND
+    create: Arguments | None = None
+    destroy: Arguments | None = None
+    status: Arguments | None = None
+    timeout: Duration = timedelta(minutes=15)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.type is ProviderType.COMMAND and not self.destroy:
+            raise ValueError("a command provider needs destroy")
+        if self.type is not ProviderType.COMMAND and (self.create or self.destroy or self.status):
+            raise ValueError(f"a {self.type} provider runs no commands; use type: command")
+        if not self.timeout:
+            raise ValueError("timeout must be more than zero")
+        return self
+
+    @property
+    def can_create(self) -> bool:
+        return self.type is ProviderType.MANUAL or self.create is not None
+
+
+class Phase(Choice):
+    PRE_DRAIN = "pre-drain"
+    PRE_TERMINATE = "pre-terminate"
+    BETWEEN_NODES = "between-nodes"
+    BLOCKED = "blocked"
+
+
+class Hook(Typed):
+    name: Name
+    phase: Phase
+    command: Arguments
+    timeout: Duration = timedelta(minutes=5)
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if not self.timeout:
+            raise ValueError("timeout must be more than zero")
+        return self
+
+
+class Config(Typed):
+    cluster: Name | None = None
+    kubeconfig: File | None = None
+    context: str | None = None
+    etcd: EtcdConfig = Field(default_factory=EtcdConfig)
+    default_provider: Name | None = None
+    providers: dict[Name, Provider] = Field(default_factory=dict)
+    hooks: list[Hook] = Field(default_factory=list)
+    blocked_after: Duration = timedelta(minutes=1)
+    """How long an operation waits before the `blocked` hooks hear of it."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.default_provider and self.default_provider not in self.providers:
+            raise ValueError(f"defaultProvider {self.default_provider} is not under providers")
+        names = [(hook.phase, hook.name) for hook in self.hooks]
+        for phase, name in names:
+            if names.count((phase, name)) > 1:
+                raise ValueError(f"two {phase} hooks are named {name}; rename one")
+        return self
+
+    def hooks_in(self, phase: Phase) -> list[Hook]:
+        return [hook for hook in self.hooks if hook.phase is phase]
+
+    def provider(self, name: str) -> Provider:
+        if name not in self.providers:
+            known = ", ".join(sorted(self.providers)) or "none"
+            raise BadInput(
+                f"provider {name[:80]!r} is not in the configuration, which has: {known}",
+                "Name one of those, or add it under providers in offramp.yaml.",
+            )
+        return self.providers[name]

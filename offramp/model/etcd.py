@@ -1,0 +1,70 @@
+"""etcd's members, as one round of probes found them. IDs are hex, as etcdctl prints them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from urllib.parse import urlsplit
+
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def address_url(address: str, port: int | None) -> str:
+    return f"https://{f'[{address}]' if ':' in address else address}:{port}"
+
+
+class Distribution(StrEnum):
+    KUBEADM = "kubeadm"
+    KUBESPRAY = "kubespray"
+    K0S = "k0s"
+    K3S = "k3s"
+    RKE2 = "rke2"
+    UNKNOWN = "unknown"
+
+    @property
+    def node_deletion_removes_member(self) -> bool:
+        return self in (Distribution.K3S, Distribution.RKE2)
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    id: str
+    name: str = ""
+    """Empty until the member has started once."""
+    peer_urls: tuple[str, ...] = ()
+    client_urls: tuple[str, ...] = ()
+    learner: bool = False
+    answers: bool = True
+    fault: str = ""
+    """Why it cannot be counted on; empty when it is caught up and has no alarm."""
+
+    @property
+    def healthy(self) -> bool:
+        return self.answers and not self.fault
+
+    @property
+    def label(self) -> str:
+        return self.name or f"member/{self.id}"
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(urlsplit(url).hostname or "" for url in self.peer_urls)
+
+
+@dataclass(frozen=True, slots=True)
+class EtcdView:
+    members: tuple[Member, ...]
+    leader: str | None = None
+    confirmed: bool = True
+    """The list came through a quorum, so whoever it lacks is really gone."""
+    probed: bool = True
+    """False when etcd cannot be reached and a distribution's objects speak for it."""
+
+    @property
+    def voters(self) -> tuple[Member, ...]:
+        return tuple(member for member in self.members if not member.learner)
+
+    def member(self, member_id: str | None) -> Member | None:
+        return next((member for member in self.members if member.id == member_id), None)
+
+    def without(self, member_id: str) -> "EtcdView":
+        members = tuple(member for member in self.members if member.id != member_id)
+        return EtcdView(members, self.leader, self.confirmed, self.probed)

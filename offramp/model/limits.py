@@ -1,0 +1,61 @@
+"""How long a removal may wait, and who said so."""
+
+from datetime import timedelta
+
+from pydantic import Field
+
+from offramp.model.base import Choice, Model, Typed
+from offramp.model.duration import Duration, format_limit
+
+
+class OnDrainTimeout(Choice):
+    FORCE = "Force"
+    HOLD = "Hold"
+
+
+class Limits(Typed):
+    """One source's say. None is no opinion; a zero duration is "no limit"."""
+
+    drain_timeout: Duration | None = Field(
+        None, description="How long the drain may take. 0 or none, the default, is no limit."
+    )
+    on_drain_timeout: OnDrainTimeout | None = Field(
+        None, description="Force, the default, deletes the remaining pods; Hold stops evicting."
+    )
+    volume_detach_timeout: Duration | None = Field(
+        None, description="How long to wait for volumes before going on with them attached."
+    )
+
+    def only_limits(self) -> "Limits":
+        return Limits(**{name: getattr(self, name) for name in Limits.model_fields})
+
+
+class Inherited(Model):
+    """Limits that a removal takes from its owner, such as its NodeGroup."""
+
+    source: str = ""
+    limits: Limits = Limits()
+
+
+class AppliedLimits(Model):
+    drain_timeout: Duration = timedelta(0)
+    on_drain_timeout: OnDrainTimeout = OnDrainTimeout.FORCE
+    volume_detach_timeout: Duration = timedelta(0)
+    sources: dict[str, str] = Field(default_factory=dict)
+    """For each key above: "operator", "default", or the owner's name."""
+
+    def given_by(self, source: str) -> Limits:
+        fields = Limits.model_fields.items()
+        return Limits(
+            **{n: getattr(self, n) for n, f in fields if self.sources.get(f.alias or n) == source}
+        )
+
+    def describe(self) -> str:
+        def source(key: str) -> str:
+            return self.sources.get(key, "default")
+
+        drain = f"drain {format_limit(self.drain_timeout)} ({source('drainTimeout')})"
+        if self.drain_timeout:
+            drain += f", then {self.on_drain_timeout} ({source('onDrainTimeout')})"
+        volumes = f"{format_limit(self.volume_detach_timeout)} ({source('volumeDetachTimeout')})"
+        return f"{drain}; volumes {volumes}"

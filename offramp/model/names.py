@@ -1,0 +1,70 @@
+"""Names that scripts and stored data rely on: targets, workflow ids, queues, labels."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from offramp.model.errors import BadInput
+
+FINALIZER = "offramp.dev/removal"
+REMOVE_FIRST = ("offramp.dev/remove-first", "cluster.x-k8s.io/delete-machine")
+OUTDATED_TAINT = "offramp.dev/outdated"
+DRAIN_LABEL = "cluster.x-k8s.io/drain"
+ZONE_LABEL = "topology.kubernetes.io/zone"
+EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+CONTROL_PLANE_LABELS = tuple(
+    f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd")
+)
+CLUSTER_API_MACHINE = "cluster.x-k8s.io/machine"
+
+OBJECT_NAME = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+PLAIN_NAME = r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$"
+
+
+def is_object_name(name: str) -> bool:
+    return len(name) <= 253 and re.fullmatch(OBJECT_NAME, name) is not None
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: Literal["node", "member", "group"]
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        prefix, _, name = text.strip().rpartition("/")
+        match prefix.lower():
+            case "member" if re.fullmatch(r"[0-9a-fA-F]{1,16}", name):
+                return cls("member", f"{int(name, 16):x}")
+            case "group" | "nodegroup" | "nodegroups" | "nodegroup.offramp.dev" if is_object_name(
+                name
+            ):
+                return cls("group", name)
+            case "" | "node" | "nodes" if is_object_name(name):
+                return cls("node", name)
+        raise BadInput(
+            f"{text[:80]!r} is not a target",
+            "Give a Node's name (lower case), member/<hex id> or group/<name>.",
+        )
+
+    def __str__(self) -> str:
+        return self.name if self.kind == "node" else f"{self.kind}/{self.name}"
+
+    def workflow_id(self, cluster: str) -> str:
+        if self.kind == "group":
+            return f"rollout/{cluster}/{self.name}"
+        return f"remove/{cluster}/{self}"
+
+
+def addition_id(cluster: str, node: str) -> str:
+    return f"add/{cluster}/{node}"
+
+
+def task_queue(cluster: str) -> str:
+    """Workflows, and the short steps on which safety depends."""
+    return f"offramp-{cluster}"
+
+
+def waits_queue(cluster: str) -> str:
+    """Steps that may hold a worker's slot for weeks. No cluster's name holds a slash."""
+    return f"offramp-{cluster}/waits"

@@ -1,0 +1,75 @@
+"""What an operation would do, shown before it asks and by --dry-run."""
+
+from pydantic import Field
+
+from offramp.model.base import Model
+from offramp.model.limits import AppliedLimits
+from offramp.model.removal import Step, Victim
+
+
+class Voters(Model):
+    voters: int
+    healthy: int
+    tolerated: int
+    """How many more voters may fail. Negative: quorum is lost."""
+
+
+class EtcdPlan(Model):
+    access: str
+    before: Voters
+    weakest: Voters
+    after: Voters
+    counts: list[int]
+    """The number of voters after each change, starting with today's."""
+    leader: str | None = None
+
+
+class Finding(Model):
+    kind: str
+    name: str
+    message: str
+
+
+class PlannedCommand(Model):
+    phase: str
+    name: str
+    command: list[str] = Field(default_factory=list)
+    """Empty for an annotation, or for a step that a person confirms."""
+
+
+class PlannedRemoval(Model):
+    victim: Victim
+    reason: str
+    resumes: bool = False
+    successor: str | None = None
+    heirs: list[str] = Field(default_factory=list)
+    """Members that would take leadership, best first."""
+    voters_after: int | None = None
+    pods_unknown: bool = False
+    evicted: list[str] = Field(default_factory=list)
+    awaited: list[str] = Field(default_factory=list)
+    skipped: dict[str, str] = Field(default_factory=dict)
+    commands: list[PlannedCommand] = Field(default_factory=list)
+    limits: AppliedLimits = Field(default_factory=AppliedLimits)
+    point_of_no_return: Step
+    warnings: list[Finding] = Field(default_factory=list)
+
+
+class PlannedAddition(Model):
+    zone: str
+    version: str
+    commands: list[PlannedCommand] = Field(default_factory=list)
+
+
+class Plan(Model):
+    cluster: str
+    cluster_uid: str
+    distribution: str
+    summary: str
+    order: list[str] = Field(default_factory=list)
+    removals: list[PlannedRemoval] = Field(default_factory=list)
+    additions: list[PlannedAddition] = Field(default_factory=list)
+    etcd: EtcdPlan | None = None
+    warnings: list[Finding] = Field(default_factory=list)
+    unknown: list[Finding] = Field(default_factory=list)
+    refusals: list[Finding] = Field(default_factory=list)

@@ -1,0 +1,128 @@
+"""A removal: what is asked, whom it pins, and what it records in the cluster."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import Field
+
+from offramp.model.base import Model, Request
+from offramp.model.cluster import Node, Role
+from offramp.model.limits import Limits
+
+
+class Step(StrEnum):
+    ADMIT = "admit"
+    TRANSFER_LEADERSHIP = "transfer-leadership"
+    PRE_DRAIN_HOOKS = "pre-drain-hooks"
+    DRAIN = "drain"
+    DETACH_VOLUMES = "detach-volumes"
+    PRE_TERMINATE_HOOKS = "pre-terminate-hooks"
+    REMOVE_ETCD_MEMBER = "remove-etcd-member"
+    DESTROY_MACHINE = "destroy-machine"
+    DELETE_NODE = "delete-node"
+
+
+class Machine(Model):
+    """What providers and hooks are told about a machine."""
+
+    node: str
+    provider_id: str = Field("", alias="providerID")
+    system_uuid: str = Field("", alias="systemUUID")
+    role: Role = Role.WORKER
+    version: str = ""
+    zone: str = ""
+    addresses: list[str] = Field(default_factory=list)
+
+    @staticmethod
+    def of(node: Node, role: Role) -> "Machine":
+        return Machine(
+            node=node.name,
+            provider_id=node.provider_id,
+            system_uuid=node.system_uuid,
+            role=role,
+            version=node.version,
+            zone=node.zone,
+            addresses=list(node.addresses),
+        )
+
+
+class Victim(Model):
+    """A machine, its Node and its member. Either of the last two may be absent."""
+
+    target: str
+    machine: Machine
+    node_uid: str | None = None
+    member_id: str | None = None
+    provider: str | None = None
+    group: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.machine.node
+
+    @property
+    def control_plane(self) -> bool:
+        return self.machine.role is Role.CONTROL_PLANE
+
+
+class Expected(Model):
+    """What the plan showed. The worker refuses to do anything else."""
+
+    cluster_uid: str | None = None
+    node_uid: str | None = None
+    member_id: str | None = None
+    voters_after: int | None = None
+    hooks: list[str] = Field(default_factory=list)
+
+
+class RemovalRequest(Request):
+    target: str
+    provider: str | None = None
+    """None takes the group's or the worker's default; empty leaves the machine on."""
+    limits: Limits = Limits()
+    expected: Expected = Field(default_factory=Expected)
+    by: str = ""
+    reason: str = ""
+    chosen_because: str = ""
+    group: str | None = None
+    """Set by a rollout, whose removals wait out a sick etcd rather than being refused."""
+    machine: Machine | None = None
+    """For a member whose Node is gone: the machine that its group remembers."""
+    successors: list[str] = Field(default_factory=list)
+    """Member IDs that should take leadership, best first."""
+    after: str | None = None
+    """A workflow that goes first."""
+
+    @property
+    def summary(self) -> str:
+        return f"Remove {self.target}" + (f": {self.reason}" if self.reason else "")
+
+
+class RemovalRecord(Model):
+    """What must outlive a terminated workflow. Each field is written before its effect."""
+
+    format: int = 1
+    operation_id: str
+    victim: Victim
+    voters_after: int = 0
+    run: str = ""
+    """The first run ID of the workflow that last took this removal up."""
+    cordoned: bool = False
+    excluded: bool = False
+    """These two are true only if the change is ours to undo."""
+    cordoned_at: datetime | None = None
+    drained: bool = False
+    committed: bool = False
+    """Past the point of no return."""
+    member_gone: bool = False
+    aborting: bool = False
+
+
+class Holder(Model):
+    """Who holds one of the cluster's locks."""
+
+    server: str
+    workflow_id: str
+    run: str
+    operation_id: str
+    target: str

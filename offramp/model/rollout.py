@@ -1,0 +1,112 @@
+"""A rollout's memory in the cluster, and the requests for its children."""
+
+from typing import Any
+
+from pydantic import Field
+
+from offramp.model.base import Model, Request
+from offramp.model.duration import Duration
+from offramp.model.group import GroupSpec
+from offramp.model.removal import Machine, RemovalRequest
+
+
+class RolloutRequest(Request):
+    """Only a name: the spec is read from the cluster, where Kubernetes guards it."""
+
+    group: str
+
+    @property
+    def summary(self) -> str:
+        return f"Roll out group {self.group}"
+
+
+class AdditionRequest(Request):
+    group: str
+    operation_id: str
+    machine: Machine
+    provider: str
+    template: dict[str, Any] = Field(default_factory=dict)
+    labels: dict[str, str] = Field(default_factory=dict)
+    exact_version: bool = False
+    """A Node of another version is a failed join, or it would be replaced for ever."""
+    min_ready: Duration
+    join_timeout: Duration
+    reason: str = ""
+
+    @property
+    def summary(self) -> str:
+        return f"Add {self.machine.node}: {self.reason}"
+
+
+class Known(Model):
+    """A Node that the group has adopted or made."""
+
+    name: str
+    stamp: str
+    newcomer: bool = False
+    """Made since the group was last at rest."""
+    member_id: str | None = None
+    machine: Machine | None = None
+    """Kept for control planes, to clear up after a Node that vanishes."""
+
+
+class Decided(Model):
+    """A decision, written down before its workflow starts so that no retry makes another."""
+
+    earlier_run: str = ""
+    """The run that had the workflow's id before, which must not be taken for ours."""
+    ended: bool = False
+    """Its workflow closed with the work undone. `resume` starts it again."""
+
+
+class Leaving(Decided):
+    request: RemovalRequest
+
+
+class Joining(Decided):
+    request: AdditionRequest
+    members_before: list[str] | None = None
+    """etcd's members before the join, to tell which one it added. None without etcd."""
+    asked: bool = False
+    """A call to create may have been made whose answer is unknown."""
+    created: bool = False
+    node: str
+    provider_id: str = ""
+    node_uid: str | None = None
+    failed: str = ""
+
+
+class Confirmation(Model):
+    """What a person saw, or could have seen, on confirming a plan or sending `resume`."""
+
+    selector: str
+    nodes: list[str]
+    deleted: list[str]
+
+
+class GroupRecord(Model):
+    format: int = 1
+    name: str
+    spec: GroupSpec | None = None
+    """Given to `offramp rollout`, and kept until it is met. A NodeGroup object wins over it."""
+    object_uid: str = ""
+    selector: str | None = None
+    """The selector under which `fleet` was gathered. None before adoption."""
+    fleet: dict[str, Known] = Field(default_factory=dict)
+    """By Node UID."""
+    leaving: dict[str, Leaving] = Field(default_factory=dict)
+    """By Node UID."""
+    joining: dict[str, Joining] = Field(default_factory=dict)
+    """By the name that Offramp gave."""
+    unconfirmed: str = ""
+    """What changed the group's Nodes from outside. Acting on that needs `resume`."""
+    stopped: str = ""
+    """Why nothing starts until `resume`."""
+    paused: bool = False
+    confirmation: Confirmation | None = None
+    confirmed_deletions: list[str] = Field(default_factory=list)
+    size_before: int = 0
+    """The group's size when it was last at rest."""
+    gate_due: bool = False
+    """A machine has left since the between-nodes hooks last passed."""
+    released: list[str] = Field(default_factory=list)

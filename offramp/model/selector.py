@@ -1,0 +1,73 @@
+"""Kubernetes label selectors."""
+
+import re
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from offramp.model.base import Choice, Typed
+
+_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+
+
+class Operator(Choice):
+    IN = "In"
+    NOT_IN = "NotIn"
+    EXISTS = "Exists"
+    DOES_NOT_EXIST = "DoesNotExist"
+
+
+class Requirement(Typed):
+    key: str
+    operator: Operator
+    values: list[str] = Field(default_factory=list)
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        if self.operator in (Operator.IN, Operator.NOT_IN):
+            return (labels.get(self.key) in self.values) == (self.operator is Operator.IN)
+        return (self.key in labels) == (self.operator is Operator.EXISTS)
+
+    def __str__(self) -> str:
+        if self.operator in (Operator.IN, Operator.NOT_IN):
+            return f"{self.key} {self.operator.lower()} ({','.join(self.values)})"
+        return self.key if self.operator is Operator.EXISTS else f"!{self.key}"
+
+
+class Selector(Typed):
+    """An empty selector matches everything."""
+
+    match_labels: dict[str, str] = Field(default_factory=dict)
+    match_expressions: list[Requirement] = Field(default_factory=list)
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
+            requirement.holds(labels) for requirement in self.match_expressions
+        )
+
+    def labels(self) -> dict[str, str]:
+        """Labels that put a new Node under this selector."""
+        wanted = {
+            r.key: r.values[0] if r.values else ""
+            for r in self.match_expressions
+            if r.operator in (Operator.IN, Operator.EXISTS)
+        }
+        return wanted | self.match_labels
+
+    def __str__(self) -> str:
+        pairs = [f"{key}={value}" for key, value in sorted(self.match_labels.items())]
+        return ",".join(pairs + [str(requirement) for requirement in self.match_expressions])
+
+
+class NodeSelector(Selector):
+    @model_validator(mode="after")
+    def _well_formed(self) -> Self:
+        if not str(self):
+            raise ValueError("an empty selector would take every Node; give matchLabels")
+        terms = [(key, [value]) for key, value in self.match_labels.items()]
+        for key, values in terms + [(r.key, r.values) for r in self.match_expressions]:
+            if not re.fullmatch(rf"([a-z0-9.-]{{1,253}}/)?{_WORD}", key):
+                raise ValueError(f"{key[:80]!r} is not a label's name")
+            if not all(re.fullmatch(f"({_WORD})?", value) for value in values):
+                raise ValueError(f"the value for {key} is not a label's value")
+        return self

@@ -1,0 +1,110 @@
+"""What an operation says about itself: the `status` query, and `offramp status -o json`."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from offramp.model.base import Model, digest
+from offramp.model.errors import Trouble
+from offramp.model.limits import AppliedLimits
+from offramp.model.wording import one_line
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    WAITING = "waiting"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    ABORTED = "aborted"
+    REFUSED = "refused"
+    FAILED = "failed"
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (State.RUNNING, State.WAITING, State.PAUSED)
+
+    @property
+    def exit_status(self) -> int:
+        return {State.FAILED: 1, State.REFUSED: 3, State.ABORTED: 4}.get(self, 0)
+
+
+class Blocker(Model):
+    kind: str
+    name: str
+    message: str
+    remedy: str = ""
+    since: datetime | None = None
+
+    @staticmethod
+    def of(trouble: Trouble) -> "Blocker":
+        return Blocker(
+            kind=trouble.kind,
+            name=trouble.subject,
+            message=one_line(trouble.cause, 500),
+            remedy=trouble.remedy,
+        )
+
+
+def fingerprint(blockers: Iterable[Blocker]) -> str:
+    return digest(sorted((b.kind, b.name, b.message) for b in blockers))
+
+
+class StepRecord(Model):
+    step: str
+    started_at: datetime
+    finished_at: datetime | None = None
+    skipped: str = ""
+    """Why the step had nothing to do."""
+
+
+class Note(Model):
+    at: datetime
+    step: str
+    text: str
+
+
+class Override(Model):
+    at: datetime
+    what: str
+    by: str
+    reason: str = ""
+
+
+class Status(Model):
+    workflow_id: str
+    kind: Literal["removal", "addition", "rollout"]
+    cluster: str
+    target: str
+    summary: str
+    state: State = State.RUNNING
+    step: str = ""
+    message: str = ""
+    """What it is doing now, or how it ended."""
+    blockers: list[Blocker] = Field(default_factory=list)
+    reversible: bool = True
+    group: str | None = None
+    limits: AppliedLimits | None = None
+    started_at: datetime
+    finished_at: datetime | None = None
+    timeline: list[StepRecord] = Field(default_factory=list)
+    notes: list[Note] = Field(default_factory=list)
+    overrides: list[Override] = Field(default_factory=list)
+    rejected: list[Note] = Field(default_factory=list)
+    """Signals that were malformed or refused, and so changed nothing."""
+    children: list[str] = Field(default_factory=list)
+    """Workflow ids of a rollout's running removals and additions."""
+
+    def brief(self) -> "Status":
+        """The part kept in the workflow's memo, which can be read while no worker runs."""
+        return self.but(timeline=[], notes=[], overrides=[], rejected=[], children=[])
+
+
+class Subject(Model):
+    """The object on which an operation publishes its Events."""
+
+    kind: str
+    name: str
+    uid: str

@@ -1,0 +1,25 @@
+"""Small phrases, bounded and sorted so that equal states read the same."""
+
+import re
+from collections.abc import Iterable
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    listed = sorted(names)
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def one_line(text: str, most: int = 300) -> str:
+    """Someone else's text, made safe for a terminal and small enough for history."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in text[: most * 4]).split())
+    return line if len(line) <= most else line[: most - 1] + "…"
+
+
+def as_markdown(text: str, most: int = 700) -> str:
+    """Names and reasons are users' text. They must not become links, images or HTML."""
+    return re.sub(r"[\\`*_\[\]<>!#|~&@]|:(?=/)|(?<=www)\.", r"\\\g<0>", one_line(text, most))

@@ -1,0 +1,1 @@
+"""Pure decisions. A dry run and a real run ask the same rules."""

@@ -1,0 +1,159 @@
+"""Whom a removal would take, and whether it may begin."""
+
+from collections.abc import Collection, Iterable
+
+from offramp.model.cluster import Node, Pod, Role
+from offramp.model.errors import BadInput, Refused
+from offramp.model.etcd import Distribution, Member
+from offramp.model.names import CLUSTER_API_MACHINE, Target
+from offramp.model.removal import Expected, Machine, Victim
+from offramp.model.wording import some
+from offramp.rules.quorum import why_member_must_stay
+from offramp.rules.topology import Topology
+
+
+def identify(target: Target, topology: Topology) -> Victim:
+    """Pins a target to a Node's UID, a member's ID and a machine."""
+    node, member = _find(target, topology)
+    if node is None:
+        assert member is not None
+        name = member.name or f"member-{member.id}"
+        machine = Machine(node=name, role=Role.CONTROL_PLANE, addresses=list(member.hosts))
+        return Victim(target=str(target), machine=machine, member_id=member.id)
+    control_plane = member is not None or topology.may_be_control_plane(node)
+    return Victim(
+        target=node.name,
+        machine=Machine.of(node, Role.CONTROL_PLANE if control_plane else Role.WORKER),
+        node_uid=node.uid,
+        member_id=member.id if member else None,
+    )
+
+
+def _find(target: Target, topology: Topology) -> tuple[Node | None, Member | None]:
+    view, links = topology.etcd, topology.links
+    if target.kind == "group":
+        raise BadInput(f"{target} is a group", "Scale it with offramp rollout, or name its Nodes.")
+    if target.kind == "node":
+        if node := topology.node(target.name):
+            return node, links.member_of(node) if view else None
+        namesakes = [m for m in links.members if links.names(m, target.name)]
+        known = some((node.name for node in topology.nodes), 5) or "none"
+        raise BadInput(
+            f"there is no Node named {target.name}",
+            f"An etcd member has that name: use member/{namesakes[0].id}."
+            if namesakes
+            else f"The cluster has: {known}.",
+        )
+    if view is None:
+        raise unreachable(topology) or BadInput(
+            "etcd is external, so Offramp leaves its members alone", "Name a Node instead."
+        )
+    if (member := view.member(target.name)) is None:
+        listed = some((f"{m.id} ({m.name or 'unstarted'})" for m in view.members), 7)
+        raise BadInput(f"etcd has no member {target.name}", f"It has: {listed}.")
+    return links.node_of(member), member
+
+
+def unreachable(topology: Topology) -> Refused | None:
+    trouble = topology.etcd_trouble
+    return Refused(trouble.cause, trouble.remedy) if trouble else None
+
+
+def why_not_as_planned(victim: Victim, expected: Expected) -> Refused | None:
+    for what, planned, found in (
+        ("Node", expected.node_uid, victim.node_uid),
+        ("etcd member", expected.member_id, victim.member_id),
+    ):
+        if planned and planned != found:
+            return Refused(
+                f"{victim.target} no longer has the {what} that the plan showed",
+                "Run the command again to see a new plan.",
+            )
+    return None
+
+
+def why_not_ours(victim: Victim, topology: Topology) -> Refused | None:
+    """Reasons that waiting would not mend."""
+    if not victim.node_uid or (node := topology.node(victim.name)) is None:
+        return None
+    if CLUSTER_API_MACHINE in node.annotations:
+        return Refused(
+            f"Cluster API owns {node.name}, and would not know that it had gone",
+            "Delete its Machine, or configure a provider of type cluster-api.",
+        )
+    field_name = "provider_id" if node.provider_id else "system_uuid"
+    identity = getattr(node, field_name)
+    twins = [n.name for n in topology.nodes if identity and getattr(n, field_name) == identity]
+    if victim.provider and len(twins) > 1:
+        return Refused(
+            f"{some(twins)} claim the same machine, {identity}",
+            "Delete the stale Node, or give each machine its own provider ID.",
+        )
+    return None
+
+
+def why_control_plane_needs(victim: Victim, topology: Topology) -> Refused | None:
+    """Reasons that may pass."""
+    if not victim.control_plane:
+        return None
+    if refusal := unreachable(topology):
+        return refusal
+    view = topology.etcd
+    member = view.member(victim.member_id) if view else None
+    if view and not member and not view.confirmed:
+        return Refused("etcd has no quorum now", "Bring its members back first.")
+    if view and not view.probed and not victim.member_id and victim.name not in topology.declared:
+        return Refused(
+            f"{topology.distribution} lists no etcd member for {victim.name}, which proves nothing",
+            f"Configure a way to etcd, or set etcd.members: {{{victim.name}: none}}.",
+        )
+    if view and member and (why := why_member_must_stay(view, member)):
+        last = len(view.voters) == 1
+        mend = "Mend or remove the unhealthy members first."
+        return Refused(why, "Add another control-plane machine first." if last else mend)
+    if not _api_servers(topology) - {victim.name}:
+        return Refused(
+            f"no other working API server would remain without {victim.name}",
+            "Add or mend another control-plane machine first.",
+        )
+    return None
+
+
+def _api_servers(topology: Topology) -> set[str]:
+    members = topology.links.members
+    if topology.distribution is Distribution.K0S and members:
+        return {member.name for member in members if member.healthy}
+    pods = [pod for pod in topology.static_pods if pod.component == "kube-apiserver"]
+    serving = {pod.node for pod in pods if pod.ready}
+    if not pods:
+        roles = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+        serving = {node.name for node in topology.nodes if any(r in node.labels for r in roles)}
+    # A stacked API server dies with its own member, long before its pod says so.
+    return {
+        node.name
+        for node in topology.nodes
+        if node.name in serving
+        and node.ready
+        and not any(topology.links.names(m, node.name) and not m.healthy for m in members)
+    }
+
+
+def why_it_carries_us(
+    node: Node, worker_boots: Collection[str], temporal_boot: str, temporal_pods: Iterable[Pod]
+) -> Refused | None:
+    """A kernel's boot ID tells which Node a process runs on, in a pod or not."""
+    hosts: dict[str, set[str]] = {}
+    for pod in temporal_pods:
+        if pod.ready:
+            component = pod.labels.get("app.kubernetes.io/component", "")
+            hosts.setdefault(component, set()).add(pod.node)
+    if (node.boot_id and node.boot_id == temporal_boot) or {node.name} in hosts.values():
+        return Refused(
+            f"{node.name} carries the Temporal server that would run its removal",
+            "Run Offramp and Temporal from another machine.",
+        )
+    if node.boot_id and set(worker_boots) == {node.boot_id}:
+        return Refused(
+            f"{node.name} carries Offramp's only worker", "Start a worker on another machine."
+        )
+    return None

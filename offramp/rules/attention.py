@@ -1,0 +1,21 @@
+"""When a wait becomes a person's business."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from offramp.model.status import Blocker
+
+_ONLY_A_PERSON = ("limit", "resume")
+# Another operation speaks for these, or a person chose them.
+_NOT_OURS = ("turn", "child", "pause", "settling", "soak")
+
+
+def needs_a_person_at(blockers: Iterable[Blocker], after: timedelta) -> datetime | None:
+    return min(
+        (
+            blocker.since + (timedelta(0) if blocker.kind in _ONLY_A_PERSON else after)
+            for blocker in blockers
+            if blocker.since and blocker.kind not in _NOT_OURS
+        ),
+        default=None,
+    )

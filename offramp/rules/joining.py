@@ -1,0 +1,64 @@
+"""Whether a new machine has joined, and what a failed join left behind."""
+
+from collections.abc import Collection
+
+from offramp.model.cluster import Node
+from offramp.model.errors import Refused
+from offramp.model.etcd import Member
+from offramp.model.rollout import AdditionRequest
+from offramp.model.version import Version
+from offramp.model.wording import some
+from offramp.rules.topology import Topology
+
+
+def why_join_failed(request: AdditionRequest, provider_id: str, node: Node) -> str | None:
+    wanted = request.machine.version
+    if provider_id and node.provider_id and node.provider_id != provider_id:
+        return f"Node {node.name} is another machine, {node.provider_id}"
+    if (
+        request.exact_version
+        and node.version
+        and Version.read(node.version) != Version.read(wanted)
+    ):
+        return f"{node.name} came up as {node.version}, not {wanted}"
+    return None
+
+
+def why_not_joined(node: Node, topology: Topology | None, stacked: bool) -> str | None:
+    """A Ready Node proves nothing about its member, which may be a learner or far behind."""
+    if not node.ready:
+        return f"Node {node.name} is not Ready"
+    if topology is None:
+        return None
+    if down := [p.component for p in topology.static_pods if p.node == node.name and not p.ready]:
+        return f"{node.name}'s {down[0]} is not Ready"
+    if stacked:
+        try:
+            member = topology.links.member_of(node)
+        except Refused as doubt:
+            return doubt.cause
+        if member is None:
+            return f"{node.name} has no etcd member yet"
+        if not member.healthy:
+            return f"{node.name}'s etcd member {member.fault}"
+    return None
+
+
+def member_added(name: str, before: Collection[str], topology: Topology) -> Member | None:
+    """The member that this join added: new since it began, and its own by name or nameless."""
+    new = [member for member in topology.links.members if member.id not in before]
+    node = topology.node(name)
+    found = [
+        member
+        for member in new
+        if not member.name
+        or topology.links.names(member, name)
+        or (node is not None and set(member.hosts) & set(node.addresses))
+    ]
+    if len(found) > 1:
+        raise Refused(
+            f"several etcd members have appeared since {name} began to join: "
+            f"{some(member.id for member in found)}",
+            "Remove those that do not belong with offramp remove member/<id>.",
+        )
+    return found[0] if found else None

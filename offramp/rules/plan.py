@@ -1,0 +1,217 @@
+"""Writing a plan: what each move would do to pods, volumes and etcd."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from offramp.model.cluster import Budget, Pod, Volume
+from offramp.model.config import Config, Phase
+from offramp.model.etcd import EtcdView, Member
+from offramp.model.limits import AppliedLimits
+from offramp.model.plan import (
+    EtcdPlan,
+    Finding,
+    Plan,
+    PlannedAddition,
+    PlannedCommand,
+    PlannedRemoval,
+)
+from offramp.model.removal import Step, Victim
+from offramp.model.wording import some
+from offramp.rules.hooks import holding_annotations
+from offramp.rules.pods import Action, Surroundings, classify, needs_budget
+from offramp.rules.quorum import tally
+from offramp.rules.successor import successors
+from offramp.rules.topology import Topology
+
+_LOSSES = {
+    "no-controller": "has no controller, so nothing will bring it back",
+    "orphan": "belongs to a DaemonSet that is gone, so nothing will bring it back",
+    "local-data": "will lose its emptyDir data",
+}
+
+
+@dataclass
+class Workloads:
+    """What runs on the victims. Whatever could not be read is named in `unknown`."""
+
+    now: datetime
+    pods: Mapping[str, Sequence[Pod]] = field(default_factory=dict)
+    budgets: Sequence[Budget] = ()
+    orphaned: Collection[str] = ()
+    bound: Mapping[str, Sequence[Volume]] = field(default_factory=dict)
+    unknown: list[Finding] = field(default_factory=list)
+
+
+class Planner:
+    """Takes the moves in order, and keeps etcd's projected membership between them."""
+
+    def __init__(
+        self, plan: Plan, topology: Topology, workloads: Workloads, config: Config
+    ) -> None:
+        self._plan = plan
+        self._topology = topology
+        self._workloads = workloads
+        self._config = config
+        self._budgets = defaultdict(list)
+        for budget in workloads.budgets:
+            self._budgets[budget.namespace].append(budget)
+        self.etcd = topology.etcd
+        self._views = [topology.etcd] if topology.etcd else []
+
+    def remove(
+        self,
+        victim: Victim,
+        reason: str,
+        limits: AppliedLimits,
+        leaving: Collection[str] = (),
+        preferred: Sequence[str] = (),
+    ) -> PlannedRemoval:
+        removal = PlannedRemoval(
+            victim=victim,
+            reason=reason,
+            limits=limits,
+            commands=list(self._commands(victim)),
+            point_of_no_return=Step.DESTROY_MACHINE if victim.provider else Step.DELETE_NODE,
+        )
+        if victim.node_uid:
+            self._drain(removal)
+        if not victim.provider:
+            message = "no provider is configured, so the machine stays on"
+            if victim.node_uid:
+                message += "; stop its kubelet, or a restart registers the Node again"
+            removal.warnings.append(Finding(kind="machine", name=victim.name, message=message))
+        if victim.member_id or (victim.control_plane and self._topology.etcd_trouble):
+            removal.point_of_no_return = Step.REMOVE_ETCD_MEMBER
+        if self.etcd and (member := self.etcd.member(victim.member_id)):
+            self._remove_member(removal, self.etcd, member, leaving, preferred)
+        self._plan.removals.append(removal)
+        self._plan.order.append(f"remove {victim.target}")
+        return removal
+
+    def add(self, name: str, zone: str, version: str, provider: str | None) -> None:
+        create = self._config.providers[provider].create if provider else None
+        commands = [PlannedCommand(phase="create", name=provider or "", command=create or [])]
+        self._plan.additions.append(PlannedAddition(zone=zone, version=version, commands=commands))
+        self._plan.order.append(f"add {name}" + (f" in zone {zone}" if zone else ""))
+        if self.etcd:
+            self._project(replace(self.etcd, members=(*self.etcd.members, Member(name, name))))
+
+    def finish(self) -> Plan:
+        plan = self._plan
+        plan.unknown += self._workloads.unknown
+        if len(self._views) > 1 or (self._views and plan.refusals):
+            tallies = [tally(view.voters) for view in self._views]
+            first = self._views[0]
+            leader = first.member(first.leader)
+            plan.etcd = EtcdPlan(
+                access=self._topology.etcd_access,
+                before=tallies[0],
+                weakest=min(tallies, key=lambda each: each.tolerated),
+                after=tallies[-1],
+                counts=[each.voters for each in tallies],
+                leader=leader.label if leader else None,
+            )
+            plan.warnings += _etcd_warnings(plan.etcd, first)
+        return plan
+
+    def _project(self, view: EtcdView) -> None:
+        self.etcd = view
+        self._views.append(view)
+
+    def _remove_member(
+        self,
+        removal: PlannedRemoval,
+        view: EtcdView,
+        member: Member,
+        leaving: Collection[str],
+        preferred: Sequence[str],
+    ) -> None:
+        after = view.without(member.id)
+        heirs = successors(view, member.id, leaving, preferred)
+        removal.heirs = [heir.id for heir in heirs]
+        if view.leader == member.id and heirs:
+            after = replace(after, leader=heirs[0].id)
+            if member.answers:
+                removal.successor = heirs[0].label
+            else:
+                message = "leads etcd and cannot be reached, so removing it will cost an election"
+                removal.warnings.append(
+                    Finding(kind="election", name=member.label, message=f"{member.label} {message}")
+                )
+        removal.voters_after = len(after.voters)
+        self._project(after)
+
+    def _drain(self, removal: PlannedRemoval) -> None:
+        name, workloads = removal.victim.name, self._workloads
+        node = self._topology.node(name)
+        around = Surroundings(workloads.now, workloads.orphaned, bool(node and node.unreachable))
+        removal.pods_unknown = any(finding.name == "pods" for finding in workloads.unknown)
+        covered: dict[str, tuple[Budget, list[str]]] = {}
+
+        def warn(kind: str, about: str, message: str) -> None:
+            removal.warnings.append(Finding(kind=kind, name=about, message=message))
+
+        for pod in sorted(workloads.pods.get(name, ()), key=lambda pod: pod.key):
+            verdict = classify(pod, around)
+            if verdict.action is Action.SKIP:
+                removal.skipped[pod.key] = verdict.why
+                continue
+            (removal.evicted if verdict.action is Action.EVICT else removal.awaited).append(pod.key)
+            for loss in verdict.losses:
+                warn(loss, pod.key, f"pod {pod.key} {_LOSSES[loss]}")
+            if verdict.action is Action.EVICT and needs_budget(pod):
+                budgets = [b for b in self._budgets[pod.namespace] if b.covers(pod)]
+                if len(budgets) > 1:
+                    names = some(budget.name for budget in budgets)
+                    message = f"pod {pod.key} is under several budgets ({names})"
+                    warn("budget-overlap", pod.key, f"{message}, so it can never be evicted")
+                for budget in budgets:
+                    covered.setdefault(budget.key, (budget, []))[1].append(pod.key)
+        for key, (budget, pods) in sorted(covered.items()):
+            if budget.current and budget.expected and budget.desired >= budget.expected:
+                needs = f"needs {budget.desired} of {budget.expected} pods"
+                warn(
+                    "budget-never",
+                    key,
+                    f"budget {key} {needs}, so it will never let {some(pods)} go",
+                )
+            elif budget.allowed <= 0:
+                warn(
+                    "budget", key, f"budget {key} allows no disruption now, and covers {some(pods)}"
+                )
+        for volume in workloads.bound.get(name, ()):
+            message = f"volume {volume.name} (claim {volume.claim}) is bound to this node"
+            warn("node-bound-volume", volume.name, f"{message}, and will be lost")
+
+    def _commands(self, victim: Victim) -> Iterator[PlannedCommand]:
+        node = self._topology.node(victim.name) if victim.node_uid else None
+        for phase in (Phase.PRE_DRAIN, Phase.PRE_TERMINATE):
+            for hook in self._config.hooks_in(phase):
+                yield PlannedCommand(phase=phase, name=hook.name, command=hook.command)
+            for name in holding_annotations(node.annotations if node else {}, phase).values():
+                yield PlannedCommand(phase=phase, name=name)
+        if provider := self._config.providers.get(victim.provider or ""):
+            command = provider.destroy or []
+            yield PlannedCommand(phase="destroy", name=victim.provider or "", command=command)
+
+
+def _etcd_warnings(etcd: EtcdPlan, view: EtcdView) -> Iterator[Finding]:
+    def warning(kind: str, message: str) -> Finding:
+        return Finding(kind=kind, name="etcd", message=message)
+
+    if etcd.weakest.tolerated == 0 < etcd.before.tolerated:
+        when = "afterwards" if etcd.after.tolerated == 0 else "while a machine is being replaced"
+        yield warning("fault-tolerance", f"{when}, one more failure takes etcd and the API down")
+    if not view.probed:
+        yield warning(
+            "promise",
+            f"promise 2 (leadership) is not kept: {etcd.access} removes the member without moving "
+            "leadership, so removing the leader costs an election. A way to etcd would keep it",
+        )
+        yield warning(
+            "promise",
+            "promise 1 (quorum) is kept only in part: it is judged from each member's heartbeat "
+            f"instead of a probe, and {etcd.access} acts some time after it is asked",
+        )

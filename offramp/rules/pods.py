@@ -1,0 +1,73 @@
+"""What a drain does with each pod."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from offramp.model.cluster import Pod
+from offramp.model.names import DRAIN_LABEL
+
+
+class Action(StrEnum):
+    EVICT = "evict"
+    WAIT = "wait"
+    SKIP = "skip"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    action: Action
+    why: str = ""
+    wave: tuple[int, bool] = (0, False)
+    """Lower waves leave first. System-critical pods outlast those that may need them."""
+    losses: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What, beyond the pod itself, decides its fate."""
+
+    now: datetime
+    orphaned: Collection[str] = ()
+    """UIDs of DaemonSets that are known to be gone."""
+    give_up: bool = False
+    """Nobody will confirm a pod's end: the node is unreachable, or the drain is forced."""
+    came_back: Mapping[str, datetime] = field(default_factory=dict)
+    """Controller UID to the birth of its pod that landed after the cordon and was evicted."""
+
+
+RETURNING = "comes back to the cordoned node"
+
+
+def classify(pod: Pod, around: Surroundings) -> Verdict:
+    if pod.deadline is not None and around.give_up and pod.deadline <= around.now:
+        return Verdict(Action.SKIP, "past its grace period")
+    if pod.mirror:
+        return Verdict(Action.SKIP, "static pod")
+    orphan = pod.owner is not None and pod.owner.uid in around.orphaned
+    if is_daemon(pod) and not orphan and not pod.finished:
+        return Verdict(Action.SKIP, "DaemonSet")
+    match pod.labels.get(DRAIN_LABEL, "").lower():
+        case "skip":
+            return Verdict(Action.SKIP, "labelled skip")
+        case "wait-completed" if pod.finished:
+            return Verdict(Action.SKIP, "completed")
+        case "wait-completed":
+            return Verdict(Action.WAIT, "labelled wait-completed")
+    evicted = around.came_back.get(pod.owner.uid) if pod.owner else None
+    if evicted is not None and pod.created > evicted and pod.deadline is None:
+        return Verdict(Action.SKIP, RETURNING)
+    risks = {"orphan": orphan, "local-data": pod.empty_dir, "no-controller": pod.owner is None}
+    losses = () if pod.finished else tuple(name for name, at_risk in risks.items() if at_risk)
+    return Verdict(Action.EVICT, wave=(0, pod.critical), losses=losses)
+
+
+def is_daemon(pod: Pod) -> bool:
+    owner = pod.owner
+    return owner is not None and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet")
+
+
+def needs_budget(pod: Pod) -> bool:
+    """The eviction API lets pending, finished and terminating pods past any budget."""
+    return pod.phase != "Pending" and not pod.finished and pod.deadline is None

@@ -1,0 +1,40 @@
+"""Kubernetes's version skew policy, checked against what runs rather than what was asked."""
+
+from collections.abc import Collection
+
+from offramp.model.cluster import Role
+from offramp.model.version import Version
+
+
+def why_version_is_unsafe(
+    role: Role, wanted: Version, api_servers: Collection[Version], kubelets: Collection[Version]
+) -> str | None:
+    """`kubelets` are those outside the group."""
+    oldest, newest = min(api_servers), max(api_servers)
+    if wanted.major != oldest.major:
+        return f"{wanted} is another major version than the running {oldest}"
+    if role is Role.WORKER:
+        if newest.minor - wanted.minor > _lag(wanted):
+            return f"a {wanted} kubelet is too old for the {newest} API server"
+        return None
+    if wanted.minor > oldest.minor + 1:
+        return f"{wanted} skips a minor version: {oldest} runs, so go to 1.{oldest.minor + 1} first"
+    # While one old API server runs the upgrade is unfinished, and going back is a rollback.
+    if wanted < oldest:
+        return f"{wanted} would downgrade the control plane from {oldest}"
+    for kubelet in sorted(kubelets):
+        if kubelet.minor > wanted.minor:
+            return f"a {kubelet} kubelet would be newer than a {wanted} API server"
+        if wanted.minor - kubelet.minor > _lag(kubelet):
+            return f"a {kubelet} kubelet would be too old for {wanted}; upgrade it first"
+    return None
+
+
+def why_workers_wait(wanted: Version, api_servers: Collection[Version]) -> str | None:
+    if wanted.minor > (oldest := min(api_servers)).minor:
+        return f"a {wanted} kubelet may not be newer than the {oldest} API server"
+    return None
+
+
+def _lag(kubelet: Version) -> int:
+    return 3 if kubelet.minor >= 25 else 2

@@ -1,0 +1,74 @@
+"""What runs where in a cluster, judged from every sign there is."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from urllib.parse import urlsplit
+
+from offramp.model.cluster import Node, StaticPod
+from offramp.model.errors import Trouble
+from offramp.model.etcd import LOOPBACK, Distribution, EtcdView
+from offramp.rules.membership import Links
+
+
+@dataclass(frozen=True)
+class Topology:
+    """A cluster's Nodes and control plane at one moment."""
+
+    nodes: Sequence[Node]
+    static_pods: Sequence[StaticPod] = ()
+    distribution: Distribution = Distribution.UNKNOWN
+    server_version: str = ""
+    controllers: Collection[str] = ()
+    """Hosts that the distribution itself lists as etcd members."""
+    peers: Sequence[str] = ()
+    """Their addresses."""
+    etcd: EtcdView | None = None
+    etcd_access: str = ""
+    etcd_trouble: Trouble | None = None
+    declared: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def hosts_etcd(self) -> frozenset[str]:
+        labelled = {n.name for n in self.nodes if "node-role.kubernetes.io/etcd" in n.labels}
+        pods = {pod.node for pod in self.static_pods if pod.component == "etcd"}
+        declared = {node for node, member in self.declared.items() if member != "none"}
+        return frozenset(labelled | pods | declared | set(self.controllers))
+
+    @cached_property
+    def control_plane(self) -> frozenset[str]:
+        """Any one sign is enough, so that dropping a label never skips the etcd steps."""
+        labelled = {node.name for node in self.nodes if node.labelled_control_plane}
+        return self.hosts_etcd | labelled | {pod.node for pod in self.static_pods}
+
+    @cached_property
+    def etcd_servers(self) -> list[str]:
+        """Members on other hosts that the API servers say they use."""
+        flags = (pod.flags.get("etcd-servers", "") for pod in self.static_pods)
+        urls = {url for flag in flags for url in flag.split(",") if url.startswith("http")}
+        return sorted(url for url in urls if urlsplit(url).hostname not in LOOPBACK)
+
+    @cached_property
+    def links(self) -> Links:
+        return Links(
+            self.etcd.members if self.etcd else (),
+            self.nodes,
+            self.control_plane,
+            self.hosts_etcd,
+            self.distribution.node_deletion_removes_member,
+            self.declared,
+        )
+
+    def seeing(self, etcd: EtcdView | None) -> "Topology":
+        return replace(self, etcd=etcd)
+
+    def node(self, name: str) -> Node | None:
+        return self._by_name.get(name)
+
+    def may_be_control_plane(self, node: Node) -> bool:
+        serves = (urlsplit(url).hostname in node.addresses for url in self.etcd_servers)
+        return node.name in self.control_plane or any(serves)
+
+    @cached_property
+    def _by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
