@@ -1,0 +1,173 @@
+"""etcd's gRPC API over mutual TLS: straight to a member, or through a port-forward."""
+
+import asyncio
+import socket
+import ssl
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+import grpc
+from etcd3aio.cluster import ClusterService
+from etcd3aio.errors import EtcdError as ClientError
+from etcd3aio.kv import KVService
+from etcd3aio.maintenance import MaintenanceService
+
+from offramp.etcd.errors import EtcdError, Fault, read_error
+from offramp.etcd.link import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, Link, Standing, Value
+from offramp.kube.api import Kube
+from offramp.kube.streams import forward
+from offramp.model.etcd import Member
+
+
+@dataclass(frozen=True)
+class Keys:
+    source: str
+    ca: bytes | None = None
+    cert: bytes | None = None
+    key: bytes | None = field(default=None, repr=False)
+
+    def context(self) -> ssl.SSLContext:
+        """Also checks the keys, of which gRPC would say only that it failed to connect."""
+        try:
+            context = ssl.create_default_context(cadata=self.ca.decode() if self.ca else None)
+            if self.cert and self.key:
+                with tempfile.NamedTemporaryFile() as pair:
+                    pair.write(self.cert + b"\n" + self.key)
+                    pair.flush()
+                    context.load_cert_chain(pair.name, password=b"")
+        except (ssl.SSLError, ValueError):
+            raise EtcdError(
+                f"etcd's CA, certificate and key in {self.source} are not a usable set",
+                Fault.NEEDS_A_PERSON,
+                "They must be PEM, and the key must be the certificate's own, with no password.",
+            ) from None
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        return context
+
+
+class GrpcLink:
+    """One member, one attempt: the library's own retries would repeat a refused removal."""
+
+    def __init__(self, channel: grpc.aio.Channel) -> None:
+        self.cluster = ClusterService(channel, max_attempts=1)
+        self.kv = KVService(channel, max_attempts=1)
+        self.maintenance = MaintenanceService(channel, max_attempts=1)
+
+    async def status(self) -> Standing:
+        with translated():
+            answer = await self.maintenance.status(timeout=PROBE_SECONDS)
+        return Standing(
+            member_id=f"{answer.header.member_id:x}",
+            cluster_id=f"{answer.header.cluster_id:x}",
+            leader=f"{answer.leader:x}" if answer.leader else None,
+            errors=tuple(answer.errors),
+        )
+
+    async def read(self, key: str) -> Value | None:
+        with translated():
+            answer = await self.kv.get(key, timeout=PROBE_SECONDS)
+        return next((Value(kv.value, kv.mod_revision) for kv in answer.kvs), None)
+
+    async def members(self) -> list[Member]:
+        with translated():
+            # Local, so that it answers without quorum. It is current when it follows a read.
+            answer = await self.cluster.member_list(linearizable=False, timeout=PROBE_SECONDS)
+        return [
+            Member(f"{m.ID:x}", m.name, tuple(m.peerURLs), tuple(m.clientURLs), m.isLearner)
+            for m in answer.members
+        ]
+
+    async def move_leader(self, member_id: str) -> None:
+        with translated():
+            await self.maintenance.move_leader(int(member_id, 16), timeout=TRANSFER_SECONDS)
+
+    async def remove(self, member_id: str) -> None:
+        with translated():
+            await self.cluster.member_remove(int(member_id, 16), timeout=REMOVE_SECONDS)
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except (ClientError, grpc.aio.AioRpcError, TimeoutError) as error:
+        raise read_error(str(error), "does not answer") from None
+
+
+@dataclass(frozen=True)
+class Direct:
+    name: str
+    keys: Keys
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[GrpcLink]:
+        url = urlsplit(self.name)
+        # A channel of its own each time: a shared one would sit out gRPC's reconnection backoff.
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        if url.scheme == "https":
+            keys = grpc.ssl_channel_credentials(self.keys.ca, self.keys.key, self.keys.cert)
+            channel = grpc.aio.secure_channel(url.netloc, keys, options)
+        else:
+            channel = grpc.aio.insecure_channel(url.netloc, options)
+        async with channel:
+            yield GrpcLink(channel)
+
+    async def diagnose(self) -> EtcdError | None:
+        """Shakes hands the slow way, to tell a wrong certificate from a dead member."""
+        if (url := urlsplit(self.name)).scheme != "https":
+            return None
+        context = self.keys.context()
+
+        def greet() -> None:
+            with (
+                socket.create_connection((url.hostname, url.port), PROBE_SECONDS) as plain,
+                context.wrap_socket(plain, server_hostname=url.hostname) as secure,
+            ):
+                secure.settimeout(0.5)
+                secure.recv(1)  # In TLS 1.3 a refusal comes after the handshake.
+
+        try:
+            await asyncio.to_thread(greet)
+        except ssl.SSLCertVerificationError as error:
+            cause = f"the certificate of etcd at {self.name} is not trusted: {error.verify_message}"
+            remedy = f"Check the address, and that the CA in {self.keys.source} is etcd's own."
+        except ssl.SSLError:
+            cause = f"etcd at {self.name} rejected the client certificate"
+            remedy = f"Use one that etcd's CA signed and has not expired, in {self.keys.source}."
+        except OSError:
+            return None
+        else:
+            return None
+        return EtcdError(cause, Fault.NEEDS_A_PERSON, remedy)
+
+
+@dataclass(frozen=True)
+class Forwarded:
+    kube: Kube
+    pod: str
+    port: int
+    keys: Keys
+
+    @property
+    def name(self) -> str:
+        return f"pod {self.pod}"
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Link]:
+        async with self._tunnel() as direct, direct.open() as link:
+            yield link
+
+    async def diagnose(self) -> EtcdError | None:
+        async with self._tunnel() as direct:
+            if error := await direct.diagnose():
+                cause = error.cause.replace(direct.name, self.name)
+                return EtcdError(cause, error.fault, error.remedy)
+        return None
+
+    @asynccontextmanager
+    async def _tunnel(self) -> AsyncIterator[Direct]:
+        async with forward(self.kube, self.pod, self.port) as local:
+            yield Direct(f"https://127.0.0.1:{local}", self.keys)

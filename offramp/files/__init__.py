@@ -1,0 +1,1 @@
+"""Reading configuration and manifests as people save them."""

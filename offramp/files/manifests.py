@@ -1,0 +1,57 @@
+"""Finding the NodeGroup in a manifest, be it hand-written or from `kubectl get -o yaml`."""
+
+from collections.abc import Iterable, Iterator
+
+from offramp.files.documents import Document
+from offramp.model.errors import BadInput
+from offramp.model.group import API_GROUP, API_VERSION, GroupSpec, NodeGroup
+from offramp.model.names import is_object_name
+from offramp.model.wording import some
+
+_KEYS = ("apiVersion", "kind", "metadata", "spec", "status")
+
+
+def read_group(
+    documents: list[Document], source: str, name: str | None = None, **changes: object
+) -> NodeGroup:
+    """`changes` replace the spec's keys before it is checked."""
+    groups = [(_name(document), document) for document in _groups(documents)]
+    chosen = [(found, document) for found, document in groups if name in (None, found)]
+    if not chosen:
+        raise BadInput(
+            f"{source} holds no NodeGroup{f' named {name}' if name else ''}",
+            f"It needs apiVersion: {API_GROUP}/{API_VERSION} and kind: NodeGroup.",
+        )
+    if len(chosen) > 1:
+        names = some(found for found, _ in chosen)
+        raise BadInput(f"{source} holds several NodeGroups: {names}", "Pick one with --group.")
+    name, document = chosen[0]
+    if document.data.get("apiVersion") != f"{API_GROUP}/{API_VERSION}":
+        raise document.fault(f"should be {API_GROUP}/{API_VERSION}", "apiVersion")
+    for key in document.data.keys() - _KEYS:
+        raise document.fault(f"unknown key; use {', '.join(_KEYS[:4])}", key)
+    spec = document.part("spec")
+    if isinstance(spec.data, dict):
+        spec.data.update({key: value for key, value in changes.items() if value is not None})
+    return NodeGroup(name=name, spec=spec.read_as(GroupSpec))
+
+
+def _groups(documents: Iterable[Document]) -> Iterator[Document]:
+    for document in documents:
+        if not isinstance(document.data, dict):
+            continue
+        kind, items = str(document.data.get("kind")).lower(), document.data.get("items")
+        if kind == "nodegroup":
+            yield document
+        elif kind.endswith("list") and isinstance(items, list):
+            yield from _groups(document.part("items", index) for index in range(len(items)))
+
+
+def _name(document: Document) -> str:
+    metadata = document.data.get("metadata")
+    name = metadata.get("name") if isinstance(metadata, dict) else None
+    if not isinstance(name, str) or not is_object_name(name) or len(name) > 50:
+        raise document.fault(
+            "should be up to 50 lower-case letters, digits and dashes", "metadata", "name"
+        )
+    return name

@@ -1,0 +1,59 @@
+"""Which cluster a command is about: flags first, then offramp.yaml, then the environment."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from offramp.files.documents import Document, read_documents
+from offramp.model.config import Config, EtcdConfig
+from offramp.model.errors import BadInput
+
+_DEFAULT_FILE = "offramp.yaml"
+_ETCDCTL = {"caFile": "ETCDCTL_CACERT", "certFile": "ETCDCTL_CERT", "keyFile": "ETCDCTL_KEY"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    config: Config
+    file: Path | None = None
+
+    @property
+    def folder(self) -> Path:
+        """Where providers and hooks run."""
+        return self.file.parent if self.file else Path("/")
+
+
+def load_settings(
+    config: Path | None = None, kubeconfig: Path | None = None, context: str | None = None
+) -> Settings:
+    file = config or (Path(named) if (named := os.environ.get("OFFRAMP_CONFIG")) else None)
+    if file is None and Path(_DEFAULT_FILE).exists():
+        file = Path(_DEFAULT_FILE)
+    loaded = Config()
+    if file is not None:
+        documents = read_documents(file := file.expanduser())
+        if len(documents) > 1:
+            raise BadInput(
+                f"{file} holds {len(documents)} documents", "Keep one file for each cluster."
+            )
+        file = file.absolute()
+        if documents:
+            loaded = documents[0].read_as(Config, folder=file.parent)
+    return Settings(
+        loaded.but(
+            kubeconfig=kubeconfig.expanduser().absolute() if kubeconfig else loaded.kubeconfig,
+            context=context or loaded.context,
+            etcd=_with_etcdctl_variables(loaded.etcd),
+        ),
+        file,
+    )
+
+
+def _with_etcdctl_variables(etcd: EtcdConfig) -> EtcdConfig:
+    given: dict[str, object] = {key: os.environ.get(name) or None for key, name in _ETCDCTL.items()}
+    if endpoints := os.environ.get("ETCDCTL_ENDPOINTS"):
+        given["endpoints"] = [endpoint.strip() for endpoint in endpoints.split(",")]
+    if etcd.secret or not any(given.values()):
+        return etcd
+    merged = given | etcd.model_dump(mode="json", exclude_defaults=True)
+    return Document("the ETCDCTL_* variables", merged).read_as(EtcdConfig)

@@ -1,0 +1,85 @@
+"""The NodeGroup CustomResourceDefinition, made from the pydantic model."""
+
+from offramp.kube.resources import GROUPS
+from offramp.model.base import Json, Model
+from offramp.model.group import API_GROUP, API_VERSION, GroupSpec, GroupStatus
+
+NAME = f"{GROUPS.plural}.{API_GROUP}"
+
+
+def definition() -> Json:
+    def condition(field: str) -> str:
+        return f'.status.conditions[?(@.type=="Ready")].{field}'
+
+    columns = [
+        ("Role", "string", ".spec.role", 0),
+        ("Desired", "integer", ".spec.replicas", 0),
+        ("Current", "integer", ".status.replicas", 0),
+        ("Ready", "integer", ".status.readyReplicas", 0),
+        ("Up-to-date", "integer", ".status.updatedReplicas", 0),
+        ("Version", "string", ".spec.version", 0),
+        ("Status", "string", condition("reason"), 0),
+        ("Age", "date", ".metadata.creationTimestamp", 0),
+        ("Message", "string", condition("message"), 1),
+    ]
+    schema = {
+        "type": "object",
+        "description": "A set of Nodes that Offramp keeps at a size and a version.",
+        "required": ["spec"],
+        "properties": {"spec": _schema(GroupSpec), "status": _schema(GroupStatus)},
+    }
+    scale = {
+        "specReplicasPath": ".spec.replicas",
+        "statusReplicasPath": ".status.replicas",
+        "labelSelectorPath": ".status.selector",
+    }
+    version = {
+        "name": API_VERSION,
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": schema},
+        "subresources": {"status": {}, "scale": scale},
+        "additionalPrinterColumns": [
+            {"name": name, "type": kind, "jsonPath": path, "priority": priority}
+            for name, kind, path, priority in columns
+        ],
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": NAME},
+        "spec": {
+            "group": API_GROUP,
+            "scope": "Cluster",
+            "names": {"kind": "NodeGroup", "plural": GROUPS.plural, "singular": "nodegroup"},
+            "versions": [version],
+        },
+    }
+
+
+def _schema(model: type[Model]) -> Json:
+    whole = model.model_json_schema()
+    return _structural(whole, whole.pop("$defs", {}))
+
+
+def _structural(schema: Json, definitions: Json) -> Json:
+    """Kubernetes takes no references, no unions with null, and prunes what has no schema."""
+    schema = dict(schema)
+    if options := schema.pop("anyOf", None):
+        (only,) = [option for option in options if option != {"type": "null"}]
+        schema = only | schema
+    if reference := schema.pop("$ref", None):
+        schema = definitions[reference.rpartition("/")[2]] | schema
+    for key in ("title", "default"):
+        schema.pop(key, None)
+    if "enum" in schema:
+        schema["enum"] = [*schema["enum"], *(value.lower() for value in schema["enum"])]
+    if "properties" in schema:
+        properties = schema["properties"].items()
+        schema["properties"] = {name: _structural(each, definitions) for name, each in properties}
+    if "items" in schema:
+        schema["items"] = _structural(schema["items"], definitions)
+    if schema.get("additionalProperties") is True:
+        del schema["additionalProperties"]
+        schema["x-kubernetes-preserve-unknown-fields"] = True
+    return schema

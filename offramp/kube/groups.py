@@ -1,0 +1,89 @@
+"""Where a group's spec lives: in its NodeGroup object if there is one, else in its record."""
+
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+from offramp.kube.api import Kube
+from offramp.kube.records import GROUP_RECORDS
+from offramp.kube.resources import GROUPS, LEASES, SYSTEM
+from offramp.kube.watch import Scope
+from offramp.model.base import Json, explain
+from offramp.model.errors import BadInput
+from offramp.model.group import GroupSpec, GroupStatus, NodeGroup
+from offramp.model.names import FINALIZER
+from offramp.model.rollout import GroupRecord
+
+
+def _group(raw: Json) -> NodeGroup:
+    meta = raw["metadata"]
+    group = NodeGroup(
+        name=meta["name"],
+        uid=meta["uid"],
+        generation=meta.get("generation", 0),
+        deleting="deletionTimestamp" in meta,
+        held=FINALIZER in meta.get("finalizers", ()),
+    )
+    try:
+        return group.but(spec=GroupSpec.model_validate(raw.get("spec")))
+    except ValidationError as error:
+        return group.but(fault=f"spec.{explain(error)}")
+
+
+def _recorded(raw: Json) -> NodeGroup:
+    record = GROUP_RECORDS.scope.read(raw).value
+    return NodeGroup(name=record.name, spec=record.spec)
+
+
+ALL_GROUPS = Scope(GROUPS, _group)
+RECORDED_GROUPS = Scope(LEASES, _recorded, SYSTEM, labels=GROUP_RECORDS.scope.labels)
+
+
+def declared(objects: Iterable[NodeGroup], recorded: Iterable[NodeGroup]) -> dict[str, NodeGroup]:
+    return {group.name: group for group in recorded if group.spec} | {g.name: g for g in objects}
+
+
+async def read_groups(kube: Kube) -> dict[str, NodeGroup]:
+    return declared(await ALL_GROUPS.fetch(kube), await RECORDED_GROUPS.fetch(kube))
+
+
+async def save_spec(kube: Kube, group: NodeGroup, spec: GroupSpec) -> None:
+    """Replaces the spec wherever it lives, unless somebody has changed it since it was read."""
+    if not group.uid:
+        await GROUP_RECORDS.update(
+            kube, group.name, lambda record: (record or GroupRecord(name=group.name)).but(spec=spec)
+        )
+        return
+
+    def change(raw: Json) -> Json:
+        if raw["metadata"]["generation"] != group.generation:
+            raise BadInput(f"NodeGroup {group.name} was edited meanwhile", "Try again.")
+        before = group.spec.as_json() if group.spec else raw["spec"]
+        return {"spec": _difference(before, spec.as_json())}
+
+    await kube.edit(GROUPS, group.name, group.uid, change)
+
+
+def _difference(before: Json, after: Json) -> Json:
+    """A merge patch, so that fields nobody changed stay as their author wrote them."""
+    patch: Json = dict.fromkeys(before.keys() - after.keys())
+    for key, value in after.items():
+        if (old := before.get(key)) != value:
+            patch[key] = value
+            if isinstance(old, dict) and isinstance(value, dict):
+                patch[key] = _difference(old, value)
+    return patch
+
+
+async def report(kube: Kube, group: NodeGroup, status: GroupStatus) -> None:
+    raw = await kube.get(GROUPS, group.name)
+    if raw is None or raw["metadata"]["uid"] != group.uid:
+        return
+    old = GroupStatus.model_validate(raw.get("status", {}))
+    since = {(c.type, c.status): c.last_transition_time for c in old.conditions}
+    conditions = [
+        c.but(last_transition_time=since.get((c.type, c.status), c.last_transition_time))
+        for c in status.conditions
+    ]
+    if (status := status.but(conditions=conditions)) != old:
+        await kube.patch(GROUPS, group.name, {"status": status.as_json()}, subresource="status")

@@ -1,0 +1,109 @@
+"""Putting Offramp's CRD and RBAC into a cluster, and taking every trace of Offramp out."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from offramp.kube import crd, facts
+from offramp.kube.api import Kube
+from offramp.kube.nodes import ALL_NODES, set_finalizer, set_out_of_service, set_outdated_taint
+from offramp.kube.records import KEY, REMOVALS
+from offramp.kube.resources import DEFINITIONS, GROUPS, LEASES, PODS, SECRETS, SYSTEM, Resource
+from offramp.kube.rights import RIGHTS
+from offramp.model.base import Json
+from offramp.model.errors import Refused
+from offramp.model.names import FINALIZER, OUTDATED_TAINT
+from offramp.model.wording import some
+
+NAME = "offramp"
+_RBAC = "rbac.authorization.k8s.io"
+_OURS = {"app.kubernetes.io/name": NAME}
+
+
+def manifests() -> list[Json]:
+    def make(api: str, kind: str, namespace: str = "", **body: object) -> Json:
+        metadata = {"name": NAME, "labels": dict(_OURS)} | (
+            {"namespace": namespace} if namespace else {}
+        )
+        return {"apiVersion": api, "kind": kind, "metadata": metadata, **body}
+
+    objects = [crd.definition(), make("v1", "Namespace"), make("v1", "ServiceAccount", NAME)]
+    for namespace in dict.fromkeys(right.namespace for right in RIGHTS):
+        kind = "Role" if namespace else "ClusterRole"
+        rules = [right.rule() for right in RIGHTS if right.namespace == namespace]
+        objects += [
+            make(f"{_RBAC}/v1", kind, namespace, rules=rules),
+            make(
+                f"{_RBAC}/v1",
+                f"{kind}Binding",
+                namespace,
+                roleRef={"apiGroup": _RBAC, "kind": kind, "name": NAME},
+                subjects=[{"kind": "ServiceAccount", "name": NAME, "namespace": NAME}],
+            ),
+        ]
+    return objects
+
+
+def resource_of(manifest: Json) -> Resource:
+    return Resource(manifest["apiVersion"], manifest["kind"].lower() + "s")
+
+
+def _label(manifest: Json) -> str:
+    meta = manifest["metadata"]
+    return f"{manifest['kind']} " + "/".join(filter(None, (meta.get("namespace"), meta["name"])))
+
+
+async def install(kube: Kube) -> AsyncIterator[str]:
+    for manifest in manifests():
+        await kube.apply(resource_of(manifest), manifest)
+        yield f"applied {_label(manifest)}"
+    await until_established(kube, crd.NAME)
+
+
+async def until_established(kube: Kube, name: str) -> None:
+    while found := await kube.get(DEFINITIONS, name):
+        if facts.condition(found.get("status", {}), "Established").get("status") == "True":
+            return
+        await asyncio.sleep(0.1)
+
+
+async def uninstall(kube: Kube, force: bool) -> AsyncIterator[str]:
+    removals = await REMOVALS.all(kube)
+    if removals and not force:
+        raise Refused(
+            f"removals are under way: {some(record.victim.target for record in removals)}",
+            "Finish or abort them, or pass --force to leave them where they stand.",
+        )
+    # The groups go first, or a worker that still runs would put its finalizers back.
+    if await kube.delete(DEFINITIONS, crd.NAME):
+        while await kube.get(DEFINITIONS, crd.NAME):
+            for group in await kube.items(GROUPS):
+                meta = group["metadata"]
+                await set_finalizer(kube, meta["name"], meta["uid"], False, GROUPS)
+            await asyncio.sleep(0.1)
+        yield f"deleted CustomResourceDefinition {crd.NAME} and its NodeGroups"
+    for lease in await kube.items(LEASES, SYSTEM, labelSelector=KEY):
+        await kube.delete(LEASES, lease["metadata"]["name"], SYSTEM)
+        yield f"deleted Lease {SYSTEM}/{lease['metadata']['name']}"
+    for record in removals:
+        victim = record.victim
+        if record.committed:
+            yield f"left {victim.target} half removed; docs/by-hand.md says how to finish"
+        elif victim.node_uid:
+            await set_out_of_service(
+                kube, victim.name, victim.node_uid, False, record.cordoned, record.excluded
+            )
+    for node in await ALL_NODES.fetch(kube):
+        if FINALIZER in node.finalizers:
+            await set_finalizer(kube, node.name, node.uid, False)
+            yield f"released Node {node.name}"
+        if OUTDATED_TAINT in node.taints:
+            await set_outdated_taint(kube, node, False)
+    for manifest in reversed(manifests()[1:]):
+        if manifest["kind"] == "Namespace" and (
+            await kube.items(PODS, NAME) or await kube.items(SECRETS, NAME)
+        ):
+            yield f"left Namespace {NAME}, which still holds pods or Secrets"
+        elif await kube.delete(
+            resource_of(manifest), NAME, manifest["metadata"].get("namespace", "")
+        ):
+            yield f"deleted {_label(manifest)}"

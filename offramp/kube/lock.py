@@ -1,0 +1,70 @@
+"""The cluster's two locks. They live in the cluster, so they hold across Temporal servers."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from offramp.kube.api import Kube
+from offramp.kube.records import LOCKS, Stored
+from offramp.model.removal import Holder
+from offramp.model.status import Blocker
+
+# The longest that a request to change etcd's membership can follow a renewal of the lock.
+ATTEMPT_SECONDS = 15.0
+
+
+class Lock:
+    def __init__(self, kube: Kube, name: str, settle: float) -> None:
+        self._kube = kube
+        self.name = name
+        self.settle = settle
+        self._watched: tuple[str, float] = ("", 0.0)
+
+    async def read(self) -> Stored[Holder] | None:
+        return await LOCKS.read(self._kube, self.name)
+
+    async def take(self, me: Holder) -> Stored[Holder] | None:
+        """Takes or renews the lock. None if another run holds it."""
+        stored = await self.read()
+        if stored and stored.value.run != me.run:
+            return None
+        return await self.renew(me, stored)
+
+    async def renew(self, me: Holder, held: Stored[Holder] | None) -> Stored[Holder] | None:
+        """Succeeds only if nobody has touched the lock since `held`."""
+        now = self._kube.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec = {"holderIdentity": f"{me.server} {me.workflow_id} {me.run}", "renewTime": now}
+        return await LOCKS.write(self._kube, self.name, me, held, spec)
+
+    async def release(self, run: str) -> None:
+        while (stored := await self.read()) and stored.value.run == run:
+            await LOCKS.delete(self._kube, self.name, stored)
+
+    async def obstacle(
+        self, run: str, is_closed: Callable[[Holder], Awaitable[bool | None]]
+    ) -> Blocker | None:
+        """Clears the lock of a run known to be closed. Age alone proves nothing."""
+        stored = await self.read()
+        if stored is None or stored.value.run == run:
+            return None
+        holder = stored.value
+        message = f"the removal of {holder.target} holds the {self.name} lock"
+        match await is_closed(holder):
+            case True if await self.clear(stored):
+                return None
+            case True:
+                message += "; it has ended, and its last attempt is being waited out"
+                remedy = ""
+            case False:
+                remedy = f"See why: offramp status {holder.target}"
+            case _:
+                message += f" from a Temporal server that this one does not know, {holder.server}"
+                remedy = "If that removal is over: offramp unlock"
+        return Blocker(kind="lock", name=self.name, message=message, remedy=remedy)
+
+    async def clear(self, stored: Stored[Holder]) -> bool:
+        """Frees the lock once we have seen it go unrenewed for a whole attempt, by our clock."""
+        if self._watched[0] != stored.revision:
+            self._watched = (stored.revision, time.monotonic())
+        if time.monotonic() - self._watched[1] < self.settle:
+            return False
+        return await LOCKS.delete(self._kube, self.name, stored)

@@ -1,0 +1,75 @@
+"""Reading and changing Nodes. Every change names the UID it is meant for."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+
+from offramp.kube import facts
+from offramp.kube.api import Kube
+from offramp.kube.resources import LEASES, NODE_LEASES, NODES, Resource
+from offramp.kube.watch import Scope
+from offramp.model.base import Json
+from offramp.model.cluster import Node
+from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS, FINALIZER, OUTDATED_TAINT
+
+ALL_NODES = Scope(NODES, facts.node)
+
+
+def named(name: str) -> Scope[Node]:
+    return Scope(NODES, facts.node, fields=f"metadata.name={name}")
+
+
+async def read_node(kube: Kube, name: str) -> Node | None:
+    raw = await kube.get(NODES, name)
+    return facts.node(raw) if raw else None
+
+
+async def kubelet_is_alive(kube: Kube, node: Node) -> bool:
+    lease = await kube.get(LEASES, node.name, NODE_LEASES) or {}
+    renewed = facts.moment(lease.get("spec", {}).get("renewTime"))
+    return node.ready and kube.now() - renewed < timedelta(seconds=15)
+
+
+async def set_out_of_service(
+    kube: Kube, name: str, uid: str, out: bool, cordon: bool, exclude: bool
+) -> None:
+    """Sets or clears the cordon and the load balancer label, each only if asked to."""
+    patch: Json = {}
+    if cordon:
+        patch["spec"] = {"unschedulable": out or None}
+    if exclude:
+        patch["metadata"] = {"labels": {EXCLUDE_FROM_LOAD_BALANCERS: "offramp" if out else None}}
+    await kube.edit(NODES, name, uid, lambda _: patch)
+
+
+async def set_metadata(kube: Kube, node: Node, kind: str, values: Mapping[str, str]) -> None:
+    await kube.edit(NODES, node.name, node.uid, lambda _: {"metadata": {kind: dict(values)}})
+
+
+async def set_finalizer(
+    kube: Kube, name: str, uid: str, held: bool, resource: Resource = NODES
+) -> None:
+    def change(raw: Json) -> Json | None:
+        meta = raw["metadata"]
+        finalizers = meta.get("finalizers", [])
+        if (FINALIZER in finalizers) == held or (held and "deletionTimestamp" in meta):
+            return None
+        others = [finalizer for finalizer in finalizers if finalizer != FINALIZER]
+        return {"metadata": {"finalizers": others + [FINALIZER] * held}}
+
+    await kube.edit(resource, name, uid, change)
+
+
+async def set_outdated_taint(kube: Kube, node: Node, tainted: bool) -> None:
+    def change(raw: Json) -> Json:
+        others = [
+            taint for taint in raw["spec"].get("taints", []) if taint["key"] != OUTDATED_TAINT
+        ]
+        ours = {"key": OUTDATED_TAINT, "effect": "PreferNoSchedule"}
+        return {"spec": {"taints": others + [ours] * tainted}}
+
+    await kube.edit(NODES, node.name, node.uid, change)
+
+
+async def delete_node(kube: Kube, name: str, uid: str) -> None:
+    await kube.delete(NODES, name, uid=uid)
+    await set_finalizer(kube, name, uid, held=False)

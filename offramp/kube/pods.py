@@ -1,0 +1,67 @@
+"""Pods and their budgets: finding them, evicting them, deleting them."""
+
+import asyncio
+from collections.abc import Iterable
+
+from offramp.kube import facts
+from offramp.kube.api import Kube
+from offramp.kube.errors import ApiError
+from offramp.kube.resources import BUDGETS, DAEMON_SETS, PODS, SYSTEM
+from offramp.kube.watch import Scope
+from offramp.model.base import Json
+from offramp.model.cluster import Pod, StaticPod
+from offramp.rules.eviction import Answer, read_answer
+from offramp.rules.pods import is_daemon
+
+ALL_PODS = Scope(PODS, facts.pod)
+ALL_BUDGETS = Scope(BUDGETS, facts.budget)
+
+# The API server retries a contended budget for ten seconds before it answers.
+_EVICTION_TIMEOUT = 15.0
+
+
+def pods_on(node: str) -> Scope[Pod]:
+    return Scope(PODS, facts.pod, fields=f"spec.nodeName={node}")
+
+
+async def static_pods(kube: Kube) -> list[StaticPod]:
+    found = await kube.items(PODS, SYSTEM, labelSelector="component in (etcd,kube-apiserver)")
+    return [facts.static_pod(raw) for raw in found if facts.is_mirror(raw)]
+
+
+async def orphaned(kube: Kube, pods: Iterable[Pod]) -> set[str]:
+    """The UIDs of these pods' DaemonSets that no longer exist."""
+    owners = list({(p.namespace, p.owner) for p in pods if p.owner and is_daemon(p)})
+    found = await asyncio.gather(
+        *(kube.get(DAEMON_SETS, owner.name, namespace) for namespace, owner in owners)
+    )
+    # One recreated under the same name would only put the pod back.
+    return {owner.uid for (_, owner), raw in zip(owners, found, strict=True) if raw is None}
+
+
+async def evict(kube: Kube, pod: Pod) -> Answer:
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": _only(pod),
+    }
+    return await _ask(kube, "POST", PODS.path(pod.name, pod.namespace, "eviction"), eviction)
+
+
+async def delete(kube: Kube, pod: Pod) -> Answer:
+    """Past any budget, but with the pod's own grace period."""
+    return await _ask(kube, "DELETE", PODS.path(pod.name, pod.namespace), _only(pod))
+
+
+def _only(pod: Pod) -> Json:
+    return {"preconditions": {"uid": pod.uid}}
+
+
+async def _ask(kube: Kube, method: str, path: str, body: Json) -> Answer:
+    try:
+        await kube.request(method, path, body, timeout=_EVICTION_TIMEOUT)
+    except ApiError as error:
+        status = 502 if error.status == 404 and not error.absent else error.status
+        return read_answer(status, error.causes, error.cause, error.retry_after)
+    return read_answer(200, (), "", None)

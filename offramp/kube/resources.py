@@ -1,0 +1,41 @@
+"""The kinds of object that Offramp touches, and their paths."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from offramp.model.group import API_GROUP, API_VERSION
+
+
+@dataclass(frozen=True)
+class Resource:
+    api: str
+    plural: str
+    optional: bool = False
+    """A custom resource: if it is not installed, there are none."""
+
+    def path(self, name: str = "", namespace: str = "", subresource: str = "") -> str:
+        root = "/api/v1" if self.api == "v1" else f"/apis/{self.api}"
+        scope = ("namespaces", namespace) if namespace else ()
+        parts = (*scope, self.plural, name, subresource)
+        return root + "".join(f"/{quote(part, safe='')}" for part in parts if part)
+
+
+NODES = Resource("v1", "nodes")
+PODS = Resource("v1", "pods")
+NAMESPACES = Resource("v1", "namespaces")
+EVENTS = Resource("v1", "events")
+SECRETS = Resource("v1", "secrets")
+VOLUMES = Resource("v1", "persistentvolumes")
+CLAIMS = Resource("v1", "persistentvolumeclaims")
+DAEMON_SETS = Resource("apps/v1", "daemonsets")
+BUDGETS = Resource("policy/v1", "poddisruptionbudgets")
+ATTACHMENTS = Resource("storage.k8s.io/v1", "volumeattachments")
+LEASES = Resource("coordination.k8s.io/v1", "leases")
+DEFINITIONS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions")
+ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
+GROUPS = Resource(f"{API_GROUP}/{API_VERSION}", "nodegroups", optional=True)
+ETCD_MEMBERS = Resource("etcd.k0sproject.io/v1beta1", "etcdmembers", optional=True)
+CONTROL_NODES = Resource("autopilot.k0sproject.io/v1beta2", "controlnodes", optional=True)
+
+SYSTEM = "kube-system"
+NODE_LEASES = "kube-node-lease"

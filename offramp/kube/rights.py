@@ -1,0 +1,69 @@
+"""Every right that Offramp needs, and why. `install` grants these, and `doctor` checks them."""
+
+from dataclasses import dataclass
+
+from offramp.kube import resources as r
+from offramp.kube.api import Kube
+from offramp.kube.resources import Resource
+from offramp.model.base import Json
+
+
+@dataclass(frozen=True)
+class Right:
+    resource: Resource
+    verbs: str
+    why: str
+    namespace: str = ""
+    subresource: str = ""
+    name: str = ""
+
+    @property
+    def group(self) -> str:
+        return self.resource.api.rpartition("/")[0]
+
+    @property
+    def path(self) -> str:
+        return "/".join(filter(None, (self.resource.plural, self.subresource)))
+
+    def rule(self) -> Json:
+        rule = {"apiGroups": [self.group], "resources": [self.path], "verbs": self.verbs.split()}
+        return rule | ({"resourceNames": [self.name]} if self.name else {})
+
+
+RIGHTS = (
+    Right(r.NAMESPACES, "get", "know the cluster", name=r.SYSTEM),
+    Right(r.NODES, "get list watch patch delete", "cordon and delete Nodes"),
+    Right(r.PODS, "list watch delete", "follow a drain, and force it at its limit"),
+    Right(r.PODS, "create", "evict", subresource="eviction"),
+    Right(r.BUDGETS, "list watch", "respect disruption budgets"),
+    Right(r.DAEMON_SETS, "get", "tell a DaemonSet's pods from orphans"),
+    Right(r.ATTACHMENTS, "list watch", "wait for volumes"),
+    Right(r.VOLUMES, "get list", "wait for volumes"),
+    Right(r.CLAIMS, "get", "wait for volumes"),
+    Right(r.GROUPS, "get list watch patch", "follow NodeGroups"),
+    Right(r.GROUPS, "patch", "report on NodeGroups", subresource="status"),
+    Right(r.ETCD_MEMBERS, "list get patch delete", "remove k0s controllers"),
+    Right(r.CONTROL_NODES, "get delete", "remove k0s controllers"),
+    Right(r.LEASES, "get list watch create patch delete", "keep locks and records", r.SYSTEM),
+    Right(r.LEASES, "get", "see whether a kubelet is alive", r.NODE_LEASES),
+    Right(r.EVENTS, "create", "publish Events", "default"),
+)
+
+
+async def missing_verbs(kube: Kube, right: Right) -> list[str]:
+    missing = []
+    for verb in right.verbs.split():
+        asked = {
+            "verb": verb,
+            "group": right.group,
+            "resource": right.resource.plural,
+            "subresource": right.subresource,
+            "namespace": right.namespace,
+            "name": right.name,
+        }
+        review = await kube.create(
+            r.ACCESS_REVIEWS, {"metadata": {}, "spec": {"resourceAttributes": asked}}
+        )
+        if not review["status"]["allowed"]:
+            missing.append(verb)
+    return missing

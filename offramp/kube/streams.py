@@ -1,0 +1,97 @@
+"""exec and port-forward, over the API server's WebSocket channels."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
+
+from offramp.kube.api import Kube
+from offramp.kube.errors import ApiError
+from offramp.kube.resources import PODS, SYSTEM
+
+# Each frame starts with its channel's number.
+_PROTOCOL = "v4.channel.k8s.io"
+_STDOUT, _STDERR, _STATUS = 1, 2, 3
+_DATA = 0
+
+
+@asynccontextmanager
+async def _channel(
+    kube: Kube, pod: str, subresource: str, query: Sequence[tuple[str, str]]
+) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+    async with kube.connection({}) as (session, server, access):
+        url = server + PODS.path(pod, SYSTEM, subresource)
+        async with asyncio.timeout(5):
+            socket = await session.ws_connect(url, params=query, protocols=[_PROTOCOL], **access)
+        try:
+            yield socket
+        finally:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(socket.close(), 0.5)
+
+
+async def execute(
+    kube: Kube, pod: str, container: str, command: Sequence[str]
+) -> tuple[bool, bytes, bytes]:
+    """Runs a program in a kube-system pod, with no shell: whether it succeeded, and its output."""
+    query = [("container", container), ("stdout", "true"), ("stderr", "true")]
+    output = {_STDOUT: b"", _STDERR: b"", _STATUS: b""}
+    async with _channel(kube, pod, "exec", query + [("command", w) for w in command]) as socket:
+        async for frame in socket:
+            if (
+                frame.type is aiohttp.WSMsgType.BINARY
+                and frame.data[:1]
+                and frame.data[0] in output
+            ):
+                output[frame.data[0]] += frame.data[1:]
+    try:
+        status = json.loads(output[_STATUS])
+    except ValueError:
+        raise ApiError(0, f"the connection to pod {pod} broke") from None
+    stderr = output[_STDERR] or status.get("message", "").encode()
+    return status.get("status") == "Success", output[_STDOUT], stderr
+
+
+@asynccontextmanager
+async def forward(kube: Kube, pod: str, port: int) -> AsyncIterator[int]:
+    """A loopback port whose first connection leads to a port of a kube-system pod."""
+    async with _channel(kube, pod, "portforward", [("ports", str(port))]) as socket:
+        accepted: asyncio.Queue[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = asyncio.Queue()
+
+        def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            server.close()
+            accepted.put_nowait((reader, writer))
+
+        async def relay() -> None:
+            reader, writer = await accepted.get()
+            try:
+                async with asyncio.TaskGroup() as both:
+                    both.create_task(_send(reader, socket))
+                    both.create_task(_receive(socket, writer))
+            finally:
+                writer.close()
+
+        server = await asyncio.start_server(accept, "127.0.0.1", 0)
+        relaying = asyncio.create_task(relay())
+        try:
+            yield server.sockets[0].getsockname()[1]
+        finally:
+            server.close()
+            relaying.cancel()
+            await asyncio.gather(relaying, return_exceptions=True)
+
+
+async def _send(reader: asyncio.StreamReader, socket: aiohttp.ClientWebSocketResponse) -> None:
+    while data := await reader.read(1 << 15):
+        await socket.send_bytes(bytes([_DATA]) + data)
+
+
+async def _receive(socket: aiohttp.ClientWebSocketResponse, writer: asyncio.StreamWriter) -> None:
+    header = 2  # Each channel opens by repeating the port's number.
+    async for frame in socket:
+        if frame.type is aiohttp.WSMsgType.BINARY and frame.data[:1] == bytes([_DATA]):
+            writer.write(frame.data[1 + header :])
+            header = max(header - len(frame.data[1:]), 0)
+    writer.close()

@@ -1,0 +1,25 @@
+"""Volumes and their attachments."""
+
+from collections.abc import Iterable
+
+from offramp.kube import facts
+from offramp.kube.api import Kube
+from offramp.kube.resources import ATTACHMENTS, CLAIMS, VOLUMES
+from offramp.kube.watch import Scope
+from offramp.model.cluster import Volume
+
+ALL_VOLUMES = Scope(VOLUMES, facts.volume)
+ALL_ATTACHMENTS = Scope(ATTACHMENTS, facts.attachment)
+
+
+async def read_volumes(
+    kube: Kube, names: Iterable[str], claims: Iterable[str]
+) -> dict[str, Volume]:
+    """Only those asked for: a large cluster has too many to list for every node."""
+    wanted = set(names)
+    for claim in claims:
+        namespace, _, name = claim.partition("/")
+        found = await kube.get(CLAIMS, name, namespace) or {}
+        wanted.add(found.get("spec", {}).get("volumeName", ""))
+    volumes = {name: await kube.get(VOLUMES, name) for name in wanted if name}
+    return {name: facts.volume(raw) for name, raw in volumes.items() if raw}

@@ -1,0 +1,167 @@
+"""Live copies of API objects, each kept by one watch however many operations read it."""
+
+import asyncio
+import contextvars
+import json
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import aiohttp
+
+from offramp.kube.api import Kube
+from offramp.kube.errors import ApiError
+from offramp.kube.resources import Resource
+from offramp.model.base import Json
+from offramp.model.errors import OfframpError, Trouble
+
+T = TypeVar("T")
+
+_LINGER = 10.0  # An activity that returns to report is back within moments.
+_SILENCE = 90.0  # Bookmarks come every minute; a watch that misses one is on a dead server.
+_LOOK_FOR_CRD = 5.0
+
+
+@dataclass(frozen=True)
+class Scope(Generic[T]):
+    resource: Resource
+    read: Callable[[Json], T]
+    namespace: str = ""
+    fields: str = ""
+    labels: str = ""
+
+    @property
+    def query(self) -> dict[str, str]:
+        selectors = {"fieldSelector": self.fields, "labelSelector": self.labels}
+        return {key: value for key, value in selectors.items() if value}
+
+    async def fetch(self, kube: Kube) -> list[T]:
+        """One consistent read, for conclusions that a lagging watch must not draw."""
+        pages = kube.pages(self.resource, self.namespace, **self.query)
+        return [self.read(item) async for page in pages for item in page["items"]]
+
+
+class Mirror(Generic[T]):
+    def __init__(self, kube: Kube, scope: Scope[T]) -> None:
+        self._kube = kube
+        self._scope = scope
+        self._items: dict[str, T] = {}
+        self._trouble: OfframpError | None = None
+        self._tried = asyncio.Event()
+        self.listeners: set[asyncio.Event] = set()
+        self.expiry: asyncio.TimerHandle | None = None
+        # A fresh context, so that a shared watch joins no operation's trace or log fields.
+        self.task = asyncio.create_task(self._follow(), context=contextvars.Context())
+
+    async def items(self) -> list[T]:
+        """Raises while the watch is down: what it last saw is not what is."""
+        await self._tried.wait()
+        if self._trouble:
+            raise self._trouble.with_traceback(None)
+        return list(self._items.values())
+
+    async def _follow(self) -> None:
+        pause = 0.1
+        while True:
+            try:
+                version = await self._list()
+                pause = 0.1 if self._trouble is None else pause
+                self._changed(None)
+                while version:
+                    version = await self._watch(version)
+                    pause = 0.1
+                    await asyncio.sleep(pause)
+                await asyncio.sleep(_LOOK_FOR_CRD if version is None else 0)
+            except ApiError as error:
+                # One broken stream is routine. It is trouble once listing fails too.
+                if error.status != 410 and (pause > 0.1 or not self._tried.is_set()):
+                    self._changed(error)
+                await asyncio.sleep(max(pause, error.retry_after or 0))
+                pause = min(pause * 2, 3.0)
+            except Exception as error:
+                if not isinstance(error, OfframpError):
+                    logging.getLogger(__name__).exception("a watch failed")
+                    error = Trouble(f"cannot read {self._scope.resource.plural}")
+                self._changed(error)
+                await asyncio.sleep(3.0)
+
+    async def _list(self) -> str | None:
+        """None if the resource is not installed."""
+        scope, version = self._scope, None
+        items: dict[str, T] = {}
+        async for page in self._kube.pages(scope.resource, scope.namespace, **scope.query):
+            version = page["metadata"]["resourceVersion"]
+            items |= {item["metadata"]["uid"]: scope.read(item) for item in page["items"]}
+        self._items = items
+        return version
+
+    async def _watch(self, version: str) -> str:
+        scope = self._scope
+        query = {"watch": "1", "allowWatchBookmarks": "true", "resourceVersion": version}
+        async with self._kube.open(
+            "GET",
+            scope.resource.path("", scope.namespace),
+            {},
+            params=scope.query | query,
+            timeout=aiohttp.ClientTimeout(connect=10, sock_read=_SILENCE),
+        ) as response:
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    version = self._apply(json.loads(line))
+        return version
+
+    def _apply(self, event: Json) -> str:
+        raw = event["object"]
+        if event["type"] == "ERROR":
+            raise ApiError(raw.get("code", 500), "the API server ended a watch")
+        uid = raw["metadata"].get("uid", "")
+        if event["type"] == "DELETED":
+            self._items.pop(uid, None)
+            self._changed(None)
+        elif event["type"] != "BOOKMARK" and (item := self._scope.read(raw)) != self._items.get(
+            uid
+        ):
+            self._items[uid] = item
+            self._changed(None)
+        return str(raw["metadata"]["resourceVersion"])
+
+    def _changed(self, trouble: OfframpError | None) -> None:
+        self._trouble = trouble
+        self._tried.set()
+        for listener in self.listeners:
+            listener.set()
+
+
+class Watches:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._mirrors: dict[Scope[Any], Mirror[Any]] = {}
+
+    @contextmanager
+    def listen(self, scope: Scope[T], changed: asyncio.Event) -> Iterator[Mirror[T]]:
+        if scope not in self._mirrors:
+            self._mirrors[scope] = Mirror(self._kube, scope)
+        mirror = self._mirrors[scope]
+        if mirror.expiry:
+            mirror.expiry.cancel()
+        mirror.listeners.add(changed)
+        try:
+            yield mirror
+        finally:
+            mirror.listeners.discard(changed)
+            if not mirror.listeners:
+                mirror.expiry = asyncio.get_running_loop().call_later(_LINGER, self._drop, scope)
+
+    def _drop(self, scope: Scope[Any]) -> None:
+        if mirror := self._mirrors.pop(scope, None):
+            mirror.task.cancel()
+
+    async def close(self) -> None:
+        tasks = [mirror.task for mirror in self._mirrors.values()]
+        for scope in list(self._mirrors):
+            self._drop(scope)
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,1 @@
+"""Other people's programs: hooks, and whatever creates and destroys machines."""

@@ -1,0 +1,105 @@
+"""One cluster, and everything through which Offramp reaches it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from offramp.etcd.cluster import Etcd, Sighting
+from offramp.etcd.distributions import K0s, detect
+from offramp.files.settings import Settings
+from offramp.kube.api import Kube
+from offramp.kube.credentials import Kubeconfig
+from offramp.kube.lock import ATTEMPT_SECONDS, Lock
+from offramp.kube.nodes import ALL_NODES
+from offramp.kube.pods import static_pods
+from offramp.kube.resources import NAMESPACES, SYSTEM
+from offramp.kube.watch import Watches
+from offramp.model.cluster import Node
+from offramp.model.errors import Trouble
+from offramp.model.removal import Victim
+from offramp.providers.machines import Commands
+from offramp.rules.topology import Topology
+
+_MEMBER_LIST_SECONDS = 10.0
+
+
+class Site:
+    uid = ""
+    """kube-system's UID, once `identify` has read it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.config = settings.config
+        self.kube = Kube(Kubeconfig(self.config.kubeconfig, self.config.context))
+        self.watches = Watches(self.kube)
+        self.etcd = Etcd(self.kube, settings)
+        self.turn = Lock(self.kube, "turn", settle=0)
+        self.membership = Lock(self.kube, "membership", settle=ATTEMPT_SECONDS)
+        self._recent: tuple[float, Topology] | None = None
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: Settings) -> AsyncIterator["Site"]:
+        site = cls(settings)
+        try:
+            yield site
+        finally:
+            await site.watches.close()
+            await site.kube.close()
+
+    async def identify(self) -> str:
+        """The cluster's readable name. Its identity is `uid`."""
+        namespace = await self.kube.request("GET", NAMESPACES.path(SYSTEM))
+        self.uid = namespace["metadata"]["uid"]
+        return self.name
+
+    @property
+    def name(self) -> str:
+        return self.config.cluster or self.uid[:8]
+
+    def commands(self, operation_id: str) -> Commands:
+        return Commands(self.settings, self.name, operation_id)
+
+    async def topology(self, nodes: Sequence[Node] | None = None) -> Topology:
+        """What Kubernetes says, without asking etcd."""
+
+        async def all_nodes() -> Sequence[Node]:
+            return await ALL_NODES.fetch(self.kube) if nodes is None else nodes
+
+        found, pods, version, controllers = await asyncio.gather(
+            all_nodes(),
+            static_pods(self.kube),
+            self.kube.request("GET", "/version"),
+            K0s(self.kube).members(),
+        )
+        return Topology(
+            found,
+            pods,
+            detect(found, pods, version["gitVersion"], k0s=bool(controllers)),
+            version["gitVersion"],
+            controllers=[member.name for member, _ in controllers],
+            peers=[host for member, _ in controllers for host in member.hosts],
+            declared=self.config.etcd.members,
+        )
+
+    async def with_etcd(self, topology: Topology, victim: Victim | None = None) -> Topology:
+        if self.etcd.external:
+            return topology
+        try:
+            sighting = await self.etcd.sight(topology, victim)
+        except Trouble as trouble:
+            return replace(topology, etcd_trouble=trouble)
+        return replace(topology, etcd=sighting.view, etcd_access=sighting.access)
+
+    async def with_members(self, topology: Topology) -> Topology:
+        """Enough to notice a member on a worker, where the configuration leads to etcd anyway."""
+        if not (self.config.etcd.endpoints or self.config.etcd.command):
+            return topology
+        if self._recent is None or time.monotonic() - self._recent[0] > _MEMBER_LIST_SECONDS:
+            self._recent = (time.monotonic(), await self.with_etcd(topology))
+        return replace(topology, etcd=self._recent[1].etcd)
+
+    async def sight(self, victim: Victim | None, to_remove: bool = False) -> Sighting:
+        return await self.etcd.sight(await self.topology(), victim, to_remove)

@@ -1,0 +1,1 @@
+"""Read-only looks at a cluster, gathered for the rules to judge."""

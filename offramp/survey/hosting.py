@@ -1,0 +1,29 @@
+"""Whether a Node carries the very things that would run its removal."""
+
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from offramp.host.processes import boot_id
+from offramp.kube import facts
+from offramp.kube.resources import PODS
+from offramp.kube.watch import Scope
+from offramp.model.cluster import Node, Pod
+from offramp.model.errors import Refused
+from offramp.model.etcd import LOOPBACK
+from offramp.model.names import is_object_name
+from offramp.rules.admission import why_it_carries_us
+from offramp.site import Site
+
+
+async def why_we_depend_on(
+    site: Site, node: Node, temporal_address: str, worker_boots: Collection[str]
+) -> Refused | None:
+    host = urlsplit(f"//{temporal_address}").hostname or ""
+    # A Service's name is <service>.<namespace>, or that followed by .svc and more.
+    _, *rest = host.split(".")
+    pods: list[Pod] = []
+    if rest[1:2] in ([], ["svc"]) and rest and is_object_name(rest[0]):
+        labels = "app.kubernetes.io/name in (temporal,temporal-postgresql)"
+        pods = await Scope(PODS, facts.pod, rest[0], labels=labels).fetch(site.kube)
+    here = boot_id() if host in LOOPBACK else node.boot_id if host in node.addresses else ""
+    return why_it_carries_us(node, worker_boots, here, pods)

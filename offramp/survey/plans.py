@@ -1,0 +1,229 @@
+"""Plans for removals and rollouts. Nothing here writes, and nothing needs Temporal."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Collection, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from offramp.etcd.errors import NotPermitted
+from offramp.kube.errors import ApiError
+from offramp.kube.groups import read_groups
+from offramp.kube.pods import ALL_BUDGETS, ALL_PODS, orphaned, pods_on
+from offramp.kube.records import GROUP_RECORDS, REMOVALS
+from offramp.kube.volumes import ALL_VOLUMES
+from offramp.model.cluster import Pod, Role
+from offramp.model.config import Phase
+from offramp.model.errors import BadInput, Refused
+from offramp.model.group import NodeGroup
+from offramp.model.limits import Limits
+from offramp.model.names import Target
+from offramp.model.plan import Finding, Plan
+from offramp.model.removal import Victim
+from offramp.model.rollout import Confirmation, GroupRecord
+from offramp.model.status import Blocker
+from offramp.model.wording import count, some
+from offramp.rules.admission import identify, why_control_plane_needs, why_not_ours
+from offramp.rules.forecast import forecast
+from offramp.rules.limits import applied_limits
+from offramp.rules.plan import Planner, Workloads
+from offramp.rules.rollout import heirs, purpose
+from offramp.rules.stock import confirmation, take_stock, why_group_is_invalid
+from offramp.rules.topology import Topology
+from offramp.rules.volumes import bound_to_one_node
+from offramp.site import Site
+from offramp.survey.hosting import why_we_depend_on
+from offramp.survey.victims import Pinned, inherited_from, pin, provider_of, survey
+
+T = TypeVar("T")
+
+_FEW_NODES = 10
+
+
+async def plan_removal(
+    site: Site, targets: Sequence[Target], provider: str | None, limits: Limits, temporal: str
+) -> Plan:
+    topology = await survey(site, targets, await site.topology())
+    plan = await _blank(site, topology, f"Remove {some(map(str, targets), 5)}")
+    groups = await _if_allowed(read_groups(site.kube), "NodeGroups", plan.unknown) or {}
+    pinned: dict[str, Pinned] = {}
+    for target in targets:
+        try:
+            found = await _if_allowed(
+                pin(site, target, topology, provider, groups), "earlier removals", plan.unknown
+            )
+            if found is None:
+                chosen = provider_of(site, None) if provider is None else provider or None
+                found = Pinned(identify(target, topology).but(provider=chosen))
+            pinned.setdefault(found.victim.target, found)
+        except Refused as refusal:
+            _refuse(plan, str(target), refusal)
+
+    victims = [each.victim for each in pinned.values()]
+    planner = Planner(plan, topology, await _workloads(site, topology, victims), site.config)
+    leaving = [victim.member_id for victim in victims if victim.member_id]
+    remaining = topology
+    for each in pinned.values():
+        victim = each.victim
+        if not (each.record and each.record.committed):
+            await _judge(site, plan, victim, replace(remaining, etcd=planner.etcd), temporal)
+        applied = applied_limits(limits, inherited_from(each.group))
+        reason = "began earlier and goes on" if each.record else "asked for"
+        removal = planner.remove(victim, reason, applied, leaving)
+        removal.resumes = each.record is not None
+        if each.group and each.group.spec:
+            size = count(each.group.spec.replicas, "replica")
+            message = f"group {each.group.name} stays at {size}, so it will replace this machine"
+            removal.warnings.append(Finding(kind="replacement", name=victim.name, message=message))
+        if victim.control_plane:
+            remaining = replace(
+                remaining, nodes=[n for n in remaining.nodes if n.uid != victim.node_uid]
+            )
+    return planner.finish()
+
+
+async def plan_rollout(site: Site, group: NodeGroup, temporal: str) -> tuple[Plan, Confirmation]:
+    spec = group.spec
+    assert spec is not None
+    topology = await site.topology()
+    if spec.role is Role.CONTROL_PLANE:
+        topology = await site.with_etcd(topology)
+    plan = await _blank(site, topology, f"Roll out group {group.name}")
+    seen = confirmation(spec, topology.nodes)
+    groups = await _if_allowed(read_groups(site.kube), "NodeGroups", plan.unknown) or {}
+    if invalid := why_group_is_invalid(group, groups.values(), topology, site.config):
+        if invalid.kind == "UnknownProvider":
+            raise BadInput(invalid.message, "Name one of those, or add it.")
+        plan.refusals.append(invalid)
+        return plan, seen
+    if (trouble := topology.etcd_trouble) and not isinstance(trouble, NotPermitted):
+        _refuse(plan, "etcd", Refused(trouble.cause, trouble.remedy))
+
+    stored = await _if_allowed(
+        GROUP_RECORDS.read(site.kube, group.name), "its record", plan.unknown
+    )
+    records = await _if_allowed(REMOVALS.all(site.kube), "earlier removals", plan.unknown) or []
+    record = stored.value if stored else GroupRecord(name=group.name)
+    provider = provider_of(site, group)
+    stock = take_stock(
+        group,
+        record.but(confirmation=seen, stopped=""),
+        replace(topology, etcd_trouble=None),
+        [each.victim for each in records],
+        provider is not None and site.config.providers[provider].can_create,
+        site.kube.now(),
+    )
+    standing = stock.standing
+    plan.summary += f": {purpose(standing) if standing.wants_change else 'nothing to change'}"
+    if stock.hold:
+        plan.warnings.append(_waits(stock.hold))
+    if under_way := [*standing.leaving, *record.joining]:
+        message = f"already under way, and left out of this plan: {some(under_way)}"
+        plan.warnings.append(Finding(kind="running", name=group.name, message=message))
+    if spec.deletion.on_node_delete and not groups.get(group.name, group).uid:
+        message = "onNodeDelete has no effect without a NodeGroup object and offramp worker"
+        plan.warnings.append(Finding(kind="deletion", name=group.name, message=message))
+
+    moves = list(forecast(standing))
+    victims = {
+        seat.node.uid: identify(
+            Target("node", seat.node.name) if topology.node(seat.node.name) == seat.node
+            else Target("member", seat.member_id or ""),
+            topology,
+        ).but(provider=provider, group=group.name)
+        for seat, why, _ in (move for move in moves if not isinstance(move, Blocker))
+        if why
+    }  # fmt: skip
+    workloads = await _workloads(site, topology, list(victims.values()))
+    planner = Planner(plan, topology, workloads, site.config)
+    limits = applied_limits(Limits(), inherited_from(group))
+    for move in moves:
+        if isinstance(move, Blocker):
+            if move.kind in ("quorum", "provider"):
+                _refuse(plan, move.name, Refused(move.message, move.remedy))
+            else:
+                plan.warnings.append(_waits(move))
+            continue
+        seat, why, before = move
+        if why is None:
+            planner.add(seat.node.name, seat.node.zone, spec.version or "", provider)
+            continue
+        victim = victims[seat.node.uid]
+        planner.remove(victim, why, limits, preferred=heirs(before) if before.etcd else ())
+        if victim.node_uid and (refusal := await why_we_depend_on(site, seat.node, temporal, ())):
+            _refuse(plan, victim.target, refusal)
+    for hook in site.config.hooks_in(Phase.BETWEEN_NODES) if len(victims) > 1 else ():
+        message = f"hook {hook.name} must pass before each next victim: {' '.join(hook.command)}"
+        plan.warnings.append(Finding(kind="gate", name=hook.name, message=message))
+    return planner.finish(), seen
+
+
+async def _blank(site: Site, topology: Topology, summary: str) -> Plan:
+    plan = Plan(
+        cluster=await site.identify(),
+        cluster_uid=site.uid,
+        distribution=topology.distribution,
+        summary=summary,
+    )
+    if isinstance(trouble := topology.etcd_trouble, NotPermitted):
+        message = f"etcd's members, leader and quorum: {trouble}"
+        plan.unknown.append(Finding(kind="etcd", name="etcd", message=message))
+    return plan
+
+
+async def _judge(site: Site, plan: Plan, victim: Victim, topology: Topology, temporal: str) -> None:
+    if isinstance(topology.etcd_trouble, NotPermitted):
+        topology = replace(topology, etcd_trouble=None)
+    node = topology.node(victim.name)
+    refusal = why_not_ours(victim, topology) or why_control_plane_needs(victim, topology)
+    if refusal is None and node:
+        refusal = await why_we_depend_on(site, node, temporal, ())
+    if refusal:
+        _refuse(plan, victim.target, refusal)
+
+
+def _refuse(plan: Plan, name: str, refusal: Refused) -> None:
+    plan.refusals.append(Finding(kind="unsafe", name=name, message=str(refusal)))
+
+
+def _waits(blocker: Blocker) -> Finding:
+    message = f"it will wait: {blocker.message}. {blocker.remedy}".strip()
+    return Finding(kind=blocker.kind, name=blocker.name, message=message)
+
+
+async def _workloads(site: Site, topology: Topology, victims: Collection[Victim]) -> Workloads:
+    kube, workloads = site.kube, Workloads(site.kube.now())
+    if not (names := {victim.name for victim in victims if victim.node_uid}):
+        return workloads
+
+    async def read_pods() -> list[Pod]:
+        scopes = [pods_on(name) for name in names] if len(names) <= _FEW_NODES else [ALL_PODS]
+        lists = await asyncio.gather(*(scope.fetch(kube) for scope in scopes))
+        return [pod for pods in lists for pod in pods if pod.node in names]
+
+    unknown = workloads.unknown
+    pods, budgets, volumes = await asyncio.gather(
+        _if_allowed(read_pods(), "pods", unknown),
+        _if_allowed(ALL_BUDGETS.fetch(kube), "disruption budgets", unknown),
+        _if_allowed(ALL_VOLUMES.fetch(kube), "node-bound volumes", unknown),
+    )
+    by_node = defaultdict(list)
+    for pod in pods or ():
+        by_node[pod.node].append(pod)
+    workloads.pods = by_node
+    workloads.budgets = budgets or ()
+    workloads.orphaned = await _if_allowed(orphaned(kube, pods or ()), "DaemonSets", unknown) or ()
+    workloads.bound = bound_to_one_node(volumes or (), topology.nodes)
+    return workloads
+
+
+async def _if_allowed(reading: Awaitable[T], what: str, unknown: list[Finding]) -> T | None:
+    try:
+        return await reading
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        message = f"{what}: these credentials may not read them"
+        if (finding := Finding(kind="forbidden", name=what, message=message)) not in unknown:
+            unknown.append(finding)
+        return None

@@ -1,0 +1,72 @@
+"""Pinning a target to a victim, the same way for a plan and for a real admission."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from offramp.kube.groups import read_groups
+from offramp.kube.records import REMOVALS
+from offramp.model.errors import BadInput
+from offramp.model.group import NodeGroup
+from offramp.model.limits import Inherited
+from offramp.model.names import Target
+from offramp.model.removal import RemovalRecord, Victim
+from offramp.rules.admission import identify
+from offramp.rules.stock import group_of
+from offramp.rules.topology import Topology
+from offramp.site import Site
+
+
+@dataclass(frozen=True)
+class Pinned:
+    victim: Victim
+    group: NodeGroup | None = None
+    record: RemovalRecord | None = None
+    """Of a removal that has begun. It, and not today's holder of the name, says who leaves."""
+
+
+async def survey(site: Site, targets: Sequence[Target], topology: Topology) -> Topology:
+    """Adds etcd to the topology, as far as these targets need it."""
+    nodes = [topology.node(t.name) if t.kind == "node" else None for t in targets]
+    if all(node and not topology.may_be_control_plane(node) for node in nodes):
+        return await site.with_members(topology)
+    return await site.with_etcd(topology)
+
+
+async def pin(
+    site: Site,
+    target: Target,
+    topology: Topology,
+    provider: str | None,
+    groups: dict[str, NodeGroup] | None = None,
+) -> Pinned:
+    groups = await read_groups(site.kube) if groups is None else groups
+    stored = await REMOVALS.read(site.kube, str(target))
+    if stored is None:
+        victim = identify(target, topology)
+        if victim.target != str(target):
+            stored = await REMOVALS.read(site.kube, victim.target)
+    if stored is not None:
+        record = stored.value
+        if provider is not None and (provider or None) != record.victim.provider:
+            raise BadInput(
+                f"the removal of {target} began with provider {record.victim.provider or 'none'}",
+                "Leave --provider out to go on with it, or abort it first.",
+            )
+        return Pinned(record.victim, groups.get(record.victim.group or ""), record)
+    node = topology.node(victim.name) if victim.node_uid else None
+    group = group_of(node, victim.machine.role, groups.values()) if node else None
+    if provider is None:
+        provider = provider_of(site, group)
+    if provider:
+        site.config.provider(provider)
+    return Pinned(victim.but(provider=provider or None, group=group.name if group else None), group)
+
+
+def provider_of(site: Site, group: NodeGroup | None) -> str | None:
+    return (group.spec.provider if group and group.spec else None) or site.config.default_provider
+
+
+def inherited_from(group: NodeGroup | None) -> Inherited:
+    if group is None or group.spec is None:
+        return Inherited()
+    return Inherited(source=f"group/{group.name}", limits=group.spec.deletion.only_limits())
