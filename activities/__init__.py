@@ -1,0 +1,1 @@
+"""One retryable, idempotent effect each."""

@@ -1,0 +1,168 @@
+"""Before anything changes: pin the victim, judge its removal, and wait its turn."""
+
+import uuid
+
+from pydantic import Field
+
+from activities.protocol import AboutVictim, Ask, Progress
+from activities.record import own_record
+from activities.runs import as_holder, is_closed, latest_run, worker_boots
+from activities.step import STATION, step
+from activities.wait import Wait
+from offramp.host.processes import boot_id
+from offramp.kube.nodes import ALL_NODES, read_node
+from offramp.kube.records import REMOVALS
+from offramp.model.config import Phase
+from offramp.model.errors import BadInput, Refused
+from offramp.model.limits import Inherited
+from offramp.model.names import Target
+from offramp.model.removal import RemovalRecord, RemovalRequest, Victim
+from offramp.model.status import Blocker
+from offramp.rules.admission import why_control_plane_needs, why_not_as_planned, why_not_ours
+from offramp.rules.quorum import why_plan_no_longer_holds
+from offramp.rules.topology import Topology
+from offramp.site import Site
+from offramp.survey.hosting import why_we_depend_on
+from offramp.survey.victims import inherited_from, pin, survey
+
+
+class Admit(Ask):
+    request: RemovalRequest
+
+
+class Admission(Progress):
+    record: RemovalRecord | None = None
+    inherited: Inherited = Field(default_factory=Inherited)
+    hooks: dict[Phase, list[str]] = Field(default_factory=dict)
+
+
+@step("admit")
+async def admit(site: Site, ask: Admit, wait: Wait) -> Admission:
+    request, expected = ask.request, ask.request.expected
+    await site.identify()
+    if expected.cluster_uid not in (None, site.uid):
+        raise Refused(
+            f"the worker for {request.cluster} is connected to another cluster than the plan was",
+            "Give each cluster its own name in offramp.yaml.",
+        )
+    hooks = {
+        p: [h.name for h in site.config.hooks_in(p)] for p in (Phase.PRE_DRAIN, Phase.PRE_TERMINATE)
+    }
+    if missing := set(expected.hooks).difference(*hooks.values()):
+        raise Refused(
+            f"the plan showed hook {min(missing)}, which the worker's configuration lacks",
+            "Give the worker the same offramp.yaml.",
+        )
+    if request.after and (before := await latest_run(request.after)) and before.open:
+        name = request.after.split("/", 2)[-1]
+        wait.again_in(0.25)
+        message, remedy = f"{name} leaves first", f"See how it goes: offramp status {name}"
+        return Admission(blockers=[Blocker(kind="turn", name=name, message=message, remedy=remedy)])
+    try:
+        target = Target.parse(request.target)
+        topology = await survey(site, [target], await _topology(site, target, wait))
+        pinned = await pin(site, target, topology, request.provider)
+    except BadInput as error:
+        raise Refused(error.cause, error.remedy) from None
+
+    record = pinned.record
+    if record is None:
+        victim = pinned.victim.but(group=request.group or pinned.victim.group)
+        if request.machine and not victim.node_uid:
+            victim = victim.but(machine=request.machine)
+        if refusal := await _why_never(site, victim, request, topology):
+            raise refusal
+        if refusal := why_control_plane_needs(victim, topology):
+            if not request.group:
+                raise refusal
+            wait.again_in(1)
+            return Admission(blockers=[_needed(victim, refusal)])
+        record = RemovalRecord(operation_id=str(uuid.uuid4()), victim=victim)
+        if topology.etcd and victim.member_id:
+            record.voters_after = len(topology.etcd.without(victim.member_id).voters)
+        wait.notes.append(f"admitted {_describe(victim)}")
+    elif refusal := why_not_as_planned(record.victim, expected):
+        raise refusal
+    elif record.run not in ("", ask.envelope.run):
+        wait.notes.append(f"took up an earlier removal of {_describe(record.victim)}")
+
+    def claim(current: RemovalRecord | None, new: RemovalRecord = record) -> RemovalRecord:
+        mine = (current or new).but(run=ask.envelope.run, aborting=False)
+        return mine.but(voters_after=expected.voters_after or mine.voters_after)
+
+    wait.fence()
+    record = await REMOVALS.update(site.kube, record.victim.target, claim)
+    return Admission(done=True, record=record, inherited=inherited_from(pinned.group), hooks=hooks)
+
+
+async def _topology(site: Site, target: Target, wait: Wait) -> Topology:
+    """A worker needs only itself read afresh, which spares a scale-down one list for each."""
+    node = await read_node(site.kube, target.name) if target.kind == "node" else None
+    if node is None or node.labelled_control_plane:
+        return await site.topology()
+    others = [other for other in await wait.watch(ALL_NODES) if other.name != node.name]
+    return await site.topology([node, *others])
+
+
+async def _why_never(
+    site: Site, victim: Victim, request: RemovalRequest, topology: Topology
+) -> Refused | None:
+    if victim.target != request.target:
+        return Refused(f"{request.target} runs on Node {victim.name}", "Remove that Node instead.")
+    if victim.control_plane and topology.etcd_trouble and not request.group:
+        return why_control_plane_needs(victim, topology)
+    refusal = why_not_as_planned(victim, request.expected)
+    if refusal and not topology.etcd_trouble:
+        return refusal
+    if refusal := why_not_ours(victim, topology):
+        return refusal
+    if not victim.node_uid or (node := topology.node(victim.name)) is None:
+        return None
+    boots = await worker_boots(site.name) if node.boot_id == boot_id() else ()
+    return await why_we_depend_on(site, node, STATION.get().temporal_address, boots)
+
+
+@step("take-turn")
+async def take_turn(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
+    """One live control-plane machine leaves at a time. A dead one may overtake."""
+    victim, record = ask.victim, await own_record(site, ask)
+    topology = await site.with_etcd(await site.topology(), victim)
+    member = topology.etcd.member(victim.member_id) if topology.etcd else None
+    wait.again_in(0.5)
+    if member is None or member.healthy:
+        held = await site.turn.read()
+        ours = held is not None and held.value.operation_id == ask.operation_id
+        if ours and held:
+            await site.turn.renew(as_holder(ask), held)
+        elif blocker := await site.turn.obstacle(ask.envelope.run, is_closed):
+            return Progress(blockers=[blocker.but(kind="turn")])
+    if not record.committed and (blocker := why_it_must_wait(victim, record, topology)):
+        await site.turn.release(ask.envelope.run)
+        return Progress(blockers=[blocker])
+    if member and not member.healthy:
+        return Progress(done=True)
+    return Progress(done=await site.turn.take(as_holder(ask)) is not None)
+
+
+def why_it_must_wait(victim: Victim, record: RemovalRecord, topology: Topology) -> Blocker | None:
+    if refusal := why_control_plane_needs(victim, topology):
+        return _needed(victim, refusal)
+    view = topology.etcd
+    member = view.member(victim.member_id) if view else None
+    if view and member and (why := why_plan_no_longer_holds(view, member, record.voters_after)):
+        remedy = f"Add a member, or accept a new plan: offramp abort {victim.target}, then remove."
+        return Blocker(kind="quorum", name=victim.name, message=why, remedy=remedy)
+    return None
+
+
+def _needed(victim: Victim, refusal: Refused) -> Blocker:
+    return Blocker(kind="quorum", name=victim.name, message=refusal.cause, remedy=refusal.remedy)
+
+
+def _describe(victim: Victim) -> str:
+    parts = {
+        "Node": victim.node_uid,
+        "member": victim.member_id,
+        "machine": victim.machine.provider_id or victim.machine.system_uuid,
+    }
+    return f"{victim.name} ({', '.join(f'{k} {v}' for k, v in parts.items() if v)})"

@@ -1,0 +1,254 @@
+"""Emptying a node: the cordon, the evictions, and the wait for volumes."""
+
+import time
+from datetime import datetime
+
+from pydantic import Field
+from temporalio import activity
+
+from activities.protocol import AboutVictim, Progress
+from activities.record import own_node, own_record, same_node
+from activities.step import step
+from activities.wait import Wait
+from offramp.kube import pods as pod_api
+from offramp.kube.groups import ALL_GROUPS, RECORDED_GROUPS, declared
+from offramp.kube.nodes import named, set_out_of_service
+from offramp.kube.pods import ALL_BUDGETS, pods_on
+from offramp.kube.volumes import ALL_ATTACHMENTS, read_volumes
+from offramp.model.cluster import LONG_AGO, Budget, Node, Pod
+from offramp.model.limits import Inherited
+from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
+from offramp.model.removal import RemovalRecord
+from offramp.model.status import Blocker
+from offramp.model.wording import count, some
+from offramp.providers.machines import Power
+from offramp.rules.drain import (
+    Look,
+    Mode,
+    Tried,
+    circumstances,
+    limit_reached,
+    look_at,
+    node_is_dead,
+)
+from offramp.rules.eviction import Meaning
+from offramp.rules.pods import RETURNING, Action, Surroundings, classify, is_daemon
+from offramp.rules.volumes import still_attached
+from offramp.site import Site
+from offramp.survey.victims import inherited_from
+
+_MOST_AT_ONCE = 32
+_ASK_PROVIDER_SECONDS = 30
+
+
+class Limited(AboutVictim):
+    inherited: Inherited = Field(default_factory=Inherited)
+    """The owner's limits as the workflow knows them."""
+    came_back: dict[str, datetime] = Field(default_factory=dict)
+
+
+class Drain(Limited):
+    mode: Mode = Mode.EVICT
+
+
+class Draining(Progress):
+    inherited: Inherited | None = None
+    """Set when the owner's limits have changed."""
+    came_back: dict[str, datetime] = Field(default_factory=dict)
+    evicted: int = 0
+    again: bool = False
+    """A pod has landed since the drain."""
+
+    @property
+    def urgent(self) -> bool:
+        return super().urgent or self.inherited is not None or self.again
+
+
+async def _cordon(
+    site: Site, ask: AboutVictim, record: RemovalRecord, node: Node, wait: Wait
+) -> None:
+    cordon, exclude = not node.cordoned, EXCLUDE_FROM_LOAD_BALANCERS not in node.labels
+    await own_record(
+        site,
+        ask,
+        cordoned=record.cordoned or cordon,
+        excluded=record.excluded or exclude,
+        cordoned_at=record.cordoned_at or site.kube.now().replace(microsecond=0),
+    )
+    if cordon or exclude:
+        wait.fence()
+        await set_out_of_service(site.kube, node.name, node.uid, True, cordon, exclude)
+        wait.notes.append(f"cordoned {node.name} and took it out of load balancers")
+
+
+async def _new_limits(ask: Limited, wait: Wait) -> Inherited | None:
+    """Pulled, not pushed: an edit reaches us whatever state the group's own workflow is in."""
+    if not ask.victim.group:
+        return None
+    groups = declared(await wait.watch(ALL_GROUPS), await wait.watch(RECORDED_GROUPS))
+    group = groups.get(ask.victim.group)
+    if group and group.spec and (inherited := inherited_from(group)) != ask.inherited:
+        return inherited
+    return None
+
+
+class _Drainer:
+    """What one run of the drain activity has sent, and what it was told."""
+
+    def __init__(self, site: Site, ask: Drain, wait: Wait) -> None:
+        self._site, self._ask, self._wait = site, ask, wait
+        self.record: RemovalRecord | None = None
+        self.result = Draining(came_back=dict(ask.came_back))
+        self._tried: dict[str, Tried] = {}
+        self._in_flight: set[str] = set()
+        self._daemon_sets: dict[str, bool] = {}
+        self._forced: list[str] = []
+        self._power = ("", 0.0)
+
+    async def look(self, node: Node | None, pods: list[Pod], budgets: list[Budget]) -> Look:
+        ask, kube = self._ask, self._site.kube
+        new = [p for p in pods if p.owner and is_daemon(p) and p.owner.uid not in self._daemon_sets]
+        gone = await pod_api.orphaned(kube, new)
+        self._daemon_sets |= {p.owner.uid: p.owner.uid in gone for p in new if p.owner}
+        around = Surroundings(
+            kube.now(),
+            orphaned={uid for uid, orphaned in self._daemon_sets.items() if orphaned},
+            give_up=node is None or node.unreachable or ask.mode is Mode.FORCE,
+            came_back=self.result.came_back,
+        )
+        return look_at(
+            ask.victim.target, ask.mode, pods, budgets, around, self._tried, self._in_flight
+        )
+
+    def send(self, look: Look) -> None:
+        for pod, budgets in look.send[: _MOST_AT_ONCE - len(self._in_flight)]:
+            self._wait.fence()
+            self._in_flight.add(pod.uid)
+            self._wait.spawn(self._remove(pod, circumstances(pod, budgets)))
+
+    async def _remove(self, pod: Pod, asked_under: object) -> None:
+        kube, forced = self._site.kube, self._ask.mode is Mode.FORCE
+        try:
+            answer = await (pod_api.delete if forced else pod_api.evict)(kube, pod)
+            self._tried[pod.uid] = Tried(answer, kube.now(), asked_under)
+        finally:
+            self._in_flight.discard(pod.uid)
+        if answer.meaning is not Meaning.LEAVING:
+            return
+        assert self.record is not None
+        if pod.owner and pod.created >= (self.record.cordoned_at or LONG_AGO):
+            self.result.came_back[pod.owner.uid] = pod.created
+        if not forced:
+            self.result.evicted += 1
+            return
+        self._forced.append(pod.key)
+        activity.metric_meter().create_counter(
+            "offramp_forced_pods", "Pods deleted past their budgets at a drain's limit"
+        ).add(1)
+
+    def note_forced(self) -> None:
+        if self._forced and not self._in_flight:
+            pods = f"{count(len(self._forced), 'pod')} past any budget: {some(self._forced, 20)}"
+            self._wait.notes.append(f"deleted {pods}")
+            self._forced = []
+
+    async def machine(self) -> str:
+        victim, said = self._ask.victim, self._power[0]
+        if not victim.provider:
+            return "there is no provider to ask about its machine"
+        if not said or time.monotonic() - self._power[1] > _ASK_PROVIDER_SECONDS:
+            commands = self._site.commands(self._ask.operation_id)
+            power, _ = await commands.power(victim.provider, victim.machine)
+            said = (
+                "cannot say how its machine is" if power is Power.UNKNOWN else f"reports it {power}"
+            )
+            self._power = (said, time.monotonic())
+        self._wait.again_in(_ASK_PROVIDER_SECONDS)
+        return f"provider {victim.provider} {said}"
+
+
+@step("drain", long=True)
+async def drain(site: Site, ask: Drain, wait: Wait) -> Draining:
+    victim, drainer = ask.victim, wait.keep(_Drainer, lambda: _Drainer(site, ask, wait))
+    result = drainer.result
+    if inherited := await _new_limits(ask, wait):
+        result.inherited = inherited
+        return result
+    if drainer.record is None:
+        if (record := await own_record(site, ask)).drained:
+            return Draining(skipped="it was drained before")
+        if node := await own_node(site, victim):
+            await _cordon(site, ask, record, node, wait)
+        drainer.record = await own_record(site, ask)
+        if (await drainer.look(node, await pods_on(victim.name).fetch(site.kube), [])).empty:
+            return result.but(done=True)
+
+    # Pods outlive a deleted Node for a while, and their budgets still count.
+    node = same_node(victim, next(iter(await wait.watch(named(victim.name))), None))
+    budgets = await wait.watch(ALL_BUDGETS)
+    look = await drainer.look(node, await wait.watch(pods_on(victim.name)), budgets)
+    drainer.note_forced()
+    if look.empty:
+        # A watch may lag. Only a fresh list can say that the node is empty.
+        look = await drainer.look(node, await pods_on(victim.name).fetch(site.kube), budgets)
+        wait.back_off(most=2)
+    if look.empty:
+        if look.returning:
+            pods = some(pod.key for pod in look.returning)
+            wait.notes.append(f"left {pods}, which {RETURNING} whenever it is evicted")
+        result.done, result.blockers = True, []
+        return result
+    drainer.send(look)
+    if look.again_at:
+        wait.again_in((look.again_at - site.kube.now()).total_seconds())
+    result.blockers = look.blockers
+    if look.blockers and node and node.unreachable:
+        result.blockers.append(node_is_dead(victim.target, await drainer.machine()))
+    if ask.mode is Mode.HOLD:
+        result.blockers.append(limit_reached(victim.target))
+    return result
+
+
+@step("detach-volumes", long=True)
+async def detach_volumes(site: Site, ask: Limited, wait: Wait) -> Draining:
+    victim = ask.victim
+    if inherited := await _new_limits(ask, wait):
+        return Draining(inherited=inherited)
+    node = await own_node(site, victim)
+    attachments = [a for a in await wait.watch(ALL_ATTACHMENTS) if a.node == victim.name]
+    devices = node.volumes if node else ()
+    if not devices and not any(attachment.attached for attachment in attachments):
+        return Draining(done=True)
+    await wait.watch(named(victim.name))
+    pods = await wait.watch(pods_on(victim.name))
+    around = Surroundings(site.kube.now(), came_back=ask.came_back)
+    staying = [
+        claim
+        for pod in pods
+        if classify(pod, around).action is Action.SKIP and not pod.finished
+        for claim in pod.claims
+    ]
+    volumes = await read_volumes(site.kube, [a.volume for a in attachments], staying)
+    attached = still_attached(devices, attachments, volumes, staying)
+    blockers = [
+        Blocker(
+            kind="volume",
+            name=name,
+            message=f"volume {name} is still attached, and could be destroyed with the machine",
+            remedy=f"Check its CSI driver, or: offramp set {victim.target} --volume-timeout 1s",
+        )
+        for name in attached[:10]
+    ]
+    return Draining(done=not attached, blockers=blockers)
+
+
+@step("end-draining")
+async def end_draining(site: Site, ask: Drain, wait: Wait) -> Draining:
+    """The last look for pods. After it nothing drains again, for the kubelet may be cut off."""
+    victim = ask.victim
+    if victim.node_uid and not (await own_record(site, ask)).drained:
+        node, pods = await own_node(site, victim), await pods_on(victim.name).fetch(site.kube)
+        if not (await _Drainer(site, ask, wait).look(node, pods, [])).empty:
+            return Draining(again=True)
+    await own_record(site, ask, drained=True)
+    return Draining(done=True)

@@ -1,0 +1,231 @@
+"""Moving etcd's leadership, and removing a member."""
+
+import time
+from dataclasses import dataclass
+
+from pydantic import Field
+from temporalio import activity
+
+from activities.admission import why_it_must_wait
+from activities.hooks import annotation_blockers
+from activities.protocol import AboutVictim, Progress
+from activities.record import own_node, own_record
+from activities.runs import as_holder, is_closed
+from activities.step import step
+from activities.wait import Wait
+from offramp.etcd.cluster import Sighting
+from offramp.etcd.errors import EtcdError, EtcdTrouble, Fault
+from offramp.kube.lock import ATTEMPT_SECONDS
+from offramp.kube.records import REMOVALS
+from offramp.model.config import Phase
+from offramp.model.removal import RemovalRecord, Victim
+from offramp.model.status import Blocker
+from offramp.rules.successor import successors
+from offramp.rules.topology import Topology
+from offramp.site import Site
+
+# A verdict on quorum older than this is not acted on. With the call's own deadline, it
+# keeps an attempt within ATTEMPT_SECONDS of the lock's last renewal.
+_FRESH_SECONDS = 5.0
+
+
+class AboutMember(AboutVictim):
+    successors: list[str] = Field(default_factory=list)
+    released: list[str] = Field(default_factory=list)
+
+
+class MemberRemoval(Progress):
+    withdrawn: bool = False
+    """It turned out unsafe and nothing is in flight, so abort is possible again."""
+
+    @property
+    def urgent(self) -> bool:
+        return super().urgent or self.withdrawn
+
+
+@step("transfer-leadership")
+async def transfer_leadership(site: Site, ask: AboutMember, wait: Wait) -> Progress:
+    await own_record(site, ask)
+    sighting = await site.sight(ask.victim)
+    if not sighting.view.probed:
+        return Progress(skipped=f"{sighting.access} offers no way to move leadership")
+    moved = await _move_leadership_away(site, ask, sighting, wait)
+    return Progress(done=True) if moved else Progress(skipped="not a reachable leader")
+
+
+async def _move_leadership_away(
+    site: Site, ask: AboutMember, sighting: Sighting, wait: Wait
+) -> bool:
+    """True once a survivor confirms that it moved; False if there is nothing to move."""
+    view = sighting.view
+    member = view.member(ask.victim.member_id)
+    if member is None or not member.answers or not view.probed:
+        return False
+    if view.leader is None:
+        raise EtcdTrouble("etcd has no agreed leader", "Check its members: offramp doctor")
+    if view.leader != member.id:
+        return False
+    leaving = [record.victim.member_id or "" for record in await REMOVALS.all(site.kube)]
+    for heir in successors(view, member.id, leaving, ask.successors):
+        wait.fence()
+        try:
+            await sighting.move_leader(heir.id)
+        except EtcdError as error:
+            if error.fault is Fault.NEEDS_A_PERSON:
+                raise
+        sighting = await site.sight(ask.victim)
+        if (leader := sighting.view.member(sighting.view.leader)) and leader.id != member.id:
+            wait.notes.append(f"moved etcd leadership from {member.label} to {leader.label}")
+            activity.metric_meter().create_counter(
+                "offramp_leader_transfers", "Times that etcd leadership was moved"
+            ).add(1)
+            return True
+        if leader is None:
+            break
+    raise EtcdTrouble(
+        f"no healthy voter has taken etcd leadership from {member.label}",
+        "Check the other members: offramp doctor",
+    )
+
+
+@step("check-etcd-member")
+async def check_member(site: Site, ask: AboutMember, wait: Wait) -> Progress:
+    """Waits, while abort is still possible, until the member could go."""
+    victim, record = ask.victim, await own_record(site, ask)
+    if record.committed:
+        return Progress(done=True)
+    node = await own_node(site, victim)
+    topology = await site.with_etcd(await site.topology(), victim)
+    blockers = annotation_blockers(victim, node, Phase.PRE_TERMINATE, ask.released)
+    obstacle = why_it_must_wait(victim, record, topology) or _namesake(victim, topology)
+    if not obstacle and victim.member_id:
+        obstacle = await site.membership.obstacle(ask.envelope.run, is_closed)
+    if blockers := blockers + ([obstacle] if obstacle else []):
+        return Progress(blockers=blockers)
+    if victim.member_id is None:
+        return Progress(skipped="etcd is external" if site.etcd.external else "it has no member")
+    return Progress(done=True)
+
+
+@dataclass
+class _InFlight:
+    since: float | None
+    """When a request last went out whose fate is unknown."""
+
+
+@step("remove-etcd-member")
+async def remove_member(site: Site, ask: AboutMember, wait: Wait) -> MemberRemoval:
+    """Under the lock, and all in one attempt: probe, move leadership, probe, remove."""
+    victim, run = ask.victim, ask.envelope.run
+    record = await own_record(site, ask)
+    flight = wait.keep(_InFlight, lambda: _InFlight(time.monotonic() if record.committed else None))
+    if not record.member_gone:
+        if blocker := await site.membership.obstacle(run, is_closed):
+            return MemberRemoval(blockers=[blocker], withdrawn=not record.committed)
+        if progress := await _attempt(site, ask, record, flight, wait):
+            return progress
+        await own_record(site, ask, committed=True, member_gone=True)
+        wait.notes.append(f"removed etcd member {victim.member_id}")
+    await site.membership.release(run)
+    await site.etcd.tidy(await site.topology(), victim)
+    return MemberRemoval(done=True)
+
+
+async def _attempt(
+    site: Site, ask: AboutMember, record: RemovalRecord, flight: _InFlight, wait: Wait
+) -> MemberRemoval | None:
+    """None once the member is confirmed gone."""
+    victim, me = ask.victim, as_holder(ask)
+    wait.again_in(0.5)
+    if (held := await site.membership.take(me)) is None:
+        return MemberRemoval()
+    topology = await site.topology()
+    try:
+        sighting = await site.etcd.sight(topology, victim, to_remove=flight.since is None)
+    except EtcdTrouble as trouble:
+        return await _withdraw(site, ask, record, flight, Blocker.of(trouble), listed=False)
+    probed_at = time.monotonic()
+    topology = topology.seeing(sighting.view)
+    if blocker := _namesake(victim, topology):
+        return await _withdraw(site, ask, record, flight, blocker, listed=False)
+    if await sighting.has_left(victim):
+        return None
+    if (said := await sighting.standing_request(victim)) is not None:
+        wait.again_in(0.25)
+        return MemberRemoval(blockers=[_with_the_distribution(victim, topology, said)])
+    listed = sighting.view.confirmed and sighting.view.member(victim.member_id) is not None
+    if blocker := why_it_must_wait(victim, record, topology):
+        return await _withdraw(site, ask, record, flight, blocker, listed)
+    if not listed:
+        raise EtcdTrouble(
+            f"{sighting.access} no longer lists {victim.name}, but does not say that it left",
+            "Configure a way to etcd in offramp.yaml, so that Offramp can see for itself.",
+        )
+    if not sighting.view.probed and flight.since is not None:
+        flight.since = None  # No request stands after all; look again, at fresh heartbeats.
+        return MemberRemoval()
+    try:
+        if await _move_leadership_away(site, ask, sighting, wait):
+            wait.again_in(0)
+            return MemberRemoval()
+    except EtcdTrouble as trouble:
+        return MemberRemoval(blockers=[Blocker.of(trouble)])
+
+    await own_record(site, ask, committed=True)
+    if not await site.membership.renew(me, held) or time.monotonic() - probed_at > _FRESH_SECONDS:
+        return MemberRemoval()
+    wait.fence()
+    earlier, flight.since = flight.since, time.monotonic()
+    try:
+        await sighting.remove(victim)
+    except EtcdError as error:
+        if error.fault in (Fault.NOT_NOW, Fault.NEEDS_A_PERSON):
+            flight.since = earlier
+        if error.fault is not Fault.GONE:
+            return MemberRemoval(blockers=[Blocker.of(error)])
+    wait.again_in(0)
+    return MemberRemoval()
+
+
+async def _withdraw(
+    site: Site,
+    ask: AboutMember,
+    record: RemovalRecord,
+    flight: _InFlight,
+    blocker: Blocker,
+    listed: bool,
+) -> MemberRemoval:
+    """Steps back, so that a repair can have the lock; but not while our request could yet land."""
+    if flight.since is not None and not (
+        listed and time.monotonic() - flight.since > ATTEMPT_SECONDS
+    ):
+        return MemberRemoval(blockers=[blocker])
+    if record.committed:
+        await own_record(site, ask, committed=False)
+    await site.membership.release(ask.envelope.run)
+    return MemberRemoval(blockers=[blocker], withdrawn=True)
+
+
+def _namesake(victim: Victim, topology: Topology) -> Blocker | None:
+    """A member that joined from the victim's machine since admission would die with it."""
+    for member in topology.links.members:
+        if member.id != victim.member_id and topology.links.names(member, victim.name):
+            if victim.node_uid is None and not victim.provider:
+                continue
+            return Blocker(
+                kind="etcd",
+                name=f"member/{member.id}",
+                message=f"etcd has another member named {member.name} than the one admitted",
+                remedy="Remove that one with etcdctl, or abort and remove again.",
+            )
+    return None
+
+
+def _with_the_distribution(victim: Victim, topology: Topology, said: str) -> Blocker:
+    message = f"{topology.distribution} has been asked to remove {victim.name}'s member"
+    return Blocker(
+        kind="distribution",
+        name=topology.distribution,
+        message=f"{message}: {said[:300]}" if said else message,
+        remedy=f"If this lasts, read {topology.distribution}'s log on the other servers.",
+    )

@@ -1,0 +1,99 @@
+"""Hooks: configured commands, annotations that hold a Node, and the `blocked` notification."""
+
+from collections.abc import Collection
+
+from pydantic import Field
+
+from activities.protocol import AboutVictim, Ask, Progress
+from activities.record import own_node, own_record, same_node
+from activities.step import step
+from activities.wait import Wait
+from offramp.kube.nodes import named
+from offramp.model.cluster import Node
+from offramp.model.config import Phase
+from offramp.model.removal import Machine, Victim
+from offramp.model.status import Blocker, Status
+from offramp.providers.commands import Reply
+from offramp.rules.hooks import holding_annotations, release_command
+from offramp.site import Site
+
+
+class RunHook(AboutVictim):
+    phase: Phase
+    name: str
+
+
+class AwaitAnnotations(AboutVictim):
+    phase: Phase
+    released: list[str] = Field(default_factory=list)
+
+
+class Notify(Ask):
+    status: Status
+    operation_id: str
+    machine: Machine | None = None
+
+
+@step("run-hook", long=True)
+async def run_hook(site: Site, ask: RunHook, wait: Wait) -> Progress:
+    if (await own_record(site, ask)).drained and ask.phase is Phase.PRE_DRAIN:
+        return Progress(skipped="the drain is over")
+    await own_node(site, ask.victim)
+    wait.fence()
+    reply = await site.commands(ask.operation_id).hook(ask.phase, ask.name, ask.victim.machine)
+    if reply.done:
+        return Progress(done=True, notes=[reply.message])
+    return Progress(blockers=[unfinished_hook(reply, ask.victim.target, ask.name, wait)])
+
+
+def unfinished_hook(reply: Reply, target: str, name: str, wait: Wait) -> Blocker:
+    retry(reply, wait)
+    remedy = f"To go on without it: {release_command(target, name)}"
+    return Blocker(kind="hook", name=name, message=reply.message, remedy=remedy)
+
+
+def retry(reply: Reply, wait: Wait) -> None:
+    wait.back_off(most=5 if reply.not_yet else 30)
+
+
+@step("await-hook-annotations", long=True)
+async def await_annotations(site: Site, ask: AwaitAnnotations, wait: Wait) -> Progress:
+    victim = ask.victim
+    # Read afresh before saying that nothing holds it; the watch only tells when to look.
+    if not annotation_blockers(victim, await own_node(site, victim), ask.phase, ask.released):
+        return Progress(done=True)
+    node = same_node(victim, next(iter(await wait.watch(named(victim.name))), None))
+    if not (blockers := annotation_blockers(victim, node, ask.phase, ask.released)):
+        wait.back_off(most=1)
+    return Progress(blockers=blockers)
+
+
+def annotation_blockers(
+    victim: Victim, node: Node | None, phase: Phase, released: Collection[str]
+) -> list[Blocker]:
+    return [
+        Blocker(
+            kind="hook",
+            name=name,
+            message=f"the annotation {key} holds {victim.name}",
+            remedy=f"Let its owner remove it, or: {release_command(victim.target, name)}",
+        )
+        for key, name in holding_annotations(node.annotations if node else {}, phase).items()
+        if name not in released
+    ][:10]
+
+
+@step("notify-blocked", long=True)
+async def notify_blocked(site: Site, ask: Notify, wait: Wait) -> Progress:
+    """A notification that fails is noted. It never holds the operation."""
+    commands, notes = site.commands(ask.operation_id), []
+    for hook in site.config.hooks_in(Phase.BLOCKED):
+        reply = await commands.hook(hook.phase, hook.name, ask.machine, status=ask.status.as_json())
+        notes.append(reply.message)
+    return Progress(done=True, notes=notes)
+
+
+@step("publish-events")
+async def publish_events(site: Site, ask: Ask, wait: Wait) -> Progress:
+    """Carries news that cannot wait for the next activity."""
+    return Progress(done=True)

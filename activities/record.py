@@ -1,0 +1,37 @@
+"""A removal's record in the cluster: the fence that every effect passes first."""
+
+from activities.protocol import AboutVictim
+from offramp.kube.nodes import read_node
+from offramp.kube.records import REMOVALS
+from offramp.model.cluster import Node
+from offramp.model.errors import Superseded
+from offramp.model.removal import RemovalRecord, Victim
+from offramp.site import Site
+
+
+async def own_record(site: Site, ask: AboutVictim, **changes: object) -> RemovalRecord:
+    """Reads the record, and writes `changes` to it. A stale attempt or a reset run stops here."""
+
+    def change(record: RemovalRecord | None) -> RemovalRecord:
+        if record is None or record.operation_id != ask.operation_id or record.aborting:
+            raise Superseded(
+                f"this removal of {ask.victim.target} has already been finished or aborted",
+                "To remove it anew, run offramp remove.",
+            )
+        return record.but(**changes)
+
+    return await REMOVALS.update(site.kube, ask.victim.target, change)
+
+
+def same_node(victim: Victim, found: Node | None) -> Node | None:
+    """The victim's Node, or None if it is gone. A namesake ends the removal."""
+    if found and victim.node_uid and found.uid != victim.node_uid:
+        raise Superseded(
+            f"the Node {victim.name} was replaced by another of that name, which is left alone",
+            "If that one should go too, run offramp remove again.",
+        )
+    return found if victim.node_uid else None
+
+
+async def own_node(site: Site, victim: Victim) -> Node | None:
+    return same_node(victim, await read_node(site.kube, victim.name)) if victim.node_uid else None

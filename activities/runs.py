@@ -1,0 +1,50 @@
+"""What Temporal knows of other workflows."""
+
+from dataclasses import dataclass
+
+from temporalio import activity
+
+from activities.protocol import AboutVictim
+from activities.step import STATION
+from offramp.model.removal import Holder
+from offramp.model.status import Status
+from offramp.temporal.operations import describe, pollers, remembered_status
+
+
+@dataclass(frozen=True)
+class Run:
+    first: str
+    open: bool
+    status: Status
+
+
+async def latest_run(workflow_id: str) -> Run | None:
+    if (found := await describe(activity.client(), workflow_id)) is None:
+        return None
+    return Run(
+        found.raw_info.first_run_id, found.close_time is None, await remembered_status(found)
+    )
+
+
+async def is_closed(holder: Holder) -> bool | None:
+    """None if this server has never heard of the run: "not found" is not closed."""
+    latest = await latest_run(holder.workflow_id)
+    if latest and latest.first == holder.run:
+        return not latest.open
+    return True if await describe(activity.client(), holder.workflow_id, holder.run) else None
+
+
+def as_holder(ask: AboutVictim) -> Holder:
+    return Holder(
+        server=STATION.get().temporal_address,
+        workflow_id=activity.info().workflow_id or "",
+        run=ask.envelope.run,
+        operation_id=ask.operation_id,
+        target=ask.victim.target,
+    )
+
+
+async def worker_boots(cluster: str) -> set[str]:
+    """The boot IDs of the machines whose workers have asked for this cluster's work lately."""
+    client = activity.client()
+    return {name.rpartition("/")[2] for name in [*await pollers(client, cluster), client.identity]}

@@ -1,0 +1,108 @@
+"""One running activity's means of waiting: watches, timers, heartbeats and background work."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack, suppress
+from typing import Any, TypeVar
+
+from temporalio import activity
+
+from offramp.kube.watch import Mirror, Scope
+from offramp.site import Site
+
+T = TypeVar("T")
+
+HEARTBEAT_TIMEOUT_SECONDS = 7.0
+_POLL_SECONDS = 1.0
+
+
+class Wait:
+    _running = 0
+
+    def __init__(self, site: Site) -> None:
+        self.notes: list[str] = []
+        self._site = site
+        self._changed = asyncio.Event()
+        self._mirrors: dict[Scope[Any], Mirror[Any]] = {}
+        self._kept: dict[object, Any] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._subscriptions = ExitStack()
+        self._again: float | None = None
+        self._backoff = 0.0
+        self._beat = time.monotonic()
+
+    async def __aenter__(self) -> "Wait":
+        Wait._running += 1
+        self._heart = asyncio.create_task(self._keep_beating(asyncio.current_task()))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        Wait._running -= 1
+        self._subscriptions.close()
+        self._heart.cancel()
+        # Work in flight is let finish, so that nothing lands after the workflow has moved on.
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def watch(self, scope: Scope[T]) -> list[T]:
+        """The objects as they are now. A change to them brings the next attempt."""
+        if scope not in self._mirrors:
+            listening = self._site.watches.listen(scope, self._changed)
+            self._mirrors[scope] = self._subscriptions.enter_context(listening)
+        return await self._mirrors[scope].items()
+
+    def again_in(self, seconds: float) -> None:
+        due = time.monotonic() + seconds
+        self._again = min(due, self._again or due)
+
+    def back_off(self, most: float) -> None:
+        self._backoff = min(max(self._backoff * 2, 0.25), most)
+        self.again_in(self._backoff)
+
+    def keep(self, key: type[T], make: Callable[[], T]) -> T:
+        """State that lasts from one attempt to the next, but not beyond this activity."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        kept: T = self._kept[key]
+        return kept
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs beside the attempts. Its end brings the next one."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: self._changed.set())
+
+    def fence(self) -> None:
+        """Call before an effect. A worker that was frozen has long been replaced by another."""
+        if self._lapsed or activity.is_cancelled():
+            raise asyncio.CancelledError
+
+    def begin_attempt(self) -> None:
+        self._changed.clear()
+        self._again = None
+
+    async def next_attempt(self, unless: float | None) -> bool:
+        """Waits until there is reason to try again. False if the time `unless` comes first."""
+        if self._again is None and not self._mirrors:
+            self.again_in(_POLL_SECONDS)
+        until = min((due for due in (self._again, unless) if due is not None), default=None)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if until is None else until - time.monotonic()):
+                await self._changed.wait()
+        return unless is None or time.monotonic() < unless
+
+    @property
+    def _lapsed(self) -> bool:
+        return time.monotonic() - self._beat > HEARTBEAT_TIMEOUT_SECONDS
+
+    async def _keep_beating(self, owner: "asyncio.Task[Any] | None") -> None:
+        while True:
+            # Cancellation arrives with a heartbeat. Beat fast, unless hundreds are waiting.
+            await asyncio.sleep(min(max(Wait._running / 50, 0.25), HEARTBEAT_TIMEOUT_SECONDS / 2))
+            if self._lapsed:
+                break
+            self._beat = time.monotonic()
+            activity.heartbeat()
+        if owner:
+            owner.cancel()

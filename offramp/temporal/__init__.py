@@ -1,0 +1,1 @@
+"""Finding, or starting, the Temporal server that holds operations."""

@@ -1,0 +1,28 @@
+"""What a workflow keeps where it can be read without a worker: its memo and search attributes."""
+
+from typing import Any
+
+from temporalio.common import SearchAttributeKey, SearchAttributeUpdate
+
+from offramp.model.status import Status
+
+MEMO = "status"
+
+_CLUSTER = SearchAttributeKey.for_keyword("OfframpCluster")
+_NODE = SearchAttributeKey.for_keyword("OfframpNode")
+_GROUP = SearchAttributeKey.for_keyword("OfframpGroup")
+_STEP = SearchAttributeKey.for_keyword("OfframpStep")
+_BLOCKED = SearchAttributeKey.for_bool("OfframpBlocked")
+
+TYPES = {key.name: "Keyword" for key in (_CLUSTER, _NODE, _GROUP, _STEP)} | {_BLOCKED.name: "Bool"}
+
+
+def attributes(status: Status) -> list[SearchAttributeUpdate[Any]]:
+    keywords = {
+        _CLUSTER: status.cluster,
+        _NODE: status.target if status.kind != "rollout" else None,
+        _GROUP: status.group,
+        _STEP: status.step,
+    }
+    updates: list[SearchAttributeUpdate[Any]] = [_BLOCKED.value_set(bool(status.blockers))]
+    return updates + [key.value_set(value) for key, value in keywords.items() if value]

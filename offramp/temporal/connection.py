@@ -1,0 +1,65 @@
+"""Connecting to the Temporal server that Temporal's own variables and profiles select."""
+
+import asyncio
+import dataclasses
+import os
+import socket
+from typing import Any
+
+from temporalio.client import Client, Interceptor
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.converter import PayloadCodec
+from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime
+from temporalio.service import PayloadLimitsConfig
+
+from offramp.host.processes import boot_id
+from offramp.model.errors import BadInput
+from offramp.model.wording import one_line
+from offramp.temporal.operations import TemporalTrouble
+
+_CONNECT_SECONDS = 8
+
+
+def configured() -> dict[str, Any] | None:
+    """None if no server is named, which asks for the embedded one."""
+    try:
+        options = dict(ClientConfig.load_client_connect_config())
+    except (RuntimeError, ValueError, OSError) as error:
+        raise BadInput(
+            f"cannot read Temporal's settings: {one_line(str(error)).partition(' |')[0]}",
+            "Check the TEMPORAL_* variables and the profile that they name.",
+        ) from None
+    return options if options.get("target_host") else None
+
+
+async def connect(
+    options: dict[str, Any], runtime: Runtime | None = None, codec: PayloadCodec | None = None
+) -> Client:
+    interceptors: list[Interceptor] = []
+    if any(name.startswith("OTEL_") for name in os.environ):
+        from temporalio.contrib.opentelemetry import TracingInterceptor
+
+        interceptors.append(TracingInterceptor(always_create_workflow_spans=True))
+    try:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            return await Client.connect(
+                **options,
+                data_converter=dataclasses.replace(pydantic_data_converter, payload_codec=codec),
+                interceptors=interceptors,
+                runtime=runtime,
+                payload_limits=PayloadLimitsConfig(memo_warn_size=1 << 15),
+                # The boot ID lets admission see whether every worker runs on the victim.
+                identity=f"{os.getpid()}@{socket.gethostname()}/{boot_id()}",
+            )
+    except (RuntimeError, ValueError, TimeoutError) as error:
+        text = str(error).lower()
+        if "unauthenticated" in text or "permission" in text:
+            why, remedy = "it refused our credentials", "Check TEMPORAL_API_KEY."
+        elif "certificate" in text or "tls" in text or "corruptmessage" in text:
+            why, remedy = "the TLS handshake failed", "Check the TEMPORAL_TLS_* variables."
+        else:
+            why = "it does not answer"
+            remedy = "Check TEMPORAL_ADDRESS, or unset it to use the embedded Temporal."
+        address = options["target_host"]
+        raise TemporalTrouble(f"cannot reach Temporal at {address}: {why}", remedy) from None

@@ -1,0 +1,151 @@
+"""One operation, to follow and to steer."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import timedelta
+
+from temporalio.client import (
+    WorkflowExecutionDescription,
+    WorkflowFailureError,
+    WorkflowQueryFailedError,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from offramp.host.processes import whoami
+from offramp.model.controls import Control, Release, SetTimeouts, checked
+from offramp.model.errors import BadInput, OfframpError, Refused
+from offramp.model.status import Blocker, State, Status
+from offramp.temporal.operations import (
+    CALL,
+    TemporalTrouble,
+    describe,
+    remembered_status,
+    unanswered,
+)
+from offramp.temporal.session import Session
+
+_QUERY = timedelta(seconds=4)
+_LOOK_EVERY = 0.2
+NO_WORKER = Blocker(
+    kind="worker",
+    name="offramp",
+    message="no worker answers, so this is the last status that Temporal stored",
+    remedy="Start one: offramp worker",
+)
+
+
+class Operation:
+    def __init__(
+        self,
+        session: Session,
+        workflow_id: str,
+        revive: Callable[[], Awaitable[object]] | None = None,
+    ) -> None:
+        self._session = session
+        self.workflow_id = workflow_id
+        self._revive = revive
+
+    async def status(self) -> Status:
+        client = await self._session.client()
+        if (run := await describe(client, self.workflow_id)) is None:
+            raise BadInput(f"there is no operation {self.workflow_id}", "See: offramp status")
+        if run.close_time:
+            return await self._ending(run)
+        try:
+            handle = client.get_workflow_handle(self.workflow_id)
+            status: Status = await handle.query("status", result_type=Status, rpc_timeout=_QUERY)
+        except (RPCError, WorkflowQueryFailedError):
+            status = await remembered_status(run)
+            return status.but(state=State.WAITING, blockers=[NO_WORKER, *status.blockers])
+        # Until the workflow has closed, a new operation on the same target would join this one.
+        return status.but(state=State.RUNNING) if status.state.is_final else status
+
+    async def follow(self) -> AsyncIterator[Status]:
+        """Each new status, up to the last. It sits out a Temporal that is down."""
+        last = await self.status()
+        yield last
+        while not last.state.is_final:
+            await asyncio.sleep(_LOOK_EVERY)
+            try:
+                status = await self.status()
+            except TemporalTrouble as trouble:
+                status = last.but(state=State.WAITING, blockers=[Blocker.of(trouble)])
+                await self._session.revive()
+            if status != last:
+                yield (last := status)
+
+    async def result(self) -> Status:
+        """The final status, whatever the outcome; see its `state`."""
+        async for status in self.follow():
+            last = status
+        return last
+
+    async def set_timeouts(self, reason: str | None = None, **limits: object) -> Status:
+        """Takes drain_timeout, on_drain_timeout and volume_detach_timeout. None clears one."""
+        return await self._send("set_timeouts", SetTimeouts, reason=reason, **limits)
+
+    async def pause(self, reason: str | None = None) -> Status:
+        return await self._send("pause", Control, reason=reason)
+
+    async def resume(self, reason: str | None = None) -> Status:
+        return await self._send("resume", Control, reason=reason)
+
+    async def abort(self, reason: str | None = None) -> Status:
+        """Raises Refused past the point of no return. `result` waits for the undoing."""
+        return await self._send("abort", Control, reason=reason)
+
+    async def release(self, hook: str, reason: str | None = None) -> Status:
+        return await self._send("release", Release, hook=hook, reason=reason)
+
+    async def _send(self, name: str, model: type[Control], **fields: object) -> Status:
+        payload = checked(model, fields | {"by": whoami()}).payload()
+        for _ in range(5):
+            if self._revive:
+                await self._revive()
+            if status := await self._update(name, payload):
+                return status
+            if not self._revive:
+                break
+        ending = await self.status()
+        raise Refused(f"{ending.target} has already ended: {ending.state}")
+
+    async def _update(self, name: str, payload: object) -> Status | None:
+        """None if the workflow has closed."""
+        client = await self._session.client()
+        handle = client.get_workflow_handle(self.workflow_id)
+        try:
+            try:
+                async with asyncio.timeout(CALL.total_seconds()):
+                    status: Status = await handle.execute_update(name, payload, result_type=Status)
+            except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+                # An update needs a worker. A signal waits in Temporal until there is one.
+                await handle.signal(name, payload, rpc_timeout=CALL)
+                return await self.status()
+        except WorkflowUpdateFailedError as error:
+            cause = error.cause
+            kind = cause.type if isinstance(cause, ApplicationError) else None
+            if kind in ("Ended", "AcceptedUpdateCompletedWorkflow"):
+                return None
+            failure = {"Refused": Refused, "BadInput": BadInput}.get(kind or "", OfframpError)
+            raise failure(getattr(cause, "message", str(cause))) from None
+        except RPCError as error:
+            if error.status is RPCStatusCode.NOT_FOUND:
+                return None
+            raise unanswered(client, error) from None
+        return status
+
+    async def _ending(self, run: WorkflowExecutionDescription) -> Status:
+        """The whole final status is in the result, so no worker is needed."""
+        client = await self._session.client()
+        handle = client.get_workflow_handle(run.id, run_id=run.run_id, result_type=Status)
+        try:
+            return Status.model_validate(await handle.result(follow_runs=False, rpc_timeout=CALL))
+        except WorkflowFailureError as error:
+            if details := getattr(error.cause, "details", None):
+                return Status.model_validate(details[0])
+        except RPCError as error:
+            raise unanswered(client, error) from None
+        return await remembered_status(run)

@@ -1,0 +1,149 @@
+"""Operations as Temporal holds them: their workflow types, and reading them without a worker."""
+
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime, timedelta
+
+from pydantic import ValidationError
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import (
+    Client,
+    WorkflowExecution,
+    WorkflowExecutionDescription,
+    WorkflowHandle,
+)
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode
+
+from offramp.model.errors import Trouble
+from offramp.model.names import Target, task_queue
+from offramp.model.removal import RemovalRequest
+from offramp.model.rollout import RolloutRequest
+from offramp.model.status import State, Status
+from offramp.model.wording import as_markdown
+from offramp.temporal.attributes import MEMO
+
+REMOVAL = "Removal"
+ADDITION = "Addition"
+ROLLOUT = "Rollout"
+CHANGED = "changed"
+
+CALL = timedelta(seconds=10)
+# How long a killed worker can keep a workflow from the next.
+_TASK_TIMEOUT = timedelta(seconds=6)
+_KINDS = {REMOVAL: "removal", ADDITION: "addition", ROLLOUT: "rollout"}
+
+
+class TemporalTrouble(Trouble):
+    kind = "temporal"
+    subject = "temporal"
+
+
+async def start(
+    client: Client, request: RemovalRequest | RolloutRequest, signal: str | None = None
+) -> WorkflowHandle[object, object]:
+    """Starts the operation, or joins it if it is running."""
+    if isinstance(request, RemovalRequest):
+        workflow, target = REMOVAL, Target.parse(request.target)
+    else:
+        workflow, target = ROLLOUT, Target("group", request.group)
+    return await client.start_workflow(
+        workflow,
+        request,
+        id=target.workflow_id(request.cluster),
+        task_queue=task_queue(request.cluster),
+        id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        start_signal=signal,
+        task_timeout=_TASK_TIMEOUT,
+        static_summary=as_markdown(request.summary, 90),
+        rpc_timeout=CALL,
+    )
+
+
+async def describe(
+    client: Client, workflow_id: str, run_id: str | None = None
+) -> WorkflowExecutionDescription | None:
+    try:
+        return await client.get_workflow_handle(workflow_id, run_id=run_id).describe(
+            rpc_timeout=CALL
+        )
+    except RPCError as error:
+        if error.status is RPCStatusCode.NOT_FOUND and "Namespace" not in error.message:
+            return None
+        raise unanswered(client, error) from None
+
+
+def unanswered(client: Client, error: RPCError) -> TemporalTrouble:
+    address = client.service_client.config.target_host
+    if error.status is RPCStatusCode.NOT_FOUND:
+        cause = f"Temporal at {address} has no namespace {client.namespace}"
+        return TemporalTrouble(cause, "Check TEMPORAL_NAMESPACE.")
+    if error.status in (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED):
+        cause = f"Temporal at {address} refused our credentials"
+        return TemporalTrouble(cause, "Check TEMPORAL_API_KEY, or the client certificate.")
+    return TemporalTrouble(
+        f"Temporal at {address} does not answer",
+        "Operations keep their place, and go on when it is back.",
+    )
+
+
+async def remembered_status(execution: WorkflowExecution) -> Status:
+    """The brief status in its memo, corrected for an end that the workflow never saw."""
+    try:
+        status = await execution.memo_value(MEMO, type_hint=Status)
+    except (KeyError, ValidationError):
+        _, cluster, name = [*execution.id.split("/", 2), "", ""][:3]
+        target = f"group/{name}" if execution.workflow_type == ROLLOUT else name
+        status = Status.model_validate(
+            {
+                "workflowId": execution.id,
+                "kind": _KINDS.get(execution.workflow_type, "removal"),
+                "cluster": cluster,
+                "target": target,
+                "summary": f"{execution.workflow_type} of {target}",
+                "step": "select-victim" if execution.workflow_type == ROLLOUT else "admit",
+                "startedAt": execution.start_time,
+            }
+        )
+    assert isinstance(status, Status)
+    how = execution.status.name.lower().replace("_", " ") if execution.status else "closed"
+    if execution.close_time and not status.state.is_final and how != "continued as new":
+        again = "offramp resume" if status.group and status.kind != "removal" else "offramp remove"
+        subject = f"group/{status.group}" if again.endswith("resume") else status.target
+        message = (
+            f"its workflow was {how}, and nothing was undone. To take it up: {again} {subject}"
+        )
+        return status.but(
+            state=State.FAILED, message=message, blockers=[], finished_at=execution.close_time
+        )
+    return status
+
+
+async def listed(
+    client: Client, cluster: str, running: bool, most: int | None = None
+) -> AsyncIterator[Status]:
+    """For people and dashboards. The list lags a little, so no decision rests on it."""
+    # A cluster's name holds no quote: the configuration does not allow one.
+    query = f"TaskQueue = '{task_queue(cluster)}' AND ExecutionStatus "
+    query += "= 'Running'" if running else "NOT IN ('Running', 'ContinuedAsNew')"
+    try:
+        async for execution in client.list_workflows(query, limit=most, rpc_timeout=CALL):
+            yield await remembered_status(execution)
+    except RPCError as error:
+        raise unanswered(client, error) from None
+
+
+async def pollers(client: Client, cluster: str) -> list[str]:
+    """The identities of the workers that have asked for this cluster's work lately."""
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=task_queue(cluster)),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+    )
+    try:
+        answer = await client.workflow_service.describe_task_queue(request, timeout=CALL)
+    except RPCError as error:
+        raise unanswered(client, error) from None
+    lately = datetime.now(UTC) - timedelta(seconds=90)  # A poll lasts a minute.
+    return [p.identity for p in answer.pollers if p.last_access_time.ToDatetime(UTC) > lately]

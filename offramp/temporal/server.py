@@ -1,0 +1,56 @@
+"""Temporal's development server, on loopback with a database file."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from offramp.host.processes import Child, last_lines
+from offramp.model.errors import OfframpError
+from offramp.temporal.attributes import TYPES
+
+# Its defaults throttle a server that has one history shard.
+_TUNING = {
+    "history.transferProcessorMaxPollRPS": 1000,
+    "history.timerProcessorMaxPollRPS": 1000,
+    "history.visibilityProcessorMaxPollRPS": 1000,
+    "matching.numTaskqueueReadPartitions": 1,
+    "matching.numTaskqueueWritePartitions": 1,
+}
+
+
+async def start_server(
+    program: Path, folder: Path, port: int, ui_port: int, tuning: dict[str, int] | None = None
+) -> Child:
+    settings = (_TUNING | (tuning or {})).items()
+    server = Child(
+        [
+            *(program, "server", "start-dev", "--ip=127.0.0.1", f"--port={port}"),
+            *(f"--ui-port={ui_port}", f"--db-filename={folder / 'temporal.db'}"),
+            *("--sqlite-pragma=journal_mode=WAL", "--log-level=error"),
+            *(f"--search-attribute={name}={kind}" for name, kind in TYPES.items()),
+            *(f"--dynamic-config-value={key}={value}" for key, value in settings),
+        ],
+        folder / "temporal.log",
+        {"PATH": os.defpath, "HOME": str(folder)},
+    )
+    try:
+        async with asyncio.timeout(60):
+            while server.alive and not await _listens(port):
+                await asyncio.sleep(0.05)
+    except BaseException:
+        server.kill()
+        raise
+    if not server.alive:
+        raise OfframpError(
+            f"Temporal did not start: {last_lines(server.log)}", f"See {server.log}."
+        )
+    return server
+
+
+async def _listens(port: int) -> bool:
+    try:
+        _, writer = await asyncio.open_connection("127.0.0.1", port)
+    except OSError:
+        return False
+    writer.close()
+    return True

@@ -1,0 +1,98 @@
+"""A command's way to Temporal: the configured server, or else the embedded one."""
+
+from contextlib import AsyncExitStack
+
+from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.service import RPCError
+
+from offramp.files.settings import Settings
+from offramp.model.names import task_queue
+from offramp.model.removal import RemovalRequest
+from offramp.model.rollout import RolloutRequest
+from offramp.temporal import operations
+from offramp.temporal.connection import configured, connect
+from offramp.temporal.embedded import Embedded, Launch
+
+
+class Session:
+    def __init__(self, cluster: str, settings: Settings, cleanup: AsyncExitStack) -> None:
+        self._options = configured()
+        self._settings = settings
+        self._cleanup = cleanup
+        self._client: Client | None = None
+        self._using = False
+        self.embedded = None if self._options else Embedded(cluster)
+        self.ui: str | None = None
+
+    @property
+    def may_have_operations(self) -> bool:
+        return self.embedded is None or self.embedded.launch is not None
+
+    @property
+    def may_have_open_operations(self) -> bool:
+        return self.embedded is None or self.embedded.open_marker.exists()
+
+    async def client(self, launch: Launch | None = None) -> Client:
+        if self._options:
+            self._client = self._client or await connect(self._options)
+        elif self._client is None or launch:
+            await self._join_embedded(launch or self._edited())
+        assert self._client is not None
+        return self._client
+
+    async def revive(self) -> None:
+        """After a call failed: an embedded service that has died is started again."""
+        if self.embedded:
+            await self._join_embedded(None)
+
+    async def start(
+        self,
+        request: RemovalRequest | RolloutRequest,
+        launch: Launch | None,
+        signal: str | None = None,
+    ) -> str:
+        client = await self.client(launch)
+        if self.embedded:
+            self.embedded.open_marker.touch()
+        try:
+            handle = await operations.start(client, request, signal)
+        except RPCError as error:
+            raise operations.unanswered(client, error) from None
+        if self.embedded and (run := await operations.describe(client, handle.id)):
+            await self._grant(request, run)
+        return handle.id
+
+    async def _grant(
+        self, request: RemovalRequest | RolloutRequest, run: WorkflowExecutionDescription
+    ) -> None:
+        """Only for a run that is what we asked for: another user may have got in first."""
+        assert self.embedded is not None and self._client is not None
+        first = run.raw_info.first_run_id
+        if self.embedded.is_granted(run.id, first) or run.parent_id:
+            return
+        handle = self._client.get_workflow_handle(run.id, run_id=first)
+        async for event in handle.fetch_history_events(page_size=1):
+            started = event.workflow_execution_started_event_attributes
+            ours = await self._client.data_converter.encode([request])
+            if list(started.input.payloads) == ours and run.task_queue == task_queue(
+                request.cluster
+            ):
+                self.embedded.grant(run.id, first)
+            return
+
+    def _edited(self) -> Launch | None:
+        """The stored settings, updated if their file has been edited since."""
+        launch, settings = self.embedded.launch if self.embedded else None, self._settings
+        if launch is None or settings.file is None or settings.file != launch.file:
+            return None
+        pinned = {"kubeconfig": launch.config.kubeconfig, "context": launch.config.context}
+        return launch.but(config=settings.config.but(**pinned))
+
+    async def _join_embedded(self, launch: Launch | None) -> None:
+        assert self.embedded is not None
+        if not self._using:
+            self._using = True
+            await self._cleanup.enter_async_context(self.embedded.in_use())
+        address = await self.embedded.ensure_running(launch)
+        self.ui = f"http://127.0.0.1:{address.ui_port}"
+        self._client = await connect({"target_host": f"127.0.0.1:{address.port}"})

@@ -1,0 +1,1 @@
+"""The service process: Temporal workers, the controller and telemetry."""

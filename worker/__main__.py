@@ -1,0 +1,43 @@
+"""`offramp worker` becomes this process, and so does the embedded service."""
+
+import argparse
+import asyncio
+import signal
+import sys
+from pathlib import Path
+
+from offramp.files.settings import load_settings
+from offramp.model.errors import OfframpError
+from offramp.tracing import exporting
+from worker import embedded, logs, service
+
+
+async def _run(given: argparse.Namespace) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    if given.embedded:
+        await embedded.serve(given.embedded, stop)
+    else:
+        clusters = [
+            load_settings(path, given.kubeconfig, given.context) for path in given.config or [None]
+        ]
+        await service.serve(clusters, given.health_address, given.metrics_address, stop)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="offramp worker")
+    parser.add_argument("--config", type=Path, action="append")
+    parser.add_argument("--kubeconfig", type=Path)
+    for flag in ("--context", "--health-address", "--metrics-address", "--embedded"):
+        parser.add_argument(flag)
+    logs.configure()
+    try:
+        with exporting("offramp-worker"):
+            asyncio.run(_run(parser.parse_args()))
+    except OfframpError as error:
+        print(f"offramp: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+
+
+main()

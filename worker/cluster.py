@@ -1,0 +1,77 @@
+"""Serving one cluster: its two task queues, and whatever else is to run beside them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    ExecuteActivityInput,
+    Interceptor,
+    UnsandboxedWorkflowRunner,
+    Worker,
+)
+
+from activities.step import STATION, STEPS, Station
+from offramp.model.names import task_queue, waits_queue
+from workflows.addition import Addition
+from workflows.removal import Removal
+from workflows.rollout import Rollout
+
+WORKFLOWS = (Removal, Addition, Rollout)
+_MOST_WAITS = 1000
+
+
+class _AtStation(Interceptor):
+    def __init__(self, station: Station) -> None:
+        self._station = station
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        station = self._station
+
+        class Inbound(ActivityInboundInterceptor):
+            async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+                STATION.set(station)
+                return await self.next.execute_activity(input)
+
+        return Inbound(next)
+
+
+@asynccontextmanager
+async def working(
+    client: Client, station: Station, interceptors: Sequence[Interceptor] = ()
+) -> AsyncIterator[None]:
+    """On leaving, running activities are cancelled and so handed to another worker at once."""
+    cluster = station.site.name
+    shared: dict[str, Any] = {
+        "interceptors": [*interceptors, _AtStation(station)],
+        "max_heartbeat_throttle_interval": timedelta(milliseconds=200),
+    }
+    steps = Worker(
+        client,
+        task_queue=task_queue(cluster),
+        workflows=WORKFLOWS,
+        activities=[step.function for step in STEPS if not step.long],
+        # The sandbox imports the workflows anew for each run. The replay tests use it instead.
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+        **shared,
+    )
+    waits = Worker(
+        client,
+        task_queue=waits_queue(cluster),
+        activities=[step.function for step in STEPS if step.long],
+        max_concurrent_activities=_MOST_WAITS,
+        **shared,
+    )
+    async with asyncio.TaskGroup() as running:
+        for worker in (steps, waits):
+            running.create_task(worker.run())
+        try:
+            yield
+        finally:
+            await asyncio.gather(steps.shutdown(), waits.shutdown())
+    await asyncio.gather(*station.background)

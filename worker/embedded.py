@@ -1,0 +1,126 @@
+"""The embedded service: Temporal's dev server and a worker, until no operation is open."""
+
+import asyncio
+import os
+import secrets
+import time
+from contextlib import suppress
+from datetime import timedelta
+from typing import IO
+
+from google.protobuf.duration_pb2 import Duration
+from temporalio.api.namespace.v1 import NamespaceConfig
+from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from activities.step import Station
+from offramp.files.settings import Settings
+from offramp.host import programs
+from offramp.host.folders import write_whole
+from offramp.host.locks import try_lock
+from offramp.host.processes import Child, free_port
+from offramp.model.errors import OfframpError
+from offramp.site import Site
+from offramp.temporal.connection import connect
+from offramp.temporal.embedded import Address, Embedded
+from offramp.temporal.operations import CALL, TemporalTrouble, describe, listed
+from offramp.temporal.server import start_server
+from worker import metrics
+from worker.cluster import working
+from worker.guard import OnlyGranted, Seal
+
+_IDLE_SECONDS = 3.0
+_RETENTION = timedelta(days=90)
+
+
+async def serve(cluster: str, stop: asyncio.Event) -> None:
+    embedded = Embedded(cluster)
+    while (alive := try_lock(embedded.service_lock)) is None:
+        await asyncio.sleep(0.05)  # A command holds it for an instant when it looks.
+    with alive:
+        os.chdir(embedded.folder)
+        launch, before = embedded.launch, embedded.address
+        assert launch is not None
+        os.environ["KUBECONFIG"] = launch.kubeconfigs
+        # The same ports as last time, if they are free, so that a bookmark of the UI holds.
+        port = free_port(preferred=before.port if before else 0)
+        address = Address(
+            pid=os.getpid(), port=port, ui_port=free_port(preferred=before.ui_port if before else 0)
+        )
+        program = (await programs.provide(programs.TEMPORAL))["temporal"]
+        server = await start_server(program, embedded.folder, address.port, address.ui_port)
+        alone = None
+        try:
+            target = f"127.0.0.1:{address.port}"
+            client = await connect(
+                {"target_host": target}, metrics.runtime(None), Seal(_key(embedded))
+            )
+            await _keep_history(client)
+            settings = Settings(launch.config.but(cluster=cluster), launch.file)
+            async with Site.open(settings) as site:
+                site.uid = launch.cluster_uid
+                async with working(
+                    client, Station(site, target, lambda: True), [OnlyGranted(embedded)]
+                ):
+                    embedded.publish(address.but(ready=True))
+                    alone = await _until_idle(embedded, client, server, stop)
+                    embedded.publish(address)
+        finally:
+            await server.stop(grace=3)
+            if alone:
+                alive.close()
+                alone.close()
+
+
+def _key(embedded: Embedded) -> bytes:
+    path = embedded.folder / "key"
+    if not path.exists():
+        write_whole(path, secrets.token_hex(32))
+    return path.read_bytes()
+
+
+async def _keep_history(client: Client) -> None:
+    """The dev server would forget a finished operation after a day."""
+    retention = Duration(seconds=int(_RETENTION.total_seconds()))
+    config = NamespaceConfig(workflow_execution_retention_ttl=retention)
+    request = UpdateNamespaceRequest(namespace=client.namespace, config=config)
+    with suppress(RPCError):
+        await client.workflow_service.update_namespace(request, retry=True, timeout=CALL)
+
+
+async def _until_idle(
+    embedded: Embedded, client: Client, server: Child, stop: asyncio.Event
+) -> IO[str] | None:
+    """When idle, returns the lock that keeps commands waiting until we have gone."""
+    busy_at = time.monotonic()
+    while not stop.is_set():
+        if not server.alive:
+            raise OfframpError("the embedded Temporal has died", f"See {server.log}.")
+        alone = try_lock(embedded.users_lock)
+        try:
+            if await _any_open(embedded, client, prune=alone is not None) or alone is None:
+                busy_at = time.monotonic()
+            elif time.monotonic() - busy_at > _IDLE_SECONDS:
+                embedded.open_marker.unlink(missing_ok=True)
+                return alone
+        except TemporalTrouble:
+            busy_at = time.monotonic()
+        if alone:
+            alone.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), 1)
+    return None
+
+
+async def _any_open(embedded: Embedded, client: Client, prune: bool) -> bool:
+    if [status async for status in listed(client, embedded.cluster, running=True, most=1)]:
+        return True
+    # The list lags, so each grant's own workflow has the last word.
+    for grant in embedded.grants.glob("[!.]*"):
+        run = await describe(client, grant.read_text().partition(" ")[2])
+        if run and run.close_time is None:
+            return True
+        if prune:
+            grant.unlink()
+    return False

@@ -1,0 +1,36 @@
+"""Starting removals and additions so that they outlive whoever started them."""
+
+import asyncio
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from offramp.model.names import Target, addition_id
+from offramp.model.removal import RemovalRequest
+from offramp.model.rollout import AdditionRequest
+from offramp.model.wording import as_markdown
+from offramp.temporal.operations import ADDITION, REMOVAL
+
+
+async def start_child(request: RemovalRequest | AdditionRequest) -> asyncio.Task[Any] | None:
+    """None if it is already running."""
+    if isinstance(request, RemovalRequest):
+        name, child_id = REMOVAL, Target.parse(request.target).workflow_id(request.cluster)
+    else:
+        name, child_id = ADDITION, addition_id(request.cluster, request.machine.node)
+    try:
+        child: asyncio.Task[Any] = await workflow.start_child_workflow(
+            name,
+            request,
+            id=child_id,
+            # Continue-as-new closes a parent too, and by default would terminate its children.
+            parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+            cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
+            task_timeout=workflow.info().task_timeout,
+            static_summary=as_markdown(request.summary, 90),
+        )
+    except WorkflowAlreadyStartedError:
+        return None
+    child.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return child

@@ -1,0 +1,407 @@
+"""What every operation shares: waiting on a step, being steered meanwhile, and ending."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from activities.hooks import Notify, notify_blocked, publish_events
+from activities.protocol import Ask, Envelope, Progress, Setup
+from activities.step import Step
+from activities.wait import HEARTBEAT_TIMEOUT_SECONDS
+from offramp.model.base import Model, Request
+from offramp.model.controls import Control, Release, SetTimeouts
+from offramp.model.names import task_queue, waits_queue
+from offramp.model.removal import Machine
+from offramp.model.status import State, Status, Subject, fingerprint
+from offramp.rules.attention import needs_a_person_at
+from workflows.display import Display
+from workflows.handlers import control
+from workflows.journal import Journal
+
+A = TypeVar("A", bound=Ask)
+P = TypeVar("P", bound=Progress)
+
+# Only a lost worker makes an activity fail, and the next one should take over at once.
+_RETRY = RetryPolicy(timedelta(milliseconds=100), maximum_interval=timedelta(seconds=1))
+_NO_LIMIT = timedelta(days=3650)
+_CONTROLS = "set_timeouts, pause, resume, abort or release"
+
+
+class Memory(Model):
+    """All that one run hands to the next when its history has grown long."""
+
+    journal: Journal
+    setup: Setup | None = None
+    subject: Subject | None = None
+    operation_id: str = ""
+    machine: Machine | None = None
+    paused_at: datetime | None = None
+    clock: datetime | None = None
+    """When the current step's limit began to count, moved on by every pause."""
+    abort: Control | None = None
+    cancel_seen: bool = False
+    notified: bool = False
+
+
+class Aborted(Exception):
+    pass
+
+
+class Ended(Exception):
+    def __init__(self, state: State, message: str) -> None:
+        super().__init__(message)
+        self.state = state
+
+
+class _HistoryIsLong(Exception):
+    pass
+
+
+class Operation:
+    memory: Memory
+
+    def __init__(self, request: Request, memory: Memory) -> None:
+        self._request = request
+        self.memory = memory
+        self.journal = memory.journal
+        self.status = memory.journal.status
+        self._display = Display()
+        self._messages = 0
+        self._unsettled: list[asyncio.Future[Any]] = []
+        self._unstoppable = False
+
+    set_timeouts_signal, set_timeouts_update = control(
+        "set_timeouts",
+        SetTimeouts,
+        'Change limits, such as {"drainTimeout": "10m", "onDrainTimeout": "Hold", '
+        '"volumeDetachTimeout": "5m", "reason": "why"}. An absent key keeps; null clears.',
+    )
+    pause_signal, pause_update = control("pause", Control, "Stop until resume. Clocks stop too.")
+    resume_signal, resume_update = control("resume", Control, "Go on after a pause or a hold.")
+    abort_signal, abort_update = control(
+        "abort", Control, "Undo and end. Refused past the point of no return."
+    )
+    release_signal, release_update = control(
+        "release", Release, 'Let go of a hook, or confirm a manual step: {"hook": "its name"}.'
+    )
+
+    @workflow.query(name="status", description="State, step, blockers, limits and timeline.")
+    def query_status(self) -> Status:
+        return self.status
+
+    @workflow.signal(dynamic=True)
+    def unknown_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
+        self.reject(name, f"there is no such signal; send {_CONTROLS}")
+
+    def why_not(self, name: str, control: Control) -> tuple[str, str] | None:
+        status = self.status
+        if status.state.is_final:
+            return "Ended", f"it has already ended: {status.state}"
+        if name == "abort" and not status.reversible:
+            return "Refused", self.why_irreversible()
+        if isinstance(control, Release) and control.hook not in (held := self.releasable()):
+            waits = f"it waits for {', '.join(held)}" if held else "it waits for no hook"
+            return "BadInput", f"nothing named {control.hook!r} holds {status.target}; {waits}"
+        return None
+
+    def why_irreversible(self) -> str:
+        return f"{self.status.target} is past the point of no return, at {self.status.step}"
+
+    def releasable(self) -> list[str]:
+        return [b.name for b in self.status.blockers if b.kind in ("hook", "provider")]
+
+    def accept(self, name: str, control: Control) -> None:
+        what = name
+        if isinstance(control, SetTimeouts):
+            what = f"set {control.describe()}"
+        elif isinstance(control, Release):
+            what = f"release {control.hook}"
+        self.journal.override(what, control)
+        self.obey(name, control)
+        self.wake()
+        self._refresh_state()
+
+    def obey(self, name: str, control: Control) -> None:
+        memory = self.memory
+        if name == "abort":
+            memory.abort = control
+        elif name == "pause":
+            memory.paused_at = memory.paused_at or workflow.now()
+        elif name == "resume" and memory.paused_at:
+            if memory.clock:
+                memory.clock += workflow.now() - max(memory.paused_at, memory.clock)
+            memory.paused_at = None
+
+    def reject(self, name: str, why: str) -> None:
+        self.journal.reject(name, why)
+        self.wake()
+
+    def wake(self) -> None:
+        self._messages += 1
+
+    async def applied(self) -> None:
+        """An update answers once this returns."""
+
+    @property
+    def is_paused(self) -> bool:
+        return self.memory.paused_at is not None and not self._unstoppable
+
+    def shows_paused(self) -> bool:
+        return self.is_paused
+
+    def ran_out(self, limit: timedelta) -> bool:
+        """Zero is no limit."""
+        deadline = self.deadline(limit)
+        return deadline is not None and (self.memory.paused_at or workflow.now()) >= deadline
+
+    def deadline(self, limit: timedelta) -> datetime | None:
+        return self.memory.clock + limit if self.memory.clock and limit else None
+
+    def alarm(self) -> tuple[datetime, str] | None:
+        """The next moment at which the current step's question changes by itself."""
+        return None
+
+    async def until(
+        self,
+        step: Step[A, P],
+        summary: str,
+        ask: Callable[[], A | None],
+        heard: Callable[[P], None] = lambda _: None,
+        hurry: Callable[[], bool] = lambda: False,
+        interruptible: bool = True,
+    ) -> P | None:
+        """Runs a step until it has something urgent to say, or until `ask` gives None.
+
+        Whenever a control or a deadline changes what `ask` gives, the activity is stopped and
+        asked again. We wait for it to stop, unless `hurry` says that it can do no harm.
+        """
+        while True:
+            self.status.message = summary
+            if interruptible:
+                await self.checkpoint()
+            if (asked := ask()) is None:
+                self.journal.block([])
+                return None
+            running = self._start(step, asked, summary)
+            while not running.done():
+                await self._next_event(running.done)
+                if interruptible and not running.done() and (self._must_stop() or ask() != asked):
+                    running.cancel()
+                    self._unsettled.append(running)
+                    if self._must_stop() or not hurry():
+                        await self.wait(running.done)
+                    break
+            if running.done() and (progress := self._result(running)):
+                for note in progress.notes:
+                    self.journal.note(note)
+                self.journal.block(progress.blockers)
+                self.memory.setup = self.memory.setup or progress.setup
+                heard(progress)
+                if progress.urgent:
+                    return progress
+
+    async def do(self, step: Step[A, P], summary: str, ask: A, interruptible: bool = True) -> P:
+        """`until`, for a step whose question never changes."""
+        progress = await self.until(step, summary, lambda: ask, interruptible=interruptible)
+        assert progress is not None
+        return progress
+
+    async def wait(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._next_event(condition)
+
+    async def settle(self) -> None:
+        """Waits until no activity of ours can still have an effect."""
+        await self.wait(lambda: all(running.done() for running in self._unsettled))
+
+    def become_unstoppable(self) -> None:
+        """For the clearing up, which neither a pause nor a second abort may hold."""
+        self._unstoppable = True
+        self.memory.clock = None
+        self.journal.block([])
+
+    def become_stoppable(self) -> None:
+        self._unstoppable = False
+
+    async def conduct(self, body: Callable[[], Awaitable[str]]) -> Status:
+        state, message = await self._outcome(body)
+        self.become_unstoppable()
+        self.journal.end(state, message)
+        self._flush_news()
+        await self.settle()
+        await self.wait(workflow.all_handlers_finished)
+        self._show()
+        if state is State.SUCCEEDED:
+            return self.status
+        if state is State.ABORTED and workflow.cancellation_reason() is not None:
+            raise asyncio.CancelledError
+        raise ApplicationError(message, self.status, type=state, non_retryable=True)
+
+    async def _outcome(self, body: Callable[[], Awaitable[str]]) -> tuple[State, str]:
+        """`body` must go on from `memory`, since that is all that the next run has."""
+        while True:
+            try:
+                return State.SUCCEEDED, await body()
+            except Ended as ended:
+                return ended.state, str(ended)
+            except _HistoryIsLong:
+                await self.settle()
+                await self.wait(
+                    lambda: workflow.all_handlers_finished() or not self.can_hand_over()
+                )
+                if self.can_hand_over():
+                    workflow.continue_as_new(self._request.but(carried=self.memory.as_json()))
+
+    async def checkpoint(self) -> None:
+        self._notice_cancel()
+        await self.wait(lambda: not self.is_paused or self._aborting or self._history_is_long)
+        if self._aborting:
+            raise Aborted
+        if self._history_is_long:
+            raise _HistoryIsLong
+
+    def _must_stop(self) -> bool:
+        return self.is_paused or self._aborting or self._history_is_long
+
+    @property
+    def _aborting(self) -> bool:
+        return self.memory.abort is not None and not self._unstoppable
+
+    @property
+    def _history_is_long(self) -> bool:
+        return workflow.info().is_continue_as_new_suggested() and self.can_hand_over()
+
+    def can_hand_over(self) -> bool:
+        return not self._unstoppable
+
+    async def _next_event(self, condition: Callable[[], bool]) -> None:
+        """Sleeps until the condition holds, a message arrives, or an alarm is due."""
+        self._show()
+        seen, now = self._messages, workflow.now()
+        alarms = [a for a in (self.alarm(), self._notice_due()) if a and a[0] > now]
+        due, why = min(alarms) if alarms and not self.is_paused else (None, None)
+        try:
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda: condition() or self._messages != seen,
+                    timeout=max(due - now, timedelta(milliseconds=1)) if due else None,
+                    timeout_summary=why,
+                )
+        except asyncio.CancelledError:
+            if not self._notice_cancel():
+                raise
+        if (notice := self._notice_due()) and notice[0] <= workflow.now():
+            self._notify()
+        if self._messages != seen and not condition():
+            self._flush_news()
+
+    def _notice_cancel(self) -> bool:
+        """Cancelling the workflow is an abort, and is refused where an abort would be."""
+        reason = workflow.cancellation_reason()
+        if reason is None or self.memory.cancel_seen:
+            return False
+        self.memory.cancel_seen = True
+        cancel = Control(by="cancelling the workflow", reason=reason)
+        if refusal := self.why_not("abort", cancel):
+            self.reject("cancel", refusal[1])
+        else:
+            self.accept("abort", cancel)
+        return True
+
+    def _notice_due(self) -> tuple[datetime, str] | None:
+        memory = self.memory
+        memory.notified = memory.notified and bool(self.status.blockers)
+        if (
+            memory.notified
+            or self.is_paused
+            or not memory.setup
+            or memory.setup.blocked_after is None
+        ):
+            return None
+        due = needs_a_person_at(self.status.blockers, memory.setup.blocked_after)
+        return (due, "Tell the blocked hooks") if due else None
+
+    def _notify(self) -> None:
+        memory = self.memory
+        memory.notified = True
+        ask = Notify(
+            status=self.status.brief(), operation_id=memory.operation_id, machine=memory.machine
+        )
+        running = self._start(notify_blocked, ask, "Tell the blocked hooks")
+        self._unsettled.append(running)
+
+        def note_outcome(_: object) -> None:
+            for note in progress.notes if (progress := self._result(running)) else ():
+                self.journal.note(note)
+
+        running.add_done_callback(note_outcome)
+
+    def _flush_news(self) -> None:
+        if self.journal.news and self.memory.subject:
+            self._unsettled.append(self._start(publish_events, Ask(), "Publish Events"))
+
+    def _start(self, step: Step[A, P], ask: A, summary: str) -> "asyncio.Task[P]":
+        self._unsettled = [running for running in self._unsettled if not running.done()]
+        envelope = Envelope(
+            run=workflow.info().first_execution_run_id,
+            known=fingerprint(self.status.blockers),
+            patience=self.journal.patience,
+            subject=self.memory.subject,
+            news=self.journal.take_news() if self.memory.subject else [],
+            first=self.memory.setup is None,
+        )
+        running: asyncio.Task[P] = workflow.start_activity(
+            step.name,
+            ask.but(envelope=envelope),
+            result_type=step.result,
+            task_queue=(waits_queue if step.long else task_queue)(self.status.cluster),
+            start_to_close_timeout=_NO_LIMIT,
+            heartbeat_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT_SECONDS),
+            retry_policy=_RETRY,
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+            summary=summary,
+        )
+        running.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return running
+
+    @staticmethod
+    def _result(running: "asyncio.Task[P]") -> P | None:
+        """None if the activity was stopped before it had anything to say."""
+        if running.cancelled():
+            return None
+        if (error := running.exception()) is None:
+            return running.result()
+        cause = error.cause if isinstance(error, ActivityError) else None
+        if isinstance(cause, ApplicationError) and cause.type in (State.REFUSED, State.FAILED):
+            raise Ended(State(cause.type), cause.message)
+        return None
+
+    def _refresh_state(self) -> None:
+        if not self.status.state.is_final:
+            waiting = State.WAITING if self.status.blockers else State.RUNNING
+            self.status.state = State.PAUSED if self.shows_paused() else waiting
+
+    def _show(self) -> None:
+        self._refresh_state()
+        self._display.show(self.status, bool(self.memory.setup and self.memory.setup.searchable))
+
+
+def new_journal(kind: Any, cluster: str, target: str, summary: str, group: str | None) -> Journal:
+    info = workflow.info()
+    return Journal(
+        status=Status(
+            workflow_id=info.workflow_id,
+            kind=kind,
+            cluster=cluster,
+            target=target,
+            summary=summary,
+            group=group,
+            started_at=info.workflow_start_time,
+        )
+    )

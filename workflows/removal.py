@@ -1,0 +1,381 @@
+"""Taking one machine out of service. `_runbook` is the whole order."""
+
+from datetime import datetime, timedelta
+
+from pydantic import Field
+from temporalio import workflow
+
+from activities.admission import Admit, admit, take_turn
+from activities.drain import Drain, Draining, Limited, detach_volumes, drain, end_draining
+from activities.etcd import AboutMember, check_member, remove_member, transfer_leadership
+from activities.hooks import AwaitAnnotations, RunHook, await_annotations, run_hook
+from activities.machine import DESTROY, Undo, close_removal, delete_node, destroy_machine, undo
+from activities.protocol import AboutVictim
+from offramp.model.base import Json
+from offramp.model.config import Phase
+from offramp.model.controls import Control, Release, SetTimeouts
+from offramp.model.duration import format_duration
+from offramp.model.limits import AppliedLimits, Inherited, Limits, OnDrainTimeout
+from offramp.model.removal import RemovalRequest, Step, Victim
+from offramp.model.status import State, Status, Subject
+from offramp.model.wording import count, some
+from offramp.rules.drain import Mode
+from offramp.rules.limits import applied_limits
+from offramp.temporal.operations import REMOVAL
+from workflows.operation import Aborted, Ended, Memory, Operation, new_journal
+
+
+class RemovalMemory(Memory):
+    victim: Victim | None = None
+    done: list[Step] = Field(default_factory=list)
+    limits: Limits = Limits()
+    """The operator's own, which win over inherited ones."""
+    inherited: Inherited = Field(default_factory=Inherited)
+    hooks: dict[Phase, list[str]] = Field(default_factory=dict)
+    """Configured hooks that have yet to finish."""
+    ran: list[str] = Field(default_factory=list)
+    released: list[str] = Field(default_factory=list)
+    came_back: dict[str, datetime] = Field(default_factory=dict)
+    evicted: int = 0
+    drain_clock: datetime | None = None
+    mode: Mode = Mode.EVICT
+
+
+@workflow.defn(name=REMOVAL)
+class Removal(Operation):
+    memory: RemovalMemory
+
+    @workflow.init
+    def __init__(self, request: RemovalRequest) -> None:
+        if request.carried:
+            memory = RemovalMemory.model_validate(request.carried)
+        else:
+            journal = new_journal(
+                "removal", request.cluster, request.target, request.summary, request.group
+            )
+            memory = RemovalMemory(journal=journal, limits=request.limits)
+            if given := request.limits.model_dump(exclude_none=True):
+                asked = SetTimeouts(**given, by=request.by or None, reason=request.reason)
+                journal.override(f"set {asked.describe()}", asked)
+        super().__init__(request, memory)
+        self.request = request.but(carried=None)
+        self._hook = ""
+        self._apply_limits()
+
+    @workflow.run
+    async def run(self, request: RemovalRequest) -> Status:
+        return await self.conduct(self._remove)
+
+    async def _runbook(self) -> None:
+        steps = {
+            Step.ADMIT: self._admit,
+            Step.TRANSFER_LEADERSHIP: self._transfer_leadership,
+            Step.PRE_DRAIN_HOOKS: lambda: self._hooks(Phase.PRE_DRAIN),
+            Step.DRAIN: self._drain,
+            Step.DETACH_VOLUMES: self._detach_volumes,
+            Step.PRE_TERMINATE_HOOKS: lambda: self._hooks(Phase.PRE_TERMINATE),
+            # All of the above need a live kubelet, and a kubelet dies with its etcd member.
+            Step.REMOVE_ETCD_MEMBER: self._remove_member,
+            Step.DESTROY_MACHINE: self._destroy_machine,
+            # Last, or a kubelet that restarted would register it again, uncordoned.
+            Step.DELETE_NODE: self._delete_node,
+        }
+        while step := next((step for step in steps if step not in self.memory.done), None):
+            self.journal.enter(step)
+            if skipped := await steps[step]():
+                self.journal.skip(skipped)
+            self.memory.done.append(step)
+
+    async def _remove(self) -> str:
+        try:
+            await self._runbook()
+        except Aborted:
+            by = self.memory.abort.by if self.memory.abort else None
+            if ending := await self._undo(f"aborted by {by}" if by else "aborted"):
+                raise Ended(State.ABORTED, ending) from None
+            return await self._remove()
+        except Ended as ended:
+            if self.memory.victim:
+                await self._undo(str(ended))
+            raise
+        self.become_unstoppable()
+        await self.do(close_removal, "Release locks and records", AboutVictim(**self._about))
+        stays = "" if self._victim.provider else "; its machine is still on"
+        return f"{self.request.target} is out of service{stays}"
+
+    # Each step returns why it had nothing to do, if so.
+
+    async def _admit(self) -> None:
+        memory, request = self.memory, self.request
+        admission = await self.do(admit, "Pin identities and check safety", Admit(request=request))
+        record = admission.record
+        assert record is not None
+        memory.victim, memory.operation_id = record.victim, record.operation_id
+        memory.machine, memory.hooks = record.victim.machine, admission.hooks
+        memory.inherited, self.status.group = admission.inherited, record.victim.group
+        if record.victim.node_uid:
+            memory.subject = Subject(
+                kind="Node", name=record.victim.name, uid=record.victim.node_uid
+            )
+        if request.chosen_because:
+            self.journal.note(f"chosen by group {request.group}: {request.chosen_because}")
+        self._apply_limits()
+        # An earlier run may have got further than this one knows.
+        if record.drained:
+            memory.done += [Step.PRE_DRAIN_HOOKS, Step.DRAIN, Step.DETACH_VOLUMES]
+        if record.committed:
+            memory.done += [Step.TRANSFER_LEADERSHIP, Step.PRE_TERMINATE_HOOKS]
+            self._pass_the_point_of_no_return()
+        elif record.victim.control_plane:
+            await self.do(
+                take_turn, "Wait for the control plane's turn", AboutVictim(**self._about)
+            )
+
+    async def _transfer_leadership(self) -> str:
+        if not self._victim.member_id:
+            return "no etcd member"
+        ask = AboutMember(**self._about, successors=self.request.successors)
+        return (await self.do(transfer_leadership, "Move etcd leadership away", ask)).skipped
+
+    async def _hooks(self, phase: Phase) -> str:
+        memory, started = self.memory, self.journal.changes
+        commands = memory.hooks.get(phase, [])
+        had_commands = bool(commands)
+        while commands:
+            name = self._hook = commands[0]
+            ask = RunHook(**self._about, phase=phase, name=name)
+            memory.ran = sorted({*memory.ran, name})
+            await self.until(
+                run_hook,
+                f"Run hook {name}",
+                lambda ask=ask: None if ask.name in self._released() else ask,  # type: ignore[misc]
+                hurry=lambda: True,
+            )
+            commands.pop(0)
+        self._hook = ""
+        if self._victim.node_uid:
+            await self.until(
+                await_annotations,
+                f"Wait for {phase} hook annotations",
+                lambda: AwaitAnnotations(**self._about, phase=phase, released=self._released()),
+                hurry=lambda: True,
+            )
+        return "" if had_commands or self.journal.changes > started else "none"
+
+    async def _drain(self) -> str:
+        memory = self.memory
+        if not self._victim.node_uid:
+            return "no Node"
+        memory.clock = memory.clock or memory.drain_clock or workflow.now()
+        while True:
+            progress = await self.until(
+                drain,
+                "Cordon, and evict the pods",
+                self._ask_to_drain,
+                self._hear_of_drain,
+                hurry=lambda: memory.mode is Mode.FORCE,
+            )
+            if progress and (progress.done or progress.skipped):
+                break
+        memory.drain_clock, memory.clock = memory.clock, None
+        if memory.evicted:
+            self.journal.note(f"evicted {count(memory.evicted, 'pod')}")
+        return progress.skipped
+
+    def _ask_to_drain(self) -> Drain:
+        limits, mode = self._limits, Mode.EVICT
+        if self.ran_out(limits.drain_timeout):
+            mode = Mode.HOLD if limits.on_drain_timeout is OnDrainTimeout.HOLD else Mode.FORCE
+        if mode is Mode.FORCE and self.memory.mode is not Mode.FORCE:
+            self._limit_overrides("drainTimeout", limits.drain_timeout, "forced the drain")
+        self.memory.mode = mode
+        return Drain(**self._limited, mode=mode)
+
+    def _hear_of_drain(self, progress: Draining) -> None:
+        memory = self.memory
+        memory.evicted += progress.evicted
+        memory.came_back = memory.came_back | progress.came_back
+        if progress.inherited:
+            memory.inherited = progress.inherited
+            self._apply_limits()
+            self.journal.note(f"limits are now: {self._limits.describe()}")
+
+    async def _detach_volumes(self) -> str:
+        memory, started = self.memory, self.journal.changes
+        memory.clock = memory.clock or workflow.now()
+        attached: list[str] = []
+
+        def ask() -> Limited | None:
+            attached[:] = [b.name for b in self.status.blockers if b.kind == "volume"]
+            # A limit overrides only volumes that have been seen and shown.
+            given_up = attached and self.ran_out(self._limits.volume_detach_timeout)
+            return None if given_up else Limited(**self._limited)
+
+        while self._victim.node_uid:
+            progress = await self.until(
+                detach_volumes, "Wait for volumes to detach", ask, self._hear_of_drain, lambda: True
+            )
+            if progress is None:
+                what = f"went on with {some(attached)} attached"
+                self._limit_overrides(
+                    "volumeDetachTimeout", self._limits.volume_detach_timeout, what
+                )
+            if progress is None or progress.done:
+                break
+        memory.clock = None
+        waited = self.journal.changes > started
+        last_look = Drain(**self._limited, mode=memory.mode)
+        if (await self.do(end_draining, "Look once more for pods", last_look)).again:
+            self.journal.note("a pod landed after the drain, so it begins again")
+            self.journal.enter(Step.DRAIN)
+            await self._drain()
+            self.journal.enter(Step.DETACH_VOLUMES)
+            return await self._detach_volumes()
+        return "" if waited else "none attached"
+
+    async def _remove_member(self) -> str:
+        if not self._victim.control_plane:
+            return "a worker"
+
+        def ask() -> AboutMember:
+            successors = self.request.successors
+            return AboutMember(**self._about, successors=successors, released=self._released())
+
+        while True:
+            checked = await self.until(check_member, "Check quorum again", ask, hurry=lambda: True)
+            if checked and checked.skipped:
+                return checked.skipped
+            await self._last_chance_to_stop()
+            removal = await self.do(
+                remove_member,
+                "Remove the etcd member (point of no return)",
+                ask(),
+                interruptible=False,
+            )
+            if not removal.withdrawn:
+                return ""
+            self.status.reversible = True
+
+    async def _destroy_machine(self) -> str:
+        if not (provider := self._victim.provider):
+            return "no provider: the machine stays on"
+        await self._last_chance_to_stop()
+        ask = AboutVictim(**self._about)
+        await self.until(
+            destroy_machine,
+            f"Destroy the machine through provider {provider}",
+            lambda: None if DESTROY in self._released() else ask,
+            hurry=lambda: True,
+        )
+        return ""
+
+    async def _delete_node(self) -> str:
+        if not self._victim.node_uid:
+            return "no Node"
+        await self._last_chance_to_stop()
+        await self.do(delete_node, "Delete the Node", AboutVictim(**self._about))
+        return ""
+
+    async def _last_chance_to_stop(self) -> None:
+        await self.checkpoint()
+        self._pass_the_point_of_no_return()
+
+    def _pass_the_point_of_no_return(self) -> None:
+        self.status.reversible = False
+        if self.memory.abort:
+            self.memory.abort = None
+            self.reject("abort", self.why_irreversible())
+
+    async def _undo(self, why: str) -> str | None:
+        """How it ended, or None if an earlier run had already passed the point of no return."""
+        self.become_unstoppable()
+        await self.settle()
+        ask = Undo(target=self.request.target, why=why)
+        if (await self.do(undo, "Undo the cordon, labels and locks", ask)).too_late:
+            self.become_stoppable()
+            self._pass_the_point_of_no_return()
+            return None
+        memory, lasting = self.memory, []
+        if any(record.step == Step.DRAIN and not record.skipped for record in self.status.timeline):
+            lasting.append("evictions")
+        if memory.ran:
+            lasting.append(f"hooks {', '.join(memory.ran)}")
+        if any(r.step == Step.TRANSFER_LEADERSHIP and not r.skipped for r in self.status.timeline):
+            lasting.append("the move of etcd leadership")
+        return f"{why}; " + (
+            f"not undone: {', '.join(lasting)}" if lasting else "nothing was changed"
+        )
+
+    def obey(self, name: str, control: Control) -> None:
+        super().obey(name, control)
+        if isinstance(control, SetTimeouts):
+            self.memory.limits = self.memory.limits.but(**control.changes())
+            self._apply_limits()
+        elif isinstance(control, Release):
+            self.memory.released.append(f"{self._phase}/{control.hook}")
+
+    def releasable(self) -> list[str]:
+        destroying = self.status.step == Step.DESTROY_MACHINE
+        running = [self._hook] if self._hook else [DESTROY] if destroying else []
+        return sorted({*super().releasable(), *running})
+
+    def why_irreversible(self) -> str:
+        what = "etcd member" if self._victim.member_id else "machine or Node"
+        return f"{super().why_irreversible()}: its {what} may be gone, so the removal must finish"
+
+    def alarm(self) -> tuple[datetime, str] | None:
+        draining, limits = self.status.step == Step.DRAIN, self._limits
+        limit = limits.drain_timeout if draining else limits.volume_detach_timeout
+        if (deadline := self.deadline(limit)) is None:
+            return None
+        then = limits.on_drain_timeout if draining else "go on"
+        return (
+            deadline,
+            f"{'Drain' if draining else 'Volume'} limit {format_duration(limit)}, then {then}",
+        )
+
+    def _limit_overrides(self, key: str, limit: timedelta, what: str) -> None:
+        source = self._limits.sources[key]
+        setters = [o for o in self.status.overrides if o.what.startswith("set ") and key in o.what]
+        by, reason = (
+            (setters[-1].by, setters[-1].reason)
+            if setters and source == "operator"
+            else (source, "")
+        )
+        self.journal.override(
+            f"{what} at its limit of {format_duration(limit)}", Control(by=by, reason=reason)
+        )
+
+    def _apply_limits(self) -> None:
+        self.status.limits = applied_limits(self.memory.limits, self.memory.inherited)
+
+    def _released(self) -> list[str]:
+        """A release is for one phase: a later hook of the same name is another hook."""
+        prefix = f"{self._phase}/"
+        return [key.removeprefix(prefix) for key in self.memory.released if key.startswith(prefix)]
+
+    @property
+    def _phase(self) -> str:
+        late = self.status.step == Step.REMOVE_ETCD_MEMBER
+        return Step.PRE_TERMINATE_HOOKS if late else self.status.step
+
+    @property
+    def _limits(self) -> AppliedLimits:
+        assert self.status.limits is not None
+        return self.status.limits
+
+    @property
+    def _victim(self) -> Victim:
+        assert self.memory.victim is not None
+        return self.memory.victim
+
+    @property
+    def _about(self) -> Json:
+        return {"operation_id": self.memory.operation_id, "victim": self._victim}
+
+    @property
+    def _limited(self) -> Json:
+        return self._about | {
+            "inherited": self.memory.inherited,
+            "came_back": self.memory.came_back,
+        }

@@ -1,0 +1,139 @@
+"""Bringing a group to its spec: observe, select a victim or place a machine, start it, repeat."""
+
+import asyncio
+from contextlib import suppress
+
+from pydantic import Field
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from activities.group import Advance, Advancing, Steer, advance, steer
+from offramp.model.controls import Control
+from offramp.model.rollout import RolloutRequest
+from offramp.model.status import State, Status
+from offramp.temporal.operations import CHANGED, ROLLOUT
+from workflows.children import start_child
+from workflows.operation import Ended, Memory, Operation, new_journal
+
+
+class RolloutMemory(Memory):
+    pending: list[Steer] = Field(default_factory=list)
+    """Controls that are not yet written to the cluster."""
+    aborted_by: Control | None = None
+
+
+@workflow.defn(name=ROLLOUT)
+class Rollout(Operation):
+    memory: RolloutMemory
+
+    @workflow.init
+    def __init__(self, request: RolloutRequest) -> None:
+        target = f"group/{request.group}"
+        memory = RolloutMemory(
+            journal=new_journal("rollout", request.cluster, target, request.summary, request.group),
+            operation_id=workflow.info().first_execution_run_id,
+        )
+        if request.carried:
+            memory = RolloutMemory.model_validate(request.carried)
+        super().__init__(request, memory)
+        self.request = request.but(carried=None)
+        self._changes = 0
+
+    @workflow.run
+    async def run(self, request: RolloutRequest) -> Status:
+        return await self.conduct(self._roll_out)
+
+    @workflow.signal(name=CHANGED, description="Look at the group again. The controller sends it.")
+    def changed(self, *_: object) -> None:
+        self._changes += 1
+        self.wake()
+
+    async def _roll_out(self) -> str:
+        memory = self.memory
+        self.journal.enter("select-victim")
+        while True:
+            await self._apply_controls()
+            if memory.aborted_by and not self.status.children:
+                raise Ended(
+                    State.ABORTED, f"aborted; to go on: offramp resume {self.status.target}"
+                )
+            seen = self._changes
+            moves = await self.until(
+                advance,
+                "Observe the group; select victims and place machines",
+                lambda: (
+                    None
+                    if memory.pending
+                    else Advance(group=self.request.group, children=self.status.children)
+                ),
+                self._hear,
+                hurry=lambda: True,
+            )
+            if moves is None:
+                continue
+            await self._start_children(moves)
+            if moves.done:
+                await self.settle()
+            # A change that came during the last look may not have been in it.
+            if (
+                moves.done
+                and self._changes == seen
+                and not memory.pending
+                and not memory.aborted_by
+            ):
+                if moves.refused:
+                    raise Ended(State.REFUSED, moves.refused)
+                return f"group {self.request.group}: {moves.purpose}"
+
+    def _hear(self, moves: Advancing) -> None:
+        status = self.status
+        self.memory.subject = moves.subject or self.memory.subject
+        status.limits = moves.limits or status.limits
+        if moves.children is not None:
+            status.children = moves.children
+        if moves.purpose and not moves.done:
+            status.summary = f"{self.request.summary}: {moves.purpose}"
+
+    async def _start_children(self, moves: Advancing) -> None:
+        for removal in moves.removals:
+            self.journal.note(f"selected {removal.target}: {removal.chosen_because}")
+        for addition in moves.additions:
+            where = f" in zone {zone}" if (zone := addition.machine.zone) else ""
+            self.journal.note(f"placed {addition.machine.node}{where}: {addition.reason}")
+        starting = [*map(start_child, moves.removals), *map(start_child, moves.additions)]
+        starts = [asyncio.create_task(start) for start in starting]
+        await self.wait(lambda: all(start.done() for start in starts))
+
+    async def _apply_controls(self) -> None:
+        pending = self.memory.pending
+        while pending:
+            control = pending[0]
+            outcome = await self.do(steer, f"Record {control.name}", control, interruptible=False)
+            if outcome.skipped:
+                self.reject(control.name, outcome.skipped)
+            elif control.name == "abort":
+                aborts = [asyncio.create_task(self._abort(child)) for child in self.status.children]
+                await self.wait(lambda aborts=aborts: all(abort.done() for abort in aborts))  # type: ignore[misc]
+            pending.pop(0)
+
+    async def _abort(self, child: str) -> None:
+        assert self.memory.aborted_by is not None
+        with suppress(FailureError):  # It has just finished.
+            handle = workflow.get_external_workflow_handle(child)
+            await handle.signal("abort", self.memory.aborted_by.payload())
+
+    def obey(self, name: str, control: Control) -> None:
+        self.memory.pending.append(
+            Steer(group=self.request.group, name=name, payload=control.payload())
+        )
+        if name in ("abort", "resume"):
+            self.memory.aborted_by = control if name == "abort" else None
+
+    async def applied(self) -> None:
+        await workflow.wait_condition(lambda: not self.memory.pending or self.status.state.is_final)
+
+    def can_hand_over(self) -> bool:
+        return super().can_hand_over() and not self.memory.pending
+
+    def shows_paused(self) -> bool:
+        return any(blocker.kind == "pause" for blocker in self.status.blockers)
