@@ -1,0 +1,230 @@
+"""`demo`: the story of a removal, told on a lab with the real commands, and then checked."""
+
+import asyncio
+import json
+import shlex
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+from rich.console import Console
+
+from offramp.host import programs
+from offramp.host.processes import module_command
+from offramp.kube.nodes import ALL_NODES
+from offramp.kube.pods import ALL_BUDGETS, pods_on
+from offramp.kube.resources import BUDGETS, GROUPS
+from offramp.lab import workloads
+from offramp.lab.ground import Shape, until
+from offramp.lab.lab import Lab
+from offramp.lab.writer import Writer
+from offramp.model.base import Json
+from offramp.model.errors import OfframpError, Trouble
+
+_OLD, _NEW = programs.KUBERNETES_VERSIONS
+_ELECTION_TIMEOUT = 1.0
+
+
+class _Demo:
+    def __init__(self, lab: Lab, console: Console) -> None:
+        self.lab = lab
+        self.console = console
+        self.worker = lab.start_worker()
+
+    def say(self, text: str) -> None:
+        self.console.print(f"\n{text}", style="bold")
+
+    def check(self, holds: bool, what: str) -> None:
+        self.console.print(f"  {'✓' if holds else '✗'} {what}", style="green" if holds else "red")
+        if not holds:
+            raise OfframpError(
+                f"the demo went wrong: expected that {what}", "Run it with --keep to look."
+            )
+
+    async def run(self, *words: str, quiet: bool = False, stdin: Json | None = None) -> str:
+        if not quiet:
+            self.console.print(f"$ {shlex.join(words)}", style="cyan", soft_wrap=True)
+        command = (
+            module_command(*words)
+            if words[0] == "offramp"
+            else [str(self.lab.programs[words[0]]), *words[1:]]
+        )
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            stdin=pipe,
+            stdout=pipe if quiet else None,
+            env=self.lab.environment(),
+            cwd=self.lab.folder,
+        )
+        try:
+            async with asyncio.timeout(300):
+                output, _ = await process.communicate(json.dumps(stdin).encode())
+        except TimeoutError:
+            raise OfframpError(
+                f"the demo went wrong: {words[0]} {words[1]} did not finish"
+            ) from None
+        finally:
+            if process.returncode is None:
+                process.kill()
+        if process.returncode:
+            raise OfframpError(
+                f"the demo went wrong: {words[0]} {words[1]} exited {process.returncode}"
+            )
+        return (output or b"").decode()
+
+    async def removal(self) -> None:
+        lab, fleet = self.lab, self.lab.fleet
+        victim = await until("a leader", fleet.leader)
+        name, survivor = victim.name, next(m for m in fleet.control_plane if m is not victim)
+        await lab.kube.apply(workloads.DEPLOYMENTS, workloads.deployment("ledger", 1, prefer=name))
+        await lab.kube.apply(BUDGETS, workloads.budget("ledger", minAvailable=1))
+        await until("the ledger pod", lambda: self._protected(name))
+
+        self.say(f"1. {name} leads etcd. We remove its machine, while a client writes to etcd.")
+        async with Writer().through(survivor) as writer:
+            await self.run("offramp", "remove", name, "--yes", "--detach")
+            await until("the drain to block", lambda: self._blocked(name))
+            self.say("2. Leadership has moved. A disruption budget blocks the drain.")
+            await self.run("offramp", "status", name)
+            self.check(await fleet.leader() is not victim, f"etcd says that {name} no longer leads")
+
+            self.say(f"3. The worker (pid {self.worker.pid}) gets SIGKILL, and is started again.")
+            self.worker.kill()
+            self.worker = lab.start_worker()
+
+            self.say("4. A signal sets a drain timeout. The member goes, the machine, the Node.")
+            signal = json.dumps({"drainTimeout": "5s", "reason": "the window is closing"})
+            await self.run(
+                *("temporal", "workflow", "signal", "--workflow-id", f"remove/{lab.name}/{name}"),
+                *("--name", "set_timeouts", "--input", signal),
+            )
+            order = asyncio.create_task(self._order_of_departure(name))
+            await self.run("offramp", "status", name, "--watch")
+
+        self.say("5. What etcd, the API server and the provider say.")
+        self.check(
+            await asyncio.wait_for(order, 30),
+            "the member went before the machine, and the Node last",
+        )
+        await self._agree(2)
+        longest = f"{writer.longest_gap * 1000:.0f} ms"
+        gap = f"the longest gap in {len(writer.acknowledged)} etcd writes was {longest}"
+        self.check(writer.longest_gap < _ELECTION_TIMEOUT, f"{gap}, under the 1 s of an election")
+
+    async def scale_down(self) -> None:
+        self.say("6. A NodeGroup over the workers, scaled down with kubectl.")
+        await self.run("offramp", "install", quiet=True)
+        await self._group("workers", "Worker", "worker", 3)
+        await self._ready("workers", quiet=True)
+        await self.run("kubectl", "scale", "nodegroup/workers", "--replicas=1")
+        await self._ready("workers")
+        await self.run("kubectl", "get", "nodegroups")
+        nodes = [
+            n.name for n in await ALL_NODES.fetch(self.lab.kube) if not n.labelled_control_plane
+        ]
+        machines = [name for name in self.lab.fleet.machines if name.startswith("worker")]
+        self.check(
+            len(nodes) == 1 and nodes == machines, "one worker Node and its machine are left"
+        )
+
+    async def upgrade(self) -> None:
+        self.say(f"7. The control plane goes back to three machines, and from {_OLD} to {_NEW}.")
+        manifest = _group("control-plane", "ControlPlane", "control-plane", 3)
+        (self.lab.folder / "control-plane.json").write_text(json.dumps(manifest))
+        await self.run("offramp", "rollout", "-f", "control-plane.json", "--version", _NEW, "--yes")
+        await self._agree(3)
+        versions = {
+            (await m.kube.request("GET", "/version"))["gitVersion"]
+            for m in self.lab.fleet.control_plane
+        }
+        self.check(versions == {_NEW}, f"every API server answers as {_NEW}")
+
+    async def _agree(self, size: int) -> None:
+        fleet = self.lab.fleet
+        members = sorted(member.name for member in await fleet.members())
+        nodes = sorted(
+            n.name for n in await ALL_NODES.fetch(self.lab.kube) if n.labelled_control_plane
+        )
+        machines = sorted(machine.name for machine in fleet.control_plane)
+        self.check(
+            members == nodes == machines and len(members) == size,
+            f"members, Nodes and machines agree: {', '.join(members)}",
+        )
+
+    async def _group(self, name: str, role: str, label: str, replicas: int) -> None:
+        await self.run(
+            "kubectl", "apply", "-f", "-", stdin=_group(name, role, label, replicas), quiet=True
+        )
+
+    async def _ready(self, group: str, quiet: bool = False) -> None:
+        await self.run(
+            "kubectl",
+            "wait",
+            f"nodegroup/{group}",
+            "--for=condition=Ready",
+            "--timeout=90s",
+            quiet=quiet,
+        )
+
+    async def _protected(self, node: str) -> None:
+        pods = [pod for pod in await pods_on(node).fetch(self.lab.kube) if not pod.mirror]
+        if not pods or not any(budget.healthy for budget in await ALL_BUDGETS.fetch(self.lab.kube)):
+            raise Trouble("it is not running yet")
+
+    async def _blocked(self, node: str) -> None:
+        status = json.loads(await self.run("offramp", "status", node, "-o", "json", quiet=True))
+        if not any(blocker["kind"] == "budget" for blocker in status["blockers"]):
+            raise Trouble(f"it is at {status['step']}")
+
+    async def _order_of_departure(self, name: str) -> bool:
+        """Looks in reverse order, so that a later departure is never seen ahead of its time."""
+        lab = self.lab
+        while True:
+            try:
+                node = any(node.name == name for node in await ALL_NODES.fetch(lab.kube))
+                machine = name in lab.fleet.machines
+                member = any(member.name == name for member in await lab.fleet.members())
+            except Trouble:
+                continue
+            if not member <= machine <= node or not node:
+                return not (member or machine or node)
+            await asyncio.sleep(0.03)
+
+
+def _group(name: str, role: str, label: str, replicas: int) -> Json:
+    selector = {"matchLabels": {f"node-role.kubernetes.io/{label}": ""}}
+    spec = {"role": role, "selector": selector, "replicas": replicas, "zones": ["a", "b", "c"]}
+    return {"apiVersion": GROUPS.api, "kind": "NodeGroup", "metadata": {"name": name}, "spec": spec}
+
+
+async def tell(upgrade: bool, keep: bool) -> None:
+    console, task = Console(markup=False, highlight=False), asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, signal.raise_signal, signal.SIGINT)
+    await programs.provide(programs.kubernetes(_NEW))
+    console.print("Starting a lab: three etcd members, three API servers, and Temporal...")
+    with tempfile.TemporaryDirectory(prefix="offramp-demo-") as folder:
+        async with Lab.running(
+            Path(folder), Shape(workers=3, version=_OLD if upgrade else _NEW)
+        ) as lab:
+            began = time.monotonic()
+            console.print(f"Follow along in the Temporal UI: {lab.ui}")
+            demo = _Demo(lab, console)
+            try:
+                await demo.removal()
+                await demo.scale_down()
+                if upgrade:
+                    await demo.upgrade()
+                demo.say(f"All as promised, in {time.monotonic() - began:.0f} s.")
+            finally:
+                if keep and not task.cancelling():
+                    console.print(
+                        f"\nThe lab stays up until Ctrl-C. Its UI is {lab.ui}. In another shell:"
+                    )
+                    for name, value in lab.exports().items():
+                        print(f"  export {name}={shlex.quote(value)}")
+                    print(f'  export PATH={folder}/bin:"$PATH"')
+                    await asyncio.Event().wait()

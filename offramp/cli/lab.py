@@ -1,0 +1,66 @@
+"""`lab up`, `lab env` and `lab down`."""
+
+import asyncio
+import json
+import os
+import shlex
+import shutil
+import signal
+
+from offramp.host.folders import make_private
+from offramp.host.locks import is_held
+from offramp.host.processes import last_lines, module_command, start_detached
+from offramp.lab import background
+from offramp.lab.background import DATA, HOME, LOCK, LOG, PID, READY
+from offramp.lab.lab import install
+from offramp.model.errors import BadInput, OfframpError
+from offramp.model.etcd import Distribution
+
+_FLAVOURS = [flavour for flavour in Distribution if flavour is not Distribution.UNKNOWN]
+
+
+async def up(control_planes: int, workers: int, version: str, flavour: str, worker: bool) -> None:
+    version, flavour = "v" + version.lstrip("v"), flavour.lower()
+    if flavour not in _FLAVOURS:
+        raise BadInput(f"the lab has no flavour {flavour}", f"Use {', '.join(_FLAVOURS)}.")
+    if is_held(LOCK):
+        raise BadInput("a lab is up already", "Use it, or first: offramp lab down")
+    await install(version)
+    make_private(HOME)
+    for stale in (READY, LOG):
+        stale.unlink(missing_ok=True)
+    print(f"Starting {control_planes} control-plane machines and {workers} workers...")
+    command = module_command(background.__name__, control_planes, workers, version, flavour, worker)
+    process = start_detached(command, LOG)
+    try:
+        while not READY.exists():
+            if process.poll() is not None:
+                raise OfframpError(
+                    f"the lab did not start: {last_lines(LOG, 1)}", f"Its logs are in {HOME}."
+                )
+            await asyncio.sleep(0.1)
+    except asyncio.CancelledError:
+        process.kill()
+        raise
+    print(f"The lab is up. Temporal UI: {json.loads(READY.read_text())['ui']}")
+    print('  Point this shell at it:  eval "$(offramp lab env)"')
+    print("  Stop it:                 offramp lab down")
+
+
+async def env() -> None:
+    if not (is_held(LOCK) and READY.exists()):
+        raise OfframpError("no lab is up", "Start one: offramp lab up")
+    print("unset TEMPORAL_API_KEY TEMPORAL_NAMESPACE TEMPORAL_PROFILE TEMPORAL_TLS")
+    for name, value in json.loads(READY.read_text())["exports"].items():
+        print(f"export {name}={shlex.quote(value)}")
+    print(f'export PATH={shlex.quote(str(DATA / "bin"))}:"$PATH"')
+
+
+async def down() -> None:
+    was_up = is_held(LOCK)
+    if was_up:
+        os.kill(int(PID.read_text()), signal.SIGTERM)
+    while is_held(LOCK):
+        await asyncio.sleep(0.1)
+    shutil.rmtree(HOME, ignore_errors=True)
+    print("The lab is down, and its data deleted." if was_up else "No lab is up.")

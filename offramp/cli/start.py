@@ -1,0 +1,141 @@
+"""`remove` and `rollout`: plan, ask, start, follow."""
+
+import asyncio
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from offramp.cli.follow import follow
+from offramp.cli.plans import describe_plan
+from offramp.cli.text import print_json
+from offramp.cli.where import Where
+from offramp.client import Offramp, Operation
+from offramp.files.documents import parse_documents, read_documents
+from offramp.files.manifests import read_group
+from offramp.model.base import Json
+from offramp.model.errors import BadInput, Refused
+from offramp.model.plan import Plan
+from offramp.model.status import State
+from offramp.tracing import exporting
+
+_INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class How:
+    dry_run: bool
+    yes: bool
+    detach: bool
+
+
+async def remove(
+    where: Where, how: How, targets: Sequence[str], provider: str | None, limits: Json, reason: str
+) -> int:
+    async with Offramp.open(*where.cluster) as offramp:
+        with exporting("offramp", root="offramp remove"):
+            running = {} if how.dry_run else {t: await offramp.running(t) for t in targets}
+            joined = [operation for operation in running.values() if operation]
+            started = []
+            if fresh := [target for target in targets if not running.get(target)]:
+                plan = await offramp.plan_removal(fresh, provider, **limits)
+                if (status := _review(plan, where, how)) is not None:
+                    return status
+                started = await offramp.remove(plan, reason)
+            elif (limits or not sys.stdin.isatty()) and not (
+                how.yes or _agreed("It is running already. Apply these limits to it?", where)
+            ):
+                return State.ABORTED.exit_status
+            for operation in joined:
+                print(f"Attaching to {operation.workflow_id}", file=_prose(where))
+                if limits:
+                    await operation.set_timeouts(reason or None, **limits)
+        return await _follow(offramp, joined + started, where, how)
+
+
+async def rollout(
+    where: Where, how: How, file: Path, name: str | None, replicas: int | None, version: str | None
+) -> int:
+    if str(file) == "-":
+        source = "standard input"
+        documents = parse_documents(sys.stdin.buffer.read((1 << 20) + 1), source)
+    else:
+        source, documents = str(file), read_documents(file)
+    group = read_group(documents, source, name, replicas=replicas, version=version)
+    async with Offramp.open(*where.cluster) as offramp:
+        with exporting("offramp", root="offramp rollout"):
+            if not how.dry_run:
+                await offramp.running(f"group/{group.name}")  # Fail before asking, if we will.
+            planned = await offramp.plan_rollout(group)
+            if (status := _review(planned.plan, where, how)) is not None:
+                return status
+            operation = await offramp.rollout(planned)
+        return await _follow(offramp, [operation], where, how)
+
+
+def _prose(where: Where) -> TextIO:
+    return sys.stderr if where.json else sys.stdout
+
+
+def _review(plan: Plan, where: Where, how: How) -> int | None:
+    """An exit status if the command ends with the plan."""
+    if where.json and (how.dry_run or plan.refusals):
+        print_json(plan)
+    else:
+        print(describe_plan(plan if how.dry_run else plan.but(refusals=[])), file=_prose(where))
+    if how.dry_run:
+        return Refused.exit_status if plan.refusals else 0
+    if plan.refusals:
+        raise Refused("refused: " + " ".join(refusal.message for refusal in plan.refusals))
+    print(file=_prose(where))
+    return None if how.yes or _agreed("Go ahead?", where) else State.ABORTED.exit_status
+
+
+def _agreed(question: str, where: Where) -> bool:
+    if not sys.stdin.isatty():
+        raise BadInput("there is no terminal to ask on, so nothing was changed", "Pass --yes.")
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    # asyncio's own handler would sit on a Ctrl-C until the line had been read.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        agreed = sys.stdin.readline().strip().lower() in ("y", "yes")
+    except KeyboardInterrupt:
+        agreed = False
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if not agreed:
+        print("Nothing was changed.", file=_prose(where))
+    return agreed
+
+
+async def _follow(offramp: Offramp, operations: Sequence[Operation], where: Where, how: How) -> int:
+    def way_back() -> None:
+        for operation in operations:
+            kind, _, name = operation.workflow_id.split("/", 2)
+            target = f"group/{name}" if kind == "rollout" else name
+            for purpose, words in (
+                ("follow", ["status", target, "--watch"]),
+                ("undo", ["abort", target]),
+            ):
+                command = shlex.join(["offramp", *words, *where.flags()])
+                print(f"  To {purpose} it: {command}", file=_prose(where))
+
+    if ui := (await offramp.session()).ui:
+        print(f"Temporal UI: {ui}", file=_prose(where))
+    if how.detach:
+        print("Started. It goes on in the background.", file=_prose(where))
+        way_back()
+        statuses = [await operation.status() for operation in operations] if where.json else []
+    else:
+        try:
+            statuses = await follow(operations, _prose(where))
+        except asyncio.CancelledError:
+            print("\nDetached. It goes on in the background.", file=_prose(where))
+            way_back()
+            return _INTERRUPTED
+    if where.json:
+        print_json(statuses[0] if len(statuses) == 1 else statuses)
+    return next((s.state.exit_status for s in statuses if s.state.exit_status), 0)

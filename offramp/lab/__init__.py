@@ -1,0 +1,1 @@
+"""A disposable real control plane on loopback. Only its kubelets are simulated."""

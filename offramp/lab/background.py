@@ -1,0 +1,49 @@
+"""The process behind `offramp lab up`."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+from offramp.host.folders import state_folder, write_whole
+from offramp.host.locks import locked
+from offramp.lab.ground import Shape
+from offramp.lab.lab import Lab
+from offramp.model.errors import OfframpError
+from offramp.model.etcd import Distribution
+
+# No cluster's name starts with an underscore, so no embedded Temporal lives here.
+HOME = state_folder() / "_lab"
+DATA, LOCK, LOG, READY = HOME / "data", HOME / "lock", HOME / "lab.log", HOME / "ready.json"
+PID = HOME / "pid"
+
+
+async def _serve(shape: Shape, worker: bool) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    write_whole(PID, str(os.getpid()))
+    async with locked(LOCK):
+        shutil.rmtree(DATA, ignore_errors=True)
+        try:
+            async with Lab.running(Path(DATA), shape) as lab:
+                if worker:
+                    lab.start_worker()
+                write_whole(READY, json.dumps({"exports": lab.exports(), "ui": lab.ui}))
+                await asyncio.Event().wait()
+        finally:
+            READY.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    control_planes, workers, version, flavour, worker = sys.argv[1:]
+    try:
+        shape = Shape(int(control_planes), int(workers), version, Distribution(flavour))
+        asyncio.run(_serve(shape, worker == "True"))
+    except OfframpError as error:
+        sys.exit(str(error))
+    except asyncio.CancelledError:
+        pass

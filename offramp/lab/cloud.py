@@ -1,0 +1,81 @@
+"""The lab's side of the provider protocol: what machines.py talks to."""
+
+import asyncio
+import json
+import logging
+import secrets
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from offramp.host.programs import KUBERNETES_VERSIONS
+from offramp.lab.fleet import Fleet
+from offramp.lab.ground import Ground
+from offramp.lab.machine import Machine
+from offramp.model.base import Json
+from offramp.model.cluster import Role
+from offramp.model.errors import OfframpError
+
+
+class Cloud:
+    def __init__(self, ground: Ground, fleet: Fleet) -> None:
+        self._ground = ground
+        self._fleet = fleet
+        self._token = secrets.token_hex(16)
+        self._booting: dict[str, asyncio.Task[None]] = {}
+        self.calls: list[Json] = []
+        """Every request, in order."""
+        self.boot: Callable[[Machine], Awaitable[None]] = fleet.boot
+        """What a new machine does once it exists. Replace it to rehearse a bad image."""
+
+    def provider(self) -> Json:
+        program = [sys.executable, "-IS", str(Path(__file__).with_name("machines.py"))]
+        command = [*program, str(self._ground.folder / "cloud.json")]
+        return {"type": "command", "create": command, "destroy": command, "status": command}
+
+    async def run(self) -> None:
+        server = await asyncio.start_server(self._connected, self._ground.address, 0, backlog=1024)
+        host, port = server.sockets[0].getsockname()
+        where = {"host": host, "port": port, "token": self._token}
+        (self._ground.folder / "cloud.json").write_text(json.dumps(where))
+        try:
+            await asyncio.Event().wait()
+        finally:
+            server.close()
+            for task in self._booting.values():
+                task.cancel()
+
+    async def answer(self, request: Json) -> tuple[int, Json]:
+        """An exit status, and what to print."""
+        name, machine = request["node"], self._fleet.machines.get(request["node"])
+        if machine and request["providerID"] not in ("", machine.provider_id):
+            machine = None
+        if request["action"] == "create":
+            if request["version"].partition("+")[0] not in ("", *KUBERNETES_VERSIONS):
+                return 1, {"message": f"the lab has only {' and '.join(KUBERNETES_VERSIONS)}"}
+            if machine is None:
+                machine = self._fleet.make(
+                    name, Role(request["role"]), request["version"], request["zone"]
+                )
+                self._booting[name] = asyncio.create_task(self._boot(machine))
+            return 0, {"providerID": machine.provider_id}
+        if request["action"] == "destroy" and machine:
+            if booting := self._booting.pop(name, None):
+                booting.cancel()
+            await self._fleet.destroy(machine)
+            machine = None
+        return 0, {"state": "absent" if machine is None else "off" if machine.is_off else "running"}
+
+    async def _boot(self, machine: Machine) -> None:
+        try:
+            await self.boot(machine)
+        except OfframpError as error:
+            logging.getLogger(__name__).warning("%s did not boot: %s", machine.name, error)
+
+    async def _connected(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            if secrets.compare_digest((await reader.readline()).strip(), self._token.encode()):
+                self.calls.append(request := json.loads(await reader.readline()))
+                writer.write(json.dumps(await self.answer(request)).encode())
+        finally:
+            writer.close()

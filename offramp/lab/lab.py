@@ -1,0 +1,191 @@
+"""A whole lab: machines, Kubernetes's own controllers, Temporal, and the files that lead there."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from offramp.host import programs
+from offramp.host.processes import Child, free_port, module_command, module_environment
+from offramp.kube.resources import NODES
+from offramp.lab.balancer import Balancer
+from offramp.lab.cloud import Cloud
+from offramp.lab.fleet import Fleet
+from offramp.lab.ground import Ground, Shape, until
+from offramp.model.base import Json
+from offramp.model.cluster import Role
+from offramp.model.errors import BadInput, Trouble
+from offramp.model.etcd import Distribution
+from offramp.temporal.server import start_server
+
+_ZONES = "abc"
+_CONTROLLERS = (
+    "clusterrole-aggregation,daemonset,deployment,disruption,garbagecollector,job,namespace,"
+    "nodelifecycle,podgc,replicaset,serviceaccount,statefulset"
+)
+_UNTHROTTLED = (
+    "--leader-elect=false",
+    "--secure-port=0",
+    "--kube-api-qps=500",
+    "--kube-api-burst=1000",
+)
+
+
+async def install(version: str) -> dict[str, Path]:
+    if sys.platform != "linux":
+        raise BadInput(
+            "the lab needs Linux, as kube-apiserver does", "Run it in a Linux VM or WSL 2."
+        )
+    if version not in programs.KUBERNETES_VERSIONS:
+        raise BadInput(
+            f"the lab has no Kubernetes {version}",
+            f"Use {' or '.join(programs.KUBERNETES_VERSIONS)}.",
+        )
+    found: dict[str, Path] = {}
+    for package in (
+        programs.ETCD,
+        programs.kubernetes(version),
+        programs.KUBECTL,
+        programs.TEMPORAL,
+    ):
+        found |= await programs.provide(package)
+    return found
+
+
+class Lab:
+    name = "lab"
+
+    def __init__(
+        self, folder: Path, shape: Shape, found: dict[str, Path], cleanup: AsyncExitStack
+    ) -> None:
+        self.folder, self.shape, self.programs = folder, shape, found
+        self._cleanup = cleanup
+        self.ground = Ground(folder, shape)
+        self.kube = self.ground.kube
+        self.fleet = Fleet(self.ground)
+        self.cloud = Cloud(self.ground, self.fleet)
+        self.balancer = Balancer(self.ground, lambda: self.fleet.in_service)
+        self.config_file = folder / "offramp.yaml"
+        self._temporal_ports = (free_port(), free_port())
+        self.temporal_address = f"127.0.0.1:{self._temporal_ports[0]}"
+        self.ui = f"http://127.0.0.1:{self._temporal_ports[1]}"
+
+    @classmethod
+    @asynccontextmanager
+    async def running(cls, folder: Path, shape: Shape) -> AsyncIterator["Lab"]:
+        """Its processes end with the block, or with this process if it is killed."""
+        found = await install(shape.version)
+        async with AsyncExitStack() as cleanup:
+            lab = cls(folder, shape, found, cleanup)
+            await lab._start()
+            yield lab
+
+    def exports(self) -> dict[str, str]:
+        return {
+            "KUBECONFIG": str(self.ground.kubeconfig),
+            "OFFRAMP_CONFIG": str(self.config_file),
+            "TEMPORAL_ADDRESS": self.temporal_address,
+            "TEMPORAL_CONFIG_FILE": str(self.folder / "temporal.toml"),
+        }
+
+    def environment(self) -> dict[str, str]:
+        """Ours, with nothing left in it that could lead to a real cluster."""
+        foreign = ("TEMPORAL_", "ETCDCTL_", "OFFRAMP_", "KUBERNETES_", "OTEL_")
+        env = {k: v for k, v in module_environment().items() if not k.startswith(foreign)}
+        path = os.pathsep.join([str(self.folder / "bin"), env.get("PATH", os.defpath)])
+        return env | self.exports() | {"PATH": path, "NO_PROXY": "*", "no_proxy": "*"}
+
+    def config(self) -> Json:
+        ground = self.ground
+        etcd = {
+            "endpoints": [machine.client_url for machine in self.fleet.control_plane],
+            "caFile": str(ground.etcd_ca.cert),
+            "certFile": str(ground.etcd_client.cert),
+            "keyFile": str(ground.etcd_client.key),
+        }
+        return {
+            "cluster": self.name,
+            "kubeconfig": str(ground.kubeconfig),
+            "etcd": etcd,
+            "defaultProvider": "lab",
+            "providers": {"lab": self.cloud.provider()},
+        }
+
+    def start_worker(
+        self, *arguments: object, env: dict[str, str] | None = None, log: Path | None = None
+    ) -> Child:
+        command = module_command("worker", *arguments)
+        return self._keep(
+            Child(command, log or self.folder / "worker.log", self.environment() | (env or {}))
+        )
+
+    async def start_temporal(self) -> None:
+        starting = start_server(
+            self.programs["temporal"],
+            self.folder,
+            *self._temporal_ports,
+            self.shape.temporal_tuning,
+        )
+        self.temporal = self._keep(await starting)
+
+    async def _start(self) -> None:
+        shape, fleet = self.shape, self.fleet
+        self._cleanup.push_async_callback(self.kube.close)
+        self._cleanup.push_async_callback(fleet.close)
+        self._beside(self.balancer.run())
+        self._beside(self.cloud.run())
+        founders = [
+            fleet.make(f"cp-{index + 1}", Role.CONTROL_PLANE, zone=_ZONES[index % 3])
+            for index in range(shape.control_planes)
+        ]
+        if shape.flavour in (Distribution.KUBESPRAY, Distribution.K0S) and len(founders) > 2:
+            founders[-1].has_node = False  # An etcd host, or a controller, that runs no kubelet.
+        await self.start_temporal()
+        await fleet.found(founders)
+        await fleet.controller.install()
+        self._beside(fleet.controller.run())
+        self._start_controllers()
+        workers = [
+            fleet.make(f"worker-{index + 1}", Role.WORKER, zone=_ZONES[index % 3])
+            for index in range(shape.workers)
+        ]
+        for machine in founders + workers:
+            await fleet.enlist(machine)
+        self.config_file.write_text(yaml.safe_dump(self.config(), sort_keys=False))
+        (self.folder / "temporal.toml").touch()
+        (self.folder / "bin").mkdir()
+        for name in ("kubectl", "temporal", "etcdctl"):
+            (self.folder / "bin" / name).symlink_to(self.programs[name])
+        await until("the controller manager", self._schedulable)
+
+    def _start_controllers(self) -> None:
+        common = [f"--kubeconfig={self.ground.kubeconfig}", *_UNTHROTTLED]
+        grace = max(60, 8 * self.shape.heartbeat_seconds)
+        manager = [f"--controllers={_CONTROLLERS}", f"--node-monitor-grace-period={grace:g}s"]
+        for name, flags in (("kube-controller-manager", manager), ("kube-scheduler", [])):
+            self._keep(
+                Child([self.programs[name], *common, *flags], self.folder / f"{name}.log", {})
+            )
+
+    async def _schedulable(self) -> None:
+        for node in await self.kube.items(NODES):
+            if any(taint["key"].endswith("/not-ready") for taint in node["spec"].get("taints", ())):
+                raise Trouble(f"{node['metadata']['name']} is still tainted as not ready")
+
+    def _keep(self, child: Child) -> Child:
+        self._cleanup.callback(child.kill)
+        return child
+
+    def _beside(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+
+        async def stop() -> None:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+        self._cleanup.push_async_callback(stop)

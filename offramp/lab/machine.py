@@ -1,0 +1,143 @@
+"""One lab machine, and the real servers that run on it."""
+
+import secrets
+import uuid
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from offramp.etcd.direct import Direct, GrpcLink
+from offramp.host import programs
+from offramp.host.processes import Child
+from offramp.kube.api import Kube
+from offramp.kube.credentials import Kubeconfig
+from offramp.lab.ground import Ground, until
+from offramp.model.cluster import Role
+from offramp.model.etcd import Distribution
+
+_AUDIT_POLICY = '{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata"}]}'  # noqa: E501
+
+
+class Machine:
+    def __init__(
+        self, ground: Ground, name: str, role: Role, version: str, zone: str = "", node: bool = True
+    ) -> None:
+        self.ground = ground
+        self.name, self.role, self.version, self.zone = name, role, version, zone
+        self.has_node = node
+        self.address = ground.next_address()
+        self.uuid = str(uuid.uuid4())
+        self.provider_id = f"lab://{name}/{self.uuid[:8]}"
+        self.folder = ground.folder / "machines" / f"{name}-{self.uuid[:8]}"
+        self.client_url = f"https://{self.address}:{ground.etcd_port}"
+        self.peer_url = f"https://{self.address}:{ground.peer_port}"
+        flavour = ground.shape.flavour
+        self.member_name = name
+        if flavour.node_deletion_removes_member:
+            self.member_name = f"{name}-{secrets.token_hex(4)}"
+        elif flavour is Distribution.KUBESPRAY:
+            self.member_name = f"etcd{self.address.rpartition('.')[2]}"
+        self.member_id = ""
+        self.is_off = False
+        self.etcd: Child | None = None
+        self.api_server: Child | None = None
+        self.kube = ground.kube
+        if role is Role.CONTROL_PLANE:
+            self.folder.mkdir(parents=True)
+            self.etcd_pair = ground.etcd_ca.issue(self.folder.name, [self.address])
+            self.serving = ground.kube_ca.issue(self.folder.name, [self.address, ground.address])
+            # As with kubeadm, everything on this machine talks to this machine's API server.
+            self.kube = Kube(
+                Kubeconfig(ground.write_kubeconfig(self.folder / "kubeconfig", self.address))
+            )
+
+    @property
+    def serves(self) -> bool:
+        return all(
+            process is not None and process.alive for process in (self.etcd, self.api_server)
+        )
+
+    def link(self) -> AbstractAsyncContextManager[GrpcLink]:
+        return Direct(self.client_url, self.ground.etcd_keys).open()
+
+    async def start_etcd(self, peers: dict[str, str], state: str = "existing") -> None:
+        ground, pair = self.ground, self.etcd_pair
+        advertised = self.client_url
+        if ground.shape.flavour is Distribution.K0S:
+            advertised = f"https://127.0.0.1:{ground.etcd_port}"
+        flags = {
+            "name": self.member_name,
+            "data-dir": self.folder / "etcd",
+            "listen-client-urls": self.client_url,
+            "advertise-client-urls": advertised,
+            "listen-peer-urls": self.peer_url,
+            "initial-advertise-peer-urls": self.peer_url,
+            "initial-cluster": ",".join(f"{name}={url}" for name, url in peers.items()),
+            "initial-cluster-state": state,
+            "initial-cluster-token": ground.address,
+            "pre-vote": "true",
+            "logger": "zap",
+        }
+        for side in ("", "peer-"):
+            flags[f"{side}cert-file"], flags[f"{side}key-file"] = pair.cert, pair.key
+            flags[f"{side}trusted-ca-file"] = ground.etcd_ca.cert
+            flags[f"{side}client-cert-auth"] = "true"
+        self.etcd = self._run((await programs.provide(programs.ETCD))["etcd"], flags)
+
+    async def await_etcd(self) -> None:
+        async def answers() -> None:
+            async with self.link() as link:
+                self.member_id = (await link.status()).member_id
+                await link.read("/")
+
+        await until(f"etcd on {self.name}", answers, self.etcd)
+
+    async def start_api_server(self) -> None:
+        ground = self.ground
+        flags = {
+            "bind-address": self.address,
+            "advertise-address": self.address,
+            "secure-port": ground.api_port,
+            "endpoint-reconciler-type": "none",  # It refuses to publish a loopback address.
+            "etcd-servers": self.client_url,
+            "etcd-cafile": ground.etcd_ca.cert,
+            "etcd-certfile": ground.etcd_client.cert,
+            "etcd-keyfile": ground.etcd_client.key,
+            "tls-cert-file": self.serving.cert,
+            "tls-private-key-file": self.serving.key,
+            "client-ca-file": ground.kube_ca.cert,
+            "kubelet-client-certificate": ground.admin.cert,
+            "kubelet-client-key": ground.admin.key,
+            "kubelet-certificate-authority": ground.kube_ca.cert,
+            "kubelet-preferred-address-types": "InternalIP",
+            "service-account-issuer": "https://lab.invalid",
+            "service-account-key-file": ground.tokens.key,
+            "service-account-signing-key-file": ground.tokens.key,
+            "service-cluster-ip-range": "10.96.0.0/16",
+            "authorization-mode": "Node,RBAC",
+            "disable-admission-plugins": "ServiceAccount",
+        }
+        if ground.shape.audit:
+            (self.folder / "audit.json").write_text(_AUDIT_POLICY)
+            flags["audit-policy-file"] = self.folder / "audit.json"
+            flags["audit-log-path"] = self.folder / "audit.log"
+        found = await programs.provide(programs.kubernetes(self.version))
+        self.api_server = self._run(found["kube-apiserver"], flags)
+
+        async def ready() -> None:
+            async with self.kube.open("GET", "/readyz", {}):
+                pass
+
+        await until(f"the API server on {self.name}", ready, self.api_server)
+
+    def _run(self, program: Path, flags: dict[str, object]) -> Child:
+        command = [program, *(f"--{name}={value}" for name, value in flags.items())]
+        # No inherited environment: a stray ETCD_* variable or proxy must not reach it.
+        return Child(command, self.folder / f"{program.name}.log", {})
+
+    async def power_off(self) -> None:
+        self.is_off = True
+        for process in (self.api_server, self.etcd):
+            if process:
+                process.kill()
+        if self.kube is not self.ground.kube:
+            await self.kube.close()

@@ -1,0 +1,122 @@
+"""The Node and the mirror pods that a machine's kubelet registers, in each flavour."""
+
+from offramp.lab.machine import Machine
+from offramp.model.base import Json
+from offramp.model.cluster import Role
+from offramp.model.etcd import Distribution
+from offramp.model.names import ZONE_LABEL
+
+_SUFFIXES = {Distribution.K0S: "+k0s", Distribution.K3S: "+k3s1", Distribution.RKE2: "+rke2r1"}
+_KUBEADM_PKI = "/etc/kubernetes/pki/etcd"
+_RKE2_PKI = "/var/lib/rancher/rke2/server/tls/etcd"
+
+
+def node(machine: Machine) -> Json:
+    flavour = machine.ground.shape.flavour
+    labels = {"kubernetes.io/hostname": machine.name, "kubernetes.io/os": "linux"}
+    labels |= {ZONE_LABEL: machine.zone} if machine.zone else {}
+    annotations, taints = {}, []
+    if machine.role is Role.WORKER:
+        labels["node-role.kubernetes.io/worker"] = ""
+    else:
+        labels["node-role.kubernetes.io/control-plane"] = ""
+        taints.append({"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"})
+        if flavour.node_deletion_removes_member:
+            labels["node-role.kubernetes.io/etcd"] = "true"
+            annotations[f"etcd.{flavour}.cattle.io/node-name"] = machine.member_name
+            annotations[f"etcd.{flavour}.cattle.io/node-address"] = machine.address
+    room = {"cpu": "64", "memory": "256Gi", "pods": "250"}
+    return {
+        "metadata": {"name": machine.name, "labels": labels, "annotations": annotations},
+        "spec": {"providerID": machine.provider_id, "taints": taints},
+        "status": {
+            "capacity": room,
+            "allocatable": room,
+            "addresses": [{"type": "InternalIP", "address": machine.address}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": machine.ground.kubelet_port}},
+            "nodeInfo": {
+                "kubeletVersion": machine.version + _SUFFIXES.get(flavour, ""),
+                "systemUUID": machine.uuid,
+                "bootID": machine.uuid,
+            },
+            **readiness(machine, "True"),
+        },
+    }
+
+
+def readiness(machine: Machine, status: str) -> Json:
+    now = machine.kube.now().strftime("%Y-%m-%dT%H:%M:%SZ")
+    times = {"lastHeartbeatTime": now, "lastTransitionTime": now}
+    return {"conditions": [{"type": "Ready", "status": status, "reason": "Lab", **times}]}
+
+
+def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json]:
+    flavour, local = machine.ground.shape.flavour, "https://127.0.0.1:2379"
+    api_server = [f"--etcd-servers={local}"]
+    commands = {
+        Distribution.KUBEADM: {
+            "kube-apiserver": api_server,
+            "etcd": [
+                f"--name={machine.member_name}",
+                f"--listen-client-urls={local},{machine.client_url}",
+                f"--trusted-ca-file={_KUBEADM_PKI}/ca.crt",
+                f"--cert-file={_KUBEADM_PKI}/server.crt",
+                f"--key-file={_KUBEADM_PKI}/server.key",
+                f"--peer-cert-file={_KUBEADM_PKI}/peer.crt",
+                f"--peer-key-file={_KUBEADM_PKI}/peer.key",
+            ],
+        },
+        Distribution.KUBESPRAY: {
+            "kube-apiserver": [
+                f"--etcd-servers={etcd_servers}",
+                "--etcd-cafile=/etc/ssl/etcd/ssl/ca.pem",
+            ]
+        },
+        Distribution.RKE2: {
+            "kube-apiserver": api_server,
+            "etcd": ["--config-file=/var/lib/rancher/rke2/server/db/etcd/config"],
+        },
+    }.get(flavour, {})
+    owner = {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "name": machine.name,
+        "uid": node_uid,
+        "controller": True,
+    }
+    return [
+        {
+            "metadata": {
+                "name": f"{component}-{machine.name}",
+                "namespace": "kube-system",
+                "labels": {"component": component, "tier": "control-plane"},
+                "annotations": {"kubernetes.io/config.mirror": machine.uuid},
+                "ownerReferences": [owner],
+            },
+            "spec": {
+                "nodeName": machine.name,
+                "priorityClassName": "system-node-critical",
+                "tolerations": [{"operator": "Exists"}],
+                "containers": [
+                    {
+                        "name": component,
+                        "image": f"{component}:{machine.version}",
+                        "command": [component, *flags],
+                    }
+                ],
+            },
+        }
+        for component, flags in commands.items()
+    ]
+
+
+def files_in_etcd_pod(machine: Machine) -> dict[str, str]:
+    """Where each flavour keeps etcd's keys, and where they really are."""
+    ca, pair = machine.ground.etcd_ca.cert, machine.etcd_pair
+    folder, ca_name, names = _KUBEADM_PKI, "ca", ("server", "peer")
+    if machine.ground.shape.flavour is Distribution.RKE2:
+        folder, ca_name, names = _RKE2_PKI, "server-ca", ("server-client", "peer-server-client")
+    files = {f"{folder}/{ca_name}.crt": str(ca)}
+    for name in names:
+        files |= {f"{folder}/{name}.crt": str(pair.cert), f"{folder}/{name}.key": str(pair.key)}
+    return files

@@ -1,0 +1,43 @@
+"""Things to put on a lab's nodes."""
+
+from offramp.kube.resources import Resource
+from offramp.model.base import Json
+
+DEPLOYMENTS = Resource("apps/v1", "deployments")
+
+
+def pod_template(app: str, **spec: object) -> Json:
+    containers = [{"name": "app", "image": "simulated"}]
+    return {"metadata": {"labels": {"app": app}}, "spec": {"containers": containers, **spec}}
+
+
+def deployment(
+    app: str, replicas: int, namespace: str = "default", prefer: str = "", **spec: object
+) -> Json:
+    """`prefer` names the Node that its pods go to for as long as they may."""
+    if prefer:
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [prefer]}]}
+        preference = {
+            "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]
+        }
+        spec["affinity"] = {"nodeAffinity": preference}
+        spec.setdefault("tolerations", [{"key": "node-role.kubernetes.io/control-plane"}])
+    return {
+        "apiVersion": DEPLOYMENTS.api,
+        "kind": "Deployment",
+        "metadata": {"name": app, "namespace": namespace},
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": {"app": app}},
+            "template": pod_template(app, **spec),
+        },
+    }
+
+
+def budget(app: str, namespace: str = "default", name: str = "", **spec: object) -> Json:
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": name or app, "namespace": namespace},
+        "spec": {"selector": {"matchLabels": {"app": app}}, **spec},
+    }
