@@ -39,8 +39,10 @@ def why_not_joined(node: Node, topology: Topology | None, stacked: bool) -> str 
             return doubt.cause
         if member is None:
             return f"{node.name} has no etcd member yet"
+        if member.learner:
+            return f"{node.name}'s etcd member is a learner"
         if not member.healthy:
-            return f"{node.name}'s etcd member {member.fault}"
+            return f"{node.name}'s etcd member {member.fault or 'does not answer'}"
     return None
 
 

@@ -93,6 +93,9 @@ def _control_plane(standing: Standing) -> Moves:
         return Moves(remove=[repair])
     if standing.leaving:
         return Moves()
+    if view and standing.lost:
+        stuck = (_etcd_needs(view, seat) for seat in standing.lost)
+        return Moves(blockers=[blocker for blocker in stuck if blocker][:1])
     moves = _within_limits(standing, pace=1)
     if moves.add and not (why := view and why_none_may_join(view)):
         return Moves(add=moves.add[:1])
@@ -111,7 +114,11 @@ def _repair(standing: Standing) -> tuple[Seat, str] | None:
     surplus = len(standing.seats) > standing.spec.replicas
     for seat in standing.seats:
         # One failed probe may be a restart. That costs only a machine that was going anyway.
-        going = seat.must_go or (surplus and not _better_victim(standing.seats))
+        going = (
+            surplus or standing.can_create
+            if seat.must_go
+            else surplus and not _better_victim(standing.seats)
+        )
         if seat.dead and (going or not (seat.node.ready or seat.newcomer)):
             doomed.append(seat)
     for seat, why in victims_in_order(doomed, standing.spec.zones):

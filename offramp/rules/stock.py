@@ -224,15 +224,18 @@ def _adopt(
         and (view is None or not view.confirmed or view.member(known.member_id))
     }
     vanished = record.fleet.keys() - present - elsewhere - fleet.keys()
+    # A Node that registered again is the same machine: neither lost nor newly made.
+    stamps = {known.member_id: known.stamp for known in fleet.values()}
     for node in mine:
-        known = record.fleet.get(node.uid) or Known(name=node.name, stamp=spec.stamp)
+        member = topology.links.member_of(node) if view else None
+        known = record.fleet.get(node.uid) or Known(
+            name=node.name, stamp=stamps.get(member.id if member else "", spec.stamp)
+        )
         if view is not None:
-            member = topology.links.member_of(node)
             known = known.but(
                 member_id=member.id if member else None, machine=Machine.of(node, spec.role)
             )
         fleet[node.uid] = known
-    # A Node that registered again is the same machine, not a lost one.
     members = {fleet[uid].member_id for uid in present}
     fleet = {u: k for u, k in fleet.items() if u in present or k.member_id not in members}
     deleted = {*record.confirmed_deletions, *(seen.deleted if seen else ())}

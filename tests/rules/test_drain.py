@@ -1,0 +1,253 @@
+from dataclasses import replace
+
+import pytest
+
+from offramp.model.cluster import Budget, Owner, Pod
+from offramp.model.names import DRAIN_LABEL
+from offramp.model.selector import Selector
+from offramp.rules.drain import Mode, Tried, circumstances, limit_reached, look_at, node_is_dead
+from offramp.rules.eviction import Answer, Meaning, read_answer
+from offramp.rules.pods import Action, Surroundings, classify
+from tests.rules.clusters import NOW, ago
+
+WEB = Owner("ReplicaSet", "web", "uid-web")
+AGENT = Owner("DaemonSet", "agent", "uid-agent")
+DELETED_AGENT = Owner("DaemonSet", "old-agent", "uid-old-agent")
+OVERRIDE = "or override it: offramp set w-1 --drain-timeout 1s"
+
+
+def pod(name="a", **facts):
+    return Pod("shop", name, name, **{"owner": WEB, "labels": {"app": "web"}} | facts)
+
+
+def labelled(value, **facts):
+    return pod(labels={DRAIN_LABEL: value}, **facts)
+
+
+def budget(name="web", allowed=0, **facts):
+    return Budget("shop", name, Selector(match_labels={"app": "web"}), allowed, **facts)
+
+
+def look(pods, budgets=(), mode=Mode.EVICT, tried=None, in_flight=(), **around):
+    return look_at("w-1", mode, pods, budgets, Surroundings(NOW, **around), tried or {}, in_flight)
+
+
+def sent(seen):
+    return "".join(each.name for each, _ in seen.send)
+
+
+def said(seen):
+    return [f"{blocker.message}. {blocker.remedy}" for blocker in seen.blockers]
+
+
+@pytest.mark.parametrize(
+    ("subject", "action", "losses"),
+    [
+        (pod(), Action.EVICT, ()),
+        (pod(mirror=True), Action.SKIP, ()),
+        (pod(owner=AGENT), Action.SKIP, ()),
+        (pod(owner=AGENT, phase="Succeeded"), Action.EVICT, ()),
+        (pod(owner=DELETED_AGENT), Action.EVICT, ("orphan",)),
+        (pod(owner=replace(AGENT, api_version="example.com/v1")), Action.EVICT, ()),
+        (pod(empty_dir=True), Action.EVICT, ("local-data",)),
+        (pod(empty_dir=True, phase="Succeeded"), Action.EVICT, ()),
+        (pod(owner=None), Action.EVICT, ("no-controller",)),
+        (pod(owner=None, phase="Succeeded"), Action.EVICT, ()),
+        (labelled("skip", owner=None), Action.SKIP, ()),
+        (labelled("Skip", owner=None), Action.SKIP, ()),
+        (labelled("wait-completed", owner=None), Action.WAIT, ()),
+        (labelled("wait-completed", phase="Failed"), Action.SKIP, ()),
+        (labelled("perhaps"), Action.EVICT, ()),
+    ],
+)
+def test_each_pod_has_a_fate_and_says_what_would_be_lost(subject, action, losses):
+    verdict = classify(subject, Surroundings(NOW, orphaned={DELETED_AGENT.uid}))
+    assert (verdict.action, verdict.losses, verdict.wave) == (action, losses, (0, False))
+
+
+@pytest.mark.parametrize(
+    ("past", "give_up", "action"),
+    [
+        (60, True, Action.SKIP),
+        # Cluster API adds a margin. The deadline already includes the grace period.
+        (0, True, Action.SKIP),
+        (-1, True, Action.EVICT),
+        (60, False, Action.EVICT),
+    ],
+)
+def test_a_terminating_pod_is_given_up_only_when_nobody_can_confirm_its_end(past, give_up, action):
+    around = Surroundings(NOW, give_up=give_up)
+    assert classify(pod(owner=None, deadline=ago(past)), around).action is action
+
+
+@pytest.mark.parametrize(
+    ("status", "causes", "text", "hint", "meaning", "retry_after"),
+    [
+        (200, [], "", None, Meaning.LEAVING, None),
+        (201, [], "", None, Meaning.LEAVING, None),
+        (404, [], "not found", None, Meaning.LEAVING, None),
+        (409, [], "the UID differs", None, Meaning.BUSY, 0.5),
+        (429, ["DisruptionBudget"], "needs 2 healthy pods", None, Meaning.NO_BUDGET, None),
+        (429, ["DisruptionBudget"], "still being processed", 10, Meaning.NO_BUDGET, 10),
+        (429, [], "overloaded", 3, Meaning.BUSY, 3),
+        (429, [], "a webhook says no", None, Meaning.DENIED, 5),
+        (500, [], "has more than one PodDisruptionBudget", None, Meaning.NO_BUDGET, None),
+        (403, ["NamespaceTerminating"], "", None, Meaning.LEAVING, None),
+        (403, [], "forbidden", None, Meaning.DENIED, 5),
+        (500, [], "too many conflicts", None, Meaning.BUSY, 1),
+        (504, [], "timed out", 7, Meaning.BUSY, 7),
+        (0, [], "no answer", None, Meaning.BUSY, 1),
+    ],
+)
+def test_each_answer_to_an_eviction_has_a_meaning(status, causes, text, hint, meaning, retry_after):
+    answer = read_answer(status, causes, text, hint)
+    assert (answer.meaning, answer.retry_after) == (meaning, retry_after)
+
+
+@pytest.mark.parametrize(
+    ("seen", "names"),
+    [
+        pytest.param(look([pod("b"), pod("a")]), "ab", id="all at once"),
+        pytest.param(look([pod("a", critical=True), pod("b")]), "b", id="critical pods last"),
+        pytest.param(
+            look([pod("a", critical=True), pod("b", deadline=ago(-30))]), "", id="a wave must end"
+        ),
+        pytest.param(look([pod("a", critical=True), pod("b", owner=AGENT)]), "a", id="last wave"),
+        pytest.param(look([pod("a"), pod("b")], [budget(allowed=2)]), "a", id="one per budget"),
+        pytest.param(
+            look([pod("a"), pod("b"), pod("c", labels={})], [budget(allowed=2)], in_flight={"a"}),
+            "c",
+            id="a budget in use",
+        ),
+        pytest.param(look([pod(phase="Pending")], [budget()]), "a", id="pending needs no budget"),
+        pytest.param(look([pod(ready=False)], [budget()]), "a", id="unready may need none"),
+        pytest.param(look([pod()], [replace(budget(), namespace="x")]), "a", id="other namespace"),
+        pytest.param(look([pod()], [replace(budget(), selector=None)]), "a", id="no selector"),
+        pytest.param(
+            look([pod()], tried={"a": Tried(Answer(Meaning.LEAVING), NOW, None)}), "", id="once"
+        ),
+        pytest.param(look([pod()], mode=Mode.HOLD), "", id="hold"),
+        pytest.param(
+            look([pod("b"), pod("c"), labelled("wait-completed")], [budget()], Mode.FORCE),
+            "abc",
+            id="force",
+        ),
+        pytest.param(
+            look([pod("b", owner=AGENT), pod("c", mirror=True), pod()], mode=Mode.FORCE),
+            "a",
+            id="force spares those that stay",
+        ),
+    ],
+)
+def test_pods_are_sent_away_in_waves_with_nothing_to_report(seen, names):
+    assert (sent(seen), seen.blockers, seen.empty) == (names, [], False)
+
+
+DENIED = {"a": Tried(Answer(Meaning.DENIED, 5, "a webhook\nsays no"), ago(1), None)}
+CAME_BACK = {WEB.uid: ago(10)}
+
+
+@pytest.mark.parametrize(
+    ("seen", "message"),
+    [
+        (
+            look([pod(name) for name in "edcba"], [budget()]),
+            "budget shop/web allows no disruption of shop/a, shop/b, shop/c and 2 more. "
+            "Add replicas or relax the budget",
+        ),
+        (
+            look([pod(labels={})], [replace(budget(), selector=Selector())], give_up=True),
+            "budget shop/web allows no disruption of shop/a. Add replicas or relax the budget",
+        ),
+        (
+            look([pod()], [budget("web", 5), budget("all", 5)]),
+            "budgets shop/all, shop/web overlap, and Kubernetes never evicts a pod under two: "
+            "shop/a. Narrow one budget's selector",
+        ),
+        (
+            look([pod()], tried=DENIED),
+            "the request to remove pod shop/a was refused: a webhook says no. Mend the cause",
+        ),
+        (
+            look([labelled("wait-completed")]),
+            "pod shop/a is labelled wait-completed and has not finished. See to the pod",
+        ),
+        (
+            look([pod(deadline=ago(2))]),
+            "pod shop/a is past its grace period and waits for its kubelet. See to the pod",
+        ),
+        (
+            look([pod(deadline=ago(2), finalizers=("example.com/backup",))]),
+            "pod shop/a is past its grace period and waits for example.com/backup. See to the pod",
+        ),
+        (
+            look([pod(created=NOW)], [budget(allowed=1)], came_back=CAME_BACK),
+            "a pod of shop/web comes back to the cordoned node and has a budget. "
+            "Stop it tolerating the cordon",
+        ),
+    ],
+)
+def test_a_blocked_drain_sends_nothing_and_names_the_cause_and_the_way_out(seen, message):
+    assert (sent(seen), said(seen), seen.empty) == ("", [f"{message}, {OVERRIDE}"], False)
+
+
+@pytest.mark.parametrize(
+    ("seen", "left_behind"),
+    [
+        (look([]), 0),
+        (look([pod(owner=AGENT), pod("b", mirror=True)], [budget()]), 0),
+        (look([pod(deadline=NOW)], give_up=True), 0),
+        (look([pod(created=NOW)], came_back=CAME_BACK), 1),
+        (look([pod(created=NOW)], [budget()], Mode.FORCE, came_back=CAME_BACK), 1),
+    ],
+)
+def test_a_node_is_empty_when_only_pods_that_stay_remain(seen, left_behind):
+    assert (seen.empty, seen.send, len(seen.returning)) == (True, [], left_behind)
+
+
+def test_a_pod_that_was_there_before_its_sibling_came_back_is_still_evicted():
+    assert sent(look([pod(created=ago(60))], came_back=CAME_BACK)) == "a"
+
+
+@pytest.mark.parametrize(
+    ("seen", "seconds"),
+    [
+        (look([pod(deadline=ago(-30)), pod("b", deadline=ago(-10))]), 12),
+        (look([pod(deadline=ago(-10))], give_up=True), 10),
+        (look([pod()], tried=DENIED), 4),
+    ],
+)
+def test_the_next_look_is_timed_for_the_first_thing_due(seen, seconds):
+    assert seen.again_at == ago(-seconds)
+
+
+@pytest.mark.parametrize(
+    ("hint", "age", "revision", "names"),
+    [
+        (None, 3600, "1", ""),
+        (None, 0, "2", "a"),
+        (10, 1, "2", "a"),
+        (10, 1, "1", ""),
+        (10, 10, "1", "a"),
+    ],
+)
+def test_a_budget_is_asked_again_when_it_changes_or_its_hint_runs_out(hint, age, revision, names):
+    asked_under = circumstances(pod(), [budget(revision="1")])
+    tried = {"a": Tried(Answer(Meaning.NO_BUDGET, hint), ago(age), asked_under)}
+    assert sent(look([pod()], [budget(allowed=1, revision=revision)], tried=tried)) == names
+
+
+def test_many_causes_are_cut_short():
+    blockers = look([pod(f"p{n}", deadline=ago(60)) for n in range(14)]).blockers
+    assert (len(blockers), blockers[-1].message) == (11, "and 4 more causes")
+
+
+def test_a_held_drain_and_a_dead_node_each_give_the_commands_that_end_the_wait():
+    held, dead = limit_reached("w-1"), node_is_dead("w-1", "provider cloud reports it off")
+    assert [held.message, held.remedy, dead.message, dead.remedy] == [
+        "the drain reached its limit and, as Hold asks, has stopped evicting",
+        "Raise it: offramp set w-1 --drain-timeout <longer>. "
+        "Force it: offramp set w-1 --on-drain-timeout force. Or: offramp abort w-1",
+        "w-1 is unreachable, and provider cloud reports it off; its pods' budgets still hold",
+        "If it is not coming back: offramp set w-1 --drain-timeout 1s",
+    ]
