@@ -12,10 +12,18 @@ from pydantic import BaseModel, ValidationError
 
 from offramp.model.base import first_fault
 from offramp.model.errors import BadInput
+from offramp.model.wording import one_line
 
 _MOST_BYTES = 1 << 20
 _MOST_DEPTH = 40
 _MOST_VALUES = 50_000
+_TAGS = "tag:yaml.org,2002:"
+_JSON_ESCAPE = re.compile(r"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
+# What copying from a web page leaves behind, and YAML's own errors would not name.
+_PASTED = (
+    (r"^[ -]*(\w[\w./-]*:)?\xa0", "has a no-break space", "Use plain spaces."),
+    (r"^```", "has a Markdown code fence", "Delete that line."),
+)
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -30,10 +38,10 @@ for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"-?(0|[1-9][0-9]{0,30})",
-    "float": r"-?[0-9]{1,30}\.[0-9]{1,30}",
+    "float": r"-?[0-9]{1,30}(\.[0-9]{1,30}|(\.[0-9]{1,30})?[eE][-+][0-9]{1,2})",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"({_pattern})\Z"), None)
+    _Loader.add_implicit_resolver(_TAGS + _tag, re.compile(rf"({_pattern})\Z"), None)
 
 
 @dataclass(frozen=True)
@@ -86,11 +94,10 @@ def parse_documents(content: bytes, source: str) -> list[Document]:
         raise BadInput(f"{source} is larger than 1 MiB", "Check that it is the file you meant.")
     text = _decode(content, source)
     if text.lstrip().startswith("{") and _is_json(text):
-        text = text.replace("\t", " ")  # JSON allows tabs where YAML does not.
-    loader = _Loader(text)
+        text = _json_as_yaml(text)
     try:
         _check_size(text, source)
-        documents = []
+        loader, documents = _Loader(text), []
         while loader.check_node():
             tree = loader.get_node()
             _check_keys(tree, source)
@@ -123,9 +130,10 @@ def _decode(content: bytes, source: str) -> str:
         raise BadInput(f"{source}:{line}: not UTF-8 or UTF-16 text", "Save it as UTF-8.") from None
     # Files that were joined with cat keep each one's byte order mark.
     text = text.replace("\ufeff", "").rstrip("\x1a")
-    if found := re.search("^[ -]*\u00a0", text, re.MULTILINE):
-        line = text.count("\n", 0, found.start()) + 1
-        raise BadInput(f"{source}:{line}: indented with no-break spaces", "Use plain spaces.")
+    for pattern, cause, remedy in _PASTED:
+        if found := re.search(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, found.start()) + 1
+            raise BadInput(f"{source}:{line}: {cause}", remedy)
     return text
 
 
@@ -137,12 +145,22 @@ def _is_json(text: str) -> bool:
     return True
 
 
+def _json_as_yaml(text: str) -> str:
+    """JSON allows tabs where YAML does not, and escapes an emoji as two halves."""
+
+    def whole(escape: re.Match[str]) -> str:
+        return str(json.loads(f'"{escape[0]}"')) if escape[1] else escape[0]
+
+    return _JSON_ESCAPE.sub(whole, text).replace("\t", " ")
+
+
 def _check_size(text: str, source: str) -> None:
     """Measures what aliases would expand to, without expanding them."""
     sizes: dict[str | None, tuple[int, int]] = {}
     opened: list[tuple[str | None, int, int]] = []
     total = deepest = 0
     for event in yaml.parse(text, Loader=_Loader):
+        _check_tag(event, source)
         if isinstance(event, yaml.CollectionStartEvent):
             sizes[event.anchor] = (_MOST_VALUES, 0)  # An alias to itself never ends.
             opened.append((event.anchor, total, deepest))
@@ -165,6 +183,16 @@ def _check_size(text: str, source: str) -> None:
             )
 
 
+def _check_tag(event: yaml.Event, source: str) -> None:
+    """Tags make dates, bytes and sets, which JSON could not carry to a provider."""
+    if (tag := getattr(event, "tag", None)) and tag != f"{_TAGS}str":
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        raise BadInput(
+            f"{source}:{line}: the tag {one_line(tag.replace(_TAGS, '!!'), 40)} is not supported",
+            "Leave it out, or put the value in quotes.",
+        )
+
+
 def _check_keys(node: yaml.Node, source: str) -> None:
     """YAML lets the last of two equal keys win in silence."""
     if isinstance(node, yaml.SequenceNode):
@@ -178,7 +206,7 @@ def _check_keys(node: yaml.Node, source: str) -> None:
                 raise BadInput(f"{source}:{line}: {name[:60]} is given twice", "Keep one.")
             seen.add(name)
             if isinstance(key, yaml.ScalarNode) and name != "<<":
-                key.tag = "tag:yaml.org,2002:str"
+                key.tag = f"{_TAGS}str"
             _check_keys(value, source)
 
 

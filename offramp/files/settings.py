@@ -31,7 +31,7 @@ def load_settings(
         file = Path(_DEFAULT_FILE)
     loaded = Config()
     if file is not None:
-        documents = read_documents(file := file.expanduser())
+        documents = read_documents(file := _at_home(file))
         if len(documents) > 1:
             raise BadInput(
                 f"{file} holds {len(documents)} documents", "Keep one file for each cluster."
@@ -41,12 +41,19 @@ def load_settings(
             loaded = documents[0].read_as(Config, folder=file.parent)
     return Settings(
         loaded.but(
-            kubeconfig=kubeconfig.expanduser().absolute() if kubeconfig else loaded.kubeconfig,
+            kubeconfig=_at_home(kubeconfig).absolute() if kubeconfig else loaded.kubeconfig,
             context=context or loaded.context,
             etcd=_with_etcdctl_variables(loaded.etcd),
         ),
         file,
     )
+
+
+def _at_home(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise BadInput(f"cannot read {path}: no such home folder", "Check the path.") from None
 
 
 def _with_etcdctl_variables(etcd: EtcdConfig) -> EtcdConfig:

@@ -32,15 +32,15 @@ class Target:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        prefix, _, name = text.strip().rpartition("/")
-        match prefix.lower():
+        prefix, slash, name = text.strip().rpartition("/")
+        match prefix.lower() if slash else "node":
             case "member" if re.fullmatch(r"[0-9a-fA-F]{1,16}", name):
                 return cls("member", f"{int(name, 16):x}")
             case "group" | "nodegroup" | "nodegroups" | "nodegroup.offramp.dev" if is_object_name(
                 name
             ):
                 return cls("group", name)
-            case "" | "node" | "nodes" if is_object_name(name):
+            case "node" | "nodes" if is_object_name(name):
                 return cls("node", name)
         raise BadInput(
             f"{text[:80]!r} is not a target",

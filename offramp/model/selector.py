@@ -47,11 +47,13 @@ class Selector(Typed):
 
     def labels(self) -> dict[str, str]:
         """Labels that put a new Node under this selector."""
-        wanted = {
-            r.key: r.values[0] if r.values else ""
-            for r in self.match_expressions
-            if r.operator in (Operator.IN, Operator.EXISTS)
-        }
+        wanted = {}
+        for each in self.match_expressions:
+            if each.operator in (Operator.IN, Operator.EXISTS):
+                terms = [term for term in self.match_expressions if term.key == each.key]
+                values = [*(value for term in terms for value in term.values), "", "true"]
+                fitting = (v for v in values if all(term.holds({each.key: v}) for term in terms))
+                wanted[each.key] = next(fitting, "")
         return wanted | self.match_labels
 
     def __str__(self) -> str:
@@ -70,4 +72,11 @@ class NodeSelector(Selector):
                 raise ValueError(f"{key[:80]!r} is not a label's name")
             if not all(re.fullmatch(f"({_WORD})?", value) for value in values):
                 raise ValueError(f"the value for {key} is not a label's value")
+        for term in self.match_expressions:
+            if bool(term.values) != (term.operator in (Operator.IN, Operator.NOT_IN)):
+                rule = "takes no" if term.values else "needs"
+                raise ValueError(f"operator {term.operator} for {term.key} {rule} values")
+        # The group would not see the machines that it made, and would make more.
+        if not self.matches(self.labels()):
+            raise ValueError("its terms contradict each other, so no Node could match")
         return self
