@@ -1,0 +1,51 @@
+"""Calling the examples as Offramp does, from a copy of their folder."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from aiohttp import web
+
+from offramp.files.settings import load_settings
+from offramp.model.removal import Machine
+from offramp.providers.commands import Reply, call
+
+ROOT = Path(__file__).parents[2]
+LIMIT = timedelta(seconds=120)
+
+
+async def ask(
+    folder: Path,
+    command: list[str],
+    action: str,
+    machine: Machine | None,
+    operation: str = "op-1",
+    **more: object,
+) -> Reply:
+    request = {"cluster": "prod", "operationId": operation, "action": action, **more}
+    return await call(action, command, folder, LIMIT, request, machine)
+
+
+def provider_command(folder: Path, name: str, action: str) -> list[str]:
+    return getattr(load_settings(folder / "offramp.yaml").config.provider(name), action)
+
+
+async def until(condition: Callable[[], Awaitable[object]]) -> None:
+    async with asyncio.timeout(LIMIT.total_seconds()):
+        while not await condition():
+            await asyncio.sleep(0.05)
+
+
+@asynccontextmanager
+async def serving(handle: Callable[[web.Request], Awaitable[web.Response]]) -> AsyncIterator[str]:
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", handle)
+    runner = web.AppRunner(app, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
