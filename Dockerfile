@@ -1,0 +1,13 @@
+FROM python:3.11.14-slim-bookworm AS build
+WORKDIR /source
+COPY . .
+# As constraints, the lock pins what Offramp needs without adding the development tools.
+RUN python -m venv /opt/offramp \
+    && /opt/offramp/bin/pip install --no-cache-dir --constraint requirements.lock .
+
+FROM python:3.11.14-slim-bookworm
+COPY --from=build /opt/offramp /opt/offramp
+ENV PATH=/opt/offramp/bin:$PATH HOME=/tmp
+# A number, so that Kubernetes can check runAsNonRoot.
+USER 65532:65532
+CMD ["offramp", "worker"]

@@ -1,0 +1,91 @@
+# A Prometheus rule file. Every worker reports the same gauges, so they are joined with max.
+# A counter first appears at 1, which increase() misses; `unless ... offset` catches that.
+groups:
+  - name: offramp
+    rules:
+      - alert: OfframpNoWorker
+        expr: absent(offramp_operations)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No Offramp worker reports, so no operation moves.
+          description: Read the workers' logs and /readyz.
+
+      - alert: OfframpEtcdBlocked
+        expr: max by (cluster, cause) (offramp_oldest_blocker_seconds{cause=~"etcd|quorum|lock"}) > 600
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.cluster }}: a control-plane change has waited {{ $value | humanizeDuration }} on {{ $labels.cause }}."
+          description: Run offramp status, and offramp doctor.
+
+      - alert: OfframpNeedsAPerson
+        expr: max by (cluster, cause) (offramp_oldest_blocker_seconds{cause=~"limit|resume"}) > 300
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }}: an operation will not go on until a person decides."
+          description: offramp status shows the command to send.
+
+      - alert: OfframpBlocked
+        # Left out: the causes above, waits on another operation, and waits that a person chose.
+        expr: |
+          max by (cluster, cause) (offramp_oldest_blocker_seconds{
+            cause!~"etcd|quorum|lock|limit|resume|turn|child|pause|settling|soak"
+          }) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }}: an operation has waited {{ $value | humanizeDuration }} on {{ $labels.cause }}."
+          description: offramp status shows the blocker and its remedy.
+
+      - alert: OfframpLeftPaused
+        expr: max by (cluster, kind) (offramp_operations{state="paused"}) > 0
+        for: 24h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.cluster }}: a {{ $labels.kind }} has been paused for a day."
+          description: Its node may still be cordoned. Resume or abort it.
+
+      - alert: OfframpOperationFailed
+        expr: |
+          sum by (cluster, kind) (
+            (offramp_operations_finished_total{state="failed"}
+              unless offramp_operations_finished_total{state="failed"} offset 15m)
+            or increase(offramp_operations_finished_total{state="failed"}[15m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }}: a {{ $labels.kind }} failed."
+          description: offramp status lists it, with the reason.
+
+      - alert: OfframpForcedPods
+        expr: |
+          sum by (task_queue) (
+            (offramp_forced_pods_total unless offramp_forced_pods_total offset 15m)
+            or increase(offramp_forced_pods_total[15m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.task_queue }}: a drain reached its limit and deleted pods past their budgets."
+          description: offramp status NODE names the pods, and who set the limit.
+
+      - alert: OfframpLeadershipChurn
+        expr: sum by (task_queue) (increase(offramp_leader_transfers_total[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.task_queue }}: etcd leadership keeps having to be moved."
+          description: Look for elections in etcd's logs.
+
+      - alert: OfframpWorkflowTasksFailing
+        expr: sum by (task_queue) (rate(temporal_workflow_task_execution_failed_total{task_queue=~"offramp-.*"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.task_queue }}: a workflow cannot make progress."
+          description: The Temporal UI shows the error. If it began with an upgrade, roll the workers back.
+
+      - alert: OfframpWorkerFull
+        expr: max by (task_queue) (temporal_worker_task_slots_available{task_queue=~"offramp-.*", worker_type="ActivityWorker"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.task_queue }}: no worker has a free activity slot."
+          description: Run more workers.

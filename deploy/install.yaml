@@ -1,0 +1,456 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodegroups.offramp.dev
+spec:
+  group: offramp.dev
+  scope: Cluster
+  names:
+    kind: NodeGroup
+    plural: nodegroups
+    singular: nodegroup
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A set of Nodes that Offramp keeps at a size and a version.
+        required:
+        - spec
+        properties:
+          spec:
+            properties:
+              role:
+                enum:
+                - ControlPlane
+                - Worker
+                - controlplane
+                - worker
+                type: string
+                description: Whether the group's Nodes are control plane or workers.
+              selector:
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - in
+                          - notin
+                          - exists
+                          - doesnotexist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                type: object
+                description: Which Nodes belong to the group.
+              replicas:
+                description: How many Nodes there should be.
+                maximum: 1000
+                minimum: 0
+                type: integer
+              version:
+                pattern: ^[vV]?([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})([-+_][0-9A-Za-z.+_-]+)?$
+                type: string
+                description: A Node with another kubelet version is outdated.
+              provider:
+                type: string
+                description: A provider's name in offramp.yaml.
+              template:
+                description: Handed to the provider. A change outdates every Node.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              zones:
+                description: Zones to spread machines over.
+                items:
+                  type: string
+                type: array
+              paused:
+                description: Start nothing new; running steps finish.
+                type: boolean
+              rollout:
+                properties:
+                  maxSurge:
+                    description: Machines allowed above replicas. Default 1.
+                    minimum: 0
+                    pattern: ^[0-9]{1,5}%?$
+                    x-kubernetes-int-or-string: true
+                  maxUnavailable:
+                    description: Machines allowed below replicas. Default 0.
+                    minimum: 0
+                    pattern: ^[0-9]{1,5}%?$
+                    x-kubernetes-int-or-string: true
+                  minReady:
+                    description: How long a new Node must stay Ready before it counts.
+                    pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
+                    x-kubernetes-int-or-string: true
+                  joinTimeout:
+                    description: How long a new machine has to join before it is rolled
+                      back. Default 30m.
+                    pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
+                    x-kubernetes-int-or-string: true
+                type: object
+                description: How fast machines are replaced.
+              deletion:
+                properties:
+                  drainTimeout:
+                    pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
+                    x-kubernetes-int-or-string: true
+                    description: How long the drain may take. 0 or none, the default,
+                      is no limit.
+                  onDrainTimeout:
+                    enum:
+                    - Force
+                    - Hold
+                    - force
+                    - hold
+                    type: string
+                    description: Force, the default, deletes the remaining pods; Hold
+                      stops evicting.
+                  volumeDetachTimeout:
+                    pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
+                    x-kubernetes-int-or-string: true
+                    description: How long to wait for volumes before going on with
+                      them attached.
+                  onNodeDelete:
+                    description: Make `kubectl delete node` a safe removal, through
+                      a finalizer.
+                    type: boolean
+                type: object
+                description: Limits for the group's removals.
+            required:
+            - role
+            - selector
+            - replicas
+            type: object
+          status:
+            properties:
+              observedGeneration:
+                type: integer
+              replicas:
+                type: integer
+              readyReplicas:
+                type: integer
+              updatedReplicas:
+                type: integer
+              selector:
+                type: string
+              conditions:
+                items:
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+            type: object
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: Role
+      type: string
+      jsonPath: .spec.role
+      priority: 0
+    - name: Desired
+      type: integer
+      jsonPath: .spec.replicas
+      priority: 0
+    - name: Current
+      type: integer
+      jsonPath: .status.replicas
+      priority: 0
+    - name: Ready
+      type: integer
+      jsonPath: .status.readyReplicas
+      priority: 0
+    - name: Up-to-date
+      type: integer
+      jsonPath: .status.updatedReplicas
+      priority: 0
+    - name: Version
+      type: string
+      jsonPath: .spec.version
+      priority: 0
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+  namespace: offramp
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  verbs:
+  - get
+  resourceNames:
+  - kube-system
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - list
+  - watch
+  - delete
+- apiGroups:
+  - ''
+  resources:
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - apps
+  resources:
+  - daemonsets
+  verbs:
+  - get
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - volumeattachments
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - persistentvolumes
+  verbs:
+  - get
+  - list
+- apiGroups:
+  - ''
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - get
+- apiGroups:
+  - offramp.dev
+  resources:
+  - nodegroups
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - offramp.dev
+  resources:
+  - nodegroups/status
+  verbs:
+  - patch
+- apiGroups:
+  - etcd.k0sproject.io
+  resources:
+  - etcdmembers
+  verbs:
+  - list
+  - get
+  - patch
+  - delete
+- apiGroups:
+  - autopilot.k0sproject.io
+  resources:
+  - controlnodes
+  verbs:
+  - get
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: offramp
+subjects:
+- kind: ServiceAccount
+  name: offramp
+  namespace: offramp
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+  namespace: kube-system
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: offramp
+subjects:
+- kind: ServiceAccount
+  name: offramp
+  namespace: offramp
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+  namespace: kube-node-lease
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+  namespace: kube-node-lease
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: offramp
+subjects:
+- kind: ServiceAccount
+  name: offramp
+  namespace: offramp
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+  namespace: default
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+  namespace: default
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: offramp
+subjects:
+- kind: ServiceAccount
+  name: offramp
+  namespace: offramp

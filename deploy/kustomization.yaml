@@ -1,0 +1,27 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+# Set no `namespace` here: install.yaml has Roles that belong in other namespaces.
+resources:
+  - install.yaml
+  - worker.yaml
+
+# For `access: exec` only. Read etcd-exec/rights.yaml first.
+# components:
+#   - etcd-exec
+
+images:
+  - name: offramp
+    newName: registry.example/offramp  # Build the Dockerfile, and push it to a registry of yours.
+    newTag: 0.1.0
+
+# Generated names carry a hash, so that an edit restarts the workers.
+configMapGenerator:
+  - name: offramp
+    namespace: offramp
+    files:
+      - offramp.yaml
+  - name: offramp-environment
+    namespace: offramp
+    literals:
+      - TEMPORAL_ADDRESS=temporal-frontend.temporal.svc:7233
+      - TEMPORAL_NAMESPACE=default

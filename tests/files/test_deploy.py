@@ -1,0 +1,149 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import aiohttp
+import pytest
+import yaml
+from aiohttp import web
+
+from offramp.host import programs
+from offramp.host.processes import Child, free_port
+from offramp.model.base import Json
+from offramp.temporal.server import start_server
+from tests.files.support import ROOT, serving, until
+
+DEPLOY = ROOT / "deploy"
+
+
+@pytest.fixture(scope="module")
+async def kubectl() -> Path:
+    return (await programs.provide(programs.KUBECTL))["kubectl"]
+
+
+def build(kubectl: Path, folder: Path) -> list[Json]:
+    return list(yaml.safe_load_all(subprocess.check_output([kubectl, "kustomize", folder])))
+
+
+@pytest.fixture
+def built(kubectl) -> list[Json]:
+    return build(kubectl, DEPLOY)
+
+
+def one(objects: list[Json], kind: str, name: str = "offramp") -> Json:
+    (found,) = (o for o in objects if (o["kind"], o["metadata"]["name"]) == (kind, name))
+    return found
+
+
+def test_install_yaml_is_what_the_command_prints():
+    printed = subprocess.check_output([sys.executable, "-m", "offramp", "install", "--print"])
+    remedy = "run: offramp install --print > deploy/install.yaml"
+    assert (DEPLOY / "install.yaml").read_bytes() == printed, remedy
+
+
+def test_kustomize_leaves_the_installation_as_it_is(built):
+    for manifest in yaml.safe_load_all((DEPLOY / "install.yaml").read_text()):
+        assert manifest in built
+
+
+def test_one_node_leaving_never_takes_both_workers(built):
+    deployment, budget = one(built, "Deployment")["spec"], one(built, "PodDisruptionBudget")["spec"]
+    pod = deployment["template"]
+    ours = {"matchLabels": pod["metadata"]["labels"]}
+    assert (deployment["replicas"], budget["minAvailable"]) == (2, 1)
+    assert deployment["selector"] == budget["selector"] == ours
+    apart = pod["spec"]["affinity"]["podAntiAffinity"]
+    assert apart["requiredDuringSchedulingIgnoredDuringExecution"] == [
+        {"topologyKey": "kubernetes.io/hostname", "labelSelector": ours}
+    ]
+
+
+def test_the_worker_is_unprivileged(built):
+    pod = one(built, "Deployment")["spec"]["template"]["spec"]
+    (worker,) = pod["containers"]
+    assert pod["serviceAccountName"] == one(built, "ServiceAccount")["metadata"]["name"]
+    assert pod["securityContext"]["runAsNonRoot"]
+    assert worker["securityContext"]["readOnlyRootFilesystem"]
+    assert [m["mountPath"] for m in worker["volumeMounts"] if not m.get("readOnly")] == ["/tmp"]
+
+
+def test_exec_is_granted_only_by_its_component(kubectl, built, tmp_path):
+    assert "pods/exec" not in json.dumps(built)
+    file = shutil.copytree(DEPLOY, tmp_path / "deploy") / "kustomization.yaml"
+    file.write_text(re.sub(r"# (components:\n)# ", r"\1", file.read_text()))
+    added = [each for each in build(kubectl, file.parent) if each not in built]
+    role, binding = (one(added, kind, "offramp-etcd-exec") for kind in ("Role", "RoleBinding"))
+    assert [each["metadata"]["namespace"] for each in added] == ["kube-system"] * 2
+    assert role["rules"] == [
+        {"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["get", "create"]}
+    ]
+    assert binding["subjects"] == one(built, "ClusterRoleBinding")["subjects"]
+
+
+def test_alerts_and_docs_name_only_metrics_that_the_code_makes():
+    folders = (ROOT / name for name in ("activities", "worker", "workflows"))
+    code = "".join(file.read_text() for folder in folders for file in folder.glob("*.py"))
+    made = set(re.findall(r'"(offramp_\w+)"', code))
+
+    def named(path: Path) -> set[str]:
+        return {
+            name.removesuffix("_total") for name in re.findall(r"offramp_\w+", path.read_text())
+        }
+
+    assert set() < named(DEPLOY / "alerts.yaml") <= made
+    assert named(ROOT / "docs/service.md") == made
+
+
+async def bare_cluster(request: web.Request) -> web.Response:
+    if request.path == "/api/v1/namespaces/kube-system":
+        return web.json_response({"metadata": {"uid": "0123abcd-0000"}})
+    return web.json_response({"kind": "Status", "code": 404}, status=404)
+
+
+async def test_the_worker_starts_as_deployed_without_its_optional_secrets(built, tmp_path):
+    pod = one(built, "Deployment")["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    (config,) = (volume["configMap"]["name"] for volume in pod["volumes"] if "configMap" in volume)
+    for name, text in one(built, "ConfigMap", config)["data"].items():
+        (tmp_path / name).write_text(text.replace("/etc/", f"{tmp_path}/"))
+    ports = {each["name"]: free_port() for each in container["ports"]}
+    command = [word.replace("/etc/offramp", str(tmp_path)) for word in container["command"]]
+    for each in container["ports"]:
+        there, here = f"0.0.0.0:{each['containerPort']}", f"127.0.0.1:{ports[each['name']]}"
+        command = [word.replace(there, here) for word in command]
+    assert "0.0.0.0" not in str(command)
+    env = one(built, "ConfigMap", container["envFrom"][0]["configMapRef"]["name"])["data"]
+    env = os.environ | env | {"TEMPORAL_ADDRESS": f"127.0.0.1:{(port := free_port())}"}
+
+    async def get(port: str, path: str) -> str:
+        assert worker.alive, worker.log.read_text()
+        try:
+            async with aiohttp.request("GET", f"http://127.0.0.1:{ports[port]}{path}") as answer:
+                return await answer.text() if answer.ok else ""
+        except aiohttp.ClientConnectionError:
+            return ""
+
+    async def measured() -> bool:
+        return 'offramp_operations{cluster="0123abcd"' in await get("metrics", "/metrics")
+
+    program = (await programs.provide(programs.TEMPORAL))["temporal"]
+    async with serving(bare_cluster) as api:
+        kubeconfig = {
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test"}}],
+            "clusters": [{"name": "test", "cluster": {"server": api}}],
+        }
+        Path(env["KUBECONFIG"]).write_text(json.dumps(kubeconfig))
+        temporal = await start_server(program, tmp_path, port, free_port())
+        worker = Child([sys.executable, "-m", *command], tmp_path / "worker.log", env)
+        try:
+            await until(measured)
+            for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+                assert await get(**container[probe]["httpGet"]), probe
+        finally:
+            worker.kill()
+            temporal.kill()
