@@ -30,6 +30,11 @@ class Journal(Model):
         """The first blocker shows at once. Ones that keep changing are reported ever less often."""
         return float(min(0.3 * 2 ** min(self.changes, 8), 30))
 
+    @property
+    def was_blocked(self) -> bool:
+        """In the current step."""
+        return self.changes > 0
+
     def enter(self, step: str) -> None:
         status = self.status
         if status.step == step:

@@ -138,7 +138,7 @@ class Removal(Operation):
         return (await self.do(transfer_leadership, "Move etcd leadership away", ask)).skipped
 
     async def _hooks(self, phase: Phase) -> str:
-        memory, started = self.memory, self.journal.changes
+        memory = self.memory
         commands = memory.hooks.get(phase, [])
         had_commands = bool(commands)
         while commands:
@@ -160,7 +160,7 @@ class Removal(Operation):
                 lambda: AwaitAnnotations(**self._about, phase=phase, released=self._released()),
                 hurry=lambda: True,
             )
-        return "" if had_commands or self.journal.changes > started else "none"
+        return "" if had_commands or self.journal.was_blocked else "none"
 
     async def _drain(self) -> str:
         memory = self.memory
@@ -201,7 +201,7 @@ class Removal(Operation):
             self.journal.note(f"limits are now: {self._limits.describe()}")
 
     async def _detach_volumes(self) -> str:
-        memory, started = self.memory, self.journal.changes
+        memory = self.memory
         memory.clock = memory.clock or workflow.now()
         attached: list[str] = []
 
@@ -223,7 +223,6 @@ class Removal(Operation):
             if progress is None or progress.done:
                 break
         memory.clock = None
-        waited = self.journal.changes > started
         last_look = Drain(**self._limited, mode=memory.mode)
         if (await self.do(end_draining, "Look once more for pods", last_look)).again:
             self.journal.note("a pod landed after the drain, so it begins again")
@@ -231,7 +230,7 @@ class Removal(Operation):
             await self._drain()
             self.journal.enter(Step.DETACH_VOLUMES)
             return await self._detach_volumes()
-        return "" if waited else "none attached"
+        return "" if self.journal.was_blocked else "none attached"
 
     async def _remove_member(self) -> str:
         if not self._victim.control_plane:

@@ -14,7 +14,7 @@ from offramp.host.folders import make_private
 from offramp.host.processes import Child, free_port, last_lines
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
-from offramp.lab.pki import Authority
+from offramp.lab.pki import Authority, Pair
 from offramp.model.errors import OfframpError, Trouble
 from offramp.model.etcd import Distribution
 
@@ -48,13 +48,16 @@ class Ground:
         )
         self.kube_ca = Authority(folder / "pki" / "kubernetes")
         self.etcd_ca = Authority(folder / "pki" / "etcd")
-        self.admin = self.kube_ca.issue("lab-admin", group="system:masters")
+        # Two users, so that an audit log tells the lab's own requests from an operator's.
+        self.admin = self.kube_ca.issue("lab", group="system:masters")
+        self.operator = self.kube_ca.issue("operator", group="system:masters")
         self.tokens = self.kube_ca.issue("service-accounts")
         self.etcd_client = self.etcd_ca.issue("client")
         files = (self.etcd_ca.cert, self.etcd_client.cert, self.etcd_client.key)
         self.etcd_keys = Keys("the lab", *(file.read_bytes() for file in files))
-        self.kubeconfig = self.write_kubeconfig(folder / "kubeconfig", self.address)
-        self.kube = Kube(Kubeconfig(self.kubeconfig))
+        self.kubeconfig = self.write_kubeconfig(folder / "kubeconfig", self.address, _user(self.operator))
+        self.own_kubeconfig = self.write_kubeconfig(folder / "pki" / "kubeconfig", self.address)
+        self.kube = Kube(Kubeconfig(self.own_kubeconfig))
 
     def next_address(self) -> str:
         block, host = divmod(self._hosts, 250)
@@ -68,17 +71,20 @@ class Ground:
             "server": f"https://{address}:{self.api_port}",
             "certificate-authority": str(self.kube_ca.cert),
         }
-        admin = {"client-certificate": str(self.admin.cert), "client-key": str(self.admin.key)}
         content = {
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "lab",
             "clusters": [{"name": "lab", "cluster": cluster}],
-            "users": [{"name": "lab", "user": user or admin}],
+            "users": [{"name": "lab", "user": user or _user(self.admin)}],
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
         }
         path.write_text(json.dumps(content, indent=2))
         return path
+
+
+def _user(pair: Pair) -> dict[str, object]:
+    return {"client-certificate": str(pair.cert), "client-key": str(pair.key)}
 
 
 async def until(

@@ -164,7 +164,7 @@ class Lab:
         await until("the controller manager", self._schedulable)
 
     def _start_controllers(self) -> None:
-        common = [f"--kubeconfig={self.ground.kubeconfig}", *_UNTHROTTLED]
+        common = [f"--kubeconfig={self.ground.own_kubeconfig}", *_UNTHROTTLED]
         grace = max(60, 8 * self.shape.heartbeat_seconds)
         manager = [f"--controllers={_CONTROLLERS}", f"--node-monitor-grace-period={grace:g}s"]
         for name, flags in (("kube-controller-manager", manager), ("kube-scheduler", [])):

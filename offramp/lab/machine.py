@@ -1,5 +1,6 @@
 """One lab machine, and the real servers that run on it."""
 
+import json
 import secrets
 import uuid
 from contextlib import AbstractAsyncContextManager
@@ -14,7 +15,12 @@ from offramp.lab.ground import Ground, until
 from offramp.model.cluster import Role
 from offramp.model.etcd import Distribution
 
-_AUDIT_POLICY = '{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata"}]}'  # noqa: E501
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "None", "users": ["lab", "system:apiserver"]}, {"level": "Request"}],
+}
 
 
 class Machine:
@@ -117,7 +123,7 @@ class Machine:
             "disable-admission-plugins": "ServiceAccount",
         }
         if ground.shape.audit:
-            (self.folder / "audit.json").write_text(_AUDIT_POLICY)
+            (self.folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
             flags["audit-policy-file"] = self.folder / "audit.json"
             flags["audit-log-path"] = self.folder / "audit.log"
         found = await programs.provide(programs.kubernetes(self.version))

@@ -1,0 +1,23 @@
+import os
+import shutil
+
+import pytest
+
+from offramp.host.folders import cache_folder
+
+pytest.register_assert_rewrite("tests.harness")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sealed_environment(tmp_path_factory):
+    """No test can find this machine's kubeconfig, Temporal profile or Offramp state."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache_folder().parent))
+        foreign = ("TEMPORAL_", "ETCDCTL_", "OFFRAMP_", "KUBE", "OTEL_", "PYTHONDONTWRITEBYTECODE")
+        for name in [name for name in os.environ if name.startswith(foreign)]:
+            patch.delenv(name)
+        for name in ("HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+            patch.setenv(name, str(home))
+        yield
+    shutil.rmtree(home, ignore_errors=True)

@@ -1,0 +1,71 @@
+import shutil
+from contextlib import AsyncExitStack
+
+import pytest
+
+from offramp.lab.ground import Shape
+from offramp.lab.lab import Lab
+from tests.harness.world import World
+
+USUAL = {"workers": 0, "pod_seconds": 0.2, "heartbeat_seconds": 2, "audit": True}
+
+
+class Labs:
+    """One lab at a time, kept for as long as the tests want the same shape and leave it sound."""
+
+    def __init__(self, folders):
+        self._folders = folders
+        self._stack = AsyncExitStack()
+        self._world = None
+
+    async def world(self, shape):
+        if self._world is None or self._world.lab.shape != shape:
+            await self.close()
+            folder = self._folders.mktemp("lab")
+            self._world = World(await self._stack.enter_async_context(Lab.running(folder, shape)))
+        return self._world
+
+    async def close(self):
+        await self._stack.aclose()
+        if self._world:
+            for data in self._world.lab.folder.glob("machines/*/etcd"):
+                shutil.rmtree(data)
+        self._world = None
+
+
+@pytest.fixture(scope="session")
+async def labs(tmp_path_factory):
+    labs = Labs(tmp_path_factory)
+    yield labs
+    await labs.close()
+
+
+@pytest.fixture
+async def world(labs, request, monkeypatch, tmp_path):
+    marker = request.node.get_closest_marker("lab")
+    world = await labs.world(Shape(**USUAL | (marker.kwargs if marker else {})))
+    for name, value in world.lab.exports().items():
+        monkeypatch.setenv(name, value)
+    sound = False
+    try:
+        async with world.scene(tmp_path):
+            yield world
+        sound = request.node.passed and not world.spoiled
+    finally:
+        if not sound:
+            await labs.close()
+
+
+@pytest.fixture
+async def no_lab(labs):
+    await labs.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.when != "teardown":
+        item.passed = report.passed
+    if report.failed and (world := getattr(item, "funcargs", {}).get("world")):
+        report.sections.append(("worker log", world.worker_log()[-4000:]))
+    return report

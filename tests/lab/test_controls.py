@@ -1,0 +1,233 @@
+"""Steering a removal: limits, pause, abort and release, as signals, updates and commands."""
+
+import json
+from datetime import timedelta
+
+import pytest
+from temporalio.client import WorkflowExecutionStatus
+
+from offramp.client import BadInput, Refused
+from offramp.kube.resources import EVENTS, NODES
+from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
+from tests.harness.waiting import eventually
+from tests.harness.world import blocked, ended
+
+
+async def wedged(world, **options):
+    node = await world.a_worker()
+    await world.wedge(node)
+    removal = await world.remove(node, **options)
+    await blocked(removal, "budget")
+    return node, removal
+
+
+async def test_a_wedged_drain_outlives_its_worker_and_temporal_and_a_signal_frees_it(world):
+    node, removal = await wedged(world)
+    world.worker.kill()
+    world.lab.temporal.kill()
+    await world.lab.start_temporal()
+    stored = await blocked(removal, "worker")
+    assert [blocker.kind for blocker in stored.blockers] == ["worker", "budget"]
+    world.restart_worker()
+
+    signal = ["workflow", "signal", "--workflow-id", f"remove/lab/{node.name}", "--name", "set_timeouts"]
+    await world.tool("temporal", *signal, "--input", '{"drainTimeout": "1s", "reason": "window closes"}')
+    status = await ended(removal)
+    await world.assert_gone(node)
+    assert [(o.what, o.reason) for o in status.overrides] == [
+        ("set drainTimeout 1s", "window closes"),
+        ("forced the drain at its limit of 1s", "window closes"),
+    ]
+
+
+async def test_a_limit_is_raised_cleared_and_lowered_and_counts_from_the_drains_start(world):
+    node, removal = await wedged(world, drain_timeout="1h", on_drain_timeout="hold")
+    handle = world.handle(removal)
+
+    async def deadlines():
+        events = (await handle.fetch_history()).events
+        timers = [e for e in events if e.HasField("timer_started_event_attributes")]
+        return [e.event_time.ToDatetime() + e.timer_started_event_attributes.start_to_fire_timeout.ToTimedelta() for e in timers]
+
+    limits = (await removal.set_timeouts(drain_timeout="2h")).limits
+    assert (limits.drain_timeout, limits.on_drain_timeout) == (timedelta(hours=2), "Hold")
+    start = (await removal.status()).timeline[-1].started_at.replace(tzinfo=None)
+    drift = (await deadlines())[-1] - (start + timedelta(hours=2))
+    assert abs(drift) < timedelta(seconds=5)
+
+    limits = (await removal.set_timeouts(drain_timeout=None)).limits
+    assert (limits.drain_timeout, limits.sources["drainTimeout"]) == (timedelta(0), "default")
+
+    await removal.set_timeouts(drain_timeout="1ms")  # Long past, though only just set.
+    await blocked(removal, "limit")
+    assert world.provider_calls("destroy") == []
+
+
+async def test_hold_stops_evicting_until_a_person_extends_or_forces(world):
+    node, removal = await wedged(world, drain_timeout="1s", on_drain_timeout="hold")
+    await blocked(removal, "limit")
+    await world.unwedge()
+
+    async def only_the_limit():
+        return [blocker.kind for blocker in (await removal.status()).blockers] == ["limit"]
+
+    await eventually(only_the_limit)  # It has seen the budget go, and still evicts nothing.
+    assert [pod.deadline for pod in await world.pods(node)] == [None]
+    await removal.set_timeouts(drain_timeout="1h")
+    assert not any("forced" in override.what for override in (await ended(removal)).overrides)
+
+    node, removal = await wedged(world, drain_timeout="1s", on_drain_timeout="hold")
+    await blocked(removal, "limit")
+    ran = await world.cli("set", node.name, "--on-drain-timeout", "force", "--reason", "agreed")
+    assert ran.out == f"{node.name}: drain 1s (operator), then Force (operator); volumes none (default)\n"
+    assert "forced the drain" in (await ended(removal)).overrides[-1].what
+
+
+async def test_a_malformed_signal_changes_nothing_and_shows_in_status(world):
+    _, removal = await wedged(world, drain_timeout="1h")
+    before, handle = await removal.status(), world.handle(removal)
+    signals = [
+        ("set_timeouts", [{"drainTimeout": "10:00"}], "could be minutes or hours"),
+        ("set_timeouts", [{"drainTimeout": -5}], "is negative"),
+        ("set_timeouts", [{"drainTimout": "1s"}], "did you mean drainTimeout?"),
+        ("set_timeouts", [{"drainTimeout": "1s", "onDrainTimeout": "Panic"}], "'Force' or 'Hold'"),
+        ("set_timeouts", ["1s"], "should be a mapping"),
+        ("set_timeouts", [], "give drainTimeout"),
+        ("set_timeout", [{"drainTimeout": "1s"}], "no such signal"),
+        ("abort", [[1, 2]], "should be a mapping"),
+        ("pause", [{}, {}], "one JSON value"),
+        ("release", ["backup"], "it waits for no hook"),
+    ]
+    for name, arguments, _ in signals:
+        await handle.signal(name, args=arguments)
+    after = await removal.status()
+    for note, (_, _, why) in zip(after.rejected, signals, strict=True):
+        assert why in note.text
+    assert after.but(rejected=[]) == before
+    with pytest.raises(BadInput, match="it waits for no hook"):
+        await removal.release("backup")
+
+
+async def test_a_blocked_drain_adds_no_history_and_no_requests(world):
+    node, removal = await wedged(world)
+    handle = world.handle(removal)
+
+    async def last_heartbeat():
+        (pending,) = (await handle.describe()).raw_description.pending_activities or [None]
+        return pending and pending.last_heartbeat_time.seconds
+
+    async def beats(since):
+        return await last_heartbeat() >= since
+
+    first = await eventually(last_heartbeat)
+    await eventually(lambda: beats(first + 2))
+    history, requests = (await handle.describe()).history_length, len(world.referee.requests())
+    for number in range(20):  # Noise that changes nothing for the drain.
+        await world.edit_node(node, annotations={"noise": str(number)})
+    await eventually(lambda: beats(first + 6))
+    assert (await handle.describe()).history_length == history
+    asked = [q["requestURI"] for q in world.referee.requests()[requests:] if "watch" not in q["verb"]]
+    assert [uri for uri in asked if "nodegroups" not in uri] == []
+
+
+async def test_a_pause_stops_evictions_and_the_clock(world):
+    node, removal = await wedged(world, drain_timeout="1h")
+    handle = world.handle(removal)
+    assert (await removal.pause()).state == "paused"
+
+    async def idle():
+        return not (await handle.describe()).raw_description.pending_activities
+
+    await eventually(idle)
+    paused = await removal.status()
+    drained_for = paused.overrides[-1].at - paused.timeline[-1].started_at
+    limit = drained_for + timedelta(seconds=3)
+    await removal.set_timeouts(drain_timeout=limit, on_drain_timeout="hold")
+    await eventually(lambda: world.kube.now() > paused.timeline[-1].started_at + limit)
+    assert await idle() and (await removal.status()).state == "paused"
+
+    resumed = (await removal.resume()).overrides[-1].at
+    held = (await blocked(removal, "limit")).blockers[-1].since
+    assert held - resumed >= timedelta(seconds=2.9)  # What was left when it paused.
+
+
+async def test_abort_restores_only_our_own_changes(world):
+    ours, removal = await wedged(world)
+    node = await world.node(ours)
+    assert node.cordoned and EXCLUDE_FROM_LOAD_BALANCERS in node.labels
+    ran = await world.cli("abort", ours.name, "--reason", "wrong node")
+    assert ran.status == 0 and "not undone: evictions" in ran.out
+    await world.assert_untouched(ours)
+    assert (await world.cli("status", ours.name, "--watch")).status == 4
+
+    theirs = {"metadata": {"labels": {EXCLUDE_FROM_LOAD_BALANCERS: "mine"}}, "spec": {"unschedulable": True}}
+    await world.kube.patch(NODES, ours.name, theirs)
+    removal = await world.remove(ours)
+    await blocked(removal, "budget")
+    await world.handle(removal).cancel()
+    await ended(removal, "aborted")
+    node = await world.node(ours)
+    assert node.cordoned and node.labels[EXCLUDE_FROM_LOAD_BALANCERS] == "mine"
+    assert (await world.handle(removal).describe()).status is WorkflowExecutionStatus.CANCELED
+    assert await world.records() == []
+
+
+async def test_abort_and_cancel_are_refused_past_the_point_of_no_return(world):
+    await world.configure(providers={"hands": {"type": "manual"}}, defaultProvider="hands")
+    node = await world.a_worker()
+    removal = await world.remove(node)
+    status = await blocked(removal, "provider", "destroy")
+    assert node.provider_id in status.blockers[0].message and not status.reversible
+
+    ran = await world.cli("abort", node.name)
+    assert ran.status == 3 and "past the point of no return" in ran.err
+    await world.handle(removal).signal("abort")
+    await world.handle(removal).cancel()
+
+    async def refusals():
+        return [note.text.partition(":")[0] for note in (await removal.status()).rejected] == ["abort", "cancel"]
+
+    await eventually(refusals)
+    assert await world.node(node)
+    await world.fleet.destroy(node)
+    assert (await world.cli("release", node.name, "destroy", "--reason", "unplugged")).status == 0
+    await ended(removal)
+    await world.assert_gone(node)
+    with pytest.raises(Refused, match="already ended"):
+        await removal.pause()
+
+
+async def test_hooks_run_in_their_phases_and_each_is_released_separately(world):
+    hooks = [world.hook("backup", "pre-drain"), world.hook("backup", "pre-terminate")]
+    await world.configure(hooks=[*hooks, world.hook("page", "blocked")], blockedAfter="1s")
+    world.let_go("page")
+    node = await world.a_worker(zone="b")
+    await world.edit_node(node, annotations={"pre-drain.delete.hook.machine.cluster.x-k8s.io/theirs": "false"})
+    removal = await world.remove(node)
+
+    assert (await blocked(removal, "hook", "backup")).step == "pre-drain-hooks"
+    (page,) = await eventually(lambda: world.hook_calls("page"))
+    assert page["status"]["blockers"][0]["remedy"].endswith(f"offramp release {node.name} backup")
+    await eventually(lambda: len(world.hook_calls("backup")) > 4)
+    assert len(world.hook_calls("page")) == 1
+    await removal.release("backup", "it ran last night")
+    await blocked(removal, "hook", "theirs")
+    await world.assert_untouched(node)
+    await world.handle(removal).signal("release", "theirs")
+
+    assert (await blocked(removal, "hook", "backup")).step == "pre-terminate-hooks"
+    assert world.provider_calls("destroy") == []
+    world.let_go("backup")
+    status = await ended(removal)
+    calls = [*world.hook_calls("backup"), *world.provider_calls("destroy")]
+    assert len({(c["operationId"], c["node"], c["providerID"], c["role"], c["zone"]) for c in calls}) == 1
+    assert [override.what for override in status.overrides] == ["release backup", "release theirs"]
+
+    async def told():
+        events = await world.kube.items(EVENTS, "default", fieldSelector=f"involvedObject.name={node.name}")
+        story = json.dumps([(e["reason"], e["message"]) for e in events])
+        for word in ("Blocked", "it ran last night", "destroyed", "Succeeded"):
+            assert word in story
+        return True
+
+    await eventually(told)
