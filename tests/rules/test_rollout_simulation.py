@@ -54,6 +54,7 @@ class Host:
     in_etcd: bool = False
     learner: bool = False
     answers: bool = True
+    voters_after: int = 0
 
     @property
     def dead_member(self):
@@ -176,12 +177,14 @@ class World(RuleBasedStateMachine):
             others = sum(self.available(other) for other in self.staying if other is not host)
             assert others >= self.spec.replicas - self.unavailable
         if not self.can_create and host.registered and host.node.ready:
-            assert len(self.staying) > self.spec.replicas, "nothing could take its place"
+            size = len(self.staying) + len(self.record.joining)
+            assert size > self.spec.replicas, "nothing could take its place"
         if self.control_plane:
             assert not self.record.joining
             assert not host.in_etcd or self.could_lose(host)
             if host.in_etcd and host.answers:
                 assert not self.record.leaving
+        host.voters_after = len(self.voters) - 1
         target = host.node.name if host.registered else f"member/e{host.number}"
         request = RemovalRequest(cluster="c", target=target)
         self.record.leaving[host.node.uid] = Leaving(request=request)
@@ -191,9 +194,10 @@ class World(RuleBasedStateMachine):
 
     def step_removal(self, host):
         """False if it waits, as a real removal does, for etcd to be able to spare its member."""
+        as_planned = not host.answers or len(self.voters) > host.voters_after
         if not host.in_etcd:
             del self.hosts[host.node.name], self.record.leaving[host.node.uid]
-        elif self.could_lose(host):
+        elif as_planned and self.could_lose(host):
             host.in_etcd = False
         else:
             return False
@@ -321,6 +325,13 @@ class World(RuleBasedStateMachine):
         for host in self.staying + self.leaving:
             self.mend(host)
         self.settle()
+        # A live voter that a repair overtook waits, as fewer would remain than its plan showed.
+        # Its blocker asks for an abort, after which the group plans afresh.
+        for host in self.leaving:
+            assert len(self.voters) <= host.voters_after
+            del self.record.leaving[host.node.uid]
+            self.mend(host)
+        self.settle()
         assert self.at_rest, self.blockers
         assert len(self.hosts) == self.spec.replicas
         for host in self.hosts.values():
@@ -346,6 +357,13 @@ class ControlPlane(World):
         self.surge = int(surge or size == 1)
         self.unavailable = 1 - self.surge
         self.begin(control_spec(size, **upgrade(self.surge, 0, min_ready)), size)
+
+    @rule(index=ANY, vanished=st.integers(1, 2))
+    def a_zone_goes_down_and_its_nodes_are_deleted(self, index, vanished):
+        for _ in range(vanished):
+            self.a_node_is_deleted(index, held=False, dead=True)
+        self.something_dies(index + 1, "machine")
+        self.decide()
 
     @rule(replicas=st.sampled_from([1, 3, 5]))
     def it_is_scaled(self, replicas):
