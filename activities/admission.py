@@ -5,13 +5,14 @@ import uuid
 from pydantic import Field
 
 from activities.protocol import AboutVictim, Ask, Progress
-from activities.record import own_record
+from activities.record import own_machine, own_record
 from activities.runs import as_holder, is_closed, latest_run, worker_boots
 from activities.step import STATION, step
 from activities.wait import Wait
 from offramp.host.processes import boot_id
 from offramp.kube.nodes import ALL_NODES, read_node
 from offramp.kube.records import REMOVALS
+from offramp.model.cluster_api import ABORTED, PRE_TERMINATE_HOOK
 from offramp.model.config import Phase
 from offramp.model.errors import BadInput, Refused
 from offramp.model.limits import Inherited
@@ -19,11 +20,13 @@ from offramp.model.names import Target
 from offramp.model.removal import RemovalRecord, RemovalRequest, Victim
 from offramp.model.status import Blocker
 from offramp.rules.admission import why_control_plane_needs, why_not_as_planned, why_not_ours
+from offramp.rules.cluster_api import inherit
 from offramp.rules.quorum import why_plan_no_longer_holds
 from offramp.rules.topology import Topology
 from offramp.site import Site
 from offramp.survey.hosting import why_we_depend_on
-from offramp.survey.victims import inherited_from, pin, survey
+from offramp.survey.owners import inherited_from, management_of
+from offramp.survey.victims import pin, survey
 
 
 class Admit(Ask):
@@ -61,7 +64,7 @@ async def admit(site: Site, ask: Admit, wait: Wait) -> Admission:
     try:
         target = Target.parse(request.target)
         topology = await survey(site, [target], await _topology(site, target, wait))
-        pinned = await pin(site, target, topology, request.provider)
+        pinned = await pin(site, target, topology, request.provider, owner_uid=request.owner_uid)
     except BadInput as error:
         raise Refused(error.cause, error.remedy) from None
 
@@ -73,12 +76,12 @@ async def admit(site: Site, ask: Admit, wait: Wait) -> Admission:
         if refusal := await _why_never(site, victim, request, topology):
             raise refusal
         if refusal := why_control_plane_needs(victim, topology):
-            if not request.group:
+            if not request.is_patient:
                 raise refusal
             wait.again_in(1)
             return Admission(blockers=[_needed(victim, refusal)])
         record = RemovalRecord(operation_id=str(uuid.uuid4()), victim=victim)
-        if topology.etcd and victim.member_id:
+        if topology.etcd and victim.member_id and not request.owner_uid:
             record.voters_after = len(topology.etcd.without(victim.member_id).voters)
         wait.notes.append(f"admitted {_describe(victim)}")
     elif refusal := why_not_as_planned(record.victim, expected):
@@ -91,8 +94,14 @@ async def admit(site: Site, ask: Admit, wait: Wait) -> Admission:
         return mine.but(voters_after=expected.voters_after or mine.voters_after)
 
     wait.fence()
+    inherited = inherited_from(pinned.group)
+    if machine := await own_machine(site, record.victim):
+        management, owner = management_of(site), record.victim.owner
+        hook = {PRE_TERMINATE_HOOK: "offramp"} if owner and owner.member_is_ours else {}
+        await management.annotate(machine, {ABORTED: None, **hook})
+        inherited = inherit(inherited, await management.lineage(machine, management.fresh))
     record = await REMOVALS.update(site.kube, record.victim.target, claim)
-    return Admission(done=True, record=record, inherited=inherited_from(pinned.group), hooks=hooks)
+    return Admission(done=True, record=record, inherited=inherited, hooks=hooks)
 
 
 async def _topology(site: Site, target: Target, wait: Wait) -> Topology:
@@ -109,7 +118,7 @@ async def _why_never(
 ) -> Refused | None:
     if victim.target != request.target:
         return Refused(f"{request.target} runs on Node {victim.name}", "Remove that Node instead.")
-    if victim.control_plane and topology.etcd_trouble and not request.group:
+    if victim.control_plane and topology.etcd_trouble and not request.is_patient:
         return why_control_plane_needs(victim, topology)
     refusal = why_not_as_planned(victim, request.expected)
     if refusal and not topology.etcd_trouble:
@@ -150,7 +159,8 @@ def why_it_must_wait(victim: Victim, record: RemovalRecord, topology: Topology) 
     view = topology.etcd
     member = view.member(victim.member_id) if view else None
     if view and member and (why := why_plan_no_longer_holds(view, member, record.voters_after)):
-        remedy = f"Add a member, or accept a new plan: offramp abort {victim.target}, then remove."
+        again = f"resume group/{victim.group}" if victim.group else f"remove {victim.target}"
+        remedy = f"Add a member. Or, for a new plan, abort it and then: offramp {again}"
         return Blocker(kind="quorum", name=victim.name, message=why, remedy=remedy)
     return None
 

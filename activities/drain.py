@@ -11,7 +11,6 @@ from activities.record import own_node, own_record, same_node
 from activities.step import step
 from activities.wait import Wait
 from offramp.kube import pods as pod_api
-from offramp.kube.groups import ALL_GROUPS, RECORDED_GROUPS, declared
 from offramp.kube.nodes import named, set_out_of_service
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.kube.volumes import ALL_ATTACHMENTS, read_volumes
@@ -35,7 +34,7 @@ from offramp.rules.eviction import Meaning
 from offramp.rules.pods import RETURNING, Action, Surroundings, classify, is_daemon
 from offramp.rules.volumes import still_attached
 from offramp.site import Site
-from offramp.survey.victims import inherited_from
+from offramp.survey.owners import Wishes, wishes
 
 _MOST_AT_ONCE = 32
 _ASK_PROVIDER_SECONDS = 30
@@ -81,15 +80,12 @@ async def _cordon(
         wait.notes.append(f"cordoned {node.name} and took it out of load balancers")
 
 
-async def _new_limits(ask: Limited, wait: Wait) -> Inherited | None:
-    """Pulled, not pushed: an edit reaches us whatever state the group's own workflow is in."""
-    if not ask.victim.group:
-        return None
-    groups = declared(await wait.watch(ALL_GROUPS), await wait.watch(RECORDED_GROUPS))
-    group = groups.get(ask.victim.group)
-    if group and group.spec and (inherited := inherited_from(group)) != ask.inherited:
-        return inherited
-    return None
+async def _wishes(site: Site, ask: Limited, wait: Wait) -> Wishes:
+    """Pulled, not pushed: an edit reaches us whatever state the owner's own workflow is in."""
+    wished = await wishes(site, ask.victim, ask.inherited, wait.watch, wait.watch_management)
+    if wished.paused:
+        raise wished.paused
+    return wished
 
 
 class _Drainer:
@@ -98,6 +94,7 @@ class _Drainer:
     def __init__(self, site: Site, ask: Drain, wait: Wait) -> None:
         self._site, self._ask, self._wait = site, ask, wait
         self.record: RemovalRecord | None = None
+        self.wished = Wishes(ask.inherited)
         self.result = Draining(came_back=dict(ask.came_back))
         self._tried: dict[str, Tried] = {}
         self._in_flight: set[str] = set()
@@ -115,10 +112,18 @@ class _Drainer:
             orphaned={uid for uid, orphaned in self._daemon_sets.items() if orphaned},
             give_up=node is None or node.unreachable or ask.mode is Mode.FORCE,
             came_back=self.result.came_back,
+            rules=self.wished.rules,
+            namespaces=self.wished.namespaces,
         )
         return look_at(
             ask.victim.target, ask.mode, pods, budgets, around, self._tried, self._in_flight
         )
+
+    async def finds_nothing(self, node: Node | None) -> bool:
+        """From fresh lists. Budgets matter to that only once a pod has come back."""
+        pods = await self._site.fresh(pods_on(self._ask.victim.name))
+        budgets = await self._site.fresh(ALL_BUDGETS) if self.result.came_back else []
+        return (await self.look(node, pods, budgets)).empty
 
     def send(self, look: Look) -> None:
         for pod, budgets in look.send[: _MOST_AT_ONCE - len(self._in_flight)]:
@@ -171,16 +176,19 @@ class _Drainer:
 async def drain(site: Site, ask: Drain, wait: Wait) -> Draining:
     victim, drainer = ask.victim, wait.keep(_Drainer, lambda: _Drainer(site, ask, wait))
     result = drainer.result
-    if inherited := await _new_limits(ask, wait):
-        result.inherited = inherited
+    drainer.wished = wished = await _wishes(site, ask, wait)
+    if wished.inherited != ask.inherited:
+        result.inherited = wished.inherited
         return result
+    if wished.no_drain:
+        return Draining(skipped="its Machine is annotated exclude-node-draining")
     if drainer.record is None:
         if (record := await own_record(site, ask)).drained:
             return Draining(skipped="it was drained before")
         if node := await own_node(site, victim):
             await _cordon(site, ask, record, node, wait)
         drainer.record = await own_record(site, ask)
-        if (await drainer.look(node, await pods_on(victim.name).fetch(site.kube), [])).empty:
+        if not result.came_back and await drainer.finds_nothing(node):
             return result.but(done=True)
 
     # Pods outlive a deleted Node for a while, and their budgets still count.
@@ -212,8 +220,10 @@ async def drain(site: Site, ask: Drain, wait: Wait) -> Draining:
 @step("detach-volumes", long=True)
 async def detach_volumes(site: Site, ask: Limited, wait: Wait) -> Draining:
     victim = ask.victim
-    if inherited := await _new_limits(ask, wait):
-        return Draining(inherited=inherited)
+    if (wished := await _wishes(site, ask, wait)).inherited != ask.inherited:
+        return Draining(inherited=wished.inherited)
+    if wished.no_volumes:
+        return Draining(done=True)
     node = await own_node(site, victim)
     attachments = [a for a in await wait.watch(ALL_ATTACHMENTS) if a.node == victim.name]
     devices = node.volumes if node else ()
@@ -221,7 +231,9 @@ async def detach_volumes(site: Site, ask: Limited, wait: Wait) -> Draining:
         return Draining(done=True)
     await wait.watch(named(victim.name))
     pods = await wait.watch(pods_on(victim.name))
-    around = Surroundings(site.kube.now(), came_back=ask.came_back)
+    around = Surroundings(
+        site.kube.now(), came_back=ask.came_back, rules=wished.rules, namespaces=wished.namespaces
+    )
     staying = [
         claim
         for pod in pods
@@ -247,8 +259,10 @@ async def end_draining(site: Site, ask: Drain, wait: Wait) -> Draining:
     """The last look for pods. After it nothing drains again, for the kubelet may be cut off."""
     victim = ask.victim
     if victim.node_uid and not (await own_record(site, ask)).drained:
-        node, pods = await own_node(site, victim), await pods_on(victim.name).fetch(site.kube)
-        if not (await _Drainer(site, ask, wait).look(node, pods, [])).empty:
+        node = await own_node(site, victim)
+        drainer = _Drainer(site, ask, wait)
+        drainer.wished = await _wishes(site, ask, wait)
+        if not drainer.wished.no_drain and not await drainer.finds_nothing(node):
             return Draining(again=True)
     await own_record(site, ask, drained=True)
     return Draining(done=True)

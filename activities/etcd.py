@@ -92,8 +92,8 @@ async def _move_leadership_away(
 async def check_member(site: Site, ask: AboutMember, wait: Wait) -> Progress:
     """Waits, while abort is still possible, until the member could go."""
     victim, record = ask.victim, await own_record(site, ask)
-    if record.committed:
-        return Progress(done=True)
+    if record.committed and (record.member_gone or not victim.owner):
+        return Progress(done=True) if victim.member_id else Progress(skipped="it has no member")
     node = await own_node(site, victim)
     topology = await site.with_etcd(await site.topology(), victim)
     blockers = annotation_blockers(victim, node, Phase.PRE_TERMINATE, ask.released)
@@ -111,6 +111,7 @@ async def check_member(site: Site, ask: AboutMember, wait: Wait) -> Progress:
 class _InFlight:
     since: float | None
     """When a request last went out whose fate is unknown."""
+    accepted: bool = False
 
 
 @step("remove-etcd-member")
@@ -172,8 +173,10 @@ async def _attempt(
         return MemberRemoval(blockers=[Blocker.of(trouble)])
 
     await own_record(site, ask, committed=True)
-    if not await site.membership.renew(me, held) or time.monotonic() - probed_at > _FRESH_SECONDS:
+    if not await site.membership.renew(me, held):
         return MemberRemoval()
+    if time.monotonic() - probed_at > _FRESH_SECONDS:
+        raise EtcdTrouble("the API server is too slow for a verdict on quorum to stay fresh")
     wait.fence()
     earlier, flight.since = flight.since, time.monotonic()
     try:
@@ -183,6 +186,12 @@ async def _attempt(
             flight.since = earlier
         if error.fault is not Fault.GONE:
             return MemberRemoval(blockers=[Blocker.of(error)])
+    if flight.accepted:
+        raise EtcdTrouble(
+            f"the removal of member {victim.member_id} was reported done, but etcd still lists it",
+            "Check that etcd.command passes its arguments on to etcdctl.",
+        )
+    flight.accepted = True
     wait.again_in(0)
     return MemberRemoval()
 
@@ -200,7 +209,7 @@ async def _withdraw(
         listed and time.monotonic() - flight.since > ATTEMPT_SECONDS
     ):
         return MemberRemoval(blockers=[blocker])
-    if record.committed:
+    if record.committed and not ask.victim.owner:  # A Machine's deletion cannot be withdrawn.
         await own_record(site, ask, committed=False)
     await site.membership.release(ask.envelope.run)
     return MemberRemoval(blockers=[blocker], withdrawn=True)

@@ -40,7 +40,8 @@ from offramp.rules.rollout import heirs, next_moves, purpose
 from offramp.rules.stock import Stock, confirmation, take_stock, why_group_is_invalid
 from offramp.rules.victim import Seat
 from offramp.site import Site
-from offramp.survey.victims import inherited_from, provider_of
+from offramp.survey.owners import inherited_from
+from offramp.survey.victims import provider_of
 
 _MOST_STARTS = 50
 _AT_ONCE = 16
@@ -330,15 +331,15 @@ class _Pass:
 
 
 @step("steer-group")
-async def steer(site: Site, ask: Steer, wait: Wait) -> Progress:
+async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
     """A group's controls are kept in the cluster, so that they outlast its workflow."""
     group = (await read_groups(site.kube)).get(ask.group)
     if group is None or group.spec is None:
-        return Progress(skipped=group.fault if group else f"there is no group {ask.group}")
+        return Advancing(skipped=group.fault if group else f"there is no group {ask.group}")
     spec, changes = group.spec, dict[str, object]()
     if ask.name == "set_timeouts":
         deletion = spec.deletion.but(**SetTimeouts.read(ask.payload).changes())
-        await group_api.save_spec(site.kube, group, spec.but(deletion=deletion))
+        await group_api.save_spec(site.kube, group, spec := spec.but(deletion=deletion))
     elif ask.name == "resume":
         seen = confirmation(spec, await ALL_NODES.fetch(site.kube))
         changes = {"paused": False, "stopped": "", "confirmation": seen}
@@ -356,4 +357,6 @@ async def steer(site: Site, ask: Steer, wait: Wait) -> Progress:
         return record
 
     await GROUP_RECORDS.update(site.kube, ask.group, change)
-    return Progress(done=True)
+    return Advancing(
+        done=True, limits=applied_limits(Limits(), inherited_from(group.but(spec=spec)))
+    )

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pydantic import Field
 
 from activities.protocol import AboutVictim, Ask, Progress
-from activities.record import own_node, own_record, same_node
+from activities.record import own_machine, own_node, own_record, same_node
 from activities.step import step
 from activities.wait import Wait
 from offramp.kube.nodes import named
@@ -14,8 +14,10 @@ from offramp.model.config import Phase
 from offramp.model.removal import Machine, Victim
 from offramp.model.status import Blocker, Status
 from offramp.providers.commands import Reply
+from offramp.rules.cluster_api import others_hooks
 from offramp.rules.hooks import holding_annotations, release_command
 from offramp.site import Site
+from offramp.survey.owners import management_of
 
 
 class RunHook(AboutVictim):
@@ -59,6 +61,8 @@ def retry(reply: Reply, wait: Wait) -> None:
 @step("await-hook-annotations", long=True)
 async def await_annotations(site: Site, ask: AwaitAnnotations, wait: Wait) -> Progress:
     victim = ask.victim
+    if blockers := await _machines_hooks(site, ask, wait):
+        return Progress(blockers=blockers)
     # Read afresh before saying that nothing holds it; the watch only tells when to look.
     if not annotation_blockers(victim, await own_node(site, victim), ask.phase, ask.released):
         return Progress(done=True)
@@ -68,17 +72,35 @@ async def await_annotations(site: Site, ask: AwaitAnnotations, wait: Wait) -> Pr
     return Progress(blockers=blockers)
 
 
+async def _machines_hooks(site: Site, ask: AwaitAnnotations, wait: Wait) -> list[Blocker]:
+    """Others' pre-drain hooks on a dying Machine come before any drain, ours too."""
+    owner = ask.victim.owner
+    if owner is None or ask.phase is not Phase.PRE_DRAIN:
+        return []
+    await management_of(site).machine(owner.name, owner.uid, wait.watch_management)
+    machine = await own_machine(site, ask.victim)
+    hooks = others_hooks(machine, ask.phase) if machine and machine.deleted else {}
+    return _holding(ask.victim, str(machine), hooks, ask.released)
+
+
 def annotation_blockers(
     victim: Victim, node: Node | None, phase: Phase, released: Collection[str]
+) -> list[Blocker]:
+    hooks = holding_annotations(node.annotations if node else {}, phase)
+    return _holding(victim, victim.name, hooks, released)
+
+
+def _holding(
+    victim: Victim, what: str, hooks: dict[str, str], released: Collection[str]
 ) -> list[Blocker]:
     return [
         Blocker(
             kind="hook",
             name=name,
-            message=f"the annotation {key} holds {victim.name}",
+            message=f"the annotation {key} holds {what}",
             remedy=f"Let its owner remove it, or: {release_command(victim.target, name)}",
         )
-        for key, name in holding_annotations(node.annotations if node else {}, phase).items()
+        for key, name in hooks.items()
         if name not in released
     ][:10]
 

@@ -2,17 +2,19 @@
 
 from activities.hooks import retry
 from activities.protocol import AboutVictim, Ask, Progress
-from activities.record import own_node, own_record
+from activities.record import commit, own_machine
 from activities.step import step
 from activities.wait import Wait
 from offramp.kube import nodes
 from offramp.kube.records import GROUP_RECORDS, REMOVALS
+from offramp.model.cluster_api import ABORTED
 from offramp.model.config import ProviderType
 from offramp.model.rollout import GroupRecord
 from offramp.model.status import Blocker
 from offramp.providers.machines import Power
 from offramp.rules.hooks import release_command
 from offramp.site import Site
+from offramp.survey.owners import management_of
 
 DESTROY = "destroy"
 
@@ -26,18 +28,12 @@ class Undoing(Progress):
     too_late: bool = False
 
 
-async def _commit(site: Site, ask: AboutVictim) -> None:
-    if not (await own_record(site, ask)).committed:
-        await own_node(site, ask.victim)
-        await own_record(site, ask, committed=True)
-
-
 @step("destroy-machine", long=True)
 async def destroy_machine(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
     victim, commands = ask.victim, site.commands(ask.operation_id)
     machine, name = victim.machine, victim.provider or ""
     provider = commands.provider(name)
-    await _commit(site, ask)
+    await commit(site, ask)
 
     def waiting(message: str, first: str = "If it is gone") -> Progress:
         remedy = f"{first}: {release_command(victim.target, DESTROY)}"
@@ -76,12 +72,11 @@ async def destroy_machine(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
 async def delete_node(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
     victim = ask.victim
     assert victim.node_uid is not None
-    await _commit(site, ask)
+    await commit(site, ask)
     wait.fence()
-    await nodes.delete_node(site.kube, victim.name, victim.node_uid)
-    node = await nodes.read_node(site.kube, victim.name)
+    node = await nodes.delete_node(site.kube, victim.name, victim.node_uid)
     notes = [f"deleted Node {victim.name}"]
-    if node and node.uid == victim.node_uid:
+    if node:
         message = f"Node {victim.name} is held by the finalizer {', '.join(node.finalizers)}"
         remedy = "Let its owner finish, or remove it with kubectl edit node."
         await wait.watch(nodes.named(victim.name))
@@ -121,6 +116,12 @@ async def undo(site: Site, ask: Undo, wait: Wait) -> Undoing:
             site.kube, group, lambda old: (old or GroupRecord(name=group)).but(stopped=stopped)
         )
     notes = []
+    if machine := await own_machine(site, victim):
+        # Keeps the controller from starting it again. Our hooks stay, so nothing else goes on.
+        found = await nodes.read_node(site.kube, victim.name)
+        if machine.deleted or (found and found.deleted):
+            await management_of(site).annotate(machine, {ABORTED: "true"})
+            notes.append(f"{machine} stays held. To take it up: offramp remove {victim.target}")
     node = await nodes.read_node(site.kube, victim.name)
     if node and node.uid == victim.node_uid:
         await nodes.set_out_of_service(

@@ -4,9 +4,11 @@ from activities.protocol import AboutVictim
 from offramp.kube.nodes import read_node
 from offramp.kube.records import REMOVALS
 from offramp.model.cluster import Node
+from offramp.model.cluster_api import Managed
 from offramp.model.errors import Superseded
 from offramp.model.removal import RemovalRecord, Victim
 from offramp.site import Site
+from offramp.survey.owners import management_of, why_paused
 
 
 async def own_record(site: Site, ask: AboutVictim, **changes: object) -> RemovalRecord:
@@ -20,7 +22,25 @@ async def own_record(site: Site, ask: AboutVictim, **changes: object) -> Removal
             )
         return record.but(**changes)
 
+    if ask.victim.owner and (machine := await own_machine(site, ask.victim)):
+        management = management_of(site)
+        if paused := why_paused(machine, await management.cluster(management.fresh)):
+            raise paused
     return await REMOVALS.update(site.kube, ask.victim.target, change)
+
+
+async def commit(site: Site, ask: AboutVictim) -> None:
+    """The point of no return, for a victim whose member we have not removed."""
+    if not (await own_record(site, ask)).committed:
+        await own_node(site, ask.victim)
+        await own_record(site, ask, committed=True)
+
+
+async def own_machine(site: Site, victim: Victim) -> Managed | None:
+    if victim.owner is None:
+        return None
+    management = management_of(site)
+    return await management.machine(victim.owner.name, victim.owner.uid, management.fresh)
 
 
 def same_node(victim: Victim, found: Node | None) -> Node | None:

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from temporalio import activity
 
-from offramp.kube.watch import Mirror, Scope
+from offramp.kube.watch import Mirror, Scope, Watches
 from offramp.site import Site
+from offramp.survey.owners import management_of
 
 T = TypeVar("T")
 
@@ -46,8 +47,14 @@ class Wait:
 
     async def watch(self, scope: Scope[T]) -> list[T]:
         """The objects as they are now. A change to them brings the next attempt."""
+        return await self._watch(self._site.watches, scope)
+
+    async def watch_management(self, scope: Scope[T]) -> list[T]:
+        return await self._watch(management_of(self._site).watches, scope)
+
+    async def _watch(self, watches: Watches, scope: Scope[T]) -> list[T]:
         if scope not in self._mirrors:
-            listening = self._site.watches.listen(scope, self._changed)
+            listening = watches.listen(scope, self._changed)
             self._mirrors[scope] = self._subscriptions.enter_context(listening)
         return await self._mirrors[scope].items()
 

@@ -252,7 +252,7 @@ class Offramp:
             cluster_uid=site.uid,
             config=self.settings.config.but(context=kubeconfig.context),
             file=self.settings.file,
-            kubeconfigs=kubeconfig.describe(),
+            kubeconfigs=kubeconfig.search_path,
         )
 
     def _remembered_cluster(self) -> str | None:
@@ -263,7 +263,7 @@ class Offramp:
             for embedded in Embedded.all()
             if embedded.open_marker.exists()
             and (launch := embedded.launch)
-            and (launch.kubeconfigs, launch.config.context) == (ours.describe(), ours.context)
+            and (launch.kubeconfigs, launch.config.context) == (ours.search_path, ours.context)
         ]
         return names[0] if len(names) == 1 else None
 

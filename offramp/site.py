@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from typing import Any
 
 from offramp.etcd.cluster import Etcd, Sighting
 from offramp.etcd.distributions import K0s, detect
@@ -15,10 +16,11 @@ from offramp.kube.lock import ATTEMPT_SECONDS, Lock
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import static_pods
 from offramp.kube.resources import NAMESPACES, SYSTEM
-from offramp.kube.watch import Watches
+from offramp.kube.watch import Scope, Watches
 from offramp.model.cluster import Node
 from offramp.model.errors import Trouble
 from offramp.model.removal import Victim
+from offramp.providers.cluster_api import Management
 from offramp.providers.machines import Commands
 from offramp.rules.topology import Topology
 
@@ -32,9 +34,14 @@ class Site:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.config = settings.config
-        self.kube = Kube(Kubeconfig(self.config.kubeconfig, self.config.context))
+        managers = (Management(n, p) for n, p in self.config.providers.items() if p.cluster)
+        self.management = next(managers, None)
+        # Not KUBECONFIG: beside Cluster API, that is more likely the management cluster's.
+        theirs = self.management and not self.config.kubeconfig
+        fetch = self.management.workload_kubeconfig if self.management and theirs else None
+        self.kube = Kube(Kubeconfig(self.config.kubeconfig, self.config.context, fetch))
         self.watches = Watches(self.kube)
-        self.etcd = Etcd(self.kube, settings)
+        self.etcd = Etcd(self.kube, settings, self.management)
         self.turn = Lock(self.kube, "turn", settle=0)
         self.membership = Lock(self.kube, "membership", settle=ATTEMPT_SECONDS)
         self._recent: tuple[float, Topology] | None = None
@@ -48,16 +55,26 @@ class Site:
         finally:
             await site.watches.close()
             await site.kube.close()
+            if site.management:
+                await site.management.close()
 
     async def identify(self) -> str:
         """The cluster's readable name. Its identity is `uid`."""
         namespace = await self.kube.request("GET", NAMESPACES.path(SYSTEM))
-        self.uid = namespace["metadata"]["uid"]
+        if self.uid not in ("", uid := namespace["metadata"]["uid"]):
+            raise Trouble(
+                f"the kubeconfig now leads to another cluster than {self.name}",
+                "Put it back; or, if that is meant, restart the worker.",
+            )
+        self.uid = uid
         return self.name
 
     @property
     def name(self) -> str:
         return self.config.cluster or self.uid[:8]
+
+    async def fresh(self, scope: Scope[Any]) -> list[Any]:
+        return await scope.fetch(self.kube)
 
     def commands(self, operation_id: str) -> Commands:
         return Commands(self.settings, self.name, operation_id)

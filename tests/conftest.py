@@ -8,6 +8,16 @@ from offramp.host.folders import cache_folder
 pytest.register_assert_rewrite("tests.harness")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--record", metavar="FOLDER", help="keep workflow histories there, for replay")
+
+
+def pytest_configure(config):
+    from tests.harness import histories
+
+    histories.FOLDER = config.getoption("--record")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def sealed_environment(tmp_path_factory):
     """No test can find this machine's kubeconfig, Temporal profile or Offramp state."""

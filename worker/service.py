@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 from temporalio.client import Client
 from temporalio.runtime import Runtime
@@ -16,9 +16,12 @@ from offramp.temporal.connection import configured, connect
 from offramp.temporal.operations import pollers
 from worker import health, metrics, search
 from worker.cluster import working
-from worker.controller import Controller
+from worker.controller import GroupController
+from worker.machines import MachineController
 
 log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 60
 
 
 class _Service:
@@ -34,17 +37,23 @@ class _Service:
         """Each cluster's state, by its file until it is served and then by its name."""
 
     async def serve(self, settings: Settings, alone: bool) -> None:
-        async with Site.open(settings) as site:
+        async with Site.open(settings) as site, AsyncExitStack() as cleanup:
+            beside = []
+            if site.management:
+                machines = MachineController(site, site.management, self.client)
+                beside.append(asyncio.create_task(machines.run()))
+                cleanup.callback(beside[0].cancel)
             if not await self._reach(site, str(settings.file or "the cluster"), alone):
                 return
             if site.name in self.clusters:
                 raise BadInput(f"two files are for cluster {site.name}", "Give each its own name.")
             self.clusters[site.name] = health.SERVING
+            beside.append(asyncio.create_task(self._keep_in_touch(site)))
             address = self.client.service_client.config.target_host
             station = Station(site, address, lambda: self.attributes.usable)
             async with working(self.client, station):
                 log.info("serving", extra={"cluster": site.name})
-                beside = [asyncio.create_task(Controller(site, self.client).run())]
+                beside.append(asyncio.create_task(GroupController(site, self.client).run()))
                 if self.measured:
                     beside.append(
                         asyncio.create_task(metrics.count(self.runtime, self.client, site.name))
@@ -57,6 +66,15 @@ class _Service:
                     task.cancel()
             for task in done:
                 task.result()
+
+    async def _keep_in_touch(self, site: Site) -> None:
+        while True:
+            try:
+                await site.identify()
+                self.clusters[site.name] = health.SERVING
+            except OfframpError as error:
+                self.clusters[site.name] = str(error)
+            await asyncio.sleep(_CHECK_SECONDS if self.clusters[site.name] == health.SERVING else 2)
 
     async def _reach(self, site: Site, label: str, alone: bool) -> bool:
         """False if told to stop first."""

@@ -6,6 +6,7 @@ from pydantic import Field
 from temporalio import workflow
 
 from activities.admission import Admit, admit, take_turn
+from activities.cluster_api import await_last_hook, delete_machine
 from activities.drain import Drain, Draining, Limited, detach_volumes, drain, end_draining
 from activities.etcd import AboutMember, check_member, remove_member, transfer_leadership
 from activities.hooks import AwaitAnnotations, RunHook, await_annotations, run_hook
@@ -17,7 +18,7 @@ from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.duration import format_duration
 from offramp.model.limits import AppliedLimits, Inherited, Limits, OnDrainTimeout
 from offramp.model.removal import RemovalRequest, Step, Victim
-from offramp.model.status import State, Status, Subject
+from offramp.model.status import Blocker, State, Status, Subject
 from offramp.model.wording import count, some
 from offramp.rules.drain import Mode
 from offramp.rules.limits import applied_limits
@@ -39,6 +40,7 @@ class RemovalMemory(Memory):
     evicted: int = 0
     drain_clock: datetime | None = None
     mode: Mode = Mode.EVICT
+    resumed: bool = False
 
 
 @workflow.defn(name=REMOVAL)
@@ -120,6 +122,8 @@ class Removal(Operation):
         if request.chosen_because:
             self.journal.note(f"chosen by group {request.group}: {request.chosen_because}")
         self._apply_limits()
+        if request.hold and not record.committed:
+            await self._await_resume(request.hold)
         # An earlier run may have got further than this one knows.
         if record.drained:
             memory.done += [Step.PRE_DRAIN_HOOKS, Step.DRAIN, Step.DETACH_VOLUMES]
@@ -130,6 +134,15 @@ class Removal(Operation):
             await self.do(
                 take_turn, "Wait for the control plane's turn", AboutVictim(**self._about)
             )
+
+    async def _await_resume(self, why: str) -> None:
+        remedy = f"To go on: offramp resume {self.request.target}"
+        self.journal.block(
+            [Blocker(kind="resume", name="MassDeletion", message=why, remedy=remedy)]
+        )
+        await self.wait(lambda: self.memory.resumed or self.memory.abort is not None)
+        await self.checkpoint()
+        self.journal.block([])
 
     async def _transfer_leadership(self) -> str:
         if not self._victim.member_id:
@@ -196,9 +209,10 @@ class Removal(Operation):
         memory.evicted += progress.evicted
         memory.came_back = memory.came_back | progress.came_back
         if progress.inherited:
-            memory.inherited = progress.inherited
+            before, memory.inherited = self._limits, progress.inherited
             self._apply_limits()
-            self.journal.note(f"limits are now: {self._limits.describe()}")
+            if self._limits != before:
+                self.journal.note(f"limits are now: {self._limits.describe()}")
 
     async def _detach_volumes(self) -> str:
         memory = self.memory
@@ -235,6 +249,7 @@ class Removal(Operation):
     async def _remove_member(self) -> str:
         if not self._victim.control_plane:
             return "a worker"
+        owner = self._victim.owner
 
         def ask() -> AboutMember:
             successors = self.request.successors
@@ -244,7 +259,12 @@ class Removal(Operation):
             checked = await self.until(check_member, "Check quorum again", ask, hurry=lambda: True)
             if checked and checked.skipped:
                 return checked.skipped
+            if owner and not owner.member_is_ours:
+                await self._transfer_leadership()  # Weeks may have passed.
+                return "its control plane provider removes the member"
             await self._last_chance_to_stop()
+            if owner and (theirs := await self._await_cluster_api()):
+                return theirs
             removal = await self.do(
                 remove_member,
                 "Remove the etcd member (point of no return)",
@@ -253,13 +273,20 @@ class Removal(Operation):
             )
             if not removal.withdrawn:
                 return ""
-            self.status.reversible = True
+            self.status.reversible = owner is None
+
+    async def _await_cluster_api(self) -> str:
+        summary = "Let Cluster API drain, and wait for its other hooks"
+        return (await self.do(await_last_hook, summary, AboutVictim(**self._about))).skipped
 
     async def _destroy_machine(self) -> str:
         if not (provider := self._victim.provider):
             return "no provider: the machine stays on"
         await self._last_chance_to_stop()
         ask = AboutVictim(**self._about)
+        if owner := self._victim.owner:
+            await self.do(delete_machine, f"Delete Machine {owner.name}, and follow it", ask)
+            return ""
         await self.until(
             destroy_machine,
             f"Destroy the machine through provider {provider}",
@@ -307,6 +334,7 @@ class Removal(Operation):
 
     def obey(self, name: str, control: Control) -> None:
         super().obey(name, control)
+        self.memory.resumed |= name == "resume"
         if isinstance(control, SetTimeouts):
             self.memory.limits = self.memory.limits.but(**control.changes())
             self._apply_limits()
@@ -314,7 +342,7 @@ class Removal(Operation):
             self.memory.released.append(f"{self._phase}/{control.hook}")
 
     def releasable(self) -> list[str]:
-        destroying = self.status.step == Step.DESTROY_MACHINE
+        destroying = self.status.step == Step.DESTROY_MACHINE and not self._victim.owner
         running = [self._hook] if self._hook else [DESTROY] if destroying else []
         return sorted({*super().releasable(), *running})
 

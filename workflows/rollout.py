@@ -109,6 +109,7 @@ class Rollout(Operation):
         while pending:
             control = pending[0]
             outcome = await self.do(steer, f"Record {control.name}", control, interruptible=False)
+            self._hear(outcome)
             if outcome.skipped:
                 self.reject(control.name, outcome.skipped)
             elif control.name == "abort":

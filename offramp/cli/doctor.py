@@ -82,6 +82,13 @@ async def _cluster(offramp: Offramp, report: Report) -> AsyncIterator[Check]:
     rights = await _rights(site, topology)
     for check in [*rights, *_etcd(site, topology)]:
         yield check
+    if management := site.management:
+        machines = await management.machines(management.fresh)
+        api = (await management.scopes()).machines.resource.api
+        message = (
+            f"Cluster {management.provider.cluster} has {count(len(machines), 'Machine')}, by {api}"
+        )
+        yield Check(name="cluster-api", result="ok" if machines else "failed", message=message)
     if rights[0].result == "ok":
         for record in await REMOVALS.all(site.kube):
             target = record.victim.target

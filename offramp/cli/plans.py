@@ -89,7 +89,8 @@ def _removal(removal: PlannedRemoval) -> Iterator[str]:
     for command in removal.commands:
         if command.phase == "destroy":
             identity = victim.machine.provider_id or victim.machine.system_uuid or victim.name
-            yield from field("Destroy", f"{identity}, by {_command(command)}")
+            how = f"deleting Machine {victim.owner.name}" if victim.owner else _command(command)
+            yield from field("Destroy", f"{identity}, by {how}")
         else:
             how = shlex.join(command.command) or "an annotation; waits until it is removed"
             yield from field("Hook", f"{command.phase} {command.name}: {how}")

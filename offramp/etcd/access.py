@@ -1,16 +1,15 @@
 """Choosing a way to etcd, and finding a route to each member along it."""
 
-import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from offramp.etcd.errors import EtcdTrouble
 from offramp.etcd.etcdctl import ByCommand, InPod
+from offramp.etcd.keys import Material
 from offramp.etcd.link import Route
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
-from offramp.kube.resources import SECRETS
 from offramp.model.cluster import StaticPod
 from offramp.model.config import Access, EtcdConfig
 from offramp.model.etcd import LOOPBACK, Member, address_url
@@ -28,11 +27,10 @@ class Way:
     """Tried if every seed is silent: the configured member may be one that we removed."""
 
 
-def choose_access(config: EtcdConfig, topology: Topology) -> Access | None:
+def choose_access(config: EtcdConfig, topology: Topology, has_keys: bool) -> Access | None:
     """What was configured beats what can be found. `external` is never inferred."""
     if config.access is not Access.AUTO:
         return config.access
-    has_keys = bool(config.cert_file or config.secret)
     if config.command:
         return Access.COMMAND
     if config.endpoints:
@@ -42,8 +40,13 @@ def choose_access(config: EtcdConfig, topology: Topology) -> Access | None:
     return Access.DIRECT if has_keys else None
 
 
-async def find_way(
-    access: Access, kube: Kube, settings: Settings, topology: Topology, avoid: str = ""
+def find_way(
+    access: Access,
+    kube: Kube,
+    settings: Settings,
+    topology: Topology,
+    material: Material,
+    avoid: str,
 ) -> Way:
     """`avoid` names the victim, whose pod is the last to run anything in."""
     config = settings.config.etcd
@@ -75,7 +78,7 @@ async def find_way(
 
     from offramp.etcd.direct import Direct, Forwarded, Keys  # gRPC is slow to import.
 
-    keys = Keys(*await _read_keys(kube, config))
+    keys = Keys(*material)
     keys.context()
     if access is Access.PORT_FORWARD:
         tunnels = [Forwarded(kube, p.name, urlsplit(_own_url(p)).port or 2379, keys) for p in pods]
@@ -100,28 +103,3 @@ def _own_url(pod: StaticPod) -> str:
 
 def _remote_urls(member: Member) -> list[str]:
     return [url for url in member.client_urls if urlsplit(url).hostname not in LOOPBACK]
-
-
-async def _read_keys(
-    kube: Kube, config: EtcdConfig
-) -> tuple[str, bytes | None, bytes | None, bytes | None]:
-    """Read afresh each time, so that rotated certificates are picked up."""
-    if config.secret:
-        source = f"Secret {config.secret.namespace}/{config.secret.name}"
-        secret = await kube.get(SECRETS, config.secret.name, config.secret.namespace) or {}
-        try:
-            ca, cert, key = (secret["data"][name] for name in ("ca.crt", "tls.crt", "tls.key"))
-        except KeyError:
-            raise EtcdTrouble(
-                f"{source} is missing or incomplete", "It needs ca.crt, tls.crt and tls.key."
-            ) from None
-        return source, base64.b64decode(ca), base64.b64decode(cert), base64.b64decode(key)
-    files = (config.ca_file, config.cert_file, config.key_file)
-    try:
-        ca, cert, key = (path.read_bytes() if path else None for path in files)
-    except OSError as error:
-        raise EtcdTrouble(
-            f"cannot read {error.filename}: {error.strerror}",
-            "Check etcd.caFile, certFile and keyFile.",
-        ) from None
-    return "etcd.caFile, certFile and keyFile", ca, cert, key

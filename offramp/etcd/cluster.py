@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from offramp.etcd.access import choose_access, find_way
 from offramp.etcd.distributions import K0s, Rancher, heartbeats, registry
 from offramp.etcd.errors import EtcdError, EtcdTrouble, Fault
+from offramp.etcd.keys import Material, read_keys
 from offramp.etcd.probe import Probed, Prober, Witness
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
@@ -12,7 +13,10 @@ from offramp.kube.resources import NAMESPACES, SYSTEM
 from offramp.model.config import Access
 from offramp.model.etcd import EtcdView
 from offramp.model.removal import Victim
+from offramp.providers.cluster_api import Management
 from offramp.rules.topology import Topology
+
+_NO_KEYS: Material = ("", None, None, None)
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,8 @@ class Sighting:
 
 
 class Etcd:
-    def __init__(self, kube: Kube, settings: Settings) -> None:
+    def __init__(self, kube: Kube, settings: Settings, management: Management | None) -> None:
+        self._management = management
         self._kube = kube
         self._settings = settings
         self._prober = Prober()
@@ -65,9 +70,11 @@ class Etcd:
     ) -> Sighting:
         config = self._settings.config.etcd
         theirs = registry(self._kube, topology.distribution)
-        if access := choose_access(config, topology):
+        keyless = config.access in (Access.EXEC, Access.COMMAND) or config.command
+        keys = _NO_KEYS if keyless else await read_keys(self._kube, config, self._management)
+        if access := choose_access(config, topology, has_keys=keys[2] is not None):
             avoid = victim.name if victim else ""
-            way = await find_way(access, self._kube, self._settings, topology, avoid)
+            way = find_way(access, self._kube, self._settings, topology, keys, avoid)
             namespace = await self._kube.request("GET", NAMESPACES.path(SYSTEM))
             meta = namespace["metadata"]
             key = f"{config.prefix.rstrip('/')}/namespaces/{SYSTEM}"

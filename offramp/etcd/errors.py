@@ -53,9 +53,10 @@ def read_error(text: str, otherwise: str) -> EtcdError:
     """Only phrases that we know are repeated: `text` may be any command's output."""
     for phrase, fault in (_FAULTS | dict.fromkeys(_OF_UNKNOWN_OUTCOME, Fault.UNKNOWN)).items():
         if f"etcdserver: {phrase}" in text:
-            remedy = {
-                Fault.NOT_NOW: "This is normal for five seconds after a member starts.",
-                Fault.NEEDS_A_PERSON: "Check etcd's members, alarms and roles with etcdctl.",
-            }
-            return EtcdError(f"etcd says: {phrase}", fault, remedy.get(fault, ""))
+            remedy = ""
+            if phrase == "unhealthy cluster":
+                remedy = "This is normal for five seconds after a member starts."
+            elif fault is Fault.NEEDS_A_PERSON:
+                remedy = "Check etcd's members, alarms and roles with etcdctl."
+            return EtcdError(f"etcd says: {phrase}", fault, remedy)
     return EtcdError(otherwise)

@@ -5,6 +5,7 @@ import logging
 import os
 import ssl
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,17 +35,24 @@ class Kubeconfig:
     """One context, pinned when first read: `kubectl config use-context` must not move us."""
 
     def __init__(
-        self, path: Path | None = None, context: str | None = None, content: Any = None
+        self,
+        path: Path | None = None,
+        context: str | None = None,
+        fetch: Callable[[], Awaitable[Any]] | None = None,
     ) -> None:
         listed = os.environ.get("KUBECONFIG", "").split(os.pathsep)
         paths = [path] if path else [Path(p).expanduser().absolute() for p in listed if p]
         self._named = bool(paths)
         self.paths = paths or [Path.home() / ".kube" / "config"]
+        self.search_path = os.pathsep.join(map(str, self.paths))
         self.context = context
-        self._content = content
+        self._fetch = fetch
+        self._content: Any = None
 
     def describe(self) -> str:
-        return os.pathsep.join(map(str, self.paths))
+        if self._fetch:
+            return "of Cluster API"
+        return self.search_path
 
     async def load(self) -> Credentials:
         # The library logs a failing plugin's output, which may hold a token.
@@ -52,6 +60,7 @@ class Kubeconfig:
         from kubernetes.aio import client, config
 
         settings = client.Configuration()
+        self._content = await self._fetch() if self._fetch else None
         try:
             if self._content or any(path.is_file() for path in self.paths):
                 good_until, headers = await self._from_files(settings)
@@ -108,7 +117,7 @@ class Kubeconfig:
         headers = {"Impersonate-User": user["as"]} if user.get("as") else {}
         if expiry := getattr(loader, "exec_plugin_expiry", None):
             return max(expiry.timestamp() - 10, time.time() + 1), headers
-        rotates = "tokenFile" in user or "auth-provider" in user
+        rotates = self._fetch or "tokenFile" in user or "auth-provider" in user
         return (time.time() + _REREAD_AFTER if rotates else float("inf")), headers
 
     def _merge(self, kube_config: Any) -> tuple[Any, str | None]:

@@ -130,3 +130,7 @@ def attachment(raw: Json) -> Attachment:
         volume=raw["spec"]["source"].get("persistentVolumeName", ""),
         attached=raw.get("status", {}).get("attached", False),
     )
+
+
+def labelled(raw: Json) -> tuple[str, dict[str, str]]:
+    return raw["metadata"]["name"], raw["metadata"].get("labels", {})

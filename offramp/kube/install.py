@@ -5,13 +5,19 @@ from collections.abc import AsyncIterator
 
 from offramp.kube import crd, facts
 from offramp.kube.api import Kube
-from offramp.kube.nodes import ALL_NODES, set_finalizer, set_out_of_service, set_outdated_taint
+from offramp.kube.nodes import (
+    ALL_NODES,
+    release_node,
+    set_finalizer,
+    set_out_of_service,
+    set_outdated_taint,
+)
 from offramp.kube.records import KEY, REMOVALS
 from offramp.kube.resources import DEFINITIONS, GROUPS, LEASES, PODS, SECRETS, SYSTEM, Resource
 from offramp.kube.rights import RIGHTS
 from offramp.model.base import Json
 from offramp.model.errors import Refused
-from offramp.model.names import FINALIZER, OUTDATED_TAINT
+from offramp.model.names import OUTDATED_TAINT
 from offramp.model.wording import some
 
 NAME = "offramp"
@@ -93,8 +99,7 @@ async def uninstall(kube: Kube, force: bool) -> AsyncIterator[str]:
                 kube, victim.name, victim.node_uid, False, record.cordoned, record.excluded
             )
     for node in await ALL_NODES.fetch(kube):
-        if FINALIZER in node.finalizers:
-            await set_finalizer(kube, node.name, node.uid, False)
+        if await release_node(kube, node):
             yield f"released Node {node.name}"
         if OUTDATED_TAINT in node.taints:
             await set_outdated_taint(kube, node, False)

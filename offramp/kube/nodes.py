@@ -9,6 +9,7 @@ from offramp.kube.resources import LEASES, NODE_LEASES, NODES, Resource
 from offramp.kube.watch import Scope
 from offramp.model.base import Json
 from offramp.model.cluster import Node
+from offramp.model.cluster_api import NODE_FINALIZER
 from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS, FINALIZER, OUTDATED_TAINT
 
 ALL_NODES = Scope(NODES, facts.node)
@@ -46,15 +47,20 @@ async def set_metadata(kube: Kube, node: Node, kind: str, values: Mapping[str, s
 
 
 async def set_finalizer(
-    kube: Kube, name: str, uid: str, held: bool, resource: Resource = NODES
+    kube: Kube,
+    name: str,
+    uid: str,
+    held: bool,
+    resource: Resource = NODES,
+    finalizer: str = FINALIZER,
 ) -> None:
     def change(raw: Json) -> Json | None:
         meta = raw["metadata"]
         finalizers = meta.get("finalizers", [])
-        if (FINALIZER in finalizers) == held or (held and "deletionTimestamp" in meta):
+        if (finalizer in finalizers) == held or (held and "deletionTimestamp" in meta):
             return None
-        others = [finalizer for finalizer in finalizers if finalizer != FINALIZER]
-        return {"metadata": {"finalizers": others + [FINALIZER] * held}}
+        others = [other for other in finalizers if other != finalizer]
+        return {"metadata": {"finalizers": others + [finalizer] * held}}
 
     await kube.edit(resource, name, uid, change)
 
@@ -70,6 +76,18 @@ async def set_outdated_taint(kube: Kube, node: Node, tainted: bool) -> None:
     await kube.edit(NODES, node.name, node.uid, change)
 
 
-async def delete_node(kube: Kube, name: str, uid: str) -> None:
+async def release_node(kube: Kube, node: Node) -> bool:
+    """Takes our finalizers off. False if it had none."""
+    ours = [name for name in (FINALIZER, NODE_FINALIZER) if name in node.finalizers]
+    for finalizer in ours:
+        await set_finalizer(kube, node.name, node.uid, False, finalizer=finalizer)
+    return bool(ours)
+
+
+async def delete_node(kube: Kube, name: str, uid: str) -> Node | None:
+    """Returns the Node if someone else's finalizer still holds it."""
     await kube.delete(NODES, name, uid=uid)
-    await set_finalizer(kube, name, uid, held=False)
+    while (node := await read_node(kube, name)) and node.uid == uid:
+        if not await release_node(kube, node):
+            return node
+    return None

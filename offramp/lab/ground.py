@@ -55,7 +55,9 @@ class Ground:
         self.etcd_client = self.etcd_ca.issue("client")
         files = (self.etcd_ca.cert, self.etcd_client.cert, self.etcd_client.key)
         self.etcd_keys = Keys("the lab", *(file.read_bytes() for file in files))
-        self.kubeconfig = self.write_kubeconfig(folder / "kubeconfig", self.address, _user(self.operator))
+        self.kubeconfig = self.write_kubeconfig(
+            folder / "kubeconfig", self.address, _user(self.operator)
+        )
         self.own_kubeconfig = self.write_kubeconfig(folder / "pki" / "kubeconfig", self.address)
         self.kube = Kube(Kubeconfig(self.own_kubeconfig))
 

@@ -77,6 +77,7 @@ def first_fault(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
         "model_type": "should be a mapping of keys to values",
         "dict_type": "should be a mapping of keys to values",
         "list_type": "should be a list, such as [a, b]",
+        "int_type": "should be a whole number, without quotes",
         "string_type": "should be text; put it in quotes",
     }
     text = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")

@@ -93,6 +93,7 @@ class EtcdConfig(Typed):
 class ProviderType(Choice):
     COMMAND = "command"
     MANUAL = "manual"
+    CLUSTER_API = "cluster-api"
 
 
 class Provider(Typed):
@@ -101,6 +102,14 @@ class Provider(Typed):
     destroy: Arguments | None = None
     status: Arguments | None = None
     timeout: Duration = timedelta(minutes=15)
+    kubeconfig: File | None = None
+    """This and the rest are for cluster-api: first, the management cluster."""
+    context: str | None = None
+    namespace: Name = "default"
+    cluster: Name | None = None
+    on_node_delete: bool = False
+    hold_deletions: bool = False
+    remove_etcd_members: bool = False
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -108,6 +117,12 @@ class Provider(Typed):
             raise ValueError("a command provider needs destroy")
         if self.type is not ProviderType.COMMAND and (self.create or self.destroy or self.status):
             raise ValueError(f"a {self.type} provider runs no commands; use type: command")
+        if (self.type is ProviderType.CLUSTER_API) != (self.cluster is not None):
+            raise ValueError("cluster, the Cluster object's name, goes with type: cluster-api")
+        if not self.cluster and (
+            self.on_node_delete or self.hold_deletions or self.remove_etcd_members
+        ):
+            raise ValueError("onNodeDelete, holdDeletions and removeEtcdMembers need cluster-api")
         if not self.timeout:
             raise ValueError("timeout must be more than zero")
         return self
@@ -152,6 +167,8 @@ class Config(Typed):
     def _consistent(self) -> Self:
         if self.default_provider and self.default_provider not in self.providers:
             raise ValueError(f"defaultProvider {self.default_provider} is not under providers")
+        if sum(bool(provider.cluster) for provider in self.providers.values()) > 1:
+            raise ValueError("a cluster has one Cluster object, so one cluster-api provider")
         names = [(hook.phase, hook.name) for hook in self.hooks]
         for phase, name in names:
             if names.count((phase, name)) > 1:

@@ -35,6 +35,8 @@ class Inherited(Model):
 
     source: str = ""
     limits: Limits = Limits()
+    seen: dict[str, Limits] = Field(default_factory=dict)
+    """Where there are several owners: what each said last, to tell which was edited."""
 
 
 class AppliedLimits(Model):

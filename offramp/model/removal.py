@@ -46,6 +46,15 @@ class Machine(Model):
         )
 
 
+class MachineRef(Model):
+    """A Cluster API Machine."""
+
+    name: str
+    uid: str
+    member_is_ours: bool = False
+    """Its control plane provider leaves the etcd member for us to remove."""
+
+
 class Victim(Model):
     """A machine, its Node and its member. Either of the last two may be absent."""
 
@@ -55,6 +64,7 @@ class Victim(Model):
     member_id: str | None = None
     provider: str | None = None
     group: str | None = None
+    owner: MachineRef | None = None
 
     @property
     def name(self) -> str:
@@ -85,13 +95,21 @@ class RemovalRequest(Request):
     reason: str = ""
     chosen_because: str = ""
     group: str | None = None
-    """Set by a rollout, whose removals wait out a sick etcd rather than being refused."""
     machine: Machine | None = None
     """For a member whose Node is gone: the machine that its group remembers."""
     successors: list[str] = Field(default_factory=list)
     """Member IDs that should take leadership, best first."""
     after: str | None = None
     """A workflow that goes first."""
+    owner_uid: str | None = None
+    """Set by the controller: the Cluster API Machine that is to leave."""
+    hold: str = ""
+    """Why it must wait for `resume` before it changes anything."""
+
+    @property
+    def is_patient(self) -> bool:
+        """Nobody is at a terminal to hear a refusal, so what may pass is waited out."""
+        return bool(self.group or self.owner_uid)
 
     @property
     def summary(self) -> str:

@@ -74,7 +74,7 @@ def why_not_as_planned(victim: Victim, expected: Expected) -> Refused | None:
 
 def why_not_ours(victim: Victim, topology: Topology) -> Refused | None:
     """Reasons that waiting would not mend."""
-    if not victim.node_uid or (node := topology.node(victim.name)) is None:
+    if victim.owner or not victim.node_uid or (node := topology.node(victim.name)) is None:
         return None
     if CLUSTER_API_MACHINE in node.annotations:
         return Refused(

@@ -14,6 +14,7 @@ from offramp.rules.pods import RETURNING, Action, Surroundings, classify, needs_
 
 # A kubelet needs a moment after the grace period to report that the pod has stopped.
 _OVERDUE = timedelta(seconds=2)
+_SLOW_TO_BEGIN = timedelta(seconds=30)
 _MOST_BLOCKERS = 10
 
 
@@ -90,9 +91,12 @@ def look_at(
                 waits_for = some(pod.finalizers) or "its kubelet"
                 held["pod", pod.key, f"is past its grace period and waits for {waits_for}"] = []
         elif verdict.action is Action.WAIT and mode is not Mode.FORCE:
-            held["pod", pod.key, "is labelled wait-completed and has not finished"] = []
+            held["pod", pod.key, f"is {verdict.why} and has not finished"] = []
         elif last and last.answer.meaning is Meaning.LEAVING:
-            continue
+            if last.at + _SLOW_TO_BEGIN > around.now:
+                look.again_by(last.at + _SLOW_TO_BEGIN)
+            else:
+                held["pod", pod.key, "was told to leave and has not begun to"] = []
         elif last and _too_soon(last, pod, covering, around.now, look):
             held[_cause(last.answer, pod, covering)].append(pod.key)
         elif mode is Mode.FORCE:

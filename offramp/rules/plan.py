@@ -67,6 +67,8 @@ class Planner:
         limits: AppliedLimits,
         leaving: Collection[str] = (),
         preferred: Sequence[str] = (),
+        around: Surroundings | None = None,
+        drains: bool = True,
     ) -> PlannedRemoval:
         removal = PlannedRemoval(
             victim=victim,
@@ -75,14 +77,15 @@ class Planner:
             commands=list(self._commands(victim)),
             point_of_no_return=Step.DESTROY_MACHINE if victim.provider else Step.DELETE_NODE,
         )
-        if victim.node_uid:
-            self._drain(removal)
+        if victim.node_uid and drains:
+            self._drain(removal, around or Surroundings(self._workloads.now))
         if not victim.provider:
             message = "no provider is configured, so the machine stays on"
             if victim.node_uid:
                 message += "; stop its kubelet, or a restart registers the Node again"
             removal.warnings.append(Finding(kind="machine", name=victim.name, message=message))
-        if victim.member_id or (victim.control_plane and self._topology.etcd_trouble):
+        ours = victim.owner is None or victim.owner.member_is_ours
+        if ours and (victim.member_id or (victim.control_plane and self._topology.etcd_trouble)):
             removal.point_of_no_return = Step.REMOVE_ETCD_MEMBER
         if self.etcd and (member := self.etcd.member(victim.member_id)):
             self._remove_member(removal, self.etcd, member, leaving, preferred)
@@ -143,10 +146,12 @@ class Planner:
         removal.voters_after = len(after.voters)
         self._project(after)
 
-    def _drain(self, removal: PlannedRemoval) -> None:
+    def _drain(self, removal: PlannedRemoval, around: Surroundings) -> None:
         name, workloads = removal.victim.name, self._workloads
         node = self._topology.node(name)
-        around = Surroundings(workloads.now, workloads.orphaned, bool(node and node.unreachable))
+        around = replace(
+            around, orphaned=workloads.orphaned, give_up=bool(node and node.unreachable)
+        )
         removal.pods_unknown = any(finding.name == "pods" for finding in workloads.unknown)
         covered: dict[str, tuple[Budget, list[str]]] = {}
 

@@ -1,11 +1,12 @@
 """What a drain does with each pod."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
 from offramp.model.cluster import Pod
+from offramp.model.cluster_api import DrainRule
 from offramp.model.names import DRAIN_LABEL
 
 
@@ -35,6 +36,9 @@ class Surroundings:
     """Nobody will confirm a pod's end: the node is unreachable, or the drain is forced."""
     came_back: Mapping[str, datetime] = field(default_factory=dict)
     """Controller UID to the birth of its pod that landed after the cordon and was evicted."""
+    rules: Sequence[DrainRule] = ()
+    namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Their labels, if a rule asks about them."""
 
 
 RETURNING = "comes back to the cordoned node"
@@ -55,12 +59,26 @@ def classify(pod: Pod, around: Surroundings) -> Verdict:
             return Verdict(Action.SKIP, "completed")
         case "wait-completed":
             return Verdict(Action.WAIT, "labelled wait-completed")
+    order = 0
+    if rule := next((rule for rule in around.rules if _applies(rule, pod, around)), None):
+        if rule.behavior == "Skip" or (rule.behavior != "Drain" and pod.finished):
+            return Verdict(Action.SKIP, f"MachineDrainRule {rule.name}")
+        if rule.behavior != "Drain":  # One that we do not know is no leave to evict.
+            return Verdict(Action.WAIT, f"under MachineDrainRule {rule.name} ({rule.behavior})")
+        order = rule.order
     evicted = around.came_back.get(pod.owner.uid) if pod.owner else None
     if evicted is not None and pod.created > evicted and pod.deadline is None:
         return Verdict(Action.SKIP, RETURNING)
     risks = {"orphan": orphan, "local-data": pod.empty_dir, "no-controller": pod.owner is None}
     losses = () if pod.finished else tuple(name for name, at_risk in risks.items() if at_risk)
-    return Verdict(Action.EVICT, wave=(0, pod.critical), losses=losses)
+    return Verdict(Action.EVICT, wave=(order, pod.critical), losses=losses)
+
+
+def _applies(rule: DrainRule, pod: Pod, around: Surroundings) -> bool:
+    namespace = around.namespaces.get(pod.namespace, {})
+    return not rule.pods or any(
+        own.matches(pod.labels) and its.matches(namespace) for own, its in rule.pods
+    )
 
 
 def is_daemon(pod: Pod) -> bool:

@@ -16,7 +16,7 @@ from offramp.model.cluster import Pod, Role
 from offramp.model.config import Phase
 from offramp.model.errors import BadInput, Refused
 from offramp.model.group import NodeGroup
-from offramp.model.limits import Limits
+from offramp.model.limits import Inherited, Limits
 from offramp.model.names import Target
 from offramp.model.plan import Finding, Plan
 from offramp.model.removal import Victim
@@ -24,16 +24,19 @@ from offramp.model.rollout import Confirmation, GroupRecord
 from offramp.model.status import Blocker
 from offramp.model.wording import count, some
 from offramp.rules.admission import identify, why_control_plane_needs, why_not_ours
+from offramp.rules.cluster_api import replacement
 from offramp.rules.forecast import forecast
 from offramp.rules.limits import applied_limits
 from offramp.rules.plan import Planner, Workloads
+from offramp.rules.pods import Surroundings
 from offramp.rules.rollout import heirs, purpose
 from offramp.rules.stock import confirmation, take_stock, why_group_is_invalid
 from offramp.rules.topology import Topology
 from offramp.rules.volumes import bound_to_one_node
 from offramp.site import Site
 from offramp.survey.hosting import why_we_depend_on
-from offramp.survey.victims import Pinned, inherited_from, pin, provider_of, survey
+from offramp.survey.owners import Wishes, inherited_from, wishes
+from offramp.survey.victims import Pinned, pin, provider_of, survey
 
 T = TypeVar("T")
 
@@ -67,9 +70,14 @@ async def plan_removal(
         victim = each.victim
         if not (each.record and each.record.committed):
             await _judge(site, plan, victim, replace(remaining, etcd=planner.etcd), temporal)
-        applied = applied_limits(limits, inherited_from(each.group))
+        wished = Wishes(inherited_from(each.group))
+        if victim.owner and site.management:
+            wished = await wishes(site, victim, Inherited(), site.fresh, site.management.fresh)
+        applied = applied_limits(limits, wished.inherited)
         reason = "began earlier and goes on" if each.record else "asked for"
-        removal = planner.remove(victim, reason, applied, leaving)
+        around = Surroundings(site.kube.now(), rules=wished.rules, namespaces=wished.namespaces)
+        removal = planner.remove(victim, reason, applied, leaving, (), around, not wished.no_drain)
+        removal.warnings += _owners_say(victim, wished)
         removal.resumes = each.record is not None
         if each.group and each.group.spec:
             size = count(each.group.spec.replicas, "replica")
@@ -180,6 +188,19 @@ async def _judge(site: Site, plan: Plan, victim: Victim, topology: Topology, tem
         refusal = await why_we_depend_on(site, node, temporal, ())
     if refusal:
         _refuse(plan, victim.target, refusal)
+
+
+def _owners_say(victim: Victim, wished: Wishes) -> list[Finding]:
+    if not wished.lineage or not victim.owner:
+        return []
+    said = {"replacement": replacement(wished.lineage)}
+    if victim.member_id and not victim.owner.member_is_ours:
+        said["membership"] = "its control plane provider, not Offramp, removes the etcd member"
+    if wished.no_drain:
+        said["drain"] = "its Machine is annotated exclude-node-draining, so its pods die with it"
+    if wished.paused:
+        said["pause"] = f"it will wait: {wished.paused}"
+    return [Finding(kind=kind, name=victim.name, message=text) for kind, text in said.items()]
 
 
 def _refuse(plan: Plan, name: str, refusal: Refused) -> None:

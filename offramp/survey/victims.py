@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 from offramp.kube.groups import read_groups
 from offramp.kube.records import REMOVALS
-from offramp.model.errors import BadInput
+from offramp.model.cluster import Role
+from offramp.model.cluster_api import Managed
+from offramp.model.errors import BadInput, Refused
 from offramp.model.group import NodeGroup
-from offramp.model.limits import Inherited
 from offramp.model.names import Target
-from offramp.model.removal import RemovalRecord, Victim
+from offramp.model.removal import Machine, MachineRef, RemovalRecord, Victim
+from offramp.providers.cluster_api import Management
 from offramp.rules.admission import identify
+from offramp.rules.cluster_api import machine_of, provider_removes_member, we_remove_member
 from offramp.rules.stock import group_of
 from offramp.rules.topology import Topology
 from offramp.site import Site
@@ -27,9 +30,16 @@ class Pinned:
 async def survey(site: Site, targets: Sequence[Target], topology: Topology) -> Topology:
     """Adds etcd to the topology, as far as these targets need it."""
     nodes = [topology.node(t.name) if t.kind == "node" else None for t in targets]
-    if all(node and not topology.may_be_control_plane(node) for node in nodes):
+    if all(node and not topology.may_be_control_plane(node) for node in nodes) and not (
+        await _on_control_plane_machines(site, targets)
+    ):
         return await site.with_members(topology)
     return await site.with_etcd(topology)
+
+
+async def _on_control_plane_machines(site: Site, targets: Sequence[Target]) -> bool:
+    machines = await site.management.machines(site.management.fresh) if site.management else []
+    return any(m.control_plane and Target("node", m.node) in targets for m in machines)
 
 
 async def pin(
@@ -38,9 +48,16 @@ async def pin(
     topology: Topology,
     provider: str | None,
     groups: dict[str, NodeGroup] | None = None,
+    owner_uid: str | None = None,
 ) -> Pinned:
     groups = await read_groups(site.kube) if groups is None else groups
     stored = await REMOVALS.read(site.kube, str(target))
+    management = site.management
+    machines = await management.machines(management.fresh) if management and not stored else []
+    if management and owner_uid and not stored:
+        if (machine := next((m for m in machines if m.uid == owner_uid), None)) is None:
+            raise Refused(f"the Machine of {target} is gone already")
+        return Pinned(_pin_machine(management, machine, target, topology))
     if stored is None:
         victim = identify(target, topology)
         if victim.target != str(target):
@@ -54,11 +71,18 @@ async def pin(
             )
         return Pinned(record.victim, groups.get(record.victim.group or ""), record)
     node = topology.node(victim.name) if victim.node_uid else None
+    if management and node and (machine := machine_of(node, machines)):
+        if provider not in (None, management.name):
+            raise Refused(f"Cluster API owns {node.name}", f"Use provider {management.name}.")
+        return Pinned(_pin_machine(management, machine, target, topology))
     group = group_of(node, victim.machine.role, groups.values()) if node else None
     if provider is None:
         provider = provider_of(site, group)
-    if provider:
-        site.config.provider(provider)
+    if provider and site.config.provider(provider).cluster:
+        raise Refused(
+            f"no Machine of Cluster {site.config.provider(provider).cluster} matches {victim.name}",
+            "Name another provider with --provider, or --provider '' to leave the machine on.",
+        )
     return Pinned(victim.but(provider=provider or None, group=group.name if group else None), group)
 
 
@@ -66,7 +90,33 @@ def provider_of(site: Site, group: NodeGroup | None) -> str | None:
     return (group.spec.provider if group and group.spec else None) or site.config.default_provider
 
 
-def inherited_from(group: NodeGroup | None) -> Inherited:
-    if group is None or group.spec is None:
-        return Inherited()
-    return Inherited(source=f"group/{group.name}", limits=group.spec.deletion.only_limits())
+def _pin_machine(
+    management: Management, machine: Managed, target: Target, topology: Topology
+) -> Victim:
+    node = topology.node(machine.node)
+    if node and node.provider_id == machine.provider_id:
+        victim = identify(Target("node", node.name), topology)
+    else:
+        # The Node has gone ahead of its Machine. A member may remain.
+        role = Role.CONTROL_PLANE if machine.control_plane else Role.WORKER
+        members = [m.id for m in topology.links.members if topology.links.names(m, machine.node)]
+        if node or len(members) > 1:
+            raise Refused(
+                f"{machine} no longer matches {machine.node} alone", "Check which is stale."
+            )
+        about = Machine(node=machine.node, provider_id=machine.provider_id, role=role)
+        victim = Victim(
+            target=str(target),
+            machine=about,
+            member_id=members[0] if members and machine.control_plane else None,
+        )
+    if machine.control_plane:
+        victim.machine.role = Role.CONTROL_PLANE
+    ours = we_remove_member(machine, management.provider)
+    if victim.member_id and not (ours or machine.deleted or provider_removes_member(machine)):
+        raise Refused(
+            f"nothing would remove the etcd member of {machine}: its provider has no cleanup hook",
+            f"Set removeEtcdMembers on provider {management.name}.",
+        )
+    owner = MachineRef(name=machine.name, uid=machine.uid, member_is_ours=ours)
+    return victim.but(provider=management.name, owner=owner)

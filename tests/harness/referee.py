@@ -166,7 +166,6 @@ class Referee:
             self.story.append(f"machine {name} created")
         elif request["action"] == "destroy" and (machine := fleet.machines.get(name)):
             await self._judge_destruction(machine, request)
-            self.story.append(f"machine {name} destroyed")
         return await answer(request)
 
     async def _judge_destruction(self, machine, request):
@@ -180,6 +179,7 @@ class Referee:
         witness = next(m for m in fleet.control_plane if m is not machine and m.serves and is_up(m))
         if left := await self._pods_left(witness.kube, name):
             self.fouls.append(f"order: {name} was destroyed under its pods {left}")
+        self.story.append(f"machine {name} destroyed")
         if await witness.kube.get(NODES, name):
             self.story.append(f"Node {name} still there")
 

@@ -15,13 +15,14 @@ from offramp.host.processes import module_command
 from offramp.kube import facts
 from offramp.kube import resources as r
 from offramp.kube.errors import ApiError
-from offramp.kube.install import install
-from offramp.kube.nodes import ALL_NODES, read_node
+from offramp.kube.install import install, resource_of
+from offramp.kube.nodes import ALL_NODES, read_node, set_out_of_service
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.kube.records import KEY
 from offramp.lab import workloads
 from offramp.model.cluster import Role
 from offramp.temporal.connection import connect
+from tests.harness import histories
 from tests.harness.referee import Referee, is_up
 from tests.harness.waiting import eventually
 
@@ -64,7 +65,9 @@ async def blocked(operation, kind, name=None):
         assert any(b.kind == kind and name in (None, b.name) for b in status.blockers), status
         return status
 
-    return await eventually(look)
+    status = await eventually(look)
+    await histories.keep(operation, f"{status.kind}-{status.step}-{kind}")
+    return status
 
 
 async def ended(operation, state="succeeded", seconds=90):
@@ -75,6 +78,8 @@ async def ended(operation, state="succeeded", seconds=90):
 
     status = await eventually(look, seconds)
     assert status.state == state, status
+    member = any("removed etcd member" in note.text for note in status.notes)
+    await histories.keep(operation, f"{status.kind}-{state}-at-{status.step}{'-member' * member}")
     return status
 
 
@@ -158,7 +163,11 @@ class World:
     def hook(self, name, phase):
         """A hook that says "not yet" until `let_go(name)`, and logs each request."""
         log, flag = (shlex.quote(str(p)) for p in (self._hook_log, self.folder / f"{name}.done"))
-        return {"name": name, "phase": phase, "command": ["sh", "-c", f"cat >>{log}; test -e {flag} || exit 75"]}
+        return {
+            "name": name,
+            "phase": phase,
+            "command": ["sh", "-c", f"cat >>{log}; test -e {flag} || exit 75"],
+        }
 
     def let_go(self, name):
         (self.folder / f"{name}.done").touch()
@@ -236,7 +245,9 @@ class World:
 
         async def counted():
             budgets = await ALL_BUDGETS.fetch(self.kube)
-            return any(b.name == (name or app) and b.current and b.healthy >= healthy for b in budgets)
+            return any(
+                b.name == (name or app) and b.current and b.healthy >= healthy for b in budgets
+            )
 
         await eventually(counted)
 
@@ -249,11 +260,15 @@ class World:
     async def pod(self, name, machine, metadata=None, **spec):
         body = workloads.pod_template(name, nodeName=machine.name, **spec)
         for key, value in {"name": name, "namespace": "default", **(metadata or {})}.items():
-            body["metadata"][key] = body["metadata"].get(key, {}) | value if key == "labels" else value
+            body["metadata"][key] = (
+                body["metadata"].get(key, {}) | value if key == "labels" else value
+            )
         await self.kube.create(r.PODS, body)
 
         async def running():
-            return (pod := facts.pod(await self.kube.get(r.PODS, name, "default"))).phase == "Running" and pod
+            return (
+                pod := facts.pod(await self.kube.get(r.PODS, name, "default"))
+            ).phase == "Running" and pod
 
         return await eventually(running)
 
@@ -268,9 +283,16 @@ class World:
         return await self.offramp.operation(f"group/{name}")
 
     def manifest(self, name, role="Worker", **spec):
-        labels = {"pool": name} if role == "Worker" else {"node-role.kubernetes.io/control-plane": ""}
+        labels = (
+            {"pool": name} if role == "Worker" else {"node-role.kubernetes.io/control-plane": ""}
+        )
         spec = {"role": role, "selector": {"matchLabels": labels}, **spec}
-        return {"apiVersion": r.GROUPS.api, "kind": "NodeGroup", "metadata": {"name": name}, "spec": spec}
+        return {
+            "apiVersion": r.GROUPS.api,
+            "kind": "NodeGroup",
+            "metadata": {"name": name},
+            "spec": spec,
+        }
 
     async def edit_group(self, name, **spec):
         await self.kube.patch(r.GROUPS, name, {"spec": spec})
@@ -286,6 +308,39 @@ class World:
             return ready
 
         return await eventually(look, seconds)
+
+    async def account(self, name, rules=None, namespace="default"):
+        """A ServiceAccount's token. With rules, it is made and granted those."""
+        accounts, rbac = r.Resource("v1", "serviceaccounts"), "rbac.authorization.k8s.io"
+        if rules is not None:
+            subject = {"kind": "ServiceAccount", "name": name, "namespace": namespace}
+            role = {"apiGroup": rbac, "kind": "ClusterRole", "name": name}
+            for api, kind, body in (
+                ("v1", "ServiceAccount", {"metadata": {"name": name, "namespace": namespace}}),
+                (f"{rbac}/v1", "ClusterRole", {"rules": rules}),
+                (f"{rbac}/v1", "ClusterRoleBinding", {"roleRef": role, "subjects": [subject]}),
+            ):
+                manifest = {"apiVersion": api, "kind": kind, "metadata": {"name": name}} | body
+                await self.kube.apply(resource_of(manifest), manifest)
+        issued = await self.kube.request(
+            "POST", accounts.path(name, namespace, "token"), {"spec": {}}
+        )
+        return issued["status"]["token"]
+
+    def kubeconfig(self, name, **user):
+        return self.lab.ground.write_kubeconfig(self.folder / name, self.lab.ground.address, user)
+
+    def etcdctl_flags(self, host):
+        ground = self.lab.ground
+        keys = {
+            "cacert": ground.etcd_ca.cert,
+            "cert": ground.etcd_client.cert,
+            "key": ground.etcd_client.key,
+        }
+        return [
+            f"--endpoints=https://{host}:{ground.etcd_port}",
+            *(f"--{k}={v}" for k, v in keys.items()),
+        ]
 
     def uninstalled(self):
         self._installed = False
@@ -342,17 +397,26 @@ class World:
             await kube.delete(r.GROUPS, group["metadata"]["name"])
         await self._terminate_all()
         for resource in (r.GROUPS, r.ATTACHMENTS, r.VOLUMES):
-            await self._purge(resource)
-        for resource in (workloads.DEPLOYMENTS, r.DAEMON_SETS, REPLICA_SETS, r.BUDGETS, r.PODS, r.CLAIMS):
-            await self._purge(resource, "default")
+            await self.purge(resource)
+        for resource in (
+            workloads.DEPLOYMENTS,
+            r.DAEMON_SETS,
+            REPLICA_SETS,
+            r.BUDGETS,
+            r.PODS,
+            r.CLAIMS,
+        ):
+            await self.purge(resource, "default")
         for machine in [m for m in self.fleet.machines.values() if m.role is Role.WORKER]:
             await self.fleet.destroy(machine)
         for node in await self.nodes():
             if node.name not in self.fleet.machines:
-                await self._purge(r.NODES, fieldSelector=f"metadata.name={node.name}")
+                await self.purge(r.NODES, fieldSelector=f"metadata.name={node.name}")
             elif node.cordoned or any("hook" in key for key in node.annotations):
-                self.spoiled = True
-        await self._purge(r.LEASES, r.SYSTEM, labelSelector=KEY)
+                hooks = dict.fromkeys(key for key in node.annotations if "hook" in key)
+                await set_out_of_service(kube, node.name, node.uid, False, True, True)
+                await self.edit_node(node, annotations=hooks)
+        await self.purge(r.LEASES, r.SYSTEM, labelSelector=KEY)
         self.spoiled |= not all(map(is_up, self.fleet.control_plane))
 
     async def _terminate_all(self):
@@ -360,12 +424,17 @@ class World:
             with suppress(RPCError):
                 await self.temporal.get_workflow_handle(run.id).terminate()
 
-    async def _purge(self, resource, namespace="", **query):
+    async def purge(self, resource, namespace="", **query):
         for item in await self.kube.items(resource, namespace, **query):
             path = resource.path(item["metadata"]["name"], namespace)
             with suppress(ApiError):
                 if "finalizers" in item["metadata"]:
-                    await self.kube.patch(resource, item["metadata"]["name"], {"metadata": {"finalizers": None}}, namespace)
+                    await self.kube.patch(
+                        resource,
+                        item["metadata"]["name"],
+                        {"metadata": {"finalizers": None}},
+                        namespace,
+                    )
                 await self.kube.request("DELETE", path, {"gracePeriodSeconds": 0})
 
 

@@ -170,7 +170,7 @@ def test_one_of_several_groups_must_be_named():
         ("v1.34.3", "1.30", "g.yaml:11: spec.version: was read as the number 1.3, in which 1.30"),
         ("10m", "10:00", "g.yaml:16: spec.deletion.drainTimeout: '10:00' could be minutes or"),
         ("Hold", "Wait", "g.yaml:17: spec.deletion.onDrainTimeout: should be 'Force' or 'Hold'"),
-        ("replicas: 3", "replicas: true", "g.yaml:10: spec.replicas: should be a valid integer"),
+        ("replicas: 3", "replicas: true", "g.yaml:10: spec.replicas: should be a whole number"),
         ("  replicas: 3\n", "", "g.yaml:5: spec.replicas: is required"),
         ("replicas: 3", "replicas: 3\n  replicas: 1", "g.yaml:11: replicas is given twice"),
         ("  replicas", "\treplicas", "g.yaml:10: not valid YAML"),

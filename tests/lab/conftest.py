@@ -1,10 +1,14 @@
+import os
 import shutil
+import signal
 from contextlib import AsyncExitStack
 
 import pytest
 
+from offramp.host.locks import is_held
 from offramp.lab.ground import Shape
 from offramp.lab.lab import Lab
+from offramp.temporal.embedded import Embedded
 from tests.harness.world import World
 
 USUAL = {"workers": 0, "pod_seconds": 0.2, "heartbeat_seconds": 2, "audit": True}
@@ -69,3 +73,12 @@ def pytest_runtest_makereport(item, call):
     if report.failed and (world := getattr(item, "funcargs", {}).get("world")):
         report.sections.append(("worker log", world.worker_log()[-4000:]))
     return report
+
+
+@pytest.fixture
+async def embedded(world, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(world.folder / "state"))
+    embedded = Embedded((await world.offramp.site()).uid[:8])
+    yield embedded
+    if is_held(embedded.service_lock):
+        os.kill(embedded.address.pid, signal.SIGKILL)

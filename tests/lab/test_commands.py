@@ -92,11 +92,17 @@ async def test_status_is_json_for_scripts_a_list_for_people_and_a_timeline_after
     removal = await world.remove(node)
     await blocked(removal, "budget")
     status = (await world.cli("status", node.name, "-o", "json")).json
-    assert (status["workflowId"], status["state"], status["step"]) == (f"remove/lab/{node.name}", "waiting", "drain")
+    assert (status["workflowId"], status["state"], status["step"]) == (
+        f"remove/lab/{node.name}",
+        "waiting",
+        "drain",
+    )
     assert {"kind": "budget", "name": "default/ledger"}.items() <= status["blockers"][0].items()
 
     async def listed():
-        return re.search(rf"{node.name} +removal +waiting +drain .*\n  ↳ budget", (await world.cli("status")).out)
+        return re.search(
+            rf"{node.name} +removal +waiting +drain .*\n  ↳ budget", (await world.cli("status")).out
+        )
 
     await eventually(listed)
     await removal.set_timeouts("[bold]now[/]", drain_timeout="1s")
@@ -104,7 +110,9 @@ async def test_status_is_json_for_scripts_a_list_for_people_and_a_timeline_after
     world.worker.kill()  # A finished operation is read from Temporal alone.
     page = (await world.cli("status", node.name)).text
     assert re.search(r"✓ drain \d+\.\ds", page)
-    assert re.search(r"Override \d\d:\d\d:\d\d set drainTimeout 1s, by \S+@\S+: \[bold\]now\[/\]", page)
+    assert re.search(
+        r"Override \d\d:\d\d:\d\d set drainTimeout 1s, by \S+@\S+: \[bold\]now\[/\]", page
+    )
 
 
 def wrong_client(world):
@@ -140,7 +148,9 @@ async def test_an_unreachable_temporal_gets_one_message_and_changes_nothing(worl
     for words in (["remove", node, "--yes"], ["worker"]):
         ran = await world.cli(*words, env={"TEMPORAL_ADDRESS": address})
         assert (ran.status, ran.out, ran.err.count("\n")) == (1, "", 1)
-        assert ran.err.startswith(f"offramp: cannot reach Temporal at {address}: it does not answer.")
+        assert ran.err.startswith(
+            f"offramp: cannot reach Temporal at {address}: it does not answer."
+        )
     assert world.referee.writes() == []
 
 
@@ -148,7 +158,11 @@ async def test_the_shell_completes_commands_and_node_names(world):
     node = await world.a_worker()
 
     async def complete(line):
-        env = {"_OFFRAMP_COMPLETE": "complete_bash", "COMP_WORDS": line, "COMP_CWORD": len(line.split()) - 1}
+        env = {
+            "_OFFRAMP_COMPLETE": "complete_bash",
+            "COMP_WORDS": line,
+            "COMP_CWORD": len(line.split()) - 1,
+        }
         return (await world.cli(env=env)).out.split()
 
     assert await complete("offramp rem") == ["remove"]

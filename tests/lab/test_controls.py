@@ -9,6 +9,7 @@ from temporalio.client import WorkflowExecutionStatus
 from offramp.client import BadInput, Refused
 from offramp.kube.resources import EVENTS, NODES
 from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
+from tests.harness import histories
 from tests.harness.waiting import eventually
 from tests.harness.world import blocked, ended
 
@@ -30,8 +31,17 @@ async def test_a_wedged_drain_outlives_its_worker_and_temporal_and_a_signal_free
     assert [blocker.kind for blocker in stored.blockers] == ["worker", "budget"]
     world.restart_worker()
 
-    signal = ["workflow", "signal", "--workflow-id", f"remove/lab/{node.name}", "--name", "set_timeouts"]
-    await world.tool("temporal", *signal, "--input", '{"drainTimeout": "1s", "reason": "window closes"}')
+    signal = [
+        "workflow",
+        "signal",
+        "--workflow-id",
+        f"remove/lab/{node.name}",
+        "--name",
+        "set_timeouts",
+    ]
+    await world.tool(
+        "temporal", *signal, "--input", '{"drainTimeout": "1s", "reason": "window closes"}'
+    )
     status = await ended(removal)
     await world.assert_gone(node)
     assert [(o.what, o.reason) for o in status.overrides] == [
@@ -41,13 +51,17 @@ async def test_a_wedged_drain_outlives_its_worker_and_temporal_and_a_signal_free
 
 
 async def test_a_limit_is_raised_cleared_and_lowered_and_counts_from_the_drains_start(world):
-    node, removal = await wedged(world, drain_timeout="1h", on_drain_timeout="hold")
+    _, removal = await wedged(world, drain_timeout="1h", on_drain_timeout="hold")
     handle = world.handle(removal)
 
     async def deadlines():
         events = (await handle.fetch_history()).events
         timers = [e for e in events if e.HasField("timer_started_event_attributes")]
-        return [e.event_time.ToDatetime() + e.timer_started_event_attributes.start_to_fire_timeout.ToTimedelta() for e in timers]
+        return [
+            e.event_time.ToDatetime()
+            + e.timer_started_event_attributes.start_to_fire_timeout.ToTimedelta()
+            for e in timers
+        ]
 
     limits = (await removal.set_timeouts(drain_timeout="2h")).limits
     assert (limits.drain_timeout, limits.on_drain_timeout) == (timedelta(hours=2), "Hold")
@@ -79,7 +93,10 @@ async def test_hold_stops_evicting_until_a_person_extends_or_forces(world):
     node, removal = await wedged(world, drain_timeout="1s", on_drain_timeout="hold")
     await blocked(removal, "limit")
     ran = await world.cli("set", node.name, "--on-drain-timeout", "force", "--reason", "agreed")
-    assert ran.out == f"{node.name}: drain 1s (operator), then Force (operator); volumes none (default)\n"
+    assert (
+        ran.out
+        == f"{node.name}: drain 1s (operator), then Force (operator); volumes none (default)\n"
+    )
     assert "forced the drain" in (await ended(removal)).overrides[-1].what
 
 
@@ -126,12 +143,16 @@ async def test_a_blocked_drain_adds_no_history_and_no_requests(world):
         await world.edit_node(node, annotations={"noise": str(number)})
     await eventually(lambda: beats(first + 6))
     assert (await handle.describe()).history_length == history
-    asked = [q["requestURI"] for q in world.referee.requests()[requests:] if "watch" not in q["verb"]]
-    assert [uri for uri in asked if "nodegroups" not in uri] == []
+    asked = [
+        q["requestURI"] for q in world.referee.requests()[requests:] if "watch" not in q["verb"]
+    ]
+    assert [
+        uri for uri in asked if "nodegroups" not in uri and "/namespaces/kube-system" not in uri
+    ] == []
 
 
 async def test_a_pause_stops_evictions_and_the_clock(world):
-    node, removal = await wedged(world, drain_timeout="1h")
+    _, removal = await wedged(world, drain_timeout="1h")
     handle = world.handle(removal)
     assert (await removal.pause()).state == "paused"
 
@@ -140,6 +161,7 @@ async def test_a_pause_stops_evictions_and_the_clock(world):
 
     await eventually(idle)
     paused = await removal.status()
+    await histories.keep(removal, "removal-paused")
     drained_for = paused.overrides[-1].at - paused.timeline[-1].started_at
     limit = drained_for + timedelta(seconds=3)
     await removal.set_timeouts(drain_timeout=limit, on_drain_timeout="hold")
@@ -160,7 +182,10 @@ async def test_abort_restores_only_our_own_changes(world):
     await world.assert_untouched(ours)
     assert (await world.cli("status", ours.name, "--watch")).status == 4
 
-    theirs = {"metadata": {"labels": {EXCLUDE_FROM_LOAD_BALANCERS: "mine"}}, "spec": {"unschedulable": True}}
+    theirs = {
+        "metadata": {"labels": {EXCLUDE_FROM_LOAD_BALANCERS: "mine"}},
+        "spec": {"unschedulable": True},
+    }
     await world.kube.patch(NODES, ours.name, theirs)
     removal = await world.remove(ours)
     await blocked(removal, "budget")
@@ -185,7 +210,10 @@ async def test_abort_and_cancel_are_refused_past_the_point_of_no_return(world):
     await world.handle(removal).cancel()
 
     async def refusals():
-        return [note.text.partition(":")[0] for note in (await removal.status()).rejected] == ["abort", "cancel"]
+        return [note.text.partition(":")[0] for note in (await removal.status()).rejected] == [
+            "abort",
+            "cancel",
+        ]
 
     await eventually(refusals)
     assert await world.node(node)
@@ -202,7 +230,9 @@ async def test_hooks_run_in_their_phases_and_each_is_released_separately(world):
     await world.configure(hooks=[*hooks, world.hook("page", "blocked")], blockedAfter="1s")
     world.let_go("page")
     node = await world.a_worker(zone="b")
-    await world.edit_node(node, annotations={"pre-drain.delete.hook.machine.cluster.x-k8s.io/theirs": "false"})
+    await world.edit_node(
+        node, annotations={"pre-drain.delete.hook.machine.cluster.x-k8s.io/theirs": "false"}
+    )
     removal = await world.remove(node)
 
     assert (await blocked(removal, "hook", "backup")).step == "pre-drain-hooks"
@@ -220,11 +250,16 @@ async def test_hooks_run_in_their_phases_and_each_is_released_separately(world):
     world.let_go("backup")
     status = await ended(removal)
     calls = [*world.hook_calls("backup"), *world.provider_calls("destroy")]
-    assert len({(c["operationId"], c["node"], c["providerID"], c["role"], c["zone"]) for c in calls}) == 1
+    assert (
+        len({(c["operationId"], c["node"], c["providerID"], c["role"], c["zone"]) for c in calls})
+        == 1
+    )
     assert [override.what for override in status.overrides] == ["release backup", "release theirs"]
 
     async def told():
-        events = await world.kube.items(EVENTS, "default", fieldSelector=f"involvedObject.name={node.name}")
+        events = await world.kube.items(
+            EVENTS, "default", fieldSelector=f"involvedObject.name={node.name}"
+        )
         story = json.dumps([(e["reason"], e["message"]) for e in events])
         for word in ("Blocked", "it ran last night", "destroyed", "Succeeded"):
             assert word in story

@@ -17,8 +17,14 @@ WEBHOOKS = r.Resource("admissionregistration.k8s.io/v1", "validatingwebhookconfi
 
 
 def evictions(world):
-    asked = sorted(world.referee.requests(), key=lambda request: request["requestReceivedTimestamp"])
-    return [q["objectRef"]["name"] for q in asked if q.get("objectRef", {}).get("subresource") == "eviction"]
+    asked = sorted(
+        world.referee.requests(), key=lambda request: request["requestReceivedTimestamp"]
+    )
+    return [
+        q["objectRef"]["name"]
+        for q in asked
+        if q.get("objectRef", {}).get("subresource") == "eviction"
+    ]
 
 
 async def finish(world, name):
@@ -29,7 +35,9 @@ async def test_each_kind_of_pod_is_evicted_awaited_or_left(world):
     node = await world.a_worker()
     template = workloads.pod_template("agent")
     spec = {"selector": {"matchLabels": {"app": "agent"}}, "template": template}
-    await world.kube.create(r.DAEMON_SETS, {"metadata": {"name": "agent", "namespace": "default"}, "spec": spec})
+    await world.kube.create(
+        r.DAEMON_SETS, {"metadata": {"name": "agent", "namespace": "default"}, "spec": spec}
+    )
     await asyncio.gather(
         world.pod("bare", node),
         world.pod("done", node),
@@ -60,7 +68,9 @@ async def test_pods_leave_one_by_one_as_their_budget_allows(world):
     await world.app("web", node, 4, budget={"maxUnavailable": 1})
     await ended(await world.remove(node))
     assert len(set(evictions(world))) == 4
-    assert not [write for write in world.referee.writes() if write.startswith("delete /api/v1/namespaces")]
+    assert not [
+        write for write in world.referee.writes() if write.startswith("delete /api/v1/namespaces")
+    ]
 
 
 async def test_a_blocked_drain_is_never_success_and_a_relaxed_budget_frees_it(world):
@@ -93,7 +103,9 @@ async def test_an_unready_pod_is_offered_for_eviction_though_its_budget_is_spent
     await world.budget("crashing", healthy=0, minAvailable=1)
     removal = await world.remove(node)
     await blocked(removal, "budget", "default/crashing")
-    await world.budget("crashing", healthy=0, minAvailable=1, unhealthyPodEvictionPolicy="AlwaysAllow")
+    await world.budget(
+        "crashing", healthy=0, minAvailable=1, unhealthyPodEvictionPolicy="AlwaysAllow"
+    )
     await ended(removal)
 
 
@@ -103,12 +115,32 @@ async def test_a_pod_that_keeps_coming_back_is_reported_and_the_drain_ends(world
     world.referee.excused.add("limpet")
     status = await ended(await world.remove(node))
     assert any("comes back to the cordoned node" in note.text for note in status.notes)
-    assert [record.step for record in status.timeline][-3:] == ["remove-etcd-member", "destroy-machine", "delete-node"]
+    assert [record.step for record in status.timeline][-3:] == [
+        "remove-etcd-member",
+        "destroy-machine",
+        "delete-node",
+    ]
+
+
+async def test_a_returning_pod_with_a_budget_is_never_left_to_die_unasked(world):
+    node = await world.a_worker()
+    await world.app("limpet", node, budget={"maxUnavailable": 1}, nodeName=node.name)
+    world.referee.excused.add("limpet")
+    removal = await world.remove(node)
+    await blocked(removal, "returning-pod")
+    await removal.pause()  # So that a new run of the activity has to find the same.
+    await removal.resume()
+    await removal.set_timeouts(drain_timeout="1ms", on_drain_timeout="hold")
+    assert "returning-pod" in [b.kind for b in (await blocked(removal, "limit")).blockers]
+    await removal.set_timeouts(on_drain_timeout="force")
+    await ended(removal)
 
 
 async def test_a_pod_that_will_not_stop_is_named_and_only_a_limit_gives_up_on_it(world):
     node = await world.a_worker()
-    await world.pod("stuck", node, {"annotations": {STOP_SECONDS: "9999"}}, terminationGracePeriodSeconds=1)
+    await world.pod(
+        "stuck", node, {"annotations": {STOP_SECONDS: "9999"}}, terminationGracePeriodSeconds=1
+    )
     removal = await world.remove(node)
     status = await blocked(removal, "pod", "default/stuck")
     assert "past its grace period" in status.blockers[0].message
@@ -127,7 +159,13 @@ async def test_a_dead_node_says_what_the_provider_reports_and_its_budgets_still_
     assert "provider lab reports it off" in status.blockers[-1].message
     assert world.provider_calls("destroy") == []
 
-    await world.kube.patch(r.PODS, next(p.name for p in await world.pods(node) if p.owner), {"status": {"phase": "Failed"}}, "default", "status")
+    await world.kube.patch(
+        r.PODS,
+        next(p.name for p in await world.pods(node) if p.owner),
+        {"status": {"phase": "Failed"}},
+        "default",
+        "status",
+    )
     await ended(removal)  # No kubelet ever confirms that these pods have stopped.
 
 
@@ -138,8 +176,14 @@ async def test_a_webhooks_denial_is_shown_and_retried(world):
 
     async def review(request):
         asked.append(uid := (await request.json())["request"]["uid"])
-        response = {"uid": uid, "allowed": False, "status": {"code": 400, "message": "the operator will move it"}}
-        return web.json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        response = {
+            "uid": uid,
+            "allowed": False,
+            "status": {"code": 400, "message": "the operator will move it"},
+        }
+        return web.json_response(
+            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        )
 
     ground, app = world.lab.ground, web.Application()
     pair, tls = ground.kube_ca.issue("webhook"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -154,7 +198,14 @@ async def test_a_webhooks_denial_is_shown_and_retried(world):
             "url": f"https://127.0.0.1:{runner.addresses[0][1]}/",
             "caBundle": base64.b64encode(ground.kube_ca.cert.read_bytes()).decode(),
         },
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction"]}],
+        "rules": [
+            {
+                "apiGroups": [""],
+                "apiVersions": ["v1"],
+                "operations": ["CREATE"],
+                "resources": ["pods/eviction"],
+            }
+        ],
         "sideEffects": "None",
         "admissionReviewVersions": ["v1"],
     }
@@ -162,8 +213,13 @@ async def test_a_webhooks_denial_is_shown_and_retried(world):
     world.stack.push_async_callback(world.kube.delete, WEBHOOKS, "broker")
 
     async def in_force(machine):
-        before, body = len(asked), {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "broker"}}
-        trial = machine.kube.request("POST", r.PODS.path("broker", "default", "eviction"), body, {"dryRun": "All"})
+        before, body = (
+            len(asked),
+            {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "broker"}},
+        )
+        trial = machine.kube.request(
+            "POST", r.PODS.path("broker", "default", "eviction"), body, {"dryRun": "All"}
+        )
         await asyncio.gather(trial, return_exceptions=True)
         return len(asked) > before
 
@@ -181,11 +237,20 @@ async def test_a_webhooks_denial_is_shown_and_retried(world):
 
 async def attach(world, node, name):
     spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"]}
-    spec |= {"csi": {"driver": "lab.example.com", "volumeHandle": name}, "claimRef": {"namespace": "default", "name": name}}
+    spec |= {
+        "csi": {"driver": "lab.example.com", "volumeHandle": name},
+        "claimRef": {"namespace": "default", "name": name},
+    }
     await world.kube.create(r.VOLUMES, {"metadata": {"name": name}, "spec": spec})
-    source = {"attacher": "lab.example.com", "nodeName": node.name, "source": {"persistentVolumeName": name}}
+    source = {
+        "attacher": "lab.example.com",
+        "nodeName": node.name,
+        "source": {"persistentVolumeName": name},
+    }
     await world.kube.create(r.ATTACHMENTS, {"metadata": {"name": name}, "spec": source})
-    await world.kube.patch(r.ATTACHMENTS, name, {"status": {"attached": True}}, subresource="status")
+    await world.kube.patch(
+        r.ATTACHMENTS, name, {"status": {"attached": True}}, subresource="status"
+    )
 
 
 async def test_an_attached_volume_holds_the_machine_under_a_limit_of_its_own(world):
@@ -193,7 +258,9 @@ async def test_an_attached_volume_holds_the_machine_under_a_limit_of_its_own(wor
     await world.wedge(node)
     await attach(world, node, "data")
     device = {"name": "kubernetes.io/csi/lab.example.com^data", "devicePath": ""}
-    await world.kube.patch(r.NODES, node.name, {"status": {"volumesAttached": [device]}}, subresource="status")
+    await world.kube.patch(
+        r.NODES, node.name, {"status": {"volumesAttached": [device]}}, subresource="status"
+    )
 
     removal = await world.remove(node, drain_timeout="1s")
     status = await blocked(removal, "volume")

@@ -28,7 +28,11 @@ async def test_the_leader_leaves_in_the_promised_order_and_etcd_waits_for_no_ele
         ran = await world.cli("remove", victim.name, "--yes")
     assert ran.status == 0, ran
     name = victim.name
-    assert world.referee.story == [f"member {name} removed", f"machine {name} destroyed", f"Node {name} still there"]
+    assert world.referee.story == [
+        f"member {name} removed",
+        f"machine {name} destroyed",
+        f"Node {name} still there",
+    ]
     await world.assert_gone(victim)
     assert len(world.referee.new_leaders()) == 1
     assert world.referee.timed_out_elections() == 0

@@ -7,6 +7,7 @@ import pytest
 
 from offramp.kube import resources as r
 from offramp.model.names import FINALIZER, OUTDATED_TAINT
+from tests.harness import histories
 from tests.harness.waiting import eventually
 from tests.harness.world import blocked, ended
 
@@ -30,7 +31,11 @@ async def guarded(world, count):
 
 def sizes(story, size):
     """How many machines there were after each one came or went."""
-    return [size := size + (1 if "created" in line else -1) for line in story if line.startswith("machine")]
+    return [
+        size := size + (1 if "created" in line else -1)
+        for line in story
+        if line.startswith("machine")
+    ]
 
 
 async def test_kubectl_scales_waits_and_lists(world):
@@ -98,7 +103,9 @@ async def test_old_nodes_wedged_in_mid_rollout_are_freed_the_same_way_even_while
     assert [call["template"] for call in world.provider_calls("create")] == [{"cpus": 8}] * 2
 
 
-async def test_going_back_in_mid_flight_keeps_the_old_nodes_and_a_gate_holds_each_next_victim(world):
+async def test_going_back_in_mid_flight_keeps_the_old_nodes_and_a_gate_holds_each_next_victim(
+    world,
+):
     await world.configure(hooks=[world.hook("storage", "between-nodes")])
     machines, rollout = await pool(world, 3, version=OLD)
     await world.edit_group("pool", version=NEW)
@@ -135,10 +142,15 @@ async def test_deleting_a_node_drains_within_its_budget_destroys_and_only_then_r
 
 
 async def test_deleting_every_node_destroys_nothing_until_resume(world):
-    machines, _ = await pool(world, 3, deletion={"onNodeDelete": True}, rollout={"maxUnavailable": "100%"})
+    machines, _ = await pool(
+        world, 3, deletion={"onNodeDelete": True}, rollout={"maxUnavailable": "100%"}
+    )
     await eventually(lambda: guarded(world, 3))
     await world.tool("kubectl", "delete", "node", "--selector=pool=pool", "--wait=false")
-    assert "3 of 3 Nodes were deleted at once" in (await world.group_says("pool", "MassDeletion"))["message"]
+    assert (
+        "3 of 3 Nodes were deleted at once"
+        in (await world.group_says("pool", "MassDeletion"))["message"]
+    )
     assert world.lab.cloud.calls == []
     assert not any(node.cordoned for node in await world.nodes(pool="pool"))
 
@@ -194,7 +206,10 @@ async def test_adoption_and_outsiders_wait_for_resume_and_an_abort_stops_the_gro
     machines = await world.workers(2, pool="pool")
     await world.wedge(machines[0])
     rollout = await world.group("pool", replicas=1)
-    assert "just adopted 2 Nodes" in (await world.group_says("pool", "AwaitingConfirmation"))["message"]
+    assert (
+        "just adopted 2 Nodes"
+        in (await world.group_says("pool", "AwaitingConfirmation"))["message"]
+    )
     await world.assert_untouched(machines[0])
     await rollout.resume()
     removal = await removal_of(world, machines[0])
@@ -208,7 +223,10 @@ async def test_adoption_and_outsiders_wait_for_resume_and_an_abort_stops_the_gro
     await world.group_says("pool", "UpToDate")
 
     outsider = await world.a_worker(pool="pool")
-    assert f"{outsider.name} joined from outside" in (await world.group_says("pool", "AwaitingConfirmation"))["message"]
+    assert (
+        f"{outsider.name} joined from outside"
+        in (await world.group_says("pool", "AwaitingConfirmation"))["message"]
+    )
     await world.edit_group("pool", replicas=2)
     await world.group_says("pool", "UpToDate")
     assert sizes(world.referee.story, 2) == [1]
@@ -223,16 +241,21 @@ async def test_removing_a_groups_node_by_hand_announces_and_gets_a_replacement(w
     assert len(await world.nodes(pool="pool")) == len(world.provider_calls("create")) == 1
 
 
-async def test_a_new_node_that_goes_bad_within_min_ready_is_rolled_back_and_stops_the_rollout(world):
-    (old,), rollout = await pool(world, 1, version=OLD, rollout={"minReady": "1h"})
+async def test_a_new_node_that_goes_bad_within_min_ready_is_rolled_back_and_stops_the_rollout(
+    world,
+):
+    (old,), _ = await pool(world, 1, version=OLD, rollout={"minReady": "1h"})
     await world.edit_group("pool", version=NEW)
-    new = world.fleet.machines[(await eventually(lambda: world.provider_calls("create")))[0]["node"]]
+    new = world.fleet.machines[
+        (await eventually(lambda: world.provider_calls("create")))[0]["node"]
+    ]
     addition = await world.offramp.operation(new.name)
 
     async def soaking():
         return (await addition.status()).step == "min-ready"
 
     await eventually(soaking)
+    await histories.keep(addition, "addition-min-ready")
     await world.fleet.stop_kubelet(new, noticed=True)
     assert "within minReady" in (await ended(addition, "failed")).message
     assert f"{new.name} failed to join" in (await world.group_says("pool", "Stopped"))["message"]
@@ -244,16 +267,33 @@ async def test_a_new_node_that_goes_bad_within_min_ready_is_rolled_back_and_stop
 @pytest.mark.parametrize(
     ("role", "spec", "reason", "message"),
     [
-        ("Worker", {"selector": {"matchLabels": {"pool": "plo"}}}, "AwaitingConfirmation", "pool=plo matches no Node"),
+        (
+            "Worker",
+            {"selector": {"matchLabels": {"pool": "plo"}}},
+            "AwaitingConfirmation",
+            "pool=plo matches no Node",
+        ),
         ("Worker", {"provider": "aws"}, "UnknownProvider", "provider 'aws' is not in offramp.yaml"),
-        ("Worker", {"selector": {"matchLabels": {"kubernetes.io/os": "linux"}}}, "WrongRole", "cp-"),
+        (
+            "Worker",
+            {"selector": {"matchLabels": {"kubernetes.io/os": "linux"}}},
+            "WrongRole",
+            "cp-",
+        ),
         ("ControlPlane", {"replicas": 0}, "InvalidReplicas", "at least one machine"),
         ("ControlPlane", {"replicas": 2}, "InvalidReplicas", "choose an odd number"),
-        ("ControlPlane", {"replicas": 3, "version": "v1.36.0"}, "VersionSkew", "skips a minor version"),
+        (
+            "ControlPlane",
+            {"replicas": 3, "version": "v1.36.0"},
+            "VersionSkew",
+            "skips a minor version",
+        ),
         ("ControlPlane", {"replicas": 3, "version": OLD}, "VersionSkew", "would downgrade"),
     ],
 )
-async def test_a_bad_group_shows_a_clear_condition_and_touches_nothing(world, role, spec, reason, message):
+async def test_a_bad_group_shows_a_clear_condition_and_touches_nothing(
+    world, role, spec, reason, message
+):
     await world.a_worker(pool="pool")
     await world.group("pool", role, **{"replicas": 2, "deletion": {"onNodeDelete": True}} | spec)
     condition = await world.group_says("pool", reason)
@@ -274,10 +314,17 @@ async def test_overlapping_groups_both_say_so_until_one_goes(world):
 
 async def test_the_api_server_validates_a_group(world):
     await pool(world, 0)
-    for spec in ({"replicas": -1}, {"version": "1.30"}, {"deletion": {"drainTimeout": "10:00"}}, {"role": "Boss"}):
-        with pytest.raises(Exception, match="is invalid: spec"):
+    for spec in (
+        {"replicas": -1},
+        {"version": "1.30"},
+        {"deletion": {"drainTimeout": "10:00"}},
+        {"role": "Boss"},
+    ):
+        with pytest.raises(Exception, match="is invalid"):
             await world.edit_group("pool", **spec)
-    await world.edit_group("pool", role="worker", deletion={"drainTimeout": 90}, rollout={"maxSurge": "25%"})
+    await world.edit_group(
+        "pool", role="worker", deletion={"drainTimeout": 90}, rollout={"maxSurge": "25%"}
+    )
     await world.group_says("pool", "UpToDate")
 
 
@@ -291,14 +338,15 @@ async def test_uninstall_leaves_no_trace_and_rollout_needs_no_crd(world):
 
     await world.wedge(machines[0])
     (world.folder / "pool.json").write_text(json.dumps(world.manifest("pool", replicas=3)))
-    assert (await world.cli("rollout", "-f", "pool.json", "--replicas", "2", "--yes", "--detach")).status == 0
+    assert (
+        await world.cli("rollout", "-f", "pool.json", "--replicas", "2", "--yes", "--detach")
+    ).status == 0
     rollout = await world.offramp.operation("group/pool")
     await blocked(rollout, "child", machines[0].name)
     manifest = world.manifest("pool", replicas=1, deletion={"drainTimeout": "1s"})
     ran = await world.cli("rollout", "-f", "-", "--yes", stdin=json.dumps(manifest))
     assert ran.status == 0, ran
     assert [node.name for node in await world.nodes(pool="pool")] == [machines[2].name]
-
 
     async def namespace_gone():
         return await world.kube.get(r.NAMESPACES, "offramp") is None

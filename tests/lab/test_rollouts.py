@@ -14,7 +14,9 @@ async def test_five_become_three_and_then_one_under_constant_writes(world):
     await world.control_plane(5)
     await world.group("cp", "ControlPlane", replicas=5)
     await world.group_says("cp", "UpToDate")
-    (world.folder / "one.json").write_text(json.dumps(world.manifest("cp", "ControlPlane", replicas=1)))
+    (world.folder / "one.json").write_text(
+        json.dumps(world.manifest("cp", "ControlPlane", replicas=1))
+    )
     order = (await world.cli("rollout", "-f", "one.json", "--dry-run", "-o", "json")).json["order"]
     (last,) = [m for m in world.fleet.control_plane if f"remove {m.name}" not in order]
     await world.make_leader(world.fleet.machines[order[0].removeprefix("remove ")])
@@ -69,7 +71,10 @@ async def test_a_dead_member_goes_first_and_a_failed_join_is_rolled_back_member_
     await eventually(lambda: world.kube.request("GET", "/version"))
     await world.edit_group("cp", template={"image": "bad"})
     await eventually(lambda: world.provider_calls("create"))
-    assert world.referee.story[:2] == [f"member {dead.name} removed", f"machine {dead.name} destroyed"]
+    assert world.referee.story[:2] == [
+        f"member {dead.name} removed",
+        f"machine {dead.name} destroyed",
+    ]
 
     async def unnamed_member():
         return "" in await world.members()

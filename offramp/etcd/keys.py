@@ -1,0 +1,87 @@
+"""Where etcd's client keys come from. They are read afresh each time, so rotation just works."""
+
+import base64
+from datetime import UTC, datetime, timedelta
+
+from offramp.etcd.errors import EtcdTrouble
+from offramp.kube.api import Kube
+from offramp.kube.resources import SECRETS
+from offramp.model.config import EtcdConfig
+from offramp.providers.cluster_api import Management
+
+Material = tuple[str, bytes | None, bytes | None, bytes | None]
+"""Where they came from, then the CA, the certificate and the key."""
+
+
+async def read_keys(kube: Kube, config: EtcdConfig, management: Management | None) -> Material:
+    if config.secret:
+        source = f"Secret {config.secret.namespace}/{config.secret.name}"
+        secret = await kube.get(SECRETS, config.secret.name, config.secret.namespace) or {}
+        try:
+            data = [secret["data"][name] for name in ("ca.crt", "tls.crt", "tls.key")]
+        except KeyError:
+            raise EtcdTrouble(
+                f"{source} is missing or incomplete", "It needs ca.crt, tls.crt and tls.key."
+            ) from None
+        return (
+            source,
+            base64.b64decode(data[0]),
+            base64.b64decode(data[1]),
+            base64.b64decode(data[2]),
+        )
+    if management and not config.cert_file and (theirs := await _from_cluster_api(management)):
+        return theirs
+    files = (config.ca_file, config.cert_file, config.key_file)
+    try:
+        ca, cert, key = (path.read_bytes() if path else None for path in files)
+    except OSError as error:
+        raise EtcdTrouble(
+            f"cannot read {error.filename}: {error.strerror}",
+            "Check etcd.caFile, certFile and keyFile.",
+        ) from None
+    return "etcd.caFile, certFile and keyFile", ca, cert, key
+
+
+async def _from_cluster_api(management: Management) -> Material | None:
+    source, authority = "Cluster API's etcd Secrets", await management.secret("etcd")
+    if not (ca := authority.get("tls.crt")):
+        return None
+    if authority.get("tls.key"):
+        try:
+            return source, ca, *_sign_for_an_hour(ca, authority["tls.key"])
+        except (ValueError, TypeError):
+            raise EtcdTrouble(
+                f"{source} hold no usable CA", "Set etcd's keys in offramp.yaml."
+            ) from None
+    client = await management.secret("apiserver-etcd-client")
+    return (source, ca, client.get("tls.crt"), client.get("tls.key")) if client else None
+
+
+def _sign_for_an_hour(ca: bytes, ca_key: bytes) -> tuple[bytes, bytes]:
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec, rsa
+    from cryptography.x509.oid import ExtendedKeyUsageOID
+
+    signer, key = (
+        serialization.load_pem_private_key(ca_key, None),
+        ec.generate_private_key(ec.SECP256R1()),
+    )
+    if not isinstance(signer, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey):
+        raise TypeError
+    now, hour = datetime.now(UTC), timedelta(hours=1)
+    certificate = (
+        x509.CertificateBuilder(
+            serial_number=x509.random_serial_number(), public_key=key.public_key()
+        )
+        .issuer_name(x509.load_pem_x509_certificate(ca).subject)
+        .subject_name(x509.Name.from_rfc4514_string("CN=offramp"))
+        .not_valid_before(now - hour)
+        .not_valid_after(now + hour)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]), critical=False)
+        .sign(signer, hashes.SHA256())
+    )
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    return certificate.public_bytes(pem), key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, plain
+    )

@@ -1,0 +1,244 @@
+"""One Cluster in a management cluster. Nothing outside its namespace and name is ever searched."""
+
+import base64
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from offramp.files.documents import parse_documents
+from offramp.kube import facts
+from offramp.kube.api import Kube
+from offramp.kube.credentials import Kubeconfig
+from offramp.kube.errors import ApiError
+from offramp.kube.resources import SECRETS, Resource
+from offramp.kube.watch import Scope, Watches
+from offramp.model.base import Json
+from offramp.model.cluster import Owner
+from offramp.model.cluster_api import PAUSED, DrainRule, Managed, ManagedCluster
+from offramp.model.config import Provider
+from offramp.model.errors import BadInput, Trouble
+from offramp.model.limits import Limits
+from offramp.model.selector import Selector
+
+GROUP = "cluster.x-k8s.io"
+_VERSIONS = ("v1beta2", "v1beta1")
+_LEGACY_REASONS = {
+    "PreDrain": "WaitingForPreDrainHook",
+    "PreTerminate": "WaitingForPreTerminateHook",
+}
+_SAFE_IN_A_SECRET = {
+    "cluster": {
+        "server",
+        "certificate-authority-data",
+        "insecure-skip-tls-verify",
+        "tls-server-name",
+        "proxy-url",
+    },
+    "user": {"client-certificate-data", "client-key-data", "token"},
+}
+
+Reader = Callable[[Scope[Any]], Awaitable[list[Any]]]
+
+
+class ClusterApiTrouble(Trouble):
+    kind = "cluster-api"
+    subject = "cluster-api"
+
+
+@dataclass(frozen=True)
+class Scopes:
+    machines: Scope[Managed]
+    cluster: Scope[ManagedCluster]
+    rules: Scope[DrainRule]
+
+
+class Management:
+    def __init__(self, name: str, provider: Provider) -> None:
+        self.name = name
+        self.provider = provider
+        self.kube = Kube(Kubeconfig(provider.kubeconfig, provider.context))
+        self.watches = Watches(self.kube)
+        self._namespace, self._cluster = provider.namespace, provider.cluster or ""
+        self._scopes: Scopes | None = None
+
+    async def close(self) -> None:
+        await self.watches.close()
+        await self.kube.close()
+
+    async def fresh(self, scope: Scope[Any]) -> list[Any]:
+        """The Reader that lists. An activity has one that watches."""
+        return await scope.fetch(self.kube)
+
+    async def scopes(self) -> Scopes:
+        if self._scopes is None:
+            try:
+                served = (await self.kube.request("GET", f"/apis/{GROUP}"))["versions"]
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                served = []
+            version = next((v for v in _VERSIONS if any(s["version"] == v for s in served)), None)
+            if version is None:
+                raise ClusterApiTrouble(
+                    f"provider {self.name}'s cluster serves no {GROUP} {' or '.join(_VERSIONS)}",
+                    "Point its kubeconfig at the management cluster.",
+                )
+            api, namespace = f"{GROUP}/{version}", self._namespace
+            self._scopes = Scopes(
+                Scope(
+                    Resource(api, "machines"),
+                    _managed,
+                    namespace,
+                    labels=f"{GROUP}/cluster-name={self._cluster}",
+                ),
+                Scope(
+                    Resource(api, "clusters"), _cluster, namespace, f"metadata.name={self._cluster}"
+                ),
+                Scope(Resource(api, "machinedrainrules", optional=True), _rule, namespace),
+            )
+        return self._scopes
+
+    async def machines(self, read: Reader) -> list[Managed]:
+        return [m for m in await read((await self.scopes()).machines) if m.cluster == self._cluster]
+
+    async def machine(self, name: str, uid: str, read: Reader) -> Managed | None:
+        scope = Scope(
+            (await self.scopes()).machines.resource,
+            _managed,
+            self._namespace,
+            f"metadata.name={name}",
+        )
+        return next((machine for machine in await read(scope) if machine.uid == uid), None)
+
+    async def cluster(self, read: Reader) -> ManagedCluster | None:
+        return next(iter(await read((await self.scopes()).cluster)), None)
+
+    async def lineage(self, machine: Managed, read: Reader) -> list[Managed]:
+        """The Machine, then its MachineSet and MachineDeployment, or its control plane."""
+        lineage = [machine]
+        while (owner := lineage[-1].owner) and owner.kind != "Cluster" and len(lineage) < 4:
+            group = owner.api_version.partition("/")[0]
+            api = (
+                (await self.scopes()).machines.resource.api if group == GROUP else owner.api_version
+            )
+            resource = Resource(api, f"{owner.kind.lower()}s", optional=True)
+            found = await read(
+                Scope(resource, _managed, self._namespace, f"metadata.name={owner.name}")
+            )
+            if not found or found[0].uid != owner.uid:
+                break
+            lineage += found
+        return lineage
+
+    async def annotate(self, machine: Managed, changes: Mapping[str, str | None]) -> None:
+        """Touches only these keys, and adds no hook to a Machine that has begun to die."""
+
+        def change(raw: Json) -> Json | None:
+            meta = raw["metadata"]
+            wanted = {
+                key: value
+                for key, value in changes.items()
+                if meta.get("annotations", {}).get(key) != value
+                and not (value and ".hook." in key and "deletionTimestamp" in meta)
+            }
+            return {"metadata": {"annotations": wanted}} if wanted else None
+
+        resource = (await self.scopes()).machines.resource
+        await self.kube.edit(resource, machine.name, machine.uid, change, self._namespace)
+
+    async def delete(self, machine: Managed) -> None:
+        resource = (await self.scopes()).machines.resource
+        await self.kube.delete(resource, machine.name, self._namespace, uid=machine.uid)
+
+    async def secret(self, purpose: str) -> dict[str, bytes]:
+        found = await self.kube.get(SECRETS, f"{self._cluster}-{purpose}", self._namespace) or {}
+        return {key: base64.b64decode(value) for key, value in found.get("data", {}).items()}
+
+    async def workload_kubeconfig(self) -> Json:
+        """Whoever may write that Secret must not gain our shell, or our files."""
+        source = f"Secret {self._namespace}/{self._cluster}-kubeconfig"
+        documents = parse_documents((await self.secret("kubeconfig")).get("value", b""), source)
+        if not documents or not isinstance(content := documents[0].data, dict):
+            raise ClusterApiTrouble(
+                f"{source} holds no kubeconfig", "Check the provider's cluster."
+            )
+        for kind, safe in _SAFE_IN_A_SECRET.items():
+            for entry in content.get(f"{kind}s") or ():
+                if unsafe := sorted(set(entry.get(kind) or ()) - safe):
+                    raise BadInput(
+                        f"{source} uses {unsafe[0][:40]}, which could run a command or read a file",
+                        "Give the workload cluster's kubeconfig in offramp.yaml instead.",
+                    )
+        return content
+
+
+def _managed(raw: Json) -> Managed:
+    meta, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
+    owner = next((o for o in meta.get("ownerReferences", ()) if o.get("controller")), None)
+    deleting = facts.condition(status.get("v1beta2", status), "Deleting")
+    waits_for = deleting.get("reason", "")
+    for phase, reason in _LEGACY_REASONS.items():  # Before 1.9 there was no Deleting condition.
+        if (
+            not deleting
+            and facts.condition(status, f"{phase}DeleteHookSucceeded").get("status") == "False"
+        ):
+            waits_for = waits_for or reason
+    return Managed(
+        kind=raw["kind"],
+        name=meta["name"],
+        uid=meta["uid"],
+        labels=meta.get("labels", {}),
+        annotations=meta.get("annotations", {}),
+        owner=Owner(owner["kind"], owner["name"], owner["uid"], owner["apiVersion"])
+        if owner
+        else None,
+        deleted=facts.moment(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
+        limits=_limits(spec),
+        cluster=spec.get("clusterName", ""),
+        provider_id=spec.get("providerID", ""),
+        node=status.get("nodeRef", {}).get("name", ""),
+        waits_for=waits_for,
+        says=deleting.get("message", ""),
+    )
+
+
+def _limits(spec: Json) -> Limits:
+    template: Json = spec.get("template") or spec.get("machineTemplate") or spec
+    template = dict(template.get("spec", template))
+
+    def limit(name: str) -> object:
+        return template.get("deletion", {}).get(f"{name}Seconds", template.get(name))
+
+    given = {
+        "drainTimeout": limit("nodeDrainTimeout"),
+        "volumeDetachTimeout": limit("nodeVolumeDetachTimeout"),
+    }
+    # To Cluster API a negative limit is no limit.
+    return Limits.model_validate({k: 0 if str(v).startswith("-") else v for k, v in given.items()})
+
+
+def _cluster(raw: Json) -> ManagedCluster:
+    meta = raw["metadata"]
+    paused = bool(raw.get("spec", {}).get("paused")) or PAUSED in meta.get("annotations", {})
+    return ManagedCluster(meta.get("labels", {}), paused, "deletionTimestamp" in meta)
+
+
+def _rule(raw: Json) -> DrainRule:
+    spec = raw["spec"]
+
+    def pairs(entries: str, second: str) -> tuple[tuple[Selector, Selector], ...]:
+        return tuple(
+            (
+                Selector.model_validate(entry.get("selector") or {}),
+                Selector.model_validate(entry.get(second) or {}),
+            )
+            for entry in spec.get(entries) or ()
+        )
+
+    return DrainRule(
+        raw["metadata"]["name"],
+        spec["drain"]["behavior"],
+        spec["drain"].get("order") or 0,
+        pairs("machines", "clusterSelector"),
+        pairs("pods", "namespaceSelector"),
+    )

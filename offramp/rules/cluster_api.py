@@ -1,0 +1,183 @@
+"""Working beside Cluster API: whose Machine a Node is, what we hold, and which limits apply."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from offramp.model.cluster import Node
+from offramp.model.cluster_api import (
+    ABORTED,
+    NODE_FINALIZER,
+    PAUSED,
+    PRE_DRAIN_HOOK,
+    PRE_TERMINATE_HOOK,
+    DrainRule,
+    Managed,
+    ManagedCluster,
+)
+from offramp.model.config import Phase, Provider
+from offramp.model.errors import Refused
+from offramp.model.limits import Inherited, Limits
+from offramp.model.wording import some
+from offramp.rules.hooks import holding_annotations
+from offramp.rules.stock import why_deletions_wait
+
+_REMOVE_THEIR_OWN_MEMBERS = ("KubeadmControlPlane", "RKE2ControlPlane", "KThreesControlPlane")
+
+
+def machine_of(node: Node, machines: Iterable[Managed]) -> Managed | None:
+    """By provider ID and node reference together. A Node's annotations are anyone's to write."""
+    claims = [
+        m for m in machines if m.node == node.name or (m.provider_id or None) == node.provider_id
+    ]
+    if not claims:
+        return None
+    if (
+        len(claims) > 1
+        or (claims[0].node, claims[0].provider_id) != (node.name, node.provider_id)
+        or not node.provider_id
+    ):
+        raise Refused(
+            f"cannot tell which Machine {node.name} is: {some(map(str, claims))} "
+            "must be one Machine that matches both its name and its provider ID",
+            "Correct or delete the stale Node or Machine.",
+        )
+    return claims[0]
+
+
+def others_hooks(machine: Managed, phase: Phase) -> dict[str, str]:
+    hooks = holding_annotations(machine.annotations, phase).items()
+    ours = (PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK)
+    return {key: name for key, name in hooks if key not in ours and "cluster.x-k8s.io/" in key}
+
+
+def provider_removes_member(machine: Managed) -> bool:
+    """Such a provider waits to be the last hook. If we did too, neither would ever go."""
+    names = others_hooks(machine, Phase.PRE_TERMINATE).values()
+    return any("cleanup" in name or "etcd" in name for name in names) or (
+        machine.owner is not None and machine.owner.kind in _REMOVE_THEIR_OWN_MEMBERS
+    )
+
+
+def we_remove_member(machine: Managed, provider: Provider) -> bool:
+    return (
+        provider.remove_etcd_members
+        and machine.control_plane
+        and not provider_removes_member(machine)
+    )
+
+
+def is_paused(machine: Managed, cluster: ManagedCluster) -> bool:
+    return cluster.paused or PAUSED in machine.annotations
+
+
+def hook_changes(
+    machine: Managed, cluster: ManagedCluster | None, provider: Provider
+) -> dict[str, str | None]:
+    """Hooks go on while a Machine lives. On a dying one they only ever come off."""
+    if cluster is None or cluster.deleting:
+        wanted = {PRE_DRAIN_HOOK: False, PRE_TERMINATE_HOOK: False}
+    elif is_paused(machine, cluster):
+        return {}
+    else:
+        # Without a Node there is nothing to drain, and no telling which member is its.
+        last = we_remove_member(machine, provider) and bool(machine.node)
+        first = (provider.hold_deletions or last) and bool(machine.node)
+        wanted = {PRE_DRAIN_HOOK: first, PRE_TERMINATE_HOOK: last}
+    return {
+        key: "offramp" if held else None
+        for key, held in wanted.items()
+        if held != (key in machine.annotations) and not (held and machine.deleted)
+    }
+
+
+def is_held_by_us(machine: Managed) -> bool:
+    held = PRE_DRAIN_HOOK in machine.annotations or PRE_TERMINATE_HOOK in machine.annotations
+    return machine.deleted is not None and held and ABORTED not in machine.annotations
+
+
+@dataclass
+class NodeDuties:
+    guard: list[Node] = field(default_factory=list)
+    release: list[Node] = field(default_factory=list)
+    remove: list[tuple[Managed, str]] = field(default_factory=list)
+    """Machines whose Node was deleted, each with why it must first wait for `resume`."""
+    settling: bool = False
+
+
+def node_duties(
+    nodes: Iterable[Node], machines: Iterable[Managed], guarding: bool, now: datetime
+) -> NodeDuties:
+    claims: dict[tuple[str, str], list[Managed]] = {}
+    for machine in machines:
+        if machine.provider_id and not machine.control_plane:
+            claims.setdefault((machine.node, machine.provider_id), []).append(machine)
+    duties = NodeDuties()
+    pools: dict[str, list[tuple[Node, Managed]]] = {}
+    for node in nodes:
+        found, guarded = (
+            claims.get((node.name, node.provider_id), []),
+            NODE_FINALIZER in node.finalizers,
+        )
+        # Once Cluster API is deleting the Machine, the Node is its to delete unhindered.
+        if not guarding or len(found) != 1 or (found[0].deleted and not node.deleted):
+            duties.release += [node] * guarded
+            continue
+        duties.guard += [node] * (not guarded and not node.deleted)
+        pools.setdefault(found[0].pool, []).append((node, found[0]))
+    for pool in pools.values():
+        deleted = [(n, m) for n, m in pool if n.deleted and NODE_FINALIZER in n.finalizers]
+        hold = why_deletions_wait([node for node, _ in deleted], len(pool), (), now)
+        if hold and hold.kind == "settling":
+            duties.settling = True
+            continue
+        duties.remove += [
+            (machine, hold.message if hold else "")
+            for _, machine in deleted
+            if not machine.deleted and ABORTED not in machine.annotations
+        ]
+    return duties
+
+
+def inherit(before: Inherited, lineage: Sequence[Managed]) -> Inherited:
+    """The latest edit to the Machine or to any owner wins; at first, the topmost that has a say.
+
+    Cluster API copies limits downwards, but not from an owner that is being deleted.
+    """
+    seen = {str(each): each.limits for each in lineage}
+    values, source = dict(before.limits), before.source or str(lineage[0])
+    for name, limits in seen.items():
+        for key, value in limits:
+            if name in before.seen:
+                edited = value != getattr(before.seen[name], key)
+            else:
+                edited = value is not None and not before.seen
+            if edited and (value != values[key] or not before.seen):
+                values[key], source = value, name
+    return Inherited(source=source, limits=Limits(**values), seen=seen)
+
+
+def rules_for(
+    machine: Managed, cluster_labels: Mapping[str, str], rules: Iterable[DrainRule]
+) -> list[DrainRule]:
+    """In the order of their names, in which the first that matches a pod decides."""
+    return [
+        rule
+        for rule in sorted(rules, key=lambda rule: rule.name)
+        if not rule.machines
+        or any(
+            own.matches(machine.labels) and its.matches(cluster_labels)
+            for own, its in rule.machines
+        )
+    ]
+
+
+def replacement(lineage: Sequence[Managed]) -> str:
+    machine, top = lineage[0], lineage[-1]
+    if top is machine:
+        return f"{machine} has no owner, so nothing will replace it"
+    if any(owner.deleted for owner in lineage[1:]):
+        return f"{top} is being deleted, so it will not replace {machine}"
+    if machine.deleted:
+        return f"{machine} is being deleted already; {top} replaces it unless it has scaled down"
+    return f"{top} will replace {machine}; to shrink it instead, lower its replicas"

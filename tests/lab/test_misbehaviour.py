@@ -1,0 +1,261 @@
+"""The cluster, the provider or the network misbehaves while an operation runs."""
+
+import signal
+
+import pytest
+
+from offramp.kube import resources as r
+from offramp.model.cluster import Role
+from offramp.model.names import FINALIZER
+from tests.harness.trap import Trap
+from tests.harness.waiting import eventually
+from tests.harness.world import blocked, ended
+from tests.lab.test_etcd import HOLD
+from tests.lab.test_groups import guarded, pool, removal_of, sizes
+
+pytestmark = pytest.mark.faults
+
+
+async def held(world, victim):
+    await world.edit_node(victim, annotations={HOLD: ""})
+    removal = await world.remove(victim)
+    await blocked(removal, "hook")
+    return removal
+
+
+async def test_a_survivor_dies_and_then_quorum_is_lost_and_nothing_changes_until_both_return(world):
+    leader, victim, other = await world.control_plane()
+    removal = await held(world, victim)
+    await world.kill_etcd(other)
+    await removal.release("storage")
+    status = await blocked(removal, "quorum")
+    assert (
+        f"would have no quorum without {victim.name}" in status.blockers[0].message
+        and status.reversible
+    )
+
+    await world.kill_etcd(leader)
+    await blocked(removal, "api")
+    assert world.referee.story == []
+    await leader.start_etcd({leader.member_name: leader.peer_url})
+    await world.revive_etcd(other)
+    await ended(removal)
+    await world.assert_control_plane_agrees(2)
+
+
+async def test_a_dead_member_overtakes_a_stuck_removal(world):
+    leader, stuck, dead, *_ = await world.control_plane(4)
+    removal = await held(world, stuck)
+    await world.kill_etcd(dead)
+    await ended(await eventually(lambda: world.remove(dead)))
+    await removal.release("storage")
+    assert "the plan showed 3" in (await blocked(removal, "quorum")).blockers[0].message
+    await removal.abort()
+    await ended(removal, "aborted")
+    await world.assert_control_plane_agrees(3)
+    assert await world.fleet.leader() is leader
+
+
+async def test_the_successor_dies_during_the_transfer_and_another_takes_over(world):
+    leader, *others = await world.control_plane(4)
+    trap, killed = await Trap(world).set(), []
+
+    async def kill_the_heir(effect):
+        if effect.startswith("etcd move-leader") and not killed:
+            killed.extend(m for m in others if m.member_id in effect)
+            await world.kill_etcd(killed[0])
+
+    trap.before = kill_the_heir
+    await ended(await world.remove(leader))
+    assert await world.fleet.leader() in set(others) - set(killed)
+    await world.revive_etcd(killed[0])
+    await world.assert_control_plane_agrees(3)
+
+
+async def test_the_apis_address_sits_on_the_victim_and_moves_only_after_its_member_has_gone(world):
+    _, victim, _ = await world.control_plane()
+    world.lab.balancer.pinned = victim
+    world.lab.balancer.cut(lambda machine: machine is not victim)
+    removal = await eventually(lambda: world.remove(victim))
+    await eventually(lambda: not victim.etcd.alive)
+
+    async def stalled_or_past_it():
+        status = await removal.status()
+        return any(blocker.kind == "api" for blocker in status.blockers) or status.state.is_final
+
+    await eventually(stalled_or_past_it)
+    world.lab.balancer.pinned = None
+    await ended(removal)
+    await world.assert_control_plane_agrees(2)
+
+
+async def test_a_command_that_reports_a_removal_it_did_not_make_is_not_believed(world):
+    _, victim, _ = await world.control_plane()
+    script = f'case "$*" in *"member remove"*) test -e {world.folder}/honest || exit 0;; esac; '
+    script += f'exec {world.lab.programs["etcdctl"]} "$@"'
+    await world.configure(
+        etcd={
+            "command": [
+                "sh",
+                "-c",
+                script,
+                "-",
+                *world.etcdctl_flags("{host}"),
+            ]
+        }
+    )
+    removal = await world.remove(victim)
+    assert "etcd still lists it" in (await blocked(removal, "etcd")).blockers[0].message
+    assert world.provider_calls("destroy") == []
+    (world.folder / "honest").touch()
+    await ended(removal)
+
+
+async def test_expired_watches_are_listed_afresh(world):
+    trap = await Trap(world).set()
+    node = await world.a_worker()
+    await world.wedge(node)
+    trap.expire_watches = 12
+    removal = await world.remove(node)
+    await blocked(removal, "budget")
+    await eventually(lambda: trap.expire_watches == 0)
+    trap.expire_watches = 6
+    world.lab.balancer.cut()
+    await eventually(lambda: world.kube.delete(r.BUDGETS, "ledger", "default"))
+    await ended(removal)
+
+
+async def test_a_node_deleted_in_mid_drain_does_not_free_its_pods_from_their_budget(world):
+    node = await world.a_worker()
+    await world.wedge(node)
+    removal = await world.remove(node)
+    await blocked(removal, "budget")
+    await world.kube.delete(r.NODES, node.name)
+    await removal.set_timeouts(drain_timeout="1ms", on_drain_timeout="hold")
+    assert "budget" in [blocker.kind for blocker in (await blocked(removal, "limit")).blockers]
+    await world.unwedge()
+    await removal.set_timeouts(drain_timeout=None)
+    await ended(removal)
+    await world.assert_gone(node)
+
+
+async def test_a_node_replaced_under_the_same_name_in_mid_drain_is_left_alone(world):
+    node = await world.a_worker()
+    await world.wedge(node)
+    removal = await world.remove(node)
+    await blocked(removal, "budget")
+    await world.fleet.destroy(node)
+    await world.kube.delete(r.NODES, node.name)
+    namesake = world.fleet.make(node.name, Role.WORKER)
+    await world.fleet.boot(namesake)
+    assert "was replaced by another of that name" in (await ended(removal, "failed")).message
+    await world.assert_untouched(namesake)
+    assert await world.records() == []
+
+
+async def test_a_provider_that_hangs_floods_or_lies_is_shown_and_not_believed(world):
+    mood, provider = world.folder / "mood", world.lab.cloud.provider()
+    script = (
+        f"case $(cat {mood}) in hang) sleep 600 & echo $! >{world.folder}/child; wait;;"
+        'flood) head -c 50000000 /dev/zero; echo; echo \'{"message": "quota"}\'; exit 3;;'
+        'lie) exit 0;; esac; exec "$@"'
+    )
+    moody = provider | {"destroy": ["sh", "-c", script, "-", *provider["destroy"]], "timeout": "2s"}
+    await world.configure(providers={"lab": moody})
+    node = await world.a_worker()
+    mood.write_text("hang")
+    removal = await world.remove(node)
+    for now, shown in (
+        ("hang", "did not finish within 2s; its status is running"),
+        ("flood", "exited with status 3: quota; its status is running"),
+        ("lie", "is done; its status is running"),
+    ):
+        mood.write_text(now)
+
+        async def shows(shown=shown):
+            return (await blocked(removal, "provider")).blockers[0].message.endswith(shown)
+
+        await eventually(shows)
+        assert await world.node(node)
+    mood.write_text("fine")
+    await ended(removal)
+    assert (await world.handle(removal).describe()).raw_info.history_size_bytes < 200_000
+
+
+async def test_a_machine_and_node_that_vanished_while_we_were_down_leave_no_finalizer(world):
+    (node,), _ = await pool(world, 1, deletion={"onNodeDelete": True})
+    await eventually(lambda: guarded(world, 1))
+    world.worker.kill()
+    await world.fleet.destroy(node)
+    await world.kube.delete(r.NODES, node.name)
+    assert FINALIZER in (await world.node(node)).finalizers
+    world.restart_worker()
+    await ended(await removal_of(world, node))
+    await world.assert_gone(node)
+
+
+async def test_a_paused_rollout_holds_no_lock_and_a_repair_goes_on_meanwhile(world):
+    machines, rollout = await pool(world, 3)
+    await world.wedge(machines[0])
+    await world.edit_group("pool", template={"cpus": 8})
+    first = await removal_of(world, machines[0])
+    await rollout.pause()
+    await world.unwedge()
+    await ended(first)
+    await blocked(rollout, "pause")
+    await world.fleet.stop_kubelet(machines[2], noticed=True)
+    await ended(await world.remove(machines[2]))
+    assert await world.records() == ["offramp-group-pool"]
+    assert sizes(world.referee.story, 3) == [4, 3, 2]
+    await rollout.resume()
+    await world.group_says("pool", "UpToDate")
+    assert len(world.provider_calls("create")) == 3
+
+
+async def test_a_lost_machines_member_is_removed_and_a_lagging_newcomer_does_not_count(world):
+    _, lost, marked = await world.control_plane()
+    await world.group("cp", "ControlPlane", replicas=3)
+    await world.group_says("cp", "UpToDate")
+    joining = []
+
+    async def half_join(machine):
+        joining.extend([machine, await world.fleet.add_learner(machine)])
+
+    world.lab.cloud.boot = half_join
+    world.referee.unreachable.add(lost.name)
+    await world.fleet.destroy(lost)
+    await eventually(lambda: world.kube.delete(r.NODES, lost.name))
+    new, peers = await eventually(lambda: joining)
+    assert lost.name not in await world.members()
+
+    # Its Node is Ready while its member has no name yet, and later while it is frozen.
+    new.kube, own = world.kube, new.kube
+    await world.fleet.start_kubelet(new)
+    addition = await world.offramp.operation(new.name)
+
+    async def waits_since(why):
+        return why in (await blocked(addition, "join")).blockers[0].message
+
+    await eventually(lambda: waits_since("has never started"))
+    await new.start_etcd(peers)
+    await eventually(lambda: waits_since("is a learner"))
+    new.etcd.signal(signal.SIGSTOP)
+    await eventually(lambda: waits_since("does not answer"))
+    assert not (await world.node(marked)).cordoned and new.name in await world.members()
+
+    new.etcd.signal(signal.SIGCONT)
+    await world.fleet.promote(new)
+    await ended(addition)
+    await world.group_says("cp", "UpToDate")
+    await own.close()
+    world.spoiled = True
+
+
+async def test_with_no_spare_machine_all_three_are_replaced_by_removing_first(world):
+    await world.control_plane()
+    await world.group("cp", "ControlPlane", replicas=3, rollout={"maxSurge": 0})
+    await world.group_says("cp", "UpToDate")
+    await world.edit_group("cp", template={"disk": "new"})
+    await world.group_says("cp", "UpToDate", seconds=240)
+    assert sizes(world.referee.story, 3) == [2, 3, 2, 3, 2, 3]
+    await world.assert_control_plane_agrees(3)

@@ -1,0 +1,160 @@
+"""Every way to etcd, and every flavour of distribution, removes a leader."""
+
+import base64
+import json
+
+import pytest
+
+from offramp.client import Refused
+from offramp.kube import resources as r
+from offramp.model.etcd import Distribution
+from tests.harness.waiting import eventually
+from tests.harness.world import blocked, ended
+
+pytestmark = pytest.mark.faults
+
+
+def by_command(world):
+    """Stands in for `ssh {host} etcdctl ...`, which reaches the member on that host's loopback."""
+    return {"command": [str(world.lab.programs["etcdctl"]), *world.etcdctl_flags("{host}")]}
+
+
+async def by_secret(world):
+    keys = world.lab.ground.etcd_keys
+    data = {"ca.crt": keys.ca, "tls.crt": keys.cert, "tls.key": keys.key}
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "etcd", "namespace": r.SYSTEM},
+    }
+    await world.kube.apply(
+        r.SECRETS, secret | {"data": {k: base64.b64encode(v).decode() for k, v in data.items()}}
+    )
+    return {"secret": {"name": "etcd"}}
+
+
+async def remove_leader(world, victim, access, distribution):
+    await world.make_leader(victim)
+    plan = await world.offramp.plan_removal([victim.name])
+    assert (plan.etcd.access, plan.distribution, plan.etcd.leader) == (
+        access,
+        distribution,
+        victim.member_name,
+    )
+    await ended((await world.offramp.remove(plan))[0])
+    await world.assert_gone(victim)
+    assert world.referee.timed_out_elections() == 0
+
+
+async def test_port_forward_with_a_certificate_from_a_secret(world):
+    leader, *_ = await world.control_plane()
+    await world.configure(etcd=await by_secret(world))
+    await remove_leader(world, leader, "port-forward", "kubeadm")
+
+
+async def test_exec_reaches_a_leader_whose_kubelet_is_down(world):
+    leader, *_ = await world.control_plane()
+    await world.configure(etcd=None)
+    await world.fleet.stop_kubelet(leader, noticed=True)
+    await remove_leader(world, leader, "exec", "kubeadm")
+
+
+async def test_a_leader_that_cannot_be_reached_is_named_and_costs_an_election(world):
+    leader, *_ = await world.control_plane()
+    await world.configure(etcd=await by_secret(world))
+    await world.fleet.stop_kubelet(leader, noticed=True)  # A port-forward needs it.
+    world.referee.unreachable.add(leader.name)
+    plan = await world.offramp.plan_removal([leader.name])
+    (warning,) = plan.removals[0].warnings
+    assert (
+        warning.message
+        == f"{leader.name} leads etcd and cannot be reached, so removing it will cost an election"
+    )
+    await ended((await world.offramp.remove(plan))[0])
+    await world.assert_control_plane_agrees(2)
+
+
+async def test_external_is_never_inferred_and_leaves_etcd_alone(world):
+    leader, *_ = await world.control_plane()
+    await world.configure(etcd={"command": ["false"]})
+    with pytest.raises(Refused, match="cannot reach etcd by command"):
+        await world.remove(leader)
+    await world.configure(etcd={"access": "external"}, defaultProvider=None)
+    members = await world.members()
+    await ended(await world.remove(leader))
+    assert await world.node(leader) is None
+    assert (await world.members(), await world.fleet.leader()) == (members, leader)
+    await world.fleet.stop_kubelet(leader)
+    await world.fleet.start_kubelet(leader)
+
+
+@pytest.mark.lab(flavour=Distribution.KUBESPRAY)
+async def test_kubespray_matches_members_by_address_and_removes_an_etcd_host_with_no_node(world):
+    node, _, host = world.fleet.control_plane
+    await remove_leader(world, node, "direct", "kubespray")
+    await ended(await world.remove(f"member/{host.member_id}", provider=""))
+    assert host.member_name not in await world.members()
+    world.spoiled = True
+
+
+async def k0s_objects(world):
+    return [
+        [o["metadata"]["name"] for o in await world.kube.items(kind)]
+        for kind in (r.ETCD_MEMBERS, r.CONTROL_NODES)
+    ]
+
+
+@pytest.mark.lab(flavour=Distribution.K0S)
+async def test_k0s_goes_from_three_controllers_to_one_and_leaves_nothing_stale(world):
+    leader, last, bare = world.fleet.control_plane
+    await world.configure(etcd=by_command(world))
+    await remove_leader(world, leader, "command", "k0s")
+    assert any("etcdmembers" in write for write in world.referee.writes())
+
+    # With only a kubeconfig, k0s's own objects speak for etcd, and the plan says what that costs.
+    await world.configure(etcd=None)
+    world.referee.unreachable.add(bare.name)
+    plan = await world.offramp.plan_removal([f"member/{bare.member_id}"])
+    assert any("promise 2 (leadership) is not kept" in warning.message for warning in plan.warnings)
+    await ended((await world.offramp.remove(plan))[0])
+    await world.assert_control_plane_agrees(1)
+    assert await k0s_objects(world) == [[last.name], [last.name]]
+    world.spoiled = True
+
+
+@pytest.mark.lab(flavour=Distribution.K3S)
+async def test_k3s_removes_by_annotation_and_its_node_is_deleted_only_afterwards(world):
+    leader, second, _ = world.fleet.control_plane
+    await world.group("cp", "ControlPlane", replicas=3, deletion={"onNodeDelete": True})
+    await world.group_says("cp", "InvalidDeletion")
+    await world.kube.delete(r.GROUPS, "cp")
+    await remove_leader(world, leader, "direct", "k3s")
+    assert world.referee.story[-1] == f"Node {leader.name} still there"
+    assert "etcd.k3s.cattle.io/remove" in json.dumps(world.referee.requests())
+
+    await world.configure(etcd=None)
+    world.referee.unreachable.add(second.name)
+    await world.edit_node(second, annotations={"pre-terminate.hook.offramp.dev/wait": ""})
+    removal = await world.remove(second)
+    await blocked(removal, "hook")
+    (survivor,) = [m for m in world.fleet.control_plane if m is not second]
+    await world.fleet.stop_kubelet(survivor)  # Its lease is recent, but no longer renewed.
+    await removal.release("wait")
+    await eventually(lambda: withdrawn(removal), 60)
+    assert second.member_name in await world.members()
+    await world.fleet.start_kubelet(survivor)
+    await ended(removal)
+    await world.assert_control_plane_agrees(1)
+    world.spoiled = True
+
+
+async def withdrawn(removal):
+    return any(
+        "has no heartbeat" in blocker.message for blocker in (await removal.status()).blockers
+    )
+
+
+@pytest.mark.lab(flavour=Distribution.RKE2)
+async def test_rke2_is_reached_by_exec_with_only_a_kubeconfig(world):
+    await world.configure(etcd=None)
+    await remove_leader(world, world.fleet.control_plane[0], "exec", "rke2")

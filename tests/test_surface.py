@@ -1,0 +1,85 @@
+"""What other people's scripts rely on. Nothing in surface.txt may go; additions are recorded.
+
+To record additions: python -m tests.test_surface
+"""
+
+import inspect
+from pathlib import Path
+
+import typer
+from temporalio.workflow import _Definition
+
+from activities.step import STEPS
+from offramp import client
+from offramp.cli.doctor import Report
+from offramp.cli.main import app
+from offramp.kube import crd
+from offramp.model.config import Config
+from offramp.model.controls import Control, Release, SetTimeouts
+from offramp.model.plan import Plan
+from offramp.model.removal import Holder, RemovalRecord
+from offramp.model.rollout import GroupRecord
+from offramp.model.status import State, Status
+from offramp.temporal.embedded import Launch
+from worker.cluster import WORKFLOWS
+
+RECORDED = Path(__file__).with_name("surface.txt")
+
+
+def commands(command, path):
+    for parameter in command.params:
+        for spelling in parameter.opts:
+            yield f"{path} {spelling}{' (required)' * parameter.required}"
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from commands(subcommand, f"{path} {name}")
+
+
+def fields(schema, definitions, path):
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]]
+    for option in schema.get("anyOf", ()):
+        yield from fields(option, definitions, path)
+    for value in schema.get("enum", [schema["type"]] if "type" in schema else []):
+        yield f"{path}: {value}"
+    if schema.get("x-kubernetes-int-or-string"):
+        yield f"{path}: integer or string"
+    for name, each in schema.get("properties", {}).items():
+        yield from fields(each, definitions, f"{path}.{name}")
+    for key in ("items", "additionalProperties"):
+        if isinstance(schema.get(key), dict):
+            yield from fields(schema[key], definitions, f"{path}[]")
+
+
+def surface():
+    yield from commands(typer.main.get_command(app), "offramp")
+    yield from (f"exit {state}: {state.exit_status}" for state in State)
+    stored = (RemovalRecord, GroupRecord, Holder, Launch)
+    for model in (Status, Plan, Report, Config, Control, Release, SetTimeouts, *stored):
+        schema = model.model_json_schema()
+        yield from fields(schema, schema.get("$defs"), model.__name__)
+    (version,) = crd.definition()["spec"]["versions"]
+    yield from fields(version["schema"]["openAPIV3Schema"], {}, f"NodeGroup/{version['name']}")
+    for definition in map(_Definition.must_from_class, WORKFLOWS):
+        for kind in ("signals", "updates", "queries"):
+            yield from (
+                f"{definition.name} {kind} {name}" for name in getattr(definition, kind) if name
+            )
+    yield from (f"activity {step.name}{' (waits)' * step.long}" for step in STEPS)
+    for owner in (client.Offramp, client.Operation):
+        for name, method in inspect.getmembers(owner, callable):
+            if not name.startswith("_"):
+                parameters = ", ".join(inspect.signature(method).parameters)
+                yield f"python {owner.__name__}.{name}({parameters})"
+
+
+def test_nothing_that_was_released_has_gone():
+    assert sorted(set(RECORDED.read_text().splitlines()) - set(surface())) == []
+
+
+def test_every_addition_is_recorded():
+    assert sorted(set(surface()) - set(RECORDED.read_text().splitlines())) == []
+
+
+if __name__ == "__main__":
+    before = RECORDED.read_text().splitlines() if RECORDED.exists() else []
+    RECORDED.write_text("\n".join(sorted({*before, *surface()})) + "\n")
