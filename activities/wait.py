@@ -97,6 +97,7 @@ class Wait:
         with suppress(TimeoutError):
             async with asyncio.timeout(None if until is None else until - time.monotonic()):
                 await self._changed.wait()
+                self._backoff = 0  # One change is often followed by another that no watch shows.
         return unless is None or time.monotonic() < unless
 
     @property

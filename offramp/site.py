@@ -91,6 +91,9 @@ class Site:
             self.kube.request("GET", "/version"),
             K0s(self.kube).members(),
         )
+        # A mirror pod outlives its Node for up to a minute.
+        names = {node.name for node in found}
+        pods = [pod for pod in pods if pod.node in names]
         return Topology(
             found,
             pods,

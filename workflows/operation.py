@@ -347,7 +347,7 @@ class Operation:
             self._unsettled.append(self._start(publish_events, Ask(), "Publish Events"))
 
     def _start(self, step: Step[A, P], ask: A, summary: str) -> "asyncio.Task[P]":
-        self._unsettled = [running for running in self._unsettled if not running.done()]
+        self._unsettled[:] = [running for running in self._unsettled if not running.done()]
         envelope = Envelope(
             run=workflow.info().first_execution_run_id,
             known=fingerprint(self.status.blockers),

@@ -73,8 +73,10 @@ def find_way(
             f"etcd.access is {access}, but kube-system has no etcd pods", "Use direct or command."
         )
     if access is Access.EXEC:
-        local = [InPod(kube, (pod,), _own_url(pod)) for pod in pods if pod.node != avoid]
-        return Way(access, local, lambda m: [InPod(kube, pods, url) for url in _remote_urls(m)])
+        local = [InPod(kube, [pod], _own_url(pod)) for pod in pods if pod.node != avoid]
+        return Way(
+            access, local, lambda m: [InPod(kube, list(pods), url) for url in _remote_urls(m)]
+        )
 
     from offramp.etcd.direct import Direct, Forwarded, Keys  # gRPC is slow to import.
 

@@ -103,7 +103,7 @@ class InPod:
     """
 
     kube: Kube
-    pods: tuple[StaticPod, ...]
+    pods: list[StaticPod]
     name: str
 
     @asynccontextmanager
@@ -112,8 +112,8 @@ class InPod:
 
     async def run(self, arguments: Sequence[str], seconds: float) -> bytes:
         failure: Exception = EtcdError("has no etcd pod to be asked from")
-        # A change is sent once. Only a question is worth putting to another pod.
-        for pod in self.pods if "--write-out=json" in arguments else self.pods[:1]:
+        # A change is sent once, through the pod that answered last. A question may try them all.
+        for pod in self.pods[: None if "--write-out=json" in arguments else 1]:
             flags = _RKE2_FLAGS | dict(pod.flags)
             command = [
                 "etcdctl",
@@ -133,6 +133,7 @@ class InPod:
             except ApiError as error:
                 failure = error
             else:
+                self.pods.insert(0, self.pods.pop(self.pods.index(pod)))
                 if done:
                     return stdout
                 raise read_error(stderr.decode(errors="replace"), "does not answer")

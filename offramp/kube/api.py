@@ -46,7 +46,7 @@ class Kube:
         try:
             return await self.request("GET", resource.path(name, namespace))
         except ApiError as error:
-            if _is_absent(error, resource):
+            if error.absent or await self._not_installed(resource, error):
                 return None
             raise
 
@@ -67,7 +67,7 @@ class Kube:
                     "GET", resource.path("", namespace), query=query, timeout=3 * _TIMEOUT
                 )
             except ApiError as error:
-                if error.status == 404 and resource.optional:
+                if await self._not_installed(resource, error):
                     return
                 raise
             yield page
@@ -122,7 +122,7 @@ class Kube:
                 "DELETE", resource.path(name, namespace), {"preconditions": preconditions}
             )
         except ApiError as error:
-            if error.status == 409 or _is_absent(error, resource):
+            if error.status == 409 or error.absent or await self._not_installed(resource, error):
                 return False
             raise
         return True
@@ -204,15 +204,20 @@ class Kube:
                 self._credentials = await self.kubeconfig.load()
             return self._credentials
 
+    async def _not_installed(self, resource: Resource, error: ApiError) -> bool:
+        if resource.optional and error.status == 403:
+            # RBAC answers before the API server looks whether there is such a resource.
+            try:
+                await self.request("GET", f"/apis/{resource.api}")
+            except ApiError as discovery:
+                error = discovery
+        return resource.optional and error.status == 404
+
     def _note_time(self, response: aiohttp.ClientResponse) -> None:
         with suppress(KeyError, TypeError, ValueError):
             skew = parsedate_to_datetime(response.headers["Date"]) - datetime.now(UTC)
             # The header is good to a second, so clocks that agree are left alone.
             self._skew = skew if abs(skew) > timedelta(seconds=3) else timedelta(0)
-
-
-def _is_absent(error: ApiError, resource: Resource) -> bool:
-    return error.absent or (error.status == 404 and resource.optional)
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> ApiError:

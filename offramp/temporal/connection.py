@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import os
 import socket
 from typing import Any
@@ -10,7 +11,7 @@ from temporalio.client import Client, Interceptor
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.converter import PayloadCodec
 from temporalio.envconfig import ClientConfig
-from temporalio.runtime import Runtime
+from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import PayloadLimitsConfig
 
 from offramp.host.processes import boot_id
@@ -33,6 +34,12 @@ def configured() -> dict[str, Any] | None:
     return options if options.get("target_host") else None
 
 
+@functools.cache
+def _silent() -> Runtime:
+    """By default the SDK logs its retries to standard output, in the middle of our JSON."""
+    return Runtime(telemetry=TelemetryConfig(logging=None))
+
+
 async def connect(
     options: dict[str, Any], runtime: Runtime | None = None, codec: PayloadCodec | None = None
 ) -> Client:
@@ -47,7 +54,7 @@ async def connect(
                 **options,
                 data_converter=dataclasses.replace(pydantic_data_converter, payload_codec=codec),
                 interceptors=interceptors,
-                runtime=runtime,
+                runtime=runtime or _silent(),
                 payload_limits=PayloadLimitsConfig(memo_warn_size=1 << 15),
                 # The boot ID lets admission see whether every worker runs on the victim.
                 identity=f"{os.getpid()}@{socket.gethostname()}/{boot_id()}",

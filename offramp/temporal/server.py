@@ -7,6 +7,8 @@ from pathlib import Path
 from offramp.host.processes import Child, last_lines
 from offramp.model.errors import OfframpError
 from offramp.temporal.attributes import TYPES
+from offramp.temporal.connection import connect
+from offramp.temporal.operations import TemporalTrouble, pollers
 
 # Its defaults throttle a server that has one history shard.
 _TUNING = {
@@ -35,7 +37,7 @@ async def start_server(
     )
     try:
         async with asyncio.timeout(60):
-            while server.alive and not await _listens(port):
+            while server.alive and not await _serves(port):
                 await asyncio.sleep(0.05)
     except BaseException:
         server.kill()
@@ -47,10 +49,10 @@ async def start_server(
     return server
 
 
-async def _listens(port: int) -> bool:
+async def _serves(port: int) -> bool:
+    """It listens some time before it knows its namespace."""
     try:
-        _, writer = await asyncio.open_connection("127.0.0.1", port)
-    except OSError:
+        await pollers(await connect({"target_host": f"127.0.0.1:{port}"}), "any")
+    except TemporalTrouble:
         return False
-    writer.close()
     return True

@@ -187,7 +187,8 @@ class Referee:
         target, body = request.get("objectRef", {}), request.get("requestObject") or {}
         evicts = target.get("subresource") == "eviction"
         deletes = request["verb"] == "delete" and target.get("resource") in ("pods", "nodes")
-        if (evicts or deletes) and request["userAgent"] == "offramp":
+        heard = request.get("responseStatus", {}).get("code") not in (401, 403)
+        if (evicts or deletes) and heard and request["userAgent"] == "offramp":
             options = body.get("deleteOptions", {}) if evicts else body
             if not options.get("preconditions", {}).get("uid"):
                 self.fouls.append(f"identity: {target['name']} was hit by name alone")

@@ -259,3 +259,65 @@ async def test_with_no_spare_machine_all_three_are_replaced_by_removing_first(wo
     await world.group_says("cp", "UpToDate", seconds=240)
     assert sizes(world.referee.story, 3) == [2, 3, 2, 3, 2, 3]
     await world.assert_control_plane_agrees(3)
+
+
+async def test_a_transfer_that_never_takes_holds_the_removal_before_anything_changes(world):
+    leader, *_ = await world.control_plane()
+    trap = await Trap(world).set()
+    trap.before = lambda effect: effect.startswith("etcd move-leader")
+    removal = await world.remove(leader)
+    status = await blocked(removal, "etcd")
+    assert (
+        status.blockers[0].message
+        == f"no healthy voter has taken etcd leadership from {leader.name}"
+    )
+    await world.assert_untouched(leader)
+    await removal.abort()
+    await ended(removal, "aborted")
+
+
+async def test_someone_elses_finalizer_is_named_and_left_on(world):
+    node = await world.a_worker()
+    await world.edit_node(node, finalizers=["example.com/inventory"])
+    removal = await world.remove(node)
+    assert "example.com/inventory" in (await blocked(removal, "finalizer")).blockers[0].message
+    await world.edit_node(node, finalizers=None)
+    await ended(removal)
+
+
+async def test_a_machine_that_never_joins_is_rolled_back_at_its_timeout_and_stops_the_group(world):
+    _, rollout = await pool(world, 0)
+
+    async def never(machine):
+        pass
+
+    world.lab.cloud.boot = never
+    await world.edit_group("pool", replicas=1, rollout={"joinTimeout": "3s"})
+    stopped = await world.group_says("pool", "Stopped")
+    assert (
+        "did not join within 3s" in stopped["message"]
+        and "has not registered" in stopped["message"]
+    )
+    await eventually(lambda: sizes(world.referee.story, 0) == [1, 0])
+
+    world.lab.cloud.boot = world.fleet.boot
+    await world.edit_group("pool", rollout=None)
+    await rollout.resume()
+    await world.group_says("pool", "UpToDate")
+    assert sizes(world.referee.story, 0) == [1, 0, 1]
+
+
+async def test_a_manual_provider_says_what_to_create_and_sees_it_join(world):
+    await world.configure(providers={"hands": {"type": "manual"}}, defaultProvider="hands")
+    _, rollout = await pool(world, 0)
+    await world.edit_group("pool", replicas=1, zones=["b"])
+    name = (await blocked(rollout, "child")).blockers[0].name
+    addition = await world.offramp.operation(name)
+    assert (
+        f"a person must create {name}" in (await blocked(addition, "provider")).blockers[0].message
+    )
+    await addition.release("create")
+    await blocked(addition, "join")
+    await world.fleet.boot(world.fleet.make(name, Role.WORKER))
+    await ended(addition)
+    assert [(node.name, node.zone) for node in await world.nodes(pool="pool")] == [(name, "b")]

@@ -68,7 +68,7 @@ async def test_one_trace_the_metrics_and_the_logs_tell_the_story_and_none_holds_
     await world.wedge(leader)
     token, password = await world.account("service", ANYTHING), "hunter2-planted-in-output"
     (world.folder / "password").write_text(password)
-    script = 'cat password; cat password >&2; echo; mkdir tried && exit 1; exec "$@"'
+    script = 'cat password; cat password >&2; echo; test -e mended || exit 1; exec "$@"'
     chatter = ["sh", "-c", script, "-"]
     provider = world.lab.cloud.provider()
     await world.configure(
@@ -100,6 +100,8 @@ async def test_one_trace_the_metrics_and_the_logs_tell_the_story_and_none_holds_
     details = (await world.handle(removal).query("__temporal_workflow_metadata")).current_details
     assert "default/ledger" in details and '`set_timeouts` with `{"drainTimeout": "1s"' in details
     await removal.set_timeouts(drain_timeout="1s")
+    await blocked(removal, "provider")
+    (world.lab.folder / "mended").touch()
     status = await ended(removal)
 
     scrape = await scraped(
@@ -201,7 +203,9 @@ async def test_temporal_over_mutual_tls_or_an_api_key(world, proof):
                         request, metadata=passed, timeout=context.time_remaining()
                     )
                 except grpc.aio.AioRpcError as error:
-                    await context.abort(error.code(), error.details(), error.trailing_metadata())
+                    await context.abort(
+                        error.code(), error.details(), tuple(error.trailing_metadata())
+                    )
 
             return grpc.unary_unary_rpc_method_handler(relay)
 
