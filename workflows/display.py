@@ -1,6 +1,7 @@
 """What the Temporal UI and fleet views show of an operation."""
 
 import json
+import re
 
 from temporalio import workflow
 
@@ -16,7 +17,7 @@ def details(status: Status) -> str:
         lines += ["", "**Waiting for**", ""]
         for blocker in status.blockers:
             since = f" (since {blocker.since:%Y-%m-%d %H:%M:%S} UTC)" if blocker.since else ""
-            lines.append(f"- {as_markdown(blocker.message)}{since}. {as_markdown(blocker.remedy)}")
+            lines.append(f"- {as_markdown(blocker.message)}{since}. {_remedy(blocker.remedy)}")
     for purpose, name, payload in _signals(status):
         text = json.dumps(payload).replace("`", "\\u0060")
         lines += ["", f"{purpose}, send the signal `{name}` with `{text}`"]
@@ -40,6 +41,14 @@ def details(status: Status) -> str:
         if entries:
             lines += ["", f"**{title}**", "", *(f"- {as_markdown(entry)}" for entry in entries)]
     return "\n".join(lines)
+
+
+def _remedy(text: str) -> str:
+    """Commands go in code spans, where the UI leaves their dashes alone."""
+    parts = re.split(r"\b(offramp [a-z][-\w /.<>]*?)(?=\. |\.?$)", text)
+    return " ".join(
+        f"`{p}`" if place % 2 else as_markdown(p) for place, p in enumerate(parts)
+    ).strip()
 
 
 def _signals(status: Status) -> list[tuple[str, str, dict[str, str]]]:

@@ -236,6 +236,8 @@ class Operation:
         self._flush_news()
         await self.settle()
         await self.wait(workflow.all_handlers_finished)
+        if self.must_look_again():
+            workflow.continue_as_new(self._request.but(carried=None))
         self._show()
         if state is State.SUCCEEDED:
             return self.status
@@ -276,6 +278,10 @@ class Operation:
     @property
     def _history_is_long(self) -> bool:
         return workflow.info().is_continue_as_new_suggested() and self.can_hand_over()
+
+    def must_look_again(self) -> bool:
+        """Whether news came while it was ending, which closing now would lose."""
+        return False
 
     def can_hand_over(self) -> bool:
         return not self._unstoppable

@@ -82,11 +82,12 @@ class Removal(Operation):
             # Last, or a kubelet that restarted would register it again, uncordoned.
             Step.DELETE_NODE: self._delete_node,
         }
-        while step := next((step for step in steps if step not in self.memory.done), None):
+        while step := self._next_step:
             self.journal.enter(step)
             if skipped := await steps[step]():
                 self.journal.skip(skipped)
-            self.memory.done.append(step)
+            if step is self._next_step:  # Unless it has sent us back to the drain.
+                self.memory.done.append(step)
 
     async def _remove(self) -> str:
         try:
@@ -240,10 +241,7 @@ class Removal(Operation):
         last_look = Drain(**self._limited, mode=memory.mode)
         if (await self.do(end_draining, "Look once more for pods", last_look)).again:
             self.journal.note("a pod landed after the drain, so it begins again")
-            self.journal.enter(Step.DRAIN)
-            await self._drain()
-            self.journal.enter(Step.DETACH_VOLUMES)
-            return await self._detach_volumes()
+            memory.done.remove(Step.DRAIN)
         return "" if self.journal.was_blocked else "none attached"
 
     async def _remove_member(self) -> str:
@@ -380,6 +378,10 @@ class Removal(Operation):
         """A release is for one phase: a later hook of the same name is another hook."""
         prefix = f"{self._phase}/"
         return [key.removeprefix(prefix) for key in self.memory.released if key.startswith(prefix)]
+
+    @property
+    def _next_step(self) -> Step | None:
+        return next((step for step in Step if step not in self.memory.done), None)
 
     @property
     def _phase(self) -> str:

@@ -37,7 +37,7 @@ class Rollout(Operation):
             memory = RolloutMemory.model_validate(request.carried)
         super().__init__(request, memory)
         self.request = request.but(carried=None)
-        self._changes = 0
+        self._unseen_change = False
 
     @workflow.run
     async def run(self, request: RolloutRequest) -> Status:
@@ -45,7 +45,7 @@ class Rollout(Operation):
 
     @workflow.signal(name=CHANGED, description="Look at the group again. The controller sends it.")
     def changed(self, *_: object) -> None:
-        self._changes += 1
+        self._unseen_change = True
         self.wake()
 
     async def _roll_out(self) -> str:
@@ -57,7 +57,7 @@ class Rollout(Operation):
                 raise Ended(
                     State.ABORTED, f"aborted; to go on: offramp resume {self.status.target}"
                 )
-            seen = self._changes
+            self._unseen_change = False
             moves = await self.until(
                 advance,
                 "Observe the group; select victims and place machines",
@@ -77,7 +77,7 @@ class Rollout(Operation):
             # A change that came during the last look may not have been in it.
             if (
                 moves.done
-                and self._changes == seen
+                and not self._unseen_change
                 and not memory.pending
                 and not memory.aborted_by
             ):
@@ -132,6 +132,9 @@ class Rollout(Operation):
 
     async def applied(self) -> None:
         await workflow.wait_condition(lambda: not self.memory.pending or self.status.state.is_final)
+
+    def must_look_again(self) -> bool:
+        return self._unseen_change and self.status.state is not State.ABORTED
 
     def can_hand_over(self) -> bool:
         return super().can_hand_over() and not self.memory.pending

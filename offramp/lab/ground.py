@@ -30,6 +30,7 @@ class Shape:
     pod_seconds: float = 1.0
     """How long a pod takes to start, and to stop."""
     heartbeat_seconds: float = 5.0
+    etcd_flags: dict[str, str] = field(default_factory=dict)
     audit: bool = False
     temporal_tuning: dict[str, int] = field(default_factory=dict)
 

@@ -82,6 +82,7 @@ class Machine:
             "initial-cluster-token": ground.address,
             "pre-vote": "true",
             "logger": "zap",
+            **ground.shape.etcd_flags,
         }
         for side in ("", "peer-"):
             flags[f"{side}cert-file"], flags[f"{side}key-file"] = pair.cert, pair.key

@@ -11,6 +11,8 @@ from offramp.model.limits import Limits
 
 
 class Step(StrEnum):
+    """In the order in which they run."""
+
     ADMIT = "admit"
     TRANSFER_LEADERSHIP = "transfer-leadership"
     PRE_DRAIN_HOOKS = "pre-drain-hooks"

@@ -49,9 +49,15 @@ class Operation:
         self._revive = revive
 
     async def status(self) -> Status:
-        client = await self._session.client()
-        if (run := await describe(client, self.workflow_id)) is None:
+        return await self._status_of(await self._latest())
+
+    async def _latest(self) -> WorkflowExecutionDescription:
+        if (run := await describe(await self._session.client(), self.workflow_id)) is None:
             raise BadInput(f"there is no operation {self.workflow_id}", "See: offramp status")
+        return run
+
+    async def _status_of(self, run: WorkflowExecutionDescription) -> Status:
+        client = await self._session.client()
         if run.close_time:
             return await self._ending(run)
         try:
@@ -65,12 +71,19 @@ class Operation:
 
     async def follow(self) -> AsyncIterator[Status]:
         """Each new status, up to the last. It sits out a Temporal that is down."""
-        last = await self.status()
+        run = await self._latest()
+        last = await self._status_of(run)
         yield last
         while not last.state.is_final:
             await asyncio.sleep(_LOOK_EVERY)
             try:
-                status = await self.status()
+                # The controller may start a group's next rollout the moment that this one ends.
+                if (
+                    latest := await self._latest()
+                ).raw_info.first_run_id == run.raw_info.first_run_id:
+                    status = await self._status_of(run := latest)
+                else:
+                    status = await self._ending(run)
             except TemporalTrouble as trouble:
                 status = last.but(state=State.WAITING, blockers=[Blocker.of(trouble)])
                 await self._session.revive()
@@ -142,10 +155,10 @@ class Operation:
         client = await self._session.client()
         handle = client.get_workflow_handle(run.id, run_id=run.run_id, result_type=Status)
         try:
-            return Status.model_validate(await handle.result(follow_runs=False, rpc_timeout=CALL))
+            return Status.model_validate(await handle.result(rpc_timeout=CALL))
         except WorkflowFailureError as error:
             if details := getattr(error.cause, "details", None):
                 return Status.model_validate(details[0])
         except RPCError as error:
             raise unanswered(client, error) from None
-        return await remembered_status(run)
+        return await remembered_status(await describe(client, run.id, run.run_id) or run)

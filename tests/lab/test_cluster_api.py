@@ -12,8 +12,6 @@ from tests.harness.world import blocked, ended
 from tests.lab.test_drain import evictions
 from tests.lab.test_groups import removal_of
 
-slow = pytest.mark.faults
-
 
 @pytest.fixture
 async def capi(world, request):
@@ -77,6 +75,7 @@ async def gone(world, machine):
     return await world.node(machine) is None
 
 
+@pytest.mark.faults
 async def test_remove_drains_while_abort_is_possible_and_then_follows_the_machine(world, capi):
     node, impostor = await world.workers(2)
     await capi.machine(node, await deployment(capi), **{f"{PRE_TERMINATE}/backup": "theirs"})
@@ -116,7 +115,9 @@ async def test_remove_drains_while_abort_is_possible_and_then_follows_the_machin
     assert not (world.folder / "ran").exists()
 
 
-@pytest.mark.parametrize("capi", ["v1beta2", pytest.param("v1beta1", marks=slow)], indirect=True)
+@pytest.mark.parametrize(
+    "capi", ["v1beta2", pytest.param("v1beta1", marks=pytest.mark.faults)], indirect=True
+)
 async def test_a_held_deletion_honours_rules_pause_and_an_edit_to_a_dying_owner(world, capi):
     node, excluded = await world.workers(2)
     owner = await deployment(capi)
@@ -166,7 +167,7 @@ async def test_a_held_deletion_honours_rules_pause_and_an_edit_to_a_dying_owner(
     )
 
 
-@slow
+@pytest.mark.faults
 async def test_with_kubeadms_control_plane_we_move_leadership_and_leave_the_member_to_it(
     world, capi
 ):
@@ -187,7 +188,7 @@ async def test_with_kubeadms_control_plane_we_move_leadership_and_leave_the_memb
     await world.assert_gone(leader)
 
 
-@slow
+@pytest.mark.faults
 async def test_for_a_provider_without_cleanup_we_remove_the_member_after_everything_else(
     world, capi
 ):
@@ -221,7 +222,7 @@ async def test_for_a_provider_without_cleanup_we_remove_the_member_after_everyth
     await world.assert_gone(leader)
 
 
-@slow
+@pytest.mark.faults
 async def test_a_teardown_is_never_blocked_and_uninstall_takes_everything_off(world, capi):
     node, server = await world.a_worker(), world.fleet.control_plane[0]
     await capi.machine(node)

@@ -273,6 +273,18 @@ async def test_an_attached_volume_holds_the_machine_under_a_limit_of_its_own(wor
     assert last.reason == "the array has fenced it"
 
 
+async def test_a_pod_that_lands_after_the_drain_is_drained_too(world):
+    node = await world.a_worker()
+    await attach(world, node, "data")
+    removal = await world.remove(node)
+    await blocked(removal, "volume")
+    await world.pod("late", node)
+    await world.kube.delete(r.ATTACHMENTS, "data")
+    status = await ended(removal)
+    assert [record.step for record in status.timeline].count("drain") == 2
+    assert evictions(world) == ["late"]
+
+
 async def test_the_wait_ends_when_volumes_detach_and_ignores_those_of_pods_that_stay(world):
     node = await world.a_worker()
     await attach(world, node, "data")

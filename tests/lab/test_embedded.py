@@ -62,6 +62,7 @@ def is_over(process):
     return True
 
 
+@pytest.mark.faults
 async def test_someone_with_only_its_port_can_signal_but_cannot_start_or_replay(world, embedded):
     ours, coveted = await world.workers(2)
     await world.wedge(ours)

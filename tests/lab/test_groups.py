@@ -103,6 +103,7 @@ async def test_old_nodes_wedged_in_mid_rollout_are_freed_the_same_way_even_while
     assert [call["template"] for call in world.provider_calls("create")] == [{"cpus": 8}] * 2
 
 
+@pytest.mark.faults
 async def test_going_back_in_mid_flight_keeps_the_old_nodes_and_a_gate_holds_each_next_victim(
     world,
 ):
@@ -161,6 +162,7 @@ async def test_deleting_every_node_destroys_nothing_until_resume(world):
     assert len(world.provider_calls("create")) == 3
 
 
+@pytest.mark.faults
 async def test_a_deleted_group_destroys_nothing_and_its_limits_stay_editable_to_the_end(world):
     machines, _ = await pool(world, 3, deletion={"onNodeDelete": True})
     await world.wedge(machines[0])
@@ -179,6 +181,7 @@ async def test_a_deleted_group_destroys_nothing_and_its_limits_stay_editable_to_
     assert len(await world.nodes(pool="pool")) == 2
 
 
+@pytest.mark.faults
 async def test_two_controllers_and_their_downtime_cause_no_double_action(world):
     await pool(world, 1)
     await pool(world, 1, name="doomed", deletion={"onNodeDelete": True})
@@ -232,6 +235,7 @@ async def test_adoption_and_outsiders_wait_for_resume_and_an_abort_stops_the_gro
     assert sizes(world.referee.story, 2) == [1]
 
 
+@pytest.mark.faults
 async def test_removing_a_groups_node_by_hand_announces_and_gets_a_replacement(world):
     (node,), _ = await pool(world, 1)
     ran = await world.cli("remove", node.name, "--yes")

@@ -233,14 +233,21 @@ async def test_a_lost_machines_member_is_removed_and_a_lagging_newcomer_does_not
     await world.fleet.start_kubelet(new)
     addition = await world.offramp.operation(new.name)
 
-    async def waits_since(why):
-        return why in (await blocked(addition, "join")).blockers[0].message
+    async def waits():
+        return "is a learner" in (await blocked(addition, "join")).blockers[0].message
 
-    await eventually(lambda: waits_since("has never started"))
+    await eventually(waits)
     await new.start_etcd(peers)
-    await eventually(lambda: waits_since("is a learner"))
+
+    async def named():
+        return new.name in await world.members()
+
+    await eventually(named)
     new.etcd.signal(signal.SIGSTOP)
-    await eventually(lambda: waits_since("does not answer"))
+    await world.edit_group("cp", template={"disk": "new"})  # Now the others are due to go.
+    await world.group_says("cp", "Waiting")
+    assert await waits() and sizes(world.referee.story, 2) == [3]
+    await world.edit_group("cp", template=None)
     assert not (await world.node(marked)).cordoned and new.name in await world.members()
 
     new.etcd.signal(signal.SIGCONT)

@@ -1,6 +1,5 @@
 """The referee is worth something only if it catches each fault that is put in on purpose."""
 
-import signal
 import sys
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 
 from offramp.host.processes import Child
 from tests.harness.waiting import eventually
-from tests.harness.world import ended
+from tests.harness.world import blocked, ended
 from tests.lab.test_groups import pool
 from tests.lab.test_misbehaviour import held
 
@@ -65,18 +64,19 @@ async def test_it_catches_a_member_removed_before_the_drain(world):
     await world.fleet.destroy(victim)
 
 
+@pytest.mark.lab(etcd_flags={"strict-reconfig-check": "false"})  # Or etcd would catch it first.
 async def test_it_catches_a_removal_that_checked_no_quorum(world):
-    put_in(world, "no_quorum_check")
-    leader, victim, frozen = await world.control_plane()
+    _, victim, dead = await world.control_plane()
     removal = await held(world, victim)
-    world.lab.balancer.pinned = leader
-    world.lab.balancer.cut(lambda machine: machine is not leader)
-    await eventually(lambda: world.kube.request("GET", "/version"))
-    frozen.etcd.signal(signal.SIGSTOP)  # Its connections stay open, so etcd's own check passes.
+    await world.kill_etcd(dead)
     await removal.release("storage")
+    await blocked(removal, "quorum")
+    assert await world.referee.verdict() == []
+
+    put_in(world, "no_quorum_check")
     await eventually(lambda: world.referee.fouls)
-    frozen.etcd.signal(signal.SIGCONT)
-    assert await world.referee.verdict() == [
-        f"quorum: removing {victim.name} left no working majority"
-    ]
+    await world.revive_etcd(dead)
+    foul = f"quorum: removing {victim.name} left no working majority"
+    assert await world.referee.verdict() == [foul]
+    world.worker.kill()
     world.spoiled = True

@@ -34,6 +34,7 @@ async def test_five_become_three_and_then_one_under_constant_writes(world):
 
 
 @pytest.mark.lab(version=OLD)
+@pytest.mark.faults
 async def test_an_upgrade_adds_first_survives_a_killed_worker_and_makes_three_machines(world):
     await world.group("cp", "ControlPlane", replicas=3, version=OLD, zones=["a", "b", "c"])
     await world.group_says("cp", "UpToDate")
@@ -57,6 +58,7 @@ async def test_an_upgrade_adds_first_survives_a_killed_worker_and_makes_three_ma
 
 
 @pytest.mark.lab(version=OLD)
+@pytest.mark.faults
 async def test_a_dead_member_goes_first_and_a_failed_join_is_rolled_back_member_and_machine(world):
     _, _, dead = await world.control_plane()
     rollout = await world.group("cp", "ControlPlane", replicas=3, rollout={"joinTimeout": "1h"})
@@ -81,8 +83,9 @@ async def test_a_dead_member_goes_first_and_a_failed_join_is_rolled_back_member_
 
     await eventually(unnamed_member)
     await blocked(rollout, "child")
+    addition = await world.offramp.operation(world.provider_calls("create")[0]["node"])
     await rollout.abort()
-    await ended(rollout, "aborted")
+    assert "its member and machine were removed" in (await ended(addition, "aborted")).message
     await world.assert_control_plane_agrees(2)
     assert len(world.provider_calls("create")) == 1
 

@@ -255,6 +255,7 @@ async def test_without_search_attributes_operations_run_and_the_worker_registers
     )
 
 
+@pytest.mark.faults
 async def test_the_shipped_service_account_can_run_a_removal_and_a_rollout_and_little_else(world):
     await world.tool("kubectl", "apply", "-k", ROOT / "deploy")
     # The lab's kubelets would only pretend to run the Deployment's pods.
@@ -287,6 +288,7 @@ async def test_the_shipped_service_account_can_run_a_removal_and_a_rollout_and_l
     assert not any(word in rights for word in ("secrets", "configmaps", "pods/exec", "*.*"))
 
 
+@pytest.mark.faults
 async def test_the_worker_runs_with_the_compose_files_command_and_environment(world):
     service = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["worker"]
     health, metrics = (f"127.0.0.1:{free_port()}" for _ in range(2))
@@ -314,6 +316,7 @@ async def test_the_worker_runs_with_the_compose_files_command_and_environment(wo
     await world.assert_gone(node)
 
 
+@pytest.mark.faults
 async def test_a_drain_outlasts_the_token_of_a_credential_plugin(world):
     def issue(token):
         expires = f"{datetime.now(UTC) + timedelta(seconds=5):%FT%TZ}"

@@ -30,11 +30,11 @@ async def test_find_a_blocked_removal_read_its_blocker_and_free_it_from_the_page
 
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page = await browser.new_page(viewport={"width": 1280, "height": 900})
+        page = await browser.new_page(viewport={"width": 1280, "height": 1000})
         await page.route(lambda url: not url.startswith(world.lab.ui), lambda route: route.abort())
         await page.goto(f"{world.lab.ui}/namespaces/default/workflows?query=OfframpBlocked%3Dtrue")
         await page.get_by_role("link", name=removal.workflow_id).first.click()
-        await page.get_by_role("link", name="User Metadata").click()
+        await page.get_by_role("tab", name="User Metadata").click()
         details = page.frame_locator("iframe").last
         await expect(
             details.get_by_text("budget default/ledger allows no disruption")
@@ -44,10 +44,10 @@ async def test_find_a_blocked_removal_read_its_blocker_and_free_it_from_the_page
         to_paste = await details.locator("code", has_text="drainTimeout").inner_text()
 
         await page.get_by_role("button", name="More Actions").click()
-        await page.get_by_text("Send a Signal").click()
+        await page.get_by_text("Send a Signal").locator("visible=true").first.click()
         dialog = page.locator("dialog[open]")
-        await dialog.locator("#signal-select").click()
-        await dialog.get_by_role("option", name="set_timeouts").click()
+        await dialog.locator("button:has(#signal-select)").click()
+        await dialog.get_by_text("set_timeouts").locator("visible=true").first.click()
         await dialog.locator(".cm-content").fill(to_paste)
         await dialog.get_by_role("button", name="Submit").click()
         await ended(removal)
