@@ -52,16 +52,15 @@ async def serve(cluster: str, stop: asyncio.Event) -> None:
         server = await start_server(program, embedded.folder, address.port, address.ui_port)
         alone = None
         try:
+            seal = Seal(_key(embedded))
             target = f"127.0.0.1:{address.port}"
-            client = await connect(
-                {"target_host": target}, metrics.runtime(None), Seal(_key(embedded))
-            )
+            client = await connect({"target_host": target}, metrics.runtime(None), seal)
             await _keep_history(client)
             settings = Settings(launch.config.but(cluster=cluster), launch.file)
             async with Site.open(settings) as site:
                 site.uid = launch.cluster_uid
                 async with working(
-                    client, Station(site, target, lambda: True), [OnlyGranted(embedded)]
+                    client, Station(site, target, lambda: True), [OnlyGranted(embedded, seal)]
                 ):
                     embedded.publish(address.but(ready=True))
                     alone = await _until_idle(embedded, client, server, stop)

@@ -3,13 +3,15 @@
 Two checks, both resting on files that only this user can read:
 - An activity runs only for a workflow that one of this user's commands started (a grant),
   or for its children. So nobody can start, replay or reset an operation into being.
-- An activity's input and result are signed. So a rogue worker that takes a task of a granted
+- Our worker signs what it writes, and checks that on activities' inputs and results and on
+  the input of children and continued runs. So a rogue worker that takes a task of a granted
   workflow cannot turn it on another machine. Payloads stay readable in the UI.
 """
 
 import asyncio
 import dataclasses
 import hmac
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,13 +22,14 @@ from temporalio.converter import (
     PayloadCodec,
     SerializationContext,
     WithSerializationContext,
+    WorkflowSerializationContext,
 )
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from offramp.model.status import State
 from offramp.temporal.embedded import Embedded
-from offramp.temporal.operations import describe
+from offramp.temporal.operations import describe, request_of
 
 _SIGNATURE = "offramp-signature"
 _GRANT_FOLLOWS_WITHIN = 50  # Tenths of a second: a command can grant a run only once it exists.
@@ -35,35 +38,39 @@ _GRANT_FOLLOWS_WITHIN = 50  # Tenths of a second: a command can grant a run only
 @dataclasses.dataclass(frozen=True)
 class Seal(PayloadCodec, WithSerializationContext):
     key: bytes = dataclasses.field(repr=False)
-    scope: str | None = None
-    """None outside activities: signals typed into the UI carry no signature."""
+    scope: str = ""
+    strict: bool = False
+    """Only for activities: signals typed into the UI carry no signature."""
 
     def with_context(self, context: SerializationContext) -> "Seal":
         if isinstance(context, ActivitySerializationContext):
-            return Seal(self.key, f"{context.workflow_id} {context.activity_type}")
+            return Seal(self.key, f"{context.workflow_id} {context.activity_type}", strict=True)
+        if isinstance(context, WorkflowSerializationContext):
+            return Seal(self.key, context.workflow_id)
         return Seal(self.key)
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        if self.scope is None:
-            return list(payloads)
         return [
             Payload(metadata={**p.metadata, _SIGNATURE: self._sign(p)}, data=p.data)
             for p in payloads
         ]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        for payload in payloads if self.scope else ():
-            if not hmac.compare_digest(payload.metadata.get(_SIGNATURE, b""), self._sign(payload)):
-                raise ValueError("this payload was not written by this user's worker")
+        if self.strict and not all(map(self.signed, payloads)):
+            raise ValueError("this payload was not written by this user's worker")
         return list(payloads)
+
+    def signed(self, payload: Payload) -> bool:
+        return hmac.compare_digest(payload.metadata.get(_SIGNATURE, b""), self._sign(payload))
 
     def _sign(self, payload: Payload) -> bytes:
         return hmac.digest(self.key, f"{self.scope}\0".encode() + payload.data, "sha256")
 
 
 class OnlyGranted(Interceptor):
-    def __init__(self, embedded: Embedded) -> None:
+    def __init__(self, embedded: Embedded, seal: Seal) -> None:
         self._embedded = embedded
+        self._key = seal.key
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         granted = self._granted
@@ -90,10 +97,25 @@ class OnlyGranted(Interceptor):
             or (run := await describe(activity.client(), workflow_id, run_id)) is None
         ):
             return False
-        first = run.raw_info.first_run_id
-        if self._embedded.is_granted(workflow_id, first):
-            return True
-        if run.parent_id and await self._granted(run.parent_id, run.parent_run_id):
+        client, first, seal = (
+            activity.client(),
+            run.raw_info.first_run_id,
+            Seal(self._key, workflow_id),
+        )
+        if not self._embedded.is_granted(workflow_id, first):
+            if not (run.parent_id and await self._granted(run.parent_id, run.parent_run_id)):
+                return False
+            request = await request_of(client, workflow_id, first)
+            # The parent's run is signed with it, so that an old child cannot be started again.
+            if (
+                not seal.signed(request)
+                or json.loads(request.data).get("parentRun") != run.parent_run_id
+            ):
+                return False
             self._embedded.grant(workflow_id, first)  # A child may outlive its parent's grant.
+        if run.run_id == first:
             return True
-        return False
+        request = await request_of(client, workflow_id, run.run_id)
+        if seal.signed(request):  # It has continued as new.
+            return bool(json.loads(request.data).get("parentRun") == first)
+        return request == await request_of(client, workflow_id, first)  # It was reset.

@@ -22,7 +22,7 @@ async def start_child(request: RemovalRequest | AdditionRequest) -> asyncio.Task
     try:
         child: asyncio.Task[Any] = await workflow.start_child_workflow(
             name,
-            request,
+            request.but(parent_run=workflow.info().run_id),
             id=child_id,
             # Continue-as-new closes a parent too, and by default would terminate its children.
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,

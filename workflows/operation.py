@@ -14,7 +14,7 @@ from activities.hooks import Notify, notify_blocked, publish_events
 from activities.protocol import Ask, Envelope, Progress, Setup
 from activities.step import Step
 from activities.wait import HEARTBEAT_TIMEOUT_SECONDS
-from offramp.model.base import Model, Request
+from offramp.model.base import Json, Model, Request
 from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.names import task_queue, waits_queue
 from offramp.model.removal import Machine
@@ -237,7 +237,7 @@ class Operation:
         await self.settle()
         await self.wait(workflow.all_handlers_finished)
         if self.must_look_again():
-            workflow.continue_as_new(self._request.but(carried=None))
+            self._continue_as_new(None)
         self._show()
         if state is State.SUCCEEDED:
             return self.status
@@ -258,7 +258,11 @@ class Operation:
                     lambda: workflow.all_handlers_finished() or not self.can_hand_over()
                 )
                 if self.can_hand_over():
-                    workflow.continue_as_new(self._request.but(carried=self.memory.as_json()))
+                    self._continue_as_new(self.memory.as_json())
+
+    def _continue_as_new(self, carried: Json | None) -> None:
+        first = workflow.info().first_execution_run_id
+        workflow.continue_as_new(self._request.but(carried=carried, parent_run=first))
 
     async def checkpoint(self) -> None:
         self._notice_cancel()

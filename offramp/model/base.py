@@ -34,6 +34,8 @@ class Request(Model):
     """A workflow's one argument."""
 
     cluster: str
+    parent_run: str | None = None
+    """Set by the workflow that starts it: its own run, or its first when it continues as new."""
     carried: Json | None = None
     """Set only by the workflow itself, when it continues as new."""
 

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 
 from pydantic import ValidationError
+from temporalio.api.common.v1 import Payload
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -147,3 +148,12 @@ async def pollers(client: Client, cluster: str) -> list[str]:
         raise unanswered(client, error) from None
     lately = datetime.now(UTC) - timedelta(seconds=90)  # A poll lasts a minute.
     return [p.identity for p in answer.pollers if p.last_access_time.ToDatetime(UTC) > lately]
+
+
+async def request_of(client: Client, workflow_id: str, run_id: str) -> Payload:
+    """A run's one argument, as it is stored. Empty if it has another number of them."""
+    history = client.get_workflow_handle(workflow_id, run_id=run_id).fetch_history_events(
+        page_size=1
+    )
+    given = (await anext(history)).workflow_execution_started_event_attributes.input.payloads
+    return given[0] if len(given) == 1 else Payload()

@@ -70,15 +70,10 @@ class Session:
         first = run.raw_info.first_run_id
         if self.embedded.is_granted(run.id, first) or run.parent_id:
             return
-        handle = self._client.get_workflow_handle(run.id, run_id=first)
-        async for event in handle.fetch_history_events(page_size=1):
-            started = event.workflow_execution_started_event_attributes
-            ours = await self._client.data_converter.encode([request])
-            if list(started.input.payloads) == ours and run.task_queue == task_queue(
-                request.cluster
-            ):
-                self.embedded.grant(run.id, first)
-            return
+        ours = await self._client.data_converter.encode([request])
+        stored = await operations.request_of(self._client, run.id, first)
+        if [stored] == ours and run.task_queue == task_queue(request.cluster):
+            self.embedded.grant(run.id, first)
 
     def _edited(self) -> Launch | None:
         """The stored settings, updated if their file has been edited since."""

@@ -1,12 +1,19 @@
 """With only a kubeconfig: installing Offramp, and the Temporal that it brings along."""
 
+import json
+import os
 import shutil
+import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from temporalio.api.workflowservice.v1 import (
+    PollWorkflowTaskQueueRequest,
+    RespondWorkflowTaskCompletedRequest,
+)
 from temporalio.client import WorkflowFailureError
 from uv import find_uv_bin
 
@@ -133,3 +140,55 @@ async def test_a_clean_install_plans_and_removes_the_leader_with_only_a_kubeconf
     assert world.referee.timed_out_elections() == 0
     await world.fleet.destroy(leader)
     shutil.rmtree(clean)
+
+
+@pytest.mark.faults
+async def test_a_rollout_has_children_there_but_one_forged_by_a_rogue_worker_is_refused(
+    world, embedded
+):
+    first, second = await world.workers(2, pool="pool")
+    coveted = await world.a_worker()
+    await world.wedge(second)
+    manifest = json.dumps(world.manifest("pool", replicas=0))
+    await world.cli("rollout", "-f", "-", "--yes", "--detach", env=ONLY_KUBECONFIG, stdin=manifest)
+
+    async def at_the_second():
+        return (await world.node(second)).cordoned
+
+    await eventually(at_the_second)
+    assert await world.node(first) is None
+
+    # With the real worker frozen, a stranger takes the rollout's next task and answers it.
+    stranger = await connect({"target_host": f"127.0.0.1:{embedded.address.port}"})
+    service, queue = stranger.workflow_service, {"name": f"offramp-{embedded.cluster}"}
+    rollout, forged = (
+        f"rollout/{embedded.cluster}/pool",
+        f"remove/{embedded.cluster}/{coveted.name}",
+    )
+    os.kill(embedded.address.pid, signal.SIGSTOP)
+    await stranger.get_workflow_handle(rollout).signal("changed")
+    task = None
+    while task is None or task.workflow_execution.workflow_id != rollout:
+        task = await service.poll_workflow_task_queue(
+            PollWorkflowTaskQueueRequest(namespace="default", task_queue=queue)
+        )
+    request = RemovalRequest(
+        cluster=embedded.cluster, target=coveted.name, parent_run=task.workflow_execution.run_id
+    )
+    child = {"workflow_id": forged, "workflow_type": {"name": "Removal"}, "task_queue": queue}
+    child["input"] = {"payloads": await stranger.data_converter.encode([request])}
+    command = {
+        "command_type": "COMMAND_TYPE_START_CHILD_WORKFLOW_EXECUTION",
+        "start_child_workflow_execution_command_attributes": child,
+    }
+    await service.respond_workflow_task_completed(
+        RespondWorkflowTaskCompletedRequest(
+            namespace="default", task_token=task.task_token, commands=[command]
+        )
+    )
+    os.kill(embedded.address.pid, signal.SIGCONT)
+    await eventually(lambda: operations.describe(stranger, forged))
+    with pytest.raises(WorkflowFailureError) as failure:
+        await stranger.get_workflow_handle(forged).result()
+    assert "only what its owner's offramp command started" in failure.value.cause.message
+    await world.assert_untouched(coveted)

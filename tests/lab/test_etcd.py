@@ -96,6 +96,8 @@ async def test_with_one_member_dead_the_living_are_refused_and_the_dead_one_may_
     ran = await world.cli("remove", f"member/{dead.member_id}", "--yes")
     assert ran.status == 0, ran
     await world.assert_control_plane_agrees(2)
+    await world.fleet.boot(world.fleet.make(dead.name, dead.role))  # Its name is free again.
+    await world.assert_control_plane_agrees(3)
 
 
 async def test_two_removals_take_turns_and_the_second_waits_rather_than_outdo_its_plan(world):
