@@ -1,14 +1,17 @@
 """Making one machine for a group, seeing it join, and preparing its removal if it does not."""
 
+from datetime import timedelta
+
 from activities.hooks import retry
 from activities.protocol import Ask, Progress
 from activities.step import step
 from activities.wait import Wait
-from offramp.kube.nodes import named, read_node, set_metadata
+from offramp.kube.nodes import ALL_NODES, named, read_node, set_metadata
 from offramp.kube.records import GROUP_RECORDS, REMOVALS
 from offramp.model.base import Json, digest
 from offramp.model.cluster import Node, Role
 from offramp.model.config import ProviderType
+from offramp.model.duration import format_duration
 from offramp.model.errors import Refused, Superseded, Trouble
 from offramp.model.names import ZONE_LABEL, is_object_name
 from offramp.model.removal import Machine, RemovalRecord, RemovalRequest, Victim
@@ -20,10 +23,13 @@ from offramp.rules.joining import member_added, why_join_failed, why_not_joined
 from offramp.site import Site
 
 CREATE = "create"
+_CLOCKS_AGREE_WITHIN = timedelta(seconds=10)
 
 
 class AboutJoin(Ask):
     request: AdditionRequest
+    last: bool = False
+    """Its time is up. It still gets one look, for the time may have passed with no worker."""
 
 
 class Create(AboutJoin):
@@ -84,7 +90,7 @@ async def create_machine(site: Site, ask: Create, wait: Wait) -> Joined:
     manual = commands.provider(request.provider).type is ProviderType.MANUAL
     if ask.confirmed or (manual and await wait.watch(named(machine.node))):
         return await created({})
-    if manual:
+    if manual and not ask.last:
         where = f" in zone {machine.zone}" if machine.zone else ""
         message = f"a person must create {machine.node} ({machine.role} {machine.version}){where}"
         return waiting(message, f"Join it under that name, or: {release}")
@@ -93,6 +99,8 @@ async def create_machine(site: Site, ask: Create, wait: Wait) -> Joined:
         power, said = await commands.power(request.provider, machine)
         if power in (Power.RUNNING, Power.OFF) or await read_node(site.kube, machine.node):
             return await created(said)
+    if ask.last:
+        return _too_late(request, "it was never created")
     await _joining(site, request, asked=True)
     wait.fence()
     reply = await commands.ask(
@@ -136,17 +144,25 @@ async def await_join(site: Site, ask: Watch, wait: Wait) -> Joined:
         )
     if ask.soaking:
         return Joined(failed=f"{why}, within minReady of joining")
+    if ask.last:
+        return _too_late(request, why)
     remedy = f"Look at the machine, or roll it back: offramp abort group/{request.group}"
     return Joined(blockers=[Blocker(kind="join", name=joining.node, message=why, remedy=remedy)])
 
 
+def _too_late(request: AdditionRequest, why: str) -> Joined:
+    return Joined(failed=f"it did not join within {format_duration(request.join_timeout)} ({why})")
+
+
 async def _why_failed(site: Site, joining: Joining, node: Node) -> str | None:
-    if joining.node_uid is None and await _is_taken(site, node):
+    if joining.node_uid is None and await _is_anothers(site, joining, node):
         return f"the provider named Node {node.name}, which is another machine's"
     return why_join_failed(joining.request, joining.provider_id, node)
 
 
-async def _is_taken(site: Site, node: Node) -> bool:
+async def _is_anothers(site: Site, joining: Joining, node: Node) -> bool:
+    if joining.decided_at and node.created < joining.decided_at - _CLOCKS_AGREE_WITHIN:
+        return True
     return any(node.uid in record.fleet for record in await GROUP_RECORDS.all(site.kube))
 
 
@@ -192,9 +208,16 @@ async def give_up(site: Site, ask: GiveUp, wait: Wait) -> Joined:
     name, node = joining.node, await read_node(site.kube, joining.node)
     if node and node.uid != joining.node_uid:
         stranger = joining.provider_id not in ("", node.provider_id) and node.provider_id
-        if stranger or await _is_taken(site, node):
+        if stranger or await _is_anothers(site, joining, node):
             name, node = request.machine.node, None
-    machine = request.machine.but(node=name, provider_id=joining.provider_id)
+    # A provider that printed another machine's identity must not be told to destroy that one.
+    others = {
+        other.provider_id
+        for other in await ALL_NODES.fetch(site.kube)
+        if not node or other.uid != node.uid
+    }
+    provider_id = "" if joining.provider_id in others else joining.provider_id
+    machine = request.machine.but(node=name, provider_id=provider_id)
     member = None
     if joining.members_before is not None:
         topology = await site.with_etcd(await site.topology())

@@ -1,6 +1,7 @@
 """A group's next moves: observe, decide by the rules, and write the decision down first."""
 
 import asyncio
+import json
 import secrets
 import time
 import uuid
@@ -45,6 +46,9 @@ from offramp.survey.victims import provider_of
 
 _MOST_STARTS = 50
 _AT_ONCE = 16
+_GATE_SECONDS = 3
+_RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
+_DECISION_BYTES = 1500
 _NEWS: tuple[Scope[Any], ...] = (ALL_NODES, ALL_GROUPS, GROUP_RECORDS.scope, REMOVALS.scope)
 
 
@@ -58,6 +62,8 @@ class Advancing(Progress):
     subject: Subject | None = None
     purpose: str = ""
     refused: str = ""
+    going_on: bool = False
+    """It has work to do, and nothing has stopped it."""
     limits: AppliedLimits | None = None
     removals: list[RemovalRequest] = Field(default_factory=list)
     additions: list[AdditionRequest] = Field(default_factory=list)
@@ -170,7 +176,7 @@ class _Pass:
             result.purpose = f"{count(len(standing.seats), 'machine')}, as the spec asks"
             record.stopped = ""
             return
-        result.purpose = purpose(standing)
+        result.purpose, result.going_on = purpose(standing), not record.stopped
         if stock.hold:
             result.blockers.insert(0, stock.hold)
             return
@@ -178,38 +184,49 @@ class _Pass:
         result.blockers += moves.blockers
         victims = moves.remove
         if record.gate_due and any(not seat.dead for seat, _ in victims):
-            closed = await self._gate(group, record)
-            result.blockers += closed
-            victims = [(seat, why) for seat, why in victims if seat.dead] if closed else victims
-        for seat, why in victims:
+            if await self._run_gate(group, record):
+                # It may have taken minutes, so these moves are stale. Look again.
+                result.blockers += self.pacing.gate
+                self.wait.again_in(0)
+                return
+            result.blockers += self.pacing.gate
+            victims = [(seat, why) for seat, why in victims if seat.dead or not record.gate_due]
+        for seat, why in victims[: _room(record, _DECISION_BYTES)]:
             request = self._removal(group, stock, seat, why)
             earlier = await latest_run(Target.parse(request.target).workflow_id(self.site.name))
             record.leaving[seat.node.uid] = Leaving(
                 request=request, earlier_run=earlier.first if earlier else ""
             )
-        for zone in moves.add:
+        for zone in moves.add[
+            : _room(record, _DECISION_BYTES + len(json.dumps(standing.spec.template)))
+        ]:
             addition = self._addition(group, stock, zone)
-            before = [m.id for m in standing.etcd.members] if standing.etcd else None
-            name = addition.machine.node
-            record.joining[name] = Joining(request=addition, node=name, members_before=before)
+            record.joining[addition.machine.node] = Joining(
+                request=addition,
+                node=addition.machine.node,
+                members_before=[m.id for m in standing.etcd.members] if standing.etcd else None,
+                decided_at=self.site.kube.now(),
+            )
 
-    async def _gate(self, group: NodeGroup, record: GroupRecord) -> list[Blocker]:
-        pacing, target = self.pacing, f"group/{group.name}"
+    async def _run_gate(self, group: NodeGroup, record: GroupRecord) -> bool:
+        """Runs the between-nodes hooks if it is time to. True if any ran."""
+        pacing, role = self.pacing, group.spec.role if group.spec else ""
         if pacing.gate and time.monotonic() < pacing.next_gate:
-            return pacing.gate
+            return False
         commands = self.site.commands(self.ask.envelope.run)
-        role = group.spec.role if group.spec else ""
-        for hook in self.site.config.hooks_in(Phase.BETWEEN_NODES):
-            if hook.name not in record.released:
-                reply = await commands.hook(
-                    hook.phase, hook.name, None, group=group.name, role=role
-                )
-                if not reply.done:
-                    pacing.gate = [unfinished_hook(reply, target, hook.name, self.wait)]
-                    pacing.next_gate = time.monotonic() + 2
-                    return pacing.gate
+        hooks = [
+            h
+            for h in self.site.config.hooks_in(Phase.BETWEEN_NODES)
+            if h.name not in record.released
+        ]
+        for hook in hooks:
+            reply = await commands.hook(hook.phase, hook.name, None, group=group.name, role=role)
+            if not reply.done:
+                pacing.gate = [unfinished_hook(reply, f"group/{group.name}", hook.name, self.wait)]
+                pacing.next_gate = time.monotonic() + _GATE_SECONDS
+                return True
         record.gate_due, record.released, pacing.gate = False, [], []
-        return []
+        return bool(hooks)
 
     def _removal(self, group: NodeGroup, stock: Stock, seat: Seat, why: str) -> RemovalRequest:
         standing, lost = stock.standing, seat in stock.standing.lost
@@ -330,6 +347,12 @@ class _Pass:
         return result
 
 
+def _room(record: GroupRecord, each: int) -> int:
+    """How many more decisions the record can hold. The rest are made as these finish."""
+    fit = (_RECORD_BYTES - len(record.model_dump_json(exclude_none=True))) // each
+    return max(fit, 0 if record.leaving or record.joining else 1)
+
+
 @step("steer-group")
 async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
     """A group's controls are kept in the cluster, so that they outlast its workflow."""
@@ -356,7 +379,14 @@ async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
             record.released.append(Release.read(ask.payload).hook)
         return record
 
-    await GROUP_RECORDS.update(site.kube, ask.group, change)
+    record = await GROUP_RECORDS.update(site.kube, ask.group, change)
+    # A workflow that was started only to hear this abort does not know its children yet.
+    await site.identify()
+    children = (
+        sorted((await follow_children(site, record)).running) if ask.name == "abort" else None
+    )
     return Advancing(
-        done=True, limits=applied_limits(Limits(), inherited_from(group.but(spec=spec)))
+        done=True,
+        children=children,
+        limits=applied_limits(Limits(), inherited_from(group.but(spec=spec))),
     )

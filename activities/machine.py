@@ -26,6 +26,8 @@ class Undo(Ask):
 
 class Undoing(Progress):
     too_late: bool = False
+    not_ours: bool = False
+    had_drained: bool = False
 
 
 @step("destroy-machine", long=True)
@@ -101,7 +103,7 @@ async def undo(site: Site, ask: Undo, wait: Wait) -> Undoing:
     """Takes back exactly what the record says was ours."""
     stored = await REMOVALS.read(site.kube, ask.target)
     if stored is None or stored.value.run != ask.envelope.run:
-        return Undoing(done=True)
+        return Undoing(done=True, not_ours=stored is not None)
     record, victim = stored.value, stored.value.victim
     if record.committed:
         return Undoing(done=True, too_late=True)
@@ -132,7 +134,8 @@ async def undo(site: Site, ask: Undo, wait: Wait) -> Undoing:
         if node.deleted:
             notes.append(f"Node {node.name} stays marked for deletion, which cannot be withdrawn")
     await _release_locks(site, record.operation_id, victim.control_plane)
-    return Undoing(done=await REMOVALS.delete(site.kube, ask.target, stored), notes=notes)
+    done = await REMOVALS.delete(site.kube, ask.target, stored)
+    return Undoing(done=done, notes=notes, had_drained=record.cordoned_at is not None)
 
 
 async def _release_locks(site: Site, operation_id: str, control_plane: bool) -> None:

@@ -110,6 +110,9 @@ class Offramp:
                 successors=removal.heirs,
                 after=before if victim.control_plane else None,
             )
+            given = request.limits.model_dump(exclude_none=True)
+            if given and removal.resumes and (running := await self.running(victim.target)):
+                await running.set_timeouts(reason or None, **given)
             workflow_id = await session.start(request, launch)
             started.append(Operation(session, workflow_id))
             before = workflow_id if victim.control_plane else before

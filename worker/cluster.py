@@ -11,6 +11,7 @@ from temporalio.worker import (
     ActivityInboundInterceptor,
     ExecuteActivityInput,
     Interceptor,
+    PollerBehaviorSimpleMaximum,
     UnsandboxedWorkflowRunner,
     Worker,
 )
@@ -49,6 +50,9 @@ async def working(
     shared: dict[str, Any] = {
         "interceptors": [*interceptors, _AtStation(station)],
         "max_heartbeat_throttle_interval": timedelta(milliseconds=200),
+        # Each poll that a frozen worker leaves open swallows one task until it times out.
+        "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
+        "workflow_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
     }
     steps = Worker(
         client,

@@ -136,16 +136,9 @@ class Addition(Operation):
         return f"{why}; its member and machine were removed"
 
     async def _in_time(self, step: Step[A, Joined], summary: str, ask: Callable[[], A]) -> Joined:
-        limit, last = self.request.join_timeout, [""]
-
-        def heard(progress: Joined) -> None:
-            last[0] = f" ({progress.blockers[0].message})" if progress.blockers else ""
-
-        progress = await self.until(
-            step, summary, lambda: None if self.ran_out(limit) else ask(), heard
-        )
-        if progress is None:
-            raise _Failed(f"it did not join within {format_duration(limit)}{last[0]}")
+        limit = self.request.join_timeout
+        progress = await self.until(step, summary, lambda: ask().but(last=self.ran_out(limit)))
+        assert progress is not None
         if progress.failed:
             raise _Failed(progress.failed)
         return progress

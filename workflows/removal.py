@@ -315,12 +315,15 @@ class Removal(Operation):
         self.become_unstoppable()
         await self.settle()
         ask = Undo(target=self.request.target, why=why)
-        if (await self.do(undo, "Undo the cordon, labels and locks", ask)).too_late:
+        undone = await self.do(undo, "Undo the cordon, labels and locks", ask)
+        if undone.too_late:
             self.become_stoppable()
             self._pass_the_point_of_no_return()
             return None
+        if undone.not_ours:
+            return f"{why} before it took up an earlier removal, whose changes remain"
         memory, lasting = self.memory, []
-        if any(record.step == Step.DRAIN and not record.skipped for record in self.status.timeline):
+        if undone.had_drained:
             lasting.append("evictions")
         if memory.ran:
             lasting.append(f"hooks {', '.join(memory.ran)}")
@@ -331,6 +334,8 @@ class Removal(Operation):
         )
 
     def obey(self, name: str, control: Control) -> None:
+        if name == "resume" and self.memory.paused_at and self.memory.drain_clock:
+            self.memory.drain_clock += workflow.now() - self.memory.paused_at  # It may yet go on.
         super().obey(name, control)
         self.memory.resumed |= name == "resume"
         if isinstance(control, SetTimeouts):
@@ -345,7 +350,8 @@ class Removal(Operation):
         return sorted({*super().releasable(), *running})
 
     def why_irreversible(self) -> str:
-        what = "etcd member" if self._victim.member_id else "machine or Node"
+        victim = self.memory.victim
+        what = "etcd member" if victim and victim.member_id else "machine or Node"
         return f"{super().why_irreversible()}: its {what} may be gone, so the removal must finish"
 
     def alarm(self) -> tuple[datetime, str] | None:

@@ -89,6 +89,8 @@ class Rollout(Operation):
         status = self.status
         self.memory.subject = moves.subject or self.memory.subject
         status.limits = moves.limits or status.limits
+        if moves.going_on and not self.memory.pending:
+            self.memory.aborted_by = None  # A confirmed plan has resumed it.
         if moves.children is not None:
             status.children = moves.children
         if moves.purpose and not moves.done:
@@ -113,15 +115,17 @@ class Rollout(Operation):
             if outcome.skipped:
                 self.reject(control.name, outcome.skipped)
             elif control.name == "abort":
-                aborts = [asyncio.create_task(self._abort(child)) for child in self.status.children]
+                aborts = [
+                    asyncio.create_task(self._abort(child, control.payload))
+                    for child in self.status.children
+                ]
                 await self.wait(lambda aborts=aborts: all(abort.done() for abort in aborts))  # type: ignore[misc]
             pending.pop(0)
 
-    async def _abort(self, child: str) -> None:
-        assert self.memory.aborted_by is not None
+    async def _abort(self, child: str, payload: object) -> None:
         with suppress(FailureError):  # It has just finished.
             handle = workflow.get_external_workflow_handle(child)
-            await handle.signal("abort", self.memory.aborted_by.payload())
+            await handle.signal("abort", payload)
 
     def obey(self, name: str, control: Control) -> None:
         self.memory.pending.append(

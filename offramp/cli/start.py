@@ -39,6 +39,8 @@ async def remove(
         with exporting("offramp", root="offramp remove"):
             running = {} if how.dry_run else {t: await offramp.running(t) for t in targets}
             joined = [operation for operation in running.values() if operation]
+            if joined and provider is not None:  # It must be the one that they began with.
+                await offramp.plan_removal([t for t in running if running[t]], provider)
             started = []
             if fresh := [target for target in targets if not running.get(target)]:
                 plan = await offramp.plan_removal(fresh, provider, **limits)

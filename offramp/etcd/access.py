@@ -73,9 +73,13 @@ def find_way(
             f"etcd.access is {access}, but kube-system has no etcd pods", "Use direct or command."
         )
     if access is Access.EXEC:
-        local = [InPod(kube, [pod], _own_url(pod)) for pod in pods if pod.node != avoid]
+        ready = {node.name for node in topology.nodes if node.ready} - {avoid}
+        own = {pod.name: InPod(kube, [pod], f"pod {pod.name}", _own_url(pod)) for pod in pods}
         return Way(
-            access, local, lambda m: [InPod(kube, list(pods), url) for url in _remote_urls(m)]
+            access,
+            [own[pod.name] for pod in pods if pod.ready and pod.node in ready],
+            lambda member: [InPod(kube, list(pods), url, url) for url in _remote_urls(member)],
+            list(own.values()),
         )
 
     from offramp.etcd.direct import Direct, Forwarded, Keys  # gRPC is slow to import.

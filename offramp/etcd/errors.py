@@ -1,5 +1,7 @@
 """etcd's refusals, told apart by their text, because their gRPC codes vary by version."""
 
+import re
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 
 from offramp.model.errors import Trouble
@@ -60,3 +62,14 @@ def read_error(text: str, otherwise: str) -> EtcdError:
                 remedy = "Check etcd's members, alarms and roles with etcdctl."
             return EtcdError(f"etcd says: {phrase}", fault, remedy)
     return EtcdError(otherwise)
+
+
+def alarms_against(member_id: str, listed: Collection[str], errors: Iterable[str]) -> list[str]:
+    """Every member reports all alarms. One that names no listed member is against them all."""
+    alarms = []
+    for error in errors:
+        if found := re.search(r"(?:memberID:(\d+)\s+)?alarm:(\w+)", error):
+            raised_by = f"{int(found[1] or 0):x}"
+            if raised_by == member_id or raised_by not in listed:
+                alarms.append(found[2])
+    return alarms

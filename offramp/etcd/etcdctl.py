@@ -105,6 +105,7 @@ class InPod:
     kube: Kube
     pods: list[StaticPod]
     name: str
+    url: str
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Link]:
@@ -117,7 +118,7 @@ class InPod:
             flags = _RKE2_FLAGS | dict(pod.flags)
             command = [
                 "etcdctl",
-                f"--endpoints={self.name}",
+                f"--endpoints={self.url}",
                 f"--cacert={flags['trusted-ca-file']}",
                 f"--cert={flags.get('peer-cert-file', flags['cert-file'])}",
                 f"--key={flags.get('peer-key-file', flags['key-file'])}",

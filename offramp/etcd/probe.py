@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from offramp.etcd.access import Way
-from offramp.etcd.errors import EtcdError, EtcdTrouble, NotPermitted
+from offramp.etcd.errors import EtcdError, EtcdTrouble, NotPermitted, alarms_against
 from offramp.etcd.link import Route, Standing, Value
 from offramp.kube.errors import ApiError
 from offramp.model.errors import Trouble
 from offramp.model.etcd import EtcdView, Member
 from offramp.model.wording import some
 from offramp.tracing import span
+
+_NO_QUORUM = "is not in touch with a quorum"
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,9 @@ class Prober:
         heard = {r.standing.member_id: r for r in replies if r.standing.cluster_id == cluster}
         # If two accounts differ a change has just landed. Count only who is in both.
         lists = [{m.id for m in reply.members} for reply in heard.values() if reply.ours]
+        listed = {member.id for member in best.members}
         members = tuple(
-            _judged(member, heard.get(member.id), all(member.id in ids for ids in lists))
+            _judged(member, heard.get(member.id), all(member.id in ids for ids in lists), listed)
             for member in sorted(best.members, key=lambda member: (member.name, member.id))
         )
         leaders = {reply.standing.leader for reply in heard.values() if reply.ours}
@@ -109,7 +112,7 @@ async def _ask(route: Route, witness: Witness) -> _Reply | Trouble:
                 ours, fault = witness.seen_in(await link.read(witness.key)), ""
             except EtcdError as error:
                 silent = error.cause.startswith("does not answer")
-                ours, fault = False, "is not in touch with a quorum" if silent else error.cause
+                ours, fault = False, _NO_QUORUM if silent else error.cause
             try:
                 members = await link.members()
             except EtcdError as error:
@@ -130,18 +133,14 @@ def _best(replies: list[_Reply], witness: Witness) -> _Reply:
     return best
 
 
-def _judged(member: Member, reply: _Reply | None, agreed: bool) -> Member:
+def _judged(member: Member, reply: _Reply | None, agreed: bool, listed: set[str]) -> Member:
     if not member.name:
         return replace(member, answers=False, fault="has never started")
     if reply is None:
         return replace(member, answers=False, fault="does not answer")
     if member.learner:
         return replace(member, fault="is a learner")
-    # Every member reports the whole cluster's alarms, each with the decimal ID that raised it.
-    mine = f"memberID:{int(member.id, 16)} "
-    alarms = [
-        error.partition("alarm:")[2].strip() for error in reply.standing.errors if mine in error
-    ]
+    alarms = alarms_against(member.id, listed, reply.standing.errors)
     fault = f"has the alarm {some(alarms)}" if alarms else reply.fault
     if not fault and not (agreed and reply.ours):
         fault = "disagrees with the other members"
@@ -149,6 +148,9 @@ def _judged(member: Member, reply: _Reply | None, agreed: bool) -> Member:
 
 
 async def _why_silent(way: Way, asked: list[tuple[Route, _Reply | Trouble]]) -> Trouble:
+    # From 3.5 on, etcdctl cannot list the members without a quorum.
+    if any(isinstance(answer, _Reply) and answer.fault == _NO_QUORUM for _, answer in asked):
+        return EtcdTrouble("etcd has no quorum now", "Bring its members back first.")
     for route, answer in asked:
         if isinstance(answer, ApiError) and answer.status == 403:
             return NotPermitted(

@@ -1,10 +1,11 @@
 """NodeGroup: the size and version that a set of Nodes should have. The CRD is made from this."""
 
+import json
 import re
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema
+from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema, field_validator
 
 from offramp.model.base import Model, Typed, digest
 from offramp.model.cluster import Role
@@ -64,6 +65,13 @@ class GroupSpec(Typed):
     paused: bool = Field(False, description="Start nothing new; running steps finish.")
     rollout: Strategy = Field(Strategy(), description="How fast machines are replaced.")
     deletion: Deletion = Field(Deletion(), description="Limits for the group's removals.")
+
+    @field_validator("template")
+    @classmethod
+    def _fits_a_record(cls, template: dict[str, Any]) -> dict[str, Any]:
+        if len(json.dumps(template)) > 1 << 15:
+            raise ValueError("is over 32 KiB; keep large data with the provider, and name it here")
+        return template
 
     @property
     def stamp(self) -> str:

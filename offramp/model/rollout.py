@@ -1,5 +1,6 @@
 """A rollout's memory in the cluster, and the requests for its children."""
 
+from datetime import datetime
 from typing import Any
 
 from pydantic import Field
@@ -67,6 +68,7 @@ class Joining(Decided):
     request: AdditionRequest
     members_before: list[str] | None = None
     """etcd's members before the join, to tell which one it added. None without etcd."""
+    decided_at: datetime | None = None
     asked: bool = False
     """A call to create may have been made whose answer is unknown."""
     created: bool = False

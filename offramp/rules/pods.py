@@ -55,9 +55,9 @@ def classify(pod: Pod, around: Surroundings) -> Verdict:
     match pod.labels.get(DRAIN_LABEL, "").lower():
         case "skip":
             return Verdict(Action.SKIP, "labelled skip")
-        case "wait-completed" if pod.finished:
+        case "wait-completed" | "waitcompleted" if pod.finished:
             return Verdict(Action.SKIP, "completed")
-        case "wait-completed":
+        case "wait-completed" | "waitcompleted":
             return Verdict(Action.WAIT, "labelled wait-completed")
     order = 0
     if rule := next((rule for rule in around.rules if _applies(rule, pod, around)), None):

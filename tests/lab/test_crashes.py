@@ -97,7 +97,7 @@ async def test_a_frozen_worker_that_thaws_after_an_abort_evicts_nothing(world):
     await world.unwedge()  # The news waits in its socket.
     await world.handle(removal).signal("abort")
     world.worker = world.lab.start_worker()
-    await ended(removal, "aborted")
+    await ended(removal, "aborted", seconds=240)
 
     world.worker.kill()
     world.worker = frozen
@@ -117,7 +117,7 @@ async def test_a_worker_frozen_on_the_brink_sends_no_second_removal(world):
             world.worker = world.lab.start_worker()
 
     trap.after = freeze
-    await ended(await world.remove(victim))
+    await ended(await world.remove(victim), seconds=240)
     world.worker.kill()
     world.worker, landed = frozen, len(trap.landed)
     frozen.signal(signal.SIGCONT)

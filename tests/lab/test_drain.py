@@ -42,7 +42,7 @@ async def test_each_kind_of_pod_is_evicted_awaited_or_left(world):
         world.pod("bare", node),
         world.pod("done", node),
         world.pod("stays", node, {"labels": {DRAIN: "skip"}}),
-        world.pod("job", node, {"labels": {DRAIN: "wait-completed"}}),
+        world.pod("job", node, {"labels": {DRAIN: "WaitCompleted"}}),
         world.pod("dns", node, priorityClassName="system-cluster-critical"),
     )
     await finish(world, "done")

@@ -328,3 +328,70 @@ async def test_a_manual_provider_says_what_to_create_and_sees_it_join(world):
     await world.fleet.boot(world.fleet.make(name, Role.WORKER))
     await ended(addition)
     assert [(node.name, node.zone) for node in await world.nodes(pool="pool")] == [(name, "b")]
+
+
+async def test_a_provider_that_prints_another_machines_identity_gets_nothing_of_its_destroyed(
+    world,
+):
+    (healthy,), _ = await pool(world, 1)
+    answer = world.lab.cloud.answer
+
+    async def confused(request):
+        status, said = await answer(request)
+        return status, {"node": healthy.name, "providerID": healthy.provider_id} if request[
+            "action"
+        ] == "create" else said
+
+    world.lab.cloud.answer = confused
+    await world.edit_group("pool", replicas=2)
+    assert "which is another machine's" in (await world.group_says("pool", "Stopped"))["message"]
+    (call, *_) = await eventually(lambda: world.provider_calls("destroy"))
+    assert healthy.name not in str(call)
+    await world.assert_untouched(healthy)
+
+
+async def test_a_join_that_finished_while_no_worker_ran_is_not_rolled_back(world):
+    await pool(world, 0)
+    made = []
+
+    async def later(machine):
+        made.append(machine)
+
+    world.lab.cloud.boot = later
+    await world.edit_group("pool", replicas=1, rollout={"joinTimeout": "6s"})
+    (machine,) = await eventually(lambda: made)
+    addition = await world.offramp.operation(machine.name)
+    started = (await blocked(addition, "join")).started_at
+    world.worker.kill()
+    await world.fleet.boot(machine)
+    await eventually(lambda: (world.kube.now() - started).total_seconds() > 8)
+    world.restart_worker()
+    await ended(addition)
+
+
+async def test_an_edit_made_while_the_gate_runs_is_seen_before_the_next_victim(world):
+    script = f"touch {world.folder}/asked; until test -e {world.folder}/open; do sleep 0.1; done"
+    await world.configure(
+        hooks=[{"name": "gate", "phase": "between-nodes", "command": ["sh", "-c", script]}]
+    )
+    await pool(world, 2)
+    await world.edit_group("pool", replicas=0)
+    await eventually((world.folder / "asked").exists)
+    await world.edit_group("pool", replicas=1)
+    (world.folder / "open").touch()
+    await world.group_says("pool", "UpToDate")
+    assert sizes(world.referee.story, 2) == [1]
+
+
+async def test_aborting_a_terminated_rollout_reaches_its_children(world):
+    (node,), rollout = await pool(world, 1)
+    await world.wedge(node)
+    await world.edit_group("pool", replicas=0)
+    removal = await removal_of(world, node)
+    await blocked(removal, "budget")
+    ran = await world.cli("remove", node.name, "--provider", "", "--yes")
+    assert ran.status == 2 and "began with provider lab" in ran.err
+    await world.handle(rollout).terminate()
+    await rollout.abort()
+    await ended(removal, "aborted")
+    await world.assert_untouched(node)

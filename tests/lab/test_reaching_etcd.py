@@ -59,6 +59,23 @@ async def test_exec_reaches_a_leader_whose_kubelet_is_down(world):
     await remove_leader(world, leader, "exec", "kubeadm")
 
 
+async def test_exec_reaches_etcd_whichever_machine_is_dead(world):
+    await world.control_plane()
+    dead = max(world.fleet.control_plane, key=lambda machine: machine.name)
+    await world.configure(etcd=None)
+    world.referee.unreachable.add(dead.name)
+    await world.fleet.power_off(dead)
+    await ended(await eventually(lambda: replan(world, dead)))
+    await world.assert_control_plane_agrees(2)
+
+
+async def replan(world, machine):
+    """Refused only for as long as the others are electing a leader."""
+    plan = await world.offramp.plan_removal([machine.name])
+    assert plan.refusals == []
+    return (await world.offramp.remove(plan))[0]
+
+
 async def test_a_leader_that_cannot_be_reached_is_named_and_costs_an_election(world):
     leader, *_ = await world.control_plane()
     await world.configure(etcd=await by_secret(world))

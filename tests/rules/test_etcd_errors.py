@@ -1,6 +1,6 @@
 import pytest
 
-from offramp.etcd.errors import Fault, read_error
+from offramp.etcd.errors import Fault, alarms_against, read_error
 
 
 @pytest.mark.parametrize(
@@ -48,3 +48,17 @@ def test_a_refusal_is_known_by_its_text_wherever_it_stands(message, fault):
 def test_any_other_text_is_not_repeated_and_leaves_the_outcome_unknown(text):
     error = read_error(text, "it failed")
     assert (error.fault, error.cause) == (Fault.UNKNOWN, "it failed")
+
+
+@pytest.mark.parametrize(
+    ("error", "alarms"),
+    [
+        ("memberID:10 alarm:NOSPACE ", ["NOSPACE"]),
+        ("memberID:11 alarm:NOSPACE ", []),
+        ("alarm:CORRUPT ", ["CORRUPT"]),  # etcd leaves out an ID of zero.
+        ("memberID:99 alarm:NOSPACE ", ["NOSPACE"]),  # It outlived the member that raised it.
+        ("etcdserver: no leader", []),
+    ],
+)
+def test_an_alarm_counts_against_its_member_or_else_against_all(error, alarms):
+    assert alarms_against("a", {"a", "b"}, [error]) == alarms
