@@ -36,7 +36,7 @@ class Children:
         present, begun = {node.uid for node in nodes}, {victim.target for victim in self.victims}
         for uid, leaving in list(record.leaving.items()):
             target = leaving.request.target
-            run = self.runs[_removal_id(self.cluster, target)]
+            run = self.runs.get(_removal_id(self.cluster, target))
             if run and run.open:
                 continue
             succeeded = (
@@ -48,7 +48,9 @@ class Children:
             ):
                 del record.leaving[uid]
         for name, joining in record.joining.items():
-            _note_end(record, joining, self.runs[addition_id(self.cluster, name)], f"adding {name}")
+            _note_end(
+                record, joining, self.runs.get(addition_id(self.cluster, name)), f"adding {name}"
+            )
         ours = {
             _removal_id(self.cluster, leaving.request.target) for leaving in record.leaving.values()
         }

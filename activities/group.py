@@ -359,12 +359,16 @@ async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
     group = (await read_groups(site.kube)).get(ask.group)
     if group is None or group.spec is None:
         return Advancing(skipped=group.fault if group else f"there is no group {ask.group}")
+    await site.identify()
+    stored = await GROUP_RECORDS.read(site.kube, ask.group)
+    children = await follow_children(site, stored.value if stored else GroupRecord(name=ask.group))
+    nodes = await ALL_NODES.fetch(site.kube) if ask.name == "resume" else []
     spec, changes = group.spec, dict[str, object]()
     if ask.name == "set_timeouts":
         deletion = spec.deletion.but(**SetTimeouts.read(ask.payload).changes())
         await group_api.save_spec(site.kube, group, spec := spec.but(deletion=deletion))
     elif ask.name == "resume":
-        seen = confirmation(spec, await ALL_NODES.fetch(site.kube))
+        seen = confirmation(spec, nodes)
         changes = {"paused": False, "stopped": "", "confirmation": seen}
         if spec.paused and not group.uid:
             changes["spec"] = spec.but(paused=False)
@@ -374,19 +378,17 @@ async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
         changes = {"stopped": f"aborted by {Control.read(ask.payload).by or 'a signal'}"}
 
     def change(old: GroupRecord | None) -> GroupRecord:
-        record = (old or GroupRecord(name=ask.group)).but(**changes)
+        record = old or GroupRecord(name=ask.group)
+        if ask.name == "resume":
+            children.settle(record, nodes)  # Or a child that has just ended would stop it again.
         if ask.name == "release":
             record.released.append(Release.read(ask.payload).hook)
-        return record
+        return record.but(**changes)
 
-    record = await GROUP_RECORDS.update(site.kube, ask.group, change)
-    # A workflow that was started only to hear this abort does not know its children yet.
-    await site.identify()
-    children = (
-        sorted((await follow_children(site, record)).running) if ask.name == "abort" else None
-    )
+    await GROUP_RECORDS.update(site.kube, ask.group, change)
     return Advancing(
         done=True,
-        children=children,
+        # A workflow that was started only to hear an abort does not know its children yet.
+        children=sorted(children.running) if ask.name == "abort" else None,
         limits=applied_limits(Limits(), inherited_from(group.but(spec=spec))),
     )

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -13,7 +14,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    from tests.harness import histories
+    from tests.harness import histories  # Only now, so that its asserts are rewritten.
 
     histories.FOLDER = config.getoption("--record")
 
@@ -21,6 +22,8 @@ def pytest_configure(config):
 @pytest.fixture(scope="session", autouse=True)
 def sealed_environment(tmp_path_factory):
     """No test can find this machine's kubeconfig, Temporal profile or Offramp state."""
+    # A shell starts background jobs with SIGINT ignored, and our children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(cache_folder().parent))

@@ -219,6 +219,10 @@ async def tell(upgrade: bool, keep: bool) -> None:
                 if upgrade:
                     await demo.upgrade()
                 demo.say(f"All as promised, in {time.monotonic() - began:.0f} s.")
+            except OfframpError as error:
+                if keep:
+                    console.print(str(error), style="red")
+                raise
             finally:
                 if keep and not task.cancelling():
                     console.print(

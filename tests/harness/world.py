@@ -93,7 +93,7 @@ class World:
         self._usual = lab.config()
         self._customised = False
         self._installed = False
-        self._numbers = itertools.count(10)
+        self._numbers = itertools.count(100)  # So that names sort as machines were made.
 
     @asynccontextmanager
     async def scene(self, folder):

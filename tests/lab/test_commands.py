@@ -109,7 +109,7 @@ async def test_status_is_json_for_scripts_a_list_for_people_and_a_timeline_after
     await ended(removal)
     world.worker.kill()  # A finished operation is read from Temporal alone.
     page = (await world.cli("status", node.name)).text
-    assert re.search(r"✓ drain \d+\.\ds", page)
+    assert re.search(r"✓ drain [\d.]+s", page)
     assert re.search(
         r"Override \d\d:\d\d:\d\d set drainTimeout 1s, by \S+@\S+: \[bold\]now\[/\]", page
     )

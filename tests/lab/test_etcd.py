@@ -53,7 +53,8 @@ async def test_removing_the_member_first_really_hangs_the_drain(world):
     assert (await evict(world.kube, pod)).meaning == "leaving"
     await eventually(lambda: kubelet.failures > failures)  # Its own API server has lost etcd.
     (pod,) = await world.pods(victim)
-    assert pod.deadline < world.kube.now()
+    await eventually(lambda: pod.deadline < world.kube.now())
+    assert await world.pods(victim) == [pod]
     await world.fleet.destroy(victim)
 
 
@@ -93,6 +94,8 @@ async def test_with_one_member_dead_the_living_are_refused_and_the_dead_one_may_
     # etcd may call itself unhealthy for a while after a restart. That is retried, not bypassed.
     await world.kill_etcd(follower)
     await world.revive_etcd(follower)
+    for machine in (leader, follower):
+        await eventually(lambda machine=machine: machine.kube.items(NODES))
     ran = await world.cli("remove", f"member/{dead.member_id}", "--yes")
     assert ran.status == 0, ran
     await world.assert_control_plane_agrees(2)
@@ -110,8 +113,12 @@ async def test_two_removals_take_turns_and_the_second_waits_rather_than_outdo_it
 
     await ahead.release("storage")
     await ended(ahead)
-    status = await blocked(behind, "quorum")
-    assert status.blockers[0].message == "only 1 voter would remain, and the plan showed 2"
+
+    async def outdone():
+        message = (await blocked(behind, "quorum")).blockers[0].message
+        return message == "only 1 voter would remain, and the plan showed 2"
+
+    await eventually(outdone)
     await behind.abort()
     assert "nothing was changed" in (await ended(behind, "aborted")).message
     await world.assert_untouched(second)

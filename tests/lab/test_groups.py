@@ -94,7 +94,7 @@ async def test_old_nodes_wedged_in_mid_rollout_are_freed_the_same_way_even_while
     assert "drain 1s (group/pool)" in ran.out
     assert (await world.kube.get(r.GROUPS, "pool"))["spec"]["deletion"] == {"drainTimeout": "1s"}
     await ended(removal)
-    assert (await rollout.status()).state == "paused"
+    assert (await blocked(rollout, "pause")).state == "paused"
 
     await world.edit_group("pool", paused=False)
     await world.group_says("pool", "UpToDate")

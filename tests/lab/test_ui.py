@@ -49,7 +49,10 @@ async def test_find_a_blocked_removal_read_its_blocker_and_free_it_from_the_page
         await dialog.locator("button:has(#signal-select)").click()
         await dialog.get_by_text("set_timeouts").locator("visible=true").first.click()
         await dialog.locator(".cm-content").fill(to_paste)
-        await dialog.get_by_role("button", name="Submit").click()
+        await dialog.locator(".cm-content").blur()  # It reformats then, and the button moves.
+        await expect(dialog.locator(".cm-line")).to_have_count(5)
+        async with page.expect_response(lambda response: "/signal/" in response.url):
+            await dialog.get_by_role("button", name="Submit").click()
         await ended(removal)
         await page.reload()
         await expect(page.get_by_text("Completed").first).to_be_visible(timeout=30_000)
