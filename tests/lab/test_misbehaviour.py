@@ -16,6 +16,10 @@ from tests.lab.test_groups import guarded, pool, removal_of, sizes
 pytestmark = pytest.mark.faults
 
 
+async def never(machine):
+    """A boot that comes to nothing."""
+
+
 async def held(world, victim):
     await world.edit_node(victim, annotations={HOLD: ""})
     removal = await world.remove(victim)
@@ -295,9 +299,6 @@ async def test_someone_elses_finalizer_is_named_and_left_on(world):
 async def test_a_machine_that_never_joins_is_rolled_back_at_its_timeout_and_stops_the_group(world):
     _, rollout = await pool(world, 0)
 
-    async def never(machine):
-        pass
-
     world.lab.cloud.boot = never
     await world.edit_group("pool", replicas=1, rollout={"joinTimeout": "3s"})
     stopped = await world.group_says("pool", "Stopped")
@@ -342,7 +343,7 @@ async def test_a_provider_that_prints_another_machines_identity_gets_nothing_of_
             "action"
         ] == "create" else said
 
-    world.lab.cloud.answer = confused
+    world.lab.cloud.answer, world.lab.cloud.boot = confused, never
     await world.edit_group("pool", replicas=2)
     assert "which is another machine's" in (await world.group_says("pool", "Stopped"))["message"]
     (call, *_) = await eventually(lambda: world.provider_calls("destroy"))
