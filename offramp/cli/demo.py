@@ -114,6 +114,7 @@ class _Demo:
         self.check(writer.longest_gap < _ELECTION_TIMEOUT, f"{gap}, under the 1 s of an election")
 
     async def scale_down(self) -> None:
+        await self.lab.kube.delete(BUDGETS, "ledger", "default")  # It has made its point.
         self.say("6. A NodeGroup over the workers, scaled down with kubectl.")
         await self.run("offramp", "install", quiet=True)
         await self._group("workers", "Worker", "worker", 3)
