@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: demo test lint test-faults test-ui lock
+.PHONY: demo test lint test-faults test-ui bench lock
 
 demo: .venv/.ready
 	$(BIN)/offramp demo $(ARGS)
@@ -22,6 +22,9 @@ test-faults: .venv/.ready
 
 test-ui: .venv/.ready
 	$(BIN)/pytest -m ui $(ARGS)
+
+bench: .venv/.ready
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -1,0 +1,52 @@
+"""Runs the benchmarks, and prints each one's figures as Markdown."""
+
+import argparse
+import asyncio
+import itertools
+import os
+import platform
+from dataclasses import replace
+
+from benchmarks import commands, control_plane, drains, fleet, reactions, waiting
+from benchmarks.figures import Figures
+from benchmarks.stage import staged
+from offramp.lab.ground import Shape
+
+# Real kubelets have machines of their own. Hundreds of heartbeats would take these two cores.
+_USUAL = Shape(workers=0, heartbeat_seconds=60)
+BENCHMARKS = {
+    "drain": (_USUAL, drains.full_node),
+    "budget": (_USUAL, drains.behind_a_budget),
+    "steering": (_USUAL, reactions.steering),
+    "failover": (_USUAL, reactions.failover),
+    "commands": (_USUAL, commands.start_up),
+    "leader": (_USUAL, control_plane.leader_leaves),
+    "blocked": (replace(_USUAL, audit=True), waiting.blocked_drains),
+    "fleet": (replace(_USUAL, control_planes=1), fleet.scale_down),
+}
+
+
+async def run(names: list[str], runs: int) -> None:
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    for shape, sharing in itertools.groupby(names, key=lambda name: BENCHMARKS[name][0]):
+        async with staged(shape) as stage:
+            for name in sharing:
+                await BENCHMARKS[name][1](stage, figures := Figures(), runs)
+                print(f"\n## {name}\n\n{figures}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"default: {' '.join(BENCHMARKS)}")
+    parser.add_argument("--runs", type=int, default=3, help="of each measurement; default: 3")
+    given = parser.parse_args()
+    if unknown := set(given.names) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {min(unknown)}; use {', '.join(BENCHMARKS)}")
+    if given.runs < 1:
+        parser.error("--runs must be at least 1")
+    asyncio.run(
+        run([name for name in BENCHMARKS if name in (given.names or BENCHMARKS)], given.runs)
+    )
+
+
+main()

@@ -1,0 +1,81 @@
+"""The etcd leader's machine leaves: how long that takes, and what it costs etcd's other clients."""
+
+import asyncio
+import time
+from pathlib import Path
+
+from benchmarks.figures import Figures
+from benchmarks.stage import Stage, succeeded
+from offramp.lab.machine import Machine
+from offramp.lab.writer import Writer
+from offramp.model.cluster import Role
+
+_SCRIPT = Path(__file__).with_name("by_hand.sh")
+# etcd refuses to remove a live member for 5 s after another has started.
+_SETTLE_SECONDS = 6
+_ELECTION_SECONDS = 3
+
+
+async def leader_and_survivor(stage: Stage) -> tuple[Machine, Machine]:
+    """Of a control plane that has three machines again."""
+    fleet = stage.lab.fleet
+    while len(fleet.control_plane) < 3:
+        await fleet.boot(fleet.make(stage.name("cp"), Role.CONTROL_PLANE))
+    await asyncio.sleep(_SETTLE_SECONDS)
+    leader = await fleet.leader()
+    return leader, next(machine for machine in fleet.control_plane if machine is not leader)
+
+
+async def through_the_service(stage: Stage, victim: Machine) -> float:
+    """From the request for a plan to the end of the workflow."""
+    began = time.time()
+    (removal,) = await stage.remove(victim)
+    await stage.temporal.get_workflow_handle(removal.workflow_id).result()
+    took = time.time() - began
+    await succeeded(removal)
+    return took
+
+
+async def leader_leaves(stage: Stage, figures: Figures, runs: int) -> None:
+    ground = stage.lab.ground
+    ca, cert, key = ground.etcd_ca.cert, ground.etcd_client.cert, ground.etcd_client.key
+
+    async def service(victim: Machine, survivor: Machine) -> None:
+        figures.add("Removal: Offramp", await through_the_service(stage, victim))
+
+    async def command(victim: Machine, survivor: Machine) -> None:
+        took = await stage.cli("remove", victim.name, "--yes")
+        figures.add("Removal: `offramp remove --yes`, from a cold start", took)
+
+    async def script(victim: Machine, survivor: Machine) -> None:
+        python, _, provider, cloud = stage.lab.cloud.provider()["destroy"]
+        given = {"CA": ca, "CERT": cert, "KEY": key, "NODE": victim.name}
+        given |= {"PYTHON": python, "PROVIDER": provider, "CLOUD": cloud}
+        given |= {"VICTIM": victim.client_url, "VICTIM_ID": victim.member_id}
+        given |= {"SURVIVOR": survivor.client_url, "SURVIVOR_ID": survivor.member_id}
+        env = {name: str(value) for name, value in given.items()}
+        figures.add("Removal: script", await stage.run("sh", _SCRIPT, **env))
+
+    async def no_transfer(victim: Machine, survivor: Machine) -> None:
+        access = [f"--cacert={ca}", f"--cert={cert}", f"--key={key}"]
+        endpoint = f"--endpoints={victim.client_url}"
+        await stage.run("etcdctl", *access, endpoint, "member", "remove", victim.member_id)
+        await asyncio.sleep(_ELECTION_SECONDS)
+        await stage.lab.fleet.destroy(victim)
+
+    peers = {"Offramp": service, "": command, "script": script, "no transfer": no_transfer}
+    for peer, remove in [*peers.items()] * runs:
+        victim, survivor = await leader_and_survivor(stage)
+        async with Writer().through(survivor) as writer:
+            await remove(victim, survivor)
+        if peer:
+            figures.add(f"Gap in writes: {peer}", writer.longest_gap * 1000, "ms")
+        await stage.scrap(victim)
+    await leader_and_survivor(stage)
+
+    gaps = figures["Gap in writes: Offramp"] / figures["Gap in writes: no transfer"]
+    figures.at_most("Offramp's gap / no transfer's", gaps, 0.1)
+    script_took = figures["Removal: script"]
+    figures.at_most("Offramp less the script", figures["Removal: Offramp"] - script_took, 2, "s")
+    cold = figures["Removal: `offramp remove --yes`, from a cold start"] - script_took
+    figures.at_most("The cold command less the script", cold, 2, "s")

@@ -1,0 +1,101 @@
+"""A group of 50 workers and one of 500, ten pods each: planning it, and scaling it to nothing."""
+
+import asyncio
+import json
+import time
+
+import psutil
+
+from benchmarks.figures import Figures
+from benchmarks.stage import Stage, succeeded
+from offramp.kube import facts
+from offramp.kube.install import install
+from offramp.kube.nodes import ALL_NODES
+from offramp.kube.resources import GROUPS
+from offramp.kube.watch import Scope
+from offramp.model.base import Json
+
+SMALL, LARGE = 50, 500
+_AT_A_TIME = 10
+_READY = Scope(GROUPS, lambda raw: facts.condition(raw.get("status", {}), "Ready").get("reason"))
+
+
+async def scale_down(stage: Stage, figures: Figures, runs: int) -> None:
+    async for _ in install(stage.lab.kube):
+        pass
+    for size in [SMALL, LARGE] * runs:
+        await stage.worker.stop()  # A new one, so that its peak memory is this run's.
+        stage.worker = await stage.start_worker()
+        await _plan_and_empty(stage, figures, size)
+
+    def growth(what: str) -> float:
+        return figures[f"{what}, {LARGE} nodes"] / figures[f"{what}, {SMALL} nodes"]
+
+    figures.at_most(f"Time per node, {LARGE} / {SMALL}", growth("Time per node"), 1.5)
+    peak = max(figures.samples[f"Worker's peak memory, {LARGE} nodes", "MiB"])
+    figures.at_most("Worker's memory", peak, 400, "MiB")
+    for plan in ("Dry run of one removal", "Dry run of replacing all"):
+        figures.at_most(f"{plan}, {LARGE} / {SMALL}", growth(plan), LARGE / SMALL)
+        figures.at_most(plan, figures[f"{plan}, {LARGE} nodes"], 5, "s")
+
+
+async def _plan_and_empty(stage: Stage, figures: Figures, size: int) -> None:
+    kube, name = stage.lab.kube, stage.name("pool")
+    machines = await stage.workers(size, pods_each=10)
+    await kube.create(GROUPS, _group(name, size))
+    await stage.until(_READY, lambda reasons: reasons == ["UpToDate"])
+
+    (edited := stage.lab.folder / "edited.json").write_text(json.dumps(_group(name, size, cpus=8)))
+    took = await stage.cli("remove", machines[0].name, "--dry-run")
+    figures.add(f"Dry run of one removal, {size} nodes", took)
+    took = await stage.cli("rollout", "-f", edited, "--dry-run")
+    figures.add(f"Dry run of replacing all, {size} nodes", took)
+
+    worker, temporal = psutil.Process(stage.worker.pid), psutil.Process(stage.lab.temporal.pid)
+    before, began = {p: cpu_seconds(p) for p in (worker, temporal)}, time.monotonic()
+    await kube.patch(GROUPS, name, {"spec": {"replicas": 0}})
+    ended = await stage.until(ALL_NODES, lambda nodes: len(nodes) == stage.lab.shape.control_planes)
+    figures.add(f"Time per node, {size} nodes", (ended - began) / size)
+    figures.add(f"Worker's peak memory, {size} nodes", _peak_mebibytes(worker), "MiB")
+    for who, process in (("Worker", worker), ("Temporal", temporal)):
+        spent = cpu_seconds(process) - before[process]
+        figures.add(f"{who}'s CPU per node, {size} nodes", spent / size)
+    await succeeded(await stage.offramp.operation(f"group/{name}"))
+    await kube.delete(GROUPS, name)
+    await stage.until(_READY, lambda reasons: not reasons)
+    if size == SMALL:
+        await _weigh_histories(stage, figures, name, [machine.name for machine in machines])
+
+
+async def _weigh_histories(stage: Stage, figures: Figures, group: str, nodes: list[str]) -> None:
+    """Each node's share of the rollout's history counts too."""
+    ids = [f"rollout/lab/{group}", *(f"remove/lab/{node}" for node in nodes)]
+    await asyncio.sleep(2)  # The list lags.
+    query = f"WorkflowId IN ({', '.join(map(repr, ids))})"
+    runs = [run.raw_info async for run in stage.temporal.list_workflows(query)]
+    for what, total, unit in (
+        ("Events", sum(run.history_length for run in runs), ""),
+        ("State transitions", sum(run.state_transition_count for run in runs), ""),
+        ("History", sum(run.history_size_bytes for run in runs) / 1024, "KiB"),
+    ):
+        figures.add(f"{what} per node", total / len(nodes), unit)
+
+
+def _group(name: str, size: int, **template: object) -> Json:
+    spec = {
+        "role": "Worker",
+        "selector": {"matchLabels": {"node-role.kubernetes.io/worker": ""}},
+        "replicas": size,
+        "template": template,
+        "rollout": {"maxUnavailable": _AT_A_TIME},
+    }
+    return {"apiVersion": GROUPS.api, "kind": "NodeGroup", "metadata": {"name": name}, "spec": spec}
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
+def _peak_mebibytes(process: psutil.Process) -> float:
+    with open(f"/proc/{process.pid}/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024

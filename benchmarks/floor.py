@@ -1,0 +1,38 @@
+"""The least that a drain can be: cordon, evict all at once, and try again when a budget allows.
+
+It checks nothing and records nothing. It runs as a process of its own, like its peers.
+"""
+
+import asyncio
+import sys
+
+from offramp.kube.api import Kube
+from offramp.kube.credentials import Kubeconfig
+from offramp.kube.pods import ALL_BUDGETS, evict, pods_on
+from offramp.kube.resources import NODES
+from offramp.kube.watch import Watches
+from offramp.rules.eviction import Meaning
+
+
+async def drain(node: str) -> None:
+    kube, changed = Kube(Kubeconfig()), asyncio.Event()
+    watches = Watches(kube)
+    with watches.listen(ALL_BUDGETS, changed) as budgets:
+        await budgets.items()
+        pods = await pods_on(node).fetch(kube)
+        await kube.patch(NODES, node, {"spec": {"unschedulable": True}})
+        while pods:
+            changed.clear()
+            allowed = min((budget.allowed for budget in await budgets.items()), default=len(pods))
+            answers = await asyncio.gather(*(evict(kube, pod) for pod in pods[:allowed]))
+            refused = [
+                p for p, a in zip(pods, answers, strict=False) if a.meaning != Meaning.LEAVING
+            ]
+            if pods := refused + pods[allowed:]:
+                await changed.wait()
+    await watches.close()
+    await kube.close()
+
+
+if __name__ == "__main__":
+    asyncio.run(drain(sys.argv[1]))

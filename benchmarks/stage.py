@@ -1,0 +1,156 @@
+"""A lab with a running service, the things to put on it, and a stopwatch that watches it."""
+
+import asyncio
+import itertools
+import os
+import subprocess
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+from temporalio.client import Client
+
+from offramp.client import Offramp, Operation, State
+from offramp.host.processes import Child, module_command
+from offramp.kube.nodes import ALL_NODES
+from offramp.kube.pods import ALL_BUDGETS
+from offramp.kube.resources import BUDGETS, NODES, PODS
+from offramp.kube.watch import Scope, Watches
+from offramp.lab import workloads
+from offramp.lab.ground import Shape
+from offramp.lab.lab import Lab
+from offramp.lab.machine import Machine
+from offramp.model.cluster import Role
+from offramp.temporal.connection import connect
+
+T = TypeVar("T")
+
+_AT_ONCE = 16
+
+
+class Stage:
+    worker: Child
+
+    def __init__(self, lab: Lab, offramp: Offramp, temporal: Client) -> None:
+        self.lab, self.offramp, self.temporal = lab, offramp, temporal
+        self.watches = Watches(lab.kube)
+        self._numbers = itertools.count(1000)
+
+    async def start_worker(self) -> Child:
+        log = self.lab.folder / f"{self.name('service')}.log"
+        worker = self.lab.start_worker(log=log)
+        while '"serving"' not in log.read_text():
+            assert worker.alive, log.read_text()
+            await asyncio.sleep(0.05)
+        return worker
+
+    def name(self, kind: str) -> str:
+        return f"{kind}-{next(self._numbers)}"
+
+    async def workers(self, count: int, pods_each: int = 0) -> list[Machine]:
+        """Their pods have no controller, and carry their node's name as the label `app`."""
+        fleet, kube = self.lab.fleet, self.lab.kube
+        machines = [fleet.make(self.name("worker"), Role.WORKER) for _ in range(count)]
+
+        async def boot(machine: Machine) -> None:
+            await fleet.boot(machine)
+            for number in range(pods_each):
+                pod = workloads.pod_template(machine.name, nodeName=machine.name)
+                pod["metadata"] |= {"name": f"{machine.name}-{number}", "namespace": "default"}
+                await kube.create(PODS, pod)
+
+        await each(boot, machines)
+        while pods_each and await kube.items(PODS, fieldSelector="status.phase=Pending"):
+            await asyncio.sleep(0.25)
+        await self.until(
+            ALL_NODES, lambda nodes: not any("not-ready" in str(n.taints) for n in nodes)
+        )
+        return machines
+
+    async def wedged(self, count: int) -> list[Machine]:
+        """Workers with one pod each, under a budget of the node's name that allows nothing."""
+        machines = await self.workers(count, pods_each=1)
+        budgets = [workloads.budget(machine.name, minAvailable=1) for machine in machines]
+        await each(lambda budget: self.lab.kube.create(BUDGETS, budget), budgets)
+        await self.until(ALL_BUDGETS, lambda seen: sum(b.healthy for b in seen) == count)
+        return machines
+
+    async def unwedge(self, machine: Machine) -> None:
+        await self.lab.kube.delete(BUDGETS, machine.name, "default")
+
+    async def scrap(self, machine: Machine) -> None:
+        await self.lab.fleet.destroy(machine)
+        await self.lab.kube.delete(NODES, machine.name)
+
+    async def remove(self, *machines: Machine) -> list[Operation]:
+        plan = await self.offramp.plan_removal([machine.name for machine in machines])
+        return await self.offramp.remove(plan)
+
+    async def run(self, *command: object, **env: str) -> float:
+        """Seconds that a program took, from its start to its exit."""
+        began = time.monotonic()
+        ran = await asyncio.to_thread(
+            subprocess.run,
+            list(map(str, command)),
+            env=self.lab.environment() | env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert ran.returncode == 0, f"{command}: {ran.stdout[-2000:]} {ran.stderr[-2000:]}"
+        return time.monotonic() - began
+
+    async def cli(self, *words: object, **env: str) -> float:
+        return await self.run(*module_command("offramp", *words), **env)
+
+    async def until(self, scope: Scope[T], holds: Callable[[list[T]], object]) -> float:
+        """The moment at which a watch first shows it."""
+        with self.watches.listen(scope, changed := asyncio.Event()) as mirror:
+            while not holds(await mirror.items()):
+                await changed.wait()
+                changed.clear()
+        return time.monotonic()
+
+    async def expect(self, scope: Scope[T], holds: Callable[[list[T]], object]) -> Awaitable[float]:
+        """`until`, with its watch already open when this returns."""
+        await self.until(scope, lambda _: True)
+        return asyncio.create_task(self.until(scope, holds))
+
+
+@asynccontextmanager
+async def staged(shape: Shape) -> AsyncIterator[Stage]:
+    with TemporaryDirectory(prefix="offramp-bench-") as folder:
+        async with Lab.running(Path(folder), shape) as lab:
+            sealed = lab.environment()  # Nothing in this process may lead to a real cluster.
+            os.environ.clear()
+            os.environ.update(sealed)
+            async with Offramp.open() as offramp:
+                stage = Stage(lab, offramp, await connect({"target_host": lab.temporal_address}))
+                stage.worker = await stage.start_worker()
+                try:
+                    yield stage
+                finally:
+                    await stage.watches.close()
+
+
+async def each(work: Callable[[T], Awaitable[object]], things: Sequence[T]) -> None:
+    queue = iter(things)
+
+    async def lane() -> None:
+        for thing in queue:
+            await work(thing)
+
+    await asyncio.gather(*(lane() for _ in range(_AT_ONCE)))
+
+
+async def blocked(operation: Operation) -> None:
+    while not (await operation.status()).blockers:
+        await asyncio.sleep(0.1)
+
+
+async def succeeded(operation: Operation) -> None:
+    status = await operation.result()
+    assert status.state is State.SUCCEEDED, status

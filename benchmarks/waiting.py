@@ -1,0 +1,63 @@
+"""What 200 blocked drains cost while nothing happens, and what they cost a removal beside them."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+
+import psutil
+
+from benchmarks.control_plane import leader_and_survivor, through_the_service
+from benchmarks.figures import Figures
+from benchmarks.fleet import cpu_seconds
+from benchmarks.stage import Stage, blocked, each
+from offramp.client import Operation
+
+DRAINS = 200
+_MINUTES = int(os.environ.get("BLOCKED_MINUTES", 5))
+_SETTLE_SECONDS = 15
+
+
+async def blocked_drains(stage: Stage, figures: Figures, runs: int) -> None:
+    machines = await stage.wedged(DRAINS)
+    await _remove_leaders(stage, figures, runs, "idle")
+    await leader_and_survivor(stage)
+    removals = await stage.remove(*machines)
+    await each(blocked, removals)
+    await asyncio.sleep(_SETTLE_SECONDS)
+
+    worker, temporal = psutil.Process(stage.worker.pid), psutil.Process(stage.lab.temporal.pid)
+    events, requests = await _events(stage, removals), []
+    for _ in range(_MINUTES):
+        before, asked = {p: cpu_seconds(p) for p in (worker, temporal)}, _requests(stage)
+        await asyncio.sleep(60)
+        for who, process in (("Worker", worker), ("Temporal", temporal)):
+            share = (cpu_seconds(process) - before[process]) / 60 * 100
+            figures.add(f"{who}'s CPU, each minute", share, "% of a core")
+        requests.append(_requests(stage) - asked)
+        figures.add("API requests, each minute", requests[-1], "")
+    figures.add("Worker's memory", worker.memory_info().rss / (1 << 20), "MiB")
+    grown = await _events(stage, removals) - events
+    await _remove_leaders(stage, figures, runs, "beside them")
+
+    figures.at_most("Worker's CPU", figures["Worker's CPU, each minute"], 10, "% of a core")
+    figures.at_most("New events in all histories", grown, 0)
+    figures.at_most("API requests, last minute less first", requests[-1] - requests[0], 0)
+    slower = figures["Control-plane removal, beside them"] / figures["Control-plane removal, idle"]
+    figures.at_most("Control-plane removal, beside them / idle", slower, 1.5)
+
+
+async def _remove_leaders(stage: Stage, figures: Figures, runs: int, when: str) -> None:
+    for _ in range(runs):
+        leader, _ = await leader_and_survivor(stage)
+        figures.add(f"Control-plane removal, {when}", await through_the_service(stage, leader))
+
+
+async def _events(stage: Stage, operations: Sequence[Operation]) -> int:
+    handles = [stage.temporal.get_workflow_handle(each.workflow_id) for each in operations]
+    return sum([(await handle.describe()).history_length for handle in handles])
+
+
+def _requests(stage: Stage) -> int:
+    """The audit log leaves out the lab's own requests."""
+    logs = stage.lab.folder.glob("machines/*/audit.log")
+    return sum(log.read_bytes().count(b'"userAgent":"offramp"') for log in logs)
