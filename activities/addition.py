@@ -1,12 +1,10 @@
 """Making one machine for a group, seeing it join, and preparing its removal if it does not."""
 
-from datetime import timedelta
-
 from activities.hooks import retry
 from activities.protocol import Ask, Progress
 from activities.step import step
 from activities.wait import Wait
-from offramp.kube.nodes import ALL_NODES, named, read_node, set_metadata
+from offramp.kube.nodes import named, read_node, set_metadata
 from offramp.kube.records import GROUP_RECORDS, REMOVALS
 from offramp.model.base import Json, digest
 from offramp.model.cluster import Node, Role
@@ -14,16 +12,19 @@ from offramp.model.config import ProviderType
 from offramp.model.duration import format_duration
 from offramp.model.errors import Refused, Superseded, Trouble
 from offramp.model.names import ZONE_LABEL, is_object_name
-from offramp.model.removal import Machine, RemovalRecord, RemovalRequest, Victim
+from offramp.model.removal import Power, RemovalRecord, RemovalRequest
 from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Known
 from offramp.model.status import Blocker, Subject
-from offramp.providers.machines import Power
 from offramp.rules.hooks import release_command
-from offramp.rules.joining import member_added, why_join_failed, why_not_joined
+from offramp.rules.joining import (
+    is_anothers,
+    left_behind,
+    why_join_failed,
+    why_not_joined,
+)
 from offramp.site import Site
 
 CREATE = "create"
-_CLOCKS_AGREE_WITHIN = timedelta(seconds=10)
 
 
 class AboutJoin(Ask):
@@ -113,7 +114,7 @@ async def create_machine(site: Site, ask: Create, wait: Wait) -> Joined:
     )
     if reply.done:
         return await created(reply.fields)
-    await _joining(site, request, asked=False)
+    await _joining(site, request, asked=not reply.exited)
     retry(reply, wait)
     return waiting(reply.message, f"Mend the provider, or: offramp abort group/{request.group}")
 
@@ -155,15 +156,9 @@ def _too_late(request: AdditionRequest, why: str) -> Joined:
 
 
 async def _why_failed(site: Site, joining: Joining, node: Node) -> str | None:
-    if joining.node_uid is None and await _is_anothers(site, joining, node):
+    if joining.node_uid is None and is_anothers(joining, node, await GROUP_RECORDS.all(site.kube)):
         return f"the provider named Node {node.name}, which is another machine's"
     return why_join_failed(joining.request, joining.provider_id, node)
-
-
-async def _is_anothers(site: Site, joining: Joining, node: Node) -> bool:
-    if joining.decided_at and node.created < joining.decided_at - _CLOCKS_AGREE_WITHIN:
-        return True
-    return any(node.uid in record.fleet for record in await GROUP_RECORDS.all(site.kube))
 
 
 async def _claim(site: Site, joining: Joining, node: Node) -> None:
@@ -205,36 +200,16 @@ async def give_up(site: Site, ask: GiveUp, wait: Wait) -> Joined:
         return record.but(stopped=record.stopped or f"{joining.node} failed to join: {ask.why}")
 
     await GROUP_RECORDS.update(site.kube, request.group, stop)
-    name, node = joining.node, await read_node(site.kube, joining.node)
-    if node and node.uid != joining.node_uid:
-        stranger = joining.provider_id not in ("", node.provider_id) and node.provider_id
-        if stranger or await _is_anothers(site, joining, node):
-            name, node = request.machine.node, None
-    # A provider that printed another machine's identity must not be told to destroy that one.
-    others = {
-        other.provider_id
-        for other in await ALL_NODES.fetch(site.kube)
-        if not node or other.uid != node.uid
-    }
-    provider_id = "" if joining.provider_id in others else joining.provider_id
-    machine = request.machine.but(node=name, provider_id=provider_id)
-    member = None
+    topology = await site.topology()
     if joining.members_before is not None:
-        topology = await site.with_etcd(await site.topology())
+        topology = await site.with_etcd(topology)
         if topology.etcd_trouble:
             raise topology.etcd_trouble
-        try:
-            member = member_added(name, joining.members_before, topology)
-        except Refused as doubt:
-            raise Trouble(doubt.cause, doubt.remedy) from None
-    victim = Victim(
-        target=name,
-        machine=Machine.of(node, machine.role) if node else machine,
-        node_uid=node.uid if node else None,
-        member_id=member.id if member else None,
-        provider=request.provider,
-        group=request.group,
-    )
+    try:
+        victim = left_behind(joining, topology, await GROUP_RECORDS.all(site.kube))
+    except Refused as doubt:
+        raise Trouble(doubt.cause, doubt.remedy) from None
+    name = victim.target
     record = RemovalRecord(operation_id=request.operation_id, victim=victim)
     await REMOVALS.update(site.kube, name, lambda old: old or record)
     reason = "it failed to join"

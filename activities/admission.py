@@ -16,12 +16,12 @@ from offramp.model.cluster_api import ABORTED, PRE_TERMINATE_HOOK
 from offramp.model.config import Phase
 from offramp.model.errors import BadInput, Refused
 from offramp.model.limits import Inherited
-from offramp.model.names import Target
+from offramp.model.names import Target, WorkflowId
 from offramp.model.removal import RemovalRecord, RemovalRequest, Victim
 from offramp.model.status import Blocker
 from offramp.rules.admission import why_control_plane_needs, why_not_as_planned, why_not_ours
 from offramp.rules.cluster_api import inherit
-from offramp.rules.quorum import why_plan_no_longer_holds
+from offramp.rules.departure import needed, why_it_must_wait
 from offramp.rules.topology import Topology
 from offramp.site import Site
 from offramp.survey.hosting import why_we_depend_on
@@ -57,7 +57,7 @@ async def admit(site: Site, ask: Admit, wait: Wait) -> Admission:
             "Give the worker the same offramp.yaml.",
         )
     if request.after and (before := await latest_run(request.after)) and before.open:
-        name = request.after.split("/", 2)[-1]
+        name = WorkflowId.parse(request.after).target
         wait.again_in(0.25)
         message, remedy = f"{name} leaves first", f"See how it goes: offramp status {name}"
         return Admission(blockers=[Blocker(kind="turn", name=name, message=message, remedy=remedy)])
@@ -79,7 +79,7 @@ async def admit(site: Site, ask: Admit, wait: Wait) -> Admission:
             if not request.is_patient:
                 raise refusal
             wait.again_in(1)
-            return Admission(blockers=[_needed(victim, refusal)])
+            return Admission(blockers=[needed(victim, refusal)])
         record = RemovalRecord(operation_id=str(uuid.uuid4()), victim=victim)
         if topology.etcd and victim.member_id and not request.owner_uid:
             record.voters_after = len(topology.etcd.without(victim.member_id).voters)
@@ -153,26 +153,10 @@ async def take_turn(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
     return Progress(done=await site.turn.take(as_holder(ask)) is not None)
 
 
-def why_it_must_wait(victim: Victim, record: RemovalRecord, topology: Topology) -> Blocker | None:
-    if refusal := why_control_plane_needs(victim, topology):
-        return _needed(victim, refusal)
-    view = topology.etcd
-    member = view.member(victim.member_id) if view else None
-    if view and member and (why := why_plan_no_longer_holds(view, member, record.voters_after)):
-        again = f"resume group/{victim.group}" if victim.group else f"remove {victim.target}"
-        remedy = f"Add a member. Or, for a new plan, abort it and then: offramp {again}"
-        return Blocker(kind="quorum", name=victim.name, message=why, remedy=remedy)
-    return None
-
-
-def _needed(victim: Victim, refusal: Refused) -> Blocker:
-    return Blocker(kind="quorum", name=victim.name, message=refusal.cause, remedy=refusal.remedy)
-
-
 def _describe(victim: Victim) -> str:
     parts = {
         "Node": victim.node_uid,
         "member": victim.member_id,
-        "machine": victim.machine.provider_id or victim.machine.system_uuid,
+        "machine": victim.machine.identity,
     }
     return f"{victim.name} ({', '.join(f'{k} {v}' for k, v in parts.items() if v)})"

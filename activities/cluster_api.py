@@ -5,10 +5,9 @@ from activities.record import commit
 from activities.step import step
 from activities.wait import Wait
 from offramp.model.cluster_api import PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK, Managed
-from offramp.model.config import Phase
 from offramp.model.status import Blocker
 from offramp.model.wording import one_line
-from offramp.rules.cluster_api import others_hooks, provider_removes_member
+from offramp.rules.cluster_api import provider_removes_member, we_are_last
 from offramp.site import Site
 from offramp.survey.owners import management_of
 
@@ -44,10 +43,7 @@ async def await_last_hook(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
         return Progress(done=True)
     if provider_removes_member(machine):
         return Progress(skipped="its control plane provider removes the member")
-    drained = machine.waits_for == "WaitingForPreTerminateHook"
-    if PRE_TERMINATE_HOOK not in machine.annotations or (
-        drained and not others_hooks(machine, Phase.PRE_TERMINATE)
-    ):
+    if we_are_last(machine):
         return Progress(done=True)
     return Progress(blockers=[_still_deleting(machine)])
 

@@ -17,10 +17,9 @@ from offramp.kube.volumes import ALL_ATTACHMENTS, read_volumes
 from offramp.model.cluster import LONG_AGO, Budget, Node, Pod
 from offramp.model.limits import Inherited
 from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
-from offramp.model.removal import RemovalRecord
+from offramp.model.removal import Power, RemovalRecord
 from offramp.model.status import Blocker
 from offramp.model.wording import count, some
-from offramp.providers.machines import Power
 from offramp.rules.drain import (
     Look,
     Mode,
@@ -149,7 +148,7 @@ class _Drainer:
         self._forced.append(pod.key)
         activity.metric_meter().create_counter(
             "offramp_forced_pods", "Pods deleted past their budgets at a drain's limit"
-        ).add(1)
+        ).add(1, {"cluster": self._site.name})
 
     def note_forced(self) -> None:
         if self._forced and not self._in_flight:

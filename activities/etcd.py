@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pydantic import Field
 from temporalio import activity
 
-from activities.admission import why_it_must_wait
 from activities.hooks import annotation_blockers
 from activities.protocol import AboutVictim, Progress
 from activities.record import own_node, own_record
@@ -20,6 +19,7 @@ from offramp.kube.records import REMOVALS
 from offramp.model.config import Phase
 from offramp.model.removal import RemovalRecord, Victim
 from offramp.model.status import Blocker
+from offramp.rules.departure import member_namesake, why_it_must_wait
 from offramp.rules.successor import successors
 from offramp.rules.topology import Topology
 from offramp.site import Site
@@ -78,7 +78,7 @@ async def _move_leadership_away(
             wait.notes.append(f"moved etcd leadership from {member.label} to {leader.label}")
             activity.metric_meter().create_counter(
                 "offramp_leader_transfers", "Times that etcd leadership was moved"
-            ).add(1)
+            ).add(1, {"cluster": site.name})
             return True
         if leader is None:
             break
@@ -97,7 +97,7 @@ async def check_member(site: Site, ask: AboutMember, wait: Wait) -> Progress:
     node = await own_node(site, victim)
     topology = await site.with_etcd(await site.topology(), victim)
     blockers = annotation_blockers(victim, node, Phase.PRE_TERMINATE, ask.released)
-    obstacle = why_it_must_wait(victim, record, topology) or _namesake(victim, topology)
+    obstacle = why_it_must_wait(victim, record, topology) or member_namesake(victim, topology)
     if not obstacle and victim.member_id:
         obstacle = await site.membership.obstacle(ask.envelope.run, is_closed)
     if blockers := blockers + ([obstacle] if obstacle else []):
@@ -147,7 +147,7 @@ async def _attempt(
         return await _withdraw(site, ask, record, flight, Blocker.of(trouble), listed=False)
     probed_at = time.monotonic()
     topology = topology.seeing(sighting.view)
-    if blocker := _namesake(victim, topology):
+    if blocker := member_namesake(victim, topology):
         return await _withdraw(site, ask, record, flight, blocker, listed=False)
     if await sighting.has_left(victim):
         return None
@@ -213,21 +213,6 @@ async def _withdraw(
         await own_record(site, ask, committed=False)
     await site.membership.release(ask.envelope.run)
     return MemberRemoval(blockers=[blocker], withdrawn=True)
-
-
-def _namesake(victim: Victim, topology: Topology) -> Blocker | None:
-    """A member that joined from the victim's machine since admission would die with it."""
-    for member in topology.links.members:
-        if member.id != victim.member_id and topology.links.names(member, victim.name):
-            if victim.node_uid is None and not victim.provider:
-                continue
-            return Blocker(
-                kind="etcd",
-                name=f"member/{member.id}",
-                message=f"etcd has another member named {member.name} than the one admitted",
-                remedy="Remove that one with etcdctl, or abort and remove again.",
-            )
-    return None
 
 
 def _with_the_distribution(victim: Victim, topology: Topology, said: str) -> Blocker:

@@ -1,8 +1,6 @@
 """A group's next moves: observe, decide by the rules, and write the decision down first."""
 
 import asyncio
-import json
-import secrets
 import time
 import uuid
 from collections.abc import Awaitable, Sequence
@@ -11,7 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
-from activities.children import Children, follow_children
+from activities.children import follow_children
 from activities.hooks import unfinished_hook
 from activities.protocol import Ask, Progress
 from activities.runs import latest_run
@@ -25,21 +23,23 @@ from offramp.kube.resources import GROUPS
 from offramp.kube.watch import Scope
 from offramp.model.cluster import Node, Role
 from offramp.model.config import Phase
-from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.errors import Refused
 from offramp.model.group import NodeGroup
 from offramp.model.limits import AppliedLimits, Limits
-from offramp.model.names import FINALIZER, OUTDATED_TAINT, Target, addition_id
+from offramp.model.names import addition_id, removal_id
 from offramp.model.plan import Finding
-from offramp.model.removal import Expected, Machine, RemovalRequest
+from offramp.model.removal import RemovalRequest
 from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Leaving
 from offramp.model.status import Blocker, Subject
 from offramp.model.wording import count
+from offramp.rules.children import Children
 from offramp.rules.conditions import group_status
 from offramp.rules.limits import applied_limits
-from offramp.rules.rollout import heirs, next_moves, purpose
-from offramp.rules.stock import Stock, confirmation, take_stock, why_group_is_invalid
-from offramp.rules.victim import Seat
+from offramp.rules.marks import marks_due
+from offramp.rules.requests import GroupRequests
+from offramp.rules.rollout import next_moves, purpose
+from offramp.rules.stock import Stock, take_stock
+from offramp.rules.validity import why_group_is_invalid
 from offramp.site import Site
 from offramp.survey.owners import inherited_from
 from offramp.survey.victims import provider_of
@@ -47,8 +47,6 @@ from offramp.survey.victims import provider_of
 _MOST_STARTS = 50
 _AT_ONCE = 16
 _GATE_SECONDS = 3
-_RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
-_DECISION_BYTES = 1500
 _NEWS: tuple[Scope[Any], ...] = (ALL_NODES, ALL_GROUPS, GROUP_RECORDS.scope, REMOVALS.scope)
 
 
@@ -74,12 +72,6 @@ class Advancing(Progress):
     @property
     def urgent(self) -> bool:
         return super().urgent or bool(self.removals or self.additions) or self.children is not None
-
-
-class Steer(Ask):
-    group: str
-    name: str
-    payload: dict[str, object]
 
 
 @dataclass
@@ -156,11 +148,12 @@ class _Pass:
             # Keeps a deleted group, and so its limits, editable until its removals are over.
             await set_finalizer(site.kube, name, group.uid, busy, GROUPS)
         await self._mark_nodes(group, stock, record, topology.nodes)
+        if (stored or stock) and not await self._save(stored, record):
+            return Advancing(blockers=result.blockers)
+        # Only now. An edit made on seeing it Ready must find its Nodes already stamped.
         if group.uid:
             status = group_status(group, topology.nodes, stock, result.blockers, site.kube.now())
             await group_api.report(site.kube, group, status)
-        if (stored or stock) and not await self._save(stored, record):
-            return Advancing(blockers=result.blockers)
         if stock and not record.stopped:
             result.removals, result.additions = children.to_start(record, _MOST_STARTS)
         return self._finished(
@@ -191,16 +184,16 @@ class _Pass:
                 return
             result.blockers += self.pacing.gate
             victims = [(seat, why) for seat, why in victims if seat.dead or not record.gate_due]
-        for seat, why in victims[: _room(record, _DECISION_BYTES)]:
-            request = self._removal(group, stock, seat, why)
-            earlier = await latest_run(Target.parse(request.target).workflow_id(self.site.name))
+        site = self.site
+        requests = GroupRequests(site.name, site.uid, provider_of(site, group) or "", stock)
+        for seat, why in victims[: record.room_for()]:
+            request = requests.removal(seat, why)
+            earlier = await latest_run(removal_id(site.name, request.target))
             record.leaving[seat.node.uid] = Leaving(
                 request=request, earlier_run=earlier.first if earlier else ""
             )
-        for zone in moves.add[
-            : _room(record, _DECISION_BYTES + len(json.dumps(standing.spec.template)))
-        ]:
-            addition = self._addition(group, stock, zone)
+        for zone in moves.add[: record.room_for(standing.spec.template)]:
+            addition = requests.addition(zone, str(uuid.uuid4()))
             record.joining[addition.machine.node] = Joining(
                 request=addition,
                 node=addition.machine.node,
@@ -228,43 +221,6 @@ class _Pass:
         record.gate_due, record.released, pacing.gate = False, [], []
         return bool(hooks)
 
-    def _removal(self, group: NodeGroup, stock: Stock, seat: Seat, why: str) -> RemovalRequest:
-        standing, lost = stock.standing, seat in stock.standing.lost
-        return RemovalRequest(
-            cluster=self.site.name,
-            target=f"member/{seat.member_id}" if lost else seat.node.name,
-            provider=provider_of(self.site, group) or "",
-            expected=Expected(cluster_uid=self.site.uid, node_uid=None if lost else seat.node.uid),
-            by=f"group/{group.name}",
-            reason=purpose(standing),
-            chosen_because=why,
-            group=group.name,
-            machine=stock.record.fleet[seat.node.uid].machine if lost else None,
-            successors=heirs(standing) if standing.etcd else [],
-        )
-
-    def _addition(self, group: NodeGroup, stock: Stock, zone: str) -> AdditionRequest:
-        spec = stock.standing.spec
-        oldest = min(stock.nodes, key=lambda node: node.created, default=None)
-        return AdditionRequest(
-            cluster=self.site.name,
-            group=group.name,
-            operation_id=str(uuid.uuid4()),
-            machine=Machine(
-                node=f"{group.name[:50].replace('.', '-')}-{secrets.token_hex(3)}",
-                role=spec.role,
-                version=spec.version or (oldest.version if oldest else ""),
-                zone=zone,
-            ),
-            provider=provider_of(self.site, group) or "",
-            template=spec.template,
-            labels=spec.selector.labels(),
-            exact_version=spec.version is not None,
-            min_ready=spec.rollout.min_ready,
-            join_timeout=spec.rollout.join_timeout,
-            reason=purpose(stock.standing),
-        )
-
     async def _mark_nodes(
         self,
         group: NodeGroup | None,
@@ -272,29 +228,9 @@ class _Pass:
         record: GroupRecord,
         nodes: Sequence[Node],
     ) -> None:
-        """Our finalizer and taint go where the spec wants them, and come off everywhere else."""
-        spec, kube = group.spec if group else None, self.site.kube
-        guards = bool(group and group.uid and spec and spec.deletion.on_node_delete)
-        if group and spec is None:
-            return  # An unreadable spec has switched nothing off.
-        mine = {node.uid for node in stock.nodes} if stock else set()
-        seats = stock.standing.seats if stock else ()
-        outdated = {seat.node.uid for seat in seats if seat.outdated}
-        current = {seat.node.uid for seat in seats} - outdated
-        work: list[Awaitable[None]] = []
-        for node in nodes:
-            if node.uid not in self._ever_ours | mine or node.uid in record.leaving:
-                continue
-            guarded, tainted = FINALIZER in node.finalizers, OUTDATED_TAINT in node.taints
-            disowned = group is None or (stock is not None and node.uid not in mine)
-            if guards and node.uid in mine and not guarded and not node.deleted:
-                work.append(set_finalizer(kube, node.name, node.uid, True))
-            elif guarded and (disowned or not guards):
-                work.append(set_finalizer(kube, node.name, node.uid, False))
-            if node.uid in outdated and not tainted and stock and not stock.hold:
-                work.append(set_outdated_taint(kube, node, True))
-            elif tainted and (disowned or node.uid in current):
-                work.append(set_outdated_taint(kube, node, False))
+        kube, marks = self.site.kube, marks_due(group, stock, record, nodes, self._ever_ours)
+        work = [set_finalizer(kube, node.name, node.uid, on) for node, on in marks.finalizers]
+        work += [set_outdated_taint(kube, node, on) for node, on in marks.taints]
         slots = asyncio.Semaphore(_AT_ONCE)
 
         async def bounded(change: Awaitable[None]) -> None:
@@ -325,8 +261,12 @@ class _Pass:
         if not children.running:
             if group:
                 await set_finalizer(kube, group.name, group.uid, False, GROUPS)
-            keeps_stamps = stored is None or not record.object_uid
-            result.done = keeps_stamps or await GROUP_RECORDS.delete(kube, record.name, stored)  # type: ignore[arg-type]
+            # Without an object, the record stays for the stamps that the next rollout needs.
+            result.done = (
+                stored is None
+                or not record.object_uid
+                or await GROUP_RECORDS.delete(kube, record.name, stored)
+            )
         return self._finished(result, children, polling=True)
 
     async def _save(self, stored: Stored[GroupRecord] | None, record: GroupRecord) -> bool:
@@ -337,7 +277,7 @@ class _Pass:
         return await GROUP_RECORDS.write(self.site.kube, record.name, record, stored) is not None
 
     def _finished(self, result: Advancing, children: Children, polling: bool) -> Advancing:
-        starting = [Target.parse(r.target).workflow_id(r.cluster) for r in result.removals]
+        starting = [removal_id(r.cluster, r.target) for r in result.removals]
         starting += [addition_id(r.cluster, r.machine.node) for r in result.additions]
         if (running := sorted([*children.running, *starting])) != self.ask.children:
             result.children = running
@@ -345,50 +285,3 @@ class _Pass:
         if polling or children.running:
             self.wait.back_off(most=2)
         return result
-
-
-def _room(record: GroupRecord, each: int) -> int:
-    """How many more decisions the record can hold. The rest are made as these finish."""
-    fit = (_RECORD_BYTES - len(record.model_dump_json(exclude_none=True))) // each
-    return max(fit, 0 if record.leaving or record.joining else 1)
-
-
-@step("steer-group")
-async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
-    """A group's controls are kept in the cluster, so that they outlast its workflow."""
-    group = (await read_groups(site.kube)).get(ask.group)
-    if group is None or group.spec is None:
-        return Advancing(skipped=group.fault if group else f"there is no group {ask.group}")
-    await site.identify()
-    stored = await GROUP_RECORDS.read(site.kube, ask.group)
-    children = await follow_children(site, stored.value if stored else GroupRecord(name=ask.group))
-    nodes = await ALL_NODES.fetch(site.kube) if ask.name == "resume" else []
-    spec, changes = group.spec, dict[str, object]()
-    if ask.name == "set_timeouts":
-        deletion = spec.deletion.but(**SetTimeouts.read(ask.payload).changes())
-        await group_api.save_spec(site.kube, group, spec := spec.but(deletion=deletion))
-    elif ask.name == "resume":
-        seen = confirmation(spec, nodes)
-        changes = {"paused": False, "stopped": "", "confirmation": seen}
-        if spec.paused and not group.uid:
-            changes["spec"] = spec.but(paused=False)
-    elif ask.name == "pause":
-        changes = {"paused": True}
-    elif ask.name == "abort":
-        changes = {"stopped": f"aborted by {Control.read(ask.payload).by or 'a signal'}"}
-
-    def change(old: GroupRecord | None) -> GroupRecord:
-        record = old or GroupRecord(name=ask.group)
-        if ask.name == "resume":
-            children.settle(record, nodes)  # Or a child that has just ended would stop it again.
-        if ask.name == "release":
-            record.released.append(Release.read(ask.payload).hook)
-        return record.but(**changes)
-
-    await GROUP_RECORDS.update(site.kube, ask.group, change)
-    return Advancing(
-        done=True,
-        # A workflow that was started only to hear an abort does not know its children yet.
-        children=sorted(children.running) if ask.name == "abort" else None,
-        limits=applied_limits(Limits(), inherited_from(group.but(spec=spec))),
-    )

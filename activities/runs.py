@@ -1,21 +1,12 @@
 """What Temporal knows of other workflows."""
 
-from dataclasses import dataclass
-
 from temporalio import activity
 
 from activities.protocol import AboutVictim
 from activities.step import STATION
 from offramp.model.removal import Holder
-from offramp.model.status import Status
+from offramp.rules.children import Run
 from offramp.temporal.operations import describe, pollers, remembered_status
-
-
-@dataclass(frozen=True)
-class Run:
-    first: str
-    open: bool
-    status: Status
 
 
 async def latest_run(workflow_id: str) -> Run | None:

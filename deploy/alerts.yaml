@@ -29,7 +29,7 @@ groups:
         # Left out: the causes above, waits on another operation, and waits that a person chose.
         expr: |
           max by (cluster, cause) (offramp_oldest_blocker_seconds{
-            cause!~"etcd|quorum|lock|limit|resume|turn|child|pause|settling|soak"
+            cause!~"etcd|quorum|lock|limit|resume|turn|child|pause|settling"
           }) > 3600
         labels: {severity: warning}
         annotations:
@@ -58,20 +58,20 @@ groups:
 
       - alert: OfframpForcedPods
         expr: |
-          sum by (task_queue) (
+          sum by (cluster) (
             (offramp_forced_pods_total unless offramp_forced_pods_total offset 15m)
             or increase(offramp_forced_pods_total[15m])
           ) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.task_queue }}: a drain reached its limit and deleted pods past their budgets."
+          summary: "{{ $labels.cluster }}: a drain reached its limit and deleted pods past their budgets."
           description: offramp status NODE names the pods, and who set the limit.
 
       - alert: OfframpLeadershipChurn
-        expr: sum by (task_queue) (increase(offramp_leader_transfers_total[15m])) > 5
+        expr: sum by (cluster) (increase(offramp_leader_transfers_total[15m])) > 5
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.task_queue }}: etcd leadership keeps having to be moved."
+          summary: "{{ $labels.cluster }}: etcd leadership keeps having to be moved."
           description: Look for elections in etcd's logs.
 
       - alert: OfframpWorkflowTasksFailing

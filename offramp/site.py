@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from offramp.etcd.cluster import Etcd, Sighting
-from offramp.etcd.distributions import K0s, detect
+from offramp.etcd.distributions import K0s
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
@@ -22,7 +22,7 @@ from offramp.model.errors import Trouble
 from offramp.model.removal import Victim
 from offramp.providers.cluster_api import Management
 from offramp.providers.machines import Commands
-from offramp.rules.topology import Topology
+from offramp.rules.topology import Topology, detect
 
 _MEMBER_LIST_SECONDS = 10.0
 

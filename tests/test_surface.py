@@ -65,6 +65,7 @@ def surface():
                 f"{definition.name} {kind} {name}" for name in getattr(definition, kind) if name
             )
     yield from (f"activity {step.name}{' (waits)' * step.long}" for step in STEPS)
+    yield from (f"python {name}" for name in client.__all__)
     for owner in (client.Offramp, client.Operation):
         for name, method in inspect.getmembers(owner, callable):
             if not name.startswith("_"):

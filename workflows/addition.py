@@ -24,7 +24,9 @@ from offramp.model.rollout import AdditionRequest
 from offramp.model.status import Blocker, State, Status
 from offramp.temporal.operations import ADDITION
 from workflows.children import start_child
-from workflows.operation import A, Aborted, Ended, Memory, Operation, new_journal
+from workflows.journal import new_journal
+from workflows.operation import A, Aborted, Ended, Operation
+from workflows.steering import Memory
 
 _CREATE, _JOIN, _SOAK, _ROLL_BACK = "create-machine", "join", "min-ready", "roll-back"
 

@@ -6,7 +6,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from offramp.model.names import Target, addition_id
+from offramp.model.names import addition_id, removal_id
 from offramp.model.removal import RemovalRequest
 from offramp.model.rollout import AdditionRequest
 from offramp.model.wording import as_markdown
@@ -16,7 +16,7 @@ from offramp.temporal.operations import ADDITION, REMOVAL
 async def start_child(request: RemovalRequest | AdditionRequest) -> asyncio.Task[Any] | None:
     """None if it is already running."""
     if isinstance(request, RemovalRequest):
-        name, child_id = REMOVAL, Target.parse(request.target).workflow_id(request.cluster)
+        name, child_id = REMOVAL, removal_id(request.cluster, request.target)
     else:
         name, child_id = ADDITION, addition_id(request.cluster, request.machine.node)
     try:

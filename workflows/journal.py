@@ -9,7 +9,7 @@ from temporalio import workflow
 from activities.protocol import News
 from offramp.model.base import Model
 from offramp.model.controls import Control
-from offramp.model.status import Blocker, Note, Override, State, Status, StepRecord
+from offramp.model.status import Blocker, Kind, Note, Override, State, Status, StepRecord
 from offramp.model.wording import one_line
 
 _MOST_KEPT = 200
@@ -126,3 +126,18 @@ class Journal(Model):
         workflow.metric_meter().create_histogram_float(name, description).record(
             (workflow.now() - since).total_seconds(), {"cluster": self.status.cluster, label: value}
         )
+
+
+def new_journal(kind: Kind, cluster: str, target: str, summary: str, group: str | None) -> Journal:
+    info = workflow.info()
+    return Journal(
+        status=Status(
+            workflow_id=info.workflow_id,
+            kind=kind,
+            cluster=cluster,
+            target=target,
+            summary=summary,
+            group=group,
+            started_at=info.workflow_start_time,
+        )
+    )

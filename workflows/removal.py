@@ -1,68 +1,30 @@
 """Taking one machine out of service. `_runbook` is the whole order."""
 
-from datetime import datetime, timedelta
-
-from pydantic import Field
 from temporalio import workflow
 
 from activities.admission import Admit, admit, take_turn
+from activities.closing import Undo, close_removal, undo
 from activities.cluster_api import await_last_hook, delete_machine
-from activities.drain import Drain, Draining, Limited, detach_volumes, drain, end_draining
+from activities.drain import Drain, Limited, detach_volumes, drain, end_draining
 from activities.etcd import AboutMember, check_member, remove_member, transfer_leadership
 from activities.hooks import AwaitAnnotations, RunHook, await_annotations, run_hook
-from activities.machine import DESTROY, Undo, close_removal, delete_node, destroy_machine, undo
+from activities.machine import DESTROY, delete_node, destroy_machine
 from activities.protocol import AboutVictim
-from offramp.model.base import Json
 from offramp.model.config import Phase
-from offramp.model.controls import Control, Release, SetTimeouts
-from offramp.model.duration import format_duration
-from offramp.model.limits import AppliedLimits, Inherited, Limits, OnDrainTimeout
-from offramp.model.removal import RemovalRequest, Step, Victim
+from offramp.model.removal import RemovalRequest, Step
 from offramp.model.status import Blocker, State, Status, Subject
 from offramp.model.wording import count, some
 from offramp.rules.drain import Mode
-from offramp.rules.limits import applied_limits
 from offramp.temporal.operations import REMOVAL
-from workflows.operation import Aborted, Ended, Memory, Operation, new_journal
-
-
-class RemovalMemory(Memory):
-    victim: Victim | None = None
-    done: list[Step] = Field(default_factory=list)
-    limits: Limits = Limits()
-    """The operator's own, which win over inherited ones."""
-    inherited: Inherited = Field(default_factory=Inherited)
-    hooks: dict[Phase, list[str]] = Field(default_factory=dict)
-    """Configured hooks that have yet to finish."""
-    ran: list[str] = Field(default_factory=list)
-    released: list[str] = Field(default_factory=list)
-    came_back: dict[str, datetime] = Field(default_factory=dict)
-    evicted: int = 0
-    drain_clock: datetime | None = None
-    mode: Mode = Mode.EVICT
-    resumed: bool = False
+from workflows.operation import Aborted, Ended
+from workflows.removal_state import RemovalState
 
 
 @workflow.defn(name=REMOVAL)
-class Removal(Operation):
-    memory: RemovalMemory
-
+class Removal(RemovalState):
     @workflow.init
     def __init__(self, request: RemovalRequest) -> None:
-        if request.carried:
-            memory = RemovalMemory.model_validate(request.carried)
-        else:
-            journal = new_journal(
-                "removal", request.cluster, request.target, request.summary, request.group
-            )
-            memory = RemovalMemory(journal=journal, limits=request.limits)
-            if given := request.limits.model_dump(exclude_none=True):
-                asked = SetTimeouts(**given, by=request.by or None, reason=request.reason)
-                journal.override(f"set {asked.describe()}", asked)
-        super().__init__(request, memory)
-        self.request = request.but(carried=None)
-        self._hook = ""
-        self._apply_limits()
+        super().__init__(request)
 
     @workflow.run
     async def run(self, request: RemovalRequest) -> Status:
@@ -156,17 +118,8 @@ class Removal(Operation):
         commands = memory.hooks.get(phase, [])
         had_commands = bool(commands)
         while commands:
-            name = self._hook = commands[0]
-            ask = RunHook(**self._about, phase=phase, name=name)
-            memory.ran = sorted({*memory.ran, name})
-            await self.until(
-                run_hook,
-                f"Run hook {name}",
-                lambda ask=ask: None if ask.name in self._released() else ask,  # type: ignore[misc]
-                hurry=lambda: True,
-            )
+            await self._run_hook(phase, commands[0])
             commands.pop(0)
-        self._hook = ""
         if self._victim.node_uid:
             await self.until(
                 await_annotations,
@@ -175,6 +128,17 @@ class Removal(Operation):
                 hurry=lambda: True,
             )
         return "" if had_commands or self.journal.was_blocked else "none"
+
+    async def _run_hook(self, phase: Phase, name: str) -> None:
+        self._hook, self.memory.ran = name, sorted({*self.memory.ran, name})
+        ask = RunHook(**self._about, phase=phase, name=name)
+        await self.until(
+            run_hook,
+            f"Run hook {name}",
+            lambda: None if name in self._released() else ask,
+            hurry=lambda: True,
+        )
+        self._hook = ""
 
     async def _drain(self) -> str:
         memory = self.memory
@@ -195,25 +159,6 @@ class Removal(Operation):
         if memory.evicted:
             self.journal.note(f"evicted {count(memory.evicted, 'pod')}")
         return progress.skipped
-
-    def _ask_to_drain(self) -> Drain:
-        limits, mode = self._limits, Mode.EVICT
-        if self.ran_out(limits.drain_timeout):
-            mode = Mode.HOLD if limits.on_drain_timeout is OnDrainTimeout.HOLD else Mode.FORCE
-        if mode is Mode.FORCE and self.memory.mode is not Mode.FORCE:
-            self._limit_overrides("drainTimeout", limits.drain_timeout, "forced the drain")
-        self.memory.mode = mode
-        return Drain(**self._limited, mode=mode)
-
-    def _hear_of_drain(self, progress: Draining) -> None:
-        memory = self.memory
-        memory.evicted += progress.evicted
-        memory.came_back = memory.came_back | progress.came_back
-        if progress.inherited:
-            before, memory.inherited = self._limits, progress.inherited
-            self._apply_limits()
-            if self._limits != before:
-                self.journal.note(f"limits are now: {self._limits.describe()}")
 
     async def _detach_volumes(self) -> str:
         memory = self.memory
@@ -332,85 +277,3 @@ class Removal(Operation):
         return f"{why}; " + (
             f"not undone: {', '.join(lasting)}" if lasting else "nothing was changed"
         )
-
-    def obey(self, name: str, control: Control) -> None:
-        if name == "resume" and self.memory.paused_at and self.memory.drain_clock:
-            self.memory.drain_clock += workflow.now() - self.memory.paused_at  # It may yet go on.
-        super().obey(name, control)
-        self.memory.resumed |= name == "resume"
-        if isinstance(control, SetTimeouts):
-            self.memory.limits = self.memory.limits.but(**control.changes())
-            self._apply_limits()
-        elif isinstance(control, Release):
-            self.memory.released.append(f"{self._phase}/{control.hook}")
-
-    def releasable(self) -> list[str]:
-        destroying = self.status.step == Step.DESTROY_MACHINE and not self._victim.owner
-        running = [self._hook] if self._hook else [DESTROY] if destroying else []
-        return sorted({*super().releasable(), *running})
-
-    def why_irreversible(self) -> str:
-        victim = self.memory.victim
-        what = "etcd member" if victim and victim.member_id else "machine or Node"
-        return f"{super().why_irreversible()}: its {what} may be gone, so the removal must finish"
-
-    def alarm(self) -> tuple[datetime, str] | None:
-        draining, limits = self.status.step == Step.DRAIN, self._limits
-        limit = limits.drain_timeout if draining else limits.volume_detach_timeout
-        if (deadline := self.deadline(limit)) is None:
-            return None
-        then = limits.on_drain_timeout if draining else "go on"
-        return (
-            deadline,
-            f"{'Drain' if draining else 'Volume'} limit {format_duration(limit)}, then {then}",
-        )
-
-    def _limit_overrides(self, key: str, limit: timedelta, what: str) -> None:
-        source = self._limits.sources[key]
-        setters = [o for o in self.status.overrides if o.what.startswith("set ") and key in o.what]
-        by, reason = (
-            (setters[-1].by, setters[-1].reason)
-            if setters and source == "operator"
-            else (source, "")
-        )
-        self.journal.override(
-            f"{what} at its limit of {format_duration(limit)}", Control(by=by, reason=reason)
-        )
-
-    def _apply_limits(self) -> None:
-        self.status.limits = applied_limits(self.memory.limits, self.memory.inherited)
-
-    def _released(self) -> list[str]:
-        """A release is for one phase: a later hook of the same name is another hook."""
-        prefix = f"{self._phase}/"
-        return [key.removeprefix(prefix) for key in self.memory.released if key.startswith(prefix)]
-
-    @property
-    def _next_step(self) -> Step | None:
-        return next((step for step in Step if step not in self.memory.done), None)
-
-    @property
-    def _phase(self) -> str:
-        late = self.status.step == Step.REMOVE_ETCD_MEMBER
-        return Step.PRE_TERMINATE_HOOKS if late else self.status.step
-
-    @property
-    def _limits(self) -> AppliedLimits:
-        assert self.status.limits is not None
-        return self.status.limits
-
-    @property
-    def _victim(self) -> Victim:
-        assert self.memory.victim is not None
-        return self.memory.victim
-
-    @property
-    def _about(self) -> Json:
-        return {"operation_id": self.memory.operation_id, "victim": self._victim}
-
-    @property
-    def _limited(self) -> Json:
-        return self._about | {
-            "inherited": self.memory.inherited,
-            "came_back": self.memory.came_back,
-        }

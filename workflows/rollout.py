@@ -1,19 +1,21 @@
 """Bringing a group to its spec: observe, select a victim or place a machine, start it, repeat."""
 
-import asyncio
 from contextlib import suppress
 
 from pydantic import Field
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from activities.group import Advance, Advancing, Steer, advance, steer
+from activities.group import Advance, Advancing, advance
+from activities.group_controls import Steer, steer
 from offramp.model.controls import Control
 from offramp.model.rollout import RolloutRequest
 from offramp.model.status import State, Status
 from offramp.temporal.operations import CHANGED, ROLLOUT
 from workflows.children import start_child
-from workflows.operation import Ended, Memory, Operation, new_journal
+from workflows.journal import new_journal
+from workflows.operation import Ended, Operation
+from workflows.steering import Memory
 
 
 class RolloutMemory(Memory):
@@ -102,9 +104,7 @@ class Rollout(Operation):
         for addition in moves.additions:
             where = f" in zone {zone}" if (zone := addition.machine.zone) else ""
             self.journal.note(f"placed {addition.machine.node}{where}: {addition.reason}")
-        starting = [*map(start_child, moves.removals), *map(start_child, moves.additions)]
-        starts = [asyncio.create_task(start) for start in starting]
-        await self.wait(lambda: all(start.done() for start in starts))
+        await self.all_of([*map(start_child, moves.removals), *map(start_child, moves.additions)])
 
     async def _apply_controls(self) -> None:
         pending = self.memory.pending
@@ -115,11 +115,9 @@ class Rollout(Operation):
             if outcome.skipped:
                 self.reject(control.name, outcome.skipped)
             elif control.name == "abort":
-                aborts = [
-                    asyncio.create_task(self._abort(child, control.payload))
-                    for child in self.status.children
-                ]
-                await self.wait(lambda aborts=aborts: all(abort.done() for abort in aborts))  # type: ignore[misc]
+                await self.all_of(
+                    self._abort(child, control.payload) for child in self.status.children
+                )
             pending.pop(0)
 
     async def _abort(self, child: str, payload: object) -> None:

@@ -8,7 +8,6 @@ from typing import Literal
 
 from offramp.cli.text import print_json, wrapped
 from offramp.cli.where import Where
-from offramp.client import Offramp
 from offramp.files.settings import Settings
 from offramp.host import programs
 from offramp.kube.records import REMOVALS
@@ -17,6 +16,7 @@ from offramp.model.base import Model
 from offramp.model.errors import OfframpError
 from offramp.model.etcd import Distribution
 from offramp.model.wording import count, some
+from offramp.reach import Reach
 from offramp.rules.quorum import tally
 from offramp.rules.topology import Topology
 from offramp.site import Site
@@ -39,19 +39,19 @@ class Report(Model):
 
 
 async def examine(where: Where) -> int:
-    async with Offramp.open(*where.cluster) as offramp:
+    async with Reach.open(*where.cluster) as reach:
         report = Report(ok=True, checks=[])
         for name, checks in (
-            ("kubernetes", _cluster(offramp, report)),
-            ("temporal", _temporal(offramp)),
+            ("kubernetes", _cluster(reach, report)),
+            ("temporal", _temporal(reach)),
         ):
             try:
                 report.checks += [check async for check in checks]
             except OfframpError as error:
                 report.checks.append(_failed(name, error))
-                if not report.cluster and not offramp.settings.config.cluster:
+                if not report.cluster and not reach.settings.config.cluster:
                     break
-        report.checks += _commands(offramp.settings)
+        report.checks += _commands(reach.settings)
     report.ok = all(check.result != "failed" for check in report.checks)
     if where.json:
         print_json(report)
@@ -69,8 +69,8 @@ def _failed(name: str, error: OfframpError) -> Check:
     return Check(name=name, result="failed", message=error.cause, remedy=error.remedy)
 
 
-async def _cluster(offramp: Offramp, report: Report) -> AsyncIterator[Check]:
-    site = await offramp.site()
+async def _cluster(reach: Reach, report: Report) -> AsyncIterator[Check]:
+    site = await reach.site()
     topology = await site.with_etcd(await site.topology())
     report.cluster, report.distribution = site.name, topology.distribution
     report.etcd_access = "external" if site.etcd.external else topology.etcd_access or None
@@ -176,8 +176,8 @@ def _etcd(site: Site, topology: Topology) -> Iterator[Check]:
             )
 
 
-async def _temporal(offramp: Offramp) -> AsyncIterator[Check]:
-    session = await offramp.session()
+async def _temporal(reach: Reach) -> AsyncIterator[Check]:
+    session = await reach.session()
     if session.embedded:
         message = f"embedded, started on demand; its data is in {session.embedded.folder}"
         if not programs.find(programs.TEMPORAL):
@@ -189,7 +189,7 @@ async def _temporal(offramp: Offramp) -> AsyncIterator[Check]:
         return
     client = await session.client()
     address = f"{client.service_client.config.target_host}, namespace {client.namespace}"
-    if workers := await pollers(client, await offramp.cluster()):
+    if workers := await pollers(client, await reach.cluster()):
         yield Check(
             name="temporal",
             result="ok",

@@ -178,9 +178,9 @@ def status(
     context: Context = None,
 ) -> None:
     """Show what is leaving, and what it waits for."""
-    from offramp.cli import steer
+    from offramp.cli.status import show
 
-    _run(lambda: steer.status(_where(ctx, output), target, watch))
+    _run(lambda: show(_where(ctx, output), target, watch))
 
 
 @app.command("set")

@@ -88,7 +88,7 @@ def _removal(removal: PlannedRemoval) -> Iterator[str]:
         yield from field("Limits", removal.limits.describe())
     for command in removal.commands:
         if command.phase == "destroy":
-            identity = victim.machine.provider_id or victim.machine.system_uuid or victim.name
+            identity = victim.machine.identity or victim.name
             how = f"deleting Machine {victim.owner.name}" if victim.owner else _command(command)
             yield from field("Destroy", f"{identity}, by {how}")
         else:

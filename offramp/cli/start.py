@@ -14,12 +14,13 @@ from offramp.cli.plans import describe_plan
 from offramp.cli.text import print_json
 from offramp.cli.where import Where
 from offramp.client import Offramp, Operation
-from offramp.files.documents import parse_documents, read_documents
-from offramp.files.manifests import read_group
+from offramp.files.manifests import load_group
 from offramp.model.base import Json
 from offramp.model.errors import BadInput, Refused
+from offramp.model.names import Target, WorkflowId
 from offramp.model.plan import Plan
 from offramp.model.status import State
+from offramp.model.wording import some
 from offramp.tracing import exporting
 
 _INTERRUPTED = 130
@@ -35,12 +36,17 @@ class How:
 async def remove(
     where: Where, how: How, targets: Sequence[str], provider: str | None, limits: Json, reason: str
 ) -> int:
+    for target in targets:
+        Target.parse(target).must_be_a_machine()
     async with Offramp.open(*where.cluster) as offramp:
         with exporting("offramp", root="offramp remove"):
             running = {} if how.dry_run else {t: await offramp.running(t) for t in targets}
             joined = [operation for operation in running.values() if operation]
             if joined and provider is not None:  # It must be the one that they began with.
                 await offramp.plan_removal([t for t in running if running[t]], provider)
+            if joined and limits:
+                names = some(target for target in running if running[target])
+                print(f"Running already, and to be given these limits: {names}", file=_prose(where))
             started = []
             if fresh := [target for target in targets if not running.get(target)]:
                 plan = await offramp.plan_removal(fresh, provider, **limits)
@@ -54,19 +60,14 @@ async def remove(
             for operation in joined:
                 print(f"Attaching to {operation.workflow_id}", file=_prose(where))
                 if limits:
-                    await operation.set_timeouts(reason or None, **limits)
+                    await operation.set_timeouts(reason=reason or None, **limits)
         return await _follow(offramp, joined + started, where, how)
 
 
 async def rollout(
     where: Where, how: How, file: Path, name: str | None, replicas: int | None, version: str | None
 ) -> int:
-    if str(file) == "-":
-        source = "standard input"
-        documents = parse_documents(sys.stdin.buffer.read((1 << 20) + 1), source)
-    else:
-        source, documents = str(file), read_documents(file)
-    group = read_group(documents, source, name, replicas=replicas, version=version)
+    group = load_group(file, name, replicas, version)
     async with Offramp.open(*where.cluster) as offramp:
         with exporting("offramp", root="offramp rollout"):
             if not how.dry_run:
@@ -116,8 +117,7 @@ def _agreed(question: str, where: Where) -> bool:
 async def _follow(offramp: Offramp, operations: Sequence[Operation], where: Where, how: How) -> int:
     def way_back() -> None:
         for operation in operations:
-            kind, _, name = operation.workflow_id.split("/", 2)
-            target = f"group/{name}" if kind == "rollout" else name
+            target = WorkflowId.parse(operation.workflow_id).target
             for purpose, words in (
                 ("follow", ["status", target, "--watch"]),
                 ("undo", ["abort", target]),
@@ -125,7 +125,7 @@ async def _follow(offramp: Offramp, operations: Sequence[Operation], where: Wher
                 command = shlex.join(["offramp", *words, *where.flags()])
                 print(f"  To {purpose} it: {command}", file=_prose(where))
 
-    if ui := (await offramp.session()).ui:
+    if ui := await offramp.ui():
         print(f"Temporal UI: {ui}", file=_prose(where))
     if how.detach:
         print("Started. It goes on in the background.", file=_prose(where))

@@ -1,12 +1,10 @@
-"""Commands for operations that have started: `status`, `set`, the other controls, `unlock`."""
+"""Steering an operation that has started: `set`, the other controls, and `unlock`."""
 
 import asyncio
 import sys
 
 from pydantic import ValidationError
 
-from offramp.cli.follow import follow, live
-from offramp.cli.statuses import describe_all, describe_status
 from offramp.cli.text import print_json
 from offramp.cli.where import Where
 from offramp.client import Offramp
@@ -14,6 +12,7 @@ from offramp.model.base import Json, first_fault
 from offramp.model.errors import BadInput
 from offramp.model.limits import Limits
 from offramp.model.status import Status
+from offramp.reach import Reach
 from offramp.temporal.handle import NO_WORKER
 
 
@@ -25,53 +24,12 @@ def limits(drain: str | None, on_drain: str | None, volume: str | None) -> Json:
         ("--volume-timeout", "volume_detach_timeout", volume),
     ):
         if text is not None:
-            given[name] = None if text.lower() in ("clear", "null") else text
+            given[name] = None if text.lower() == "clear" else text
             try:
                 Limits.model_validate({name: given[name]})
             except ValidationError as error:
                 raise BadInput(f"{flag}: {first_fault(error)[1]}") from None
     return given
-
-
-async def status(where: Where, target: str | None, watch: bool) -> int:
-    async with Offramp.open(*where.cluster) as offramp:
-        if target is None:
-            return await _all(offramp, where, watch)
-        operation = await offramp.operation(target)
-        if not watch:
-            _show(await operation.status(), where)
-            return 0
-        if not where.json:
-            return (await follow([operation]))[0].state.exit_status
-        async for latest in operation.follow():
-            print_json(latest, compact=True)
-        return latest.state.exit_status
-
-
-async def _all(offramp: Offramp, where: Where, watch: bool) -> int:
-    statuses = await offramp.operations()
-    if watch and sys.stdout.isatty() and not where.json:
-        with live(lambda: describe_all(statuses), sys.stdout):
-            while True:
-                await asyncio.sleep(1)
-                statuses = await offramp.operations()
-    while True:
-        if where.json:
-            print_json(statuses, compact=watch)
-        else:
-            print(describe_all(statuses))
-        if not watch:
-            return 0
-        shown = statuses
-        while (statuses := await offramp.operations()) == shown:
-            await asyncio.sleep(1)
-
-
-def _show(status: Status, where: Where) -> None:
-    if where.json:
-        print_json(status)
-    else:
-        print(describe_status(status))
 
 
 def _answer(status: Status, where: Where, said: str) -> None:
@@ -89,7 +47,7 @@ async def set_limits(where: Where, target: str, given: Json, reason: str | None)
             "nothing to set", "Give --drain-timeout, --on-drain-timeout or --volume-timeout."
         )
     async with Offramp.open(*where.cluster) as offramp:
-        status = await (await offramp.operation(target)).set_timeouts(reason, **given)
+        status = await (await offramp.operation(target)).set_timeouts(reason=reason, **given)
     _answer(status, where, status.limits.describe() if status.limits else "set")
 
 
@@ -118,14 +76,14 @@ async def release(where: Where, target: str, hook: str, reason: str | None) -> N
 
 
 async def unlock(where: Where) -> None:
-    async with Offramp.open(*where.cluster) as offramp:
-        site = await offramp.site()
+    async with Reach.open(*where.cluster) as reach:
+        site = await reach.site()
         if await site.membership.read():
             print(
                 f"Waiting {site.membership.settle:g}s for any attempt in flight to end.",
                 file=sys.stderr,
             )
-        freed = await offramp.unlock()
+        freed = await Offramp(reach).unlock()
     if where.json:
         return print_json(freed)
     for target in dict.fromkeys(holder.target for holder in freed):

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from offramp.etcd.errors import EtcdTrouble
 from offramp.etcd.etcdctl import ByCommand, InPod
-from offramp.etcd.keys import Material
+from offramp.etcd.keys import Keys
 from offramp.etcd.link import Route
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
@@ -45,7 +45,7 @@ def find_way(
     kube: Kube,
     settings: Settings,
     topology: Topology,
-    material: Material,
+    keys: Keys,
     avoid: str,
 ) -> Way:
     """`avoid` names the victim, whose pod is the last to run anything in."""
@@ -82,9 +82,8 @@ def find_way(
             list(own.values()),
         )
 
-    from offramp.etcd.direct import Direct, Forwarded, Keys  # gRPC is slow to import.
+    from offramp.etcd.direct import Direct, Forwarded  # gRPC is slow to import.
 
-    keys = Keys(*material)
     keys.context()
     if access is Access.PORT_FORWARD:
         tunnels = [Forwarded(kube, p.name, urlsplit(_own_url(p)).port or 2379, keys) for p in pods]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from offramp.etcd.access import choose_access, find_way
 from offramp.etcd.distributions import K0s, Rancher, heartbeats, registry
 from offramp.etcd.errors import EtcdError, EtcdTrouble, Fault
-from offramp.etcd.keys import Material, read_keys
+from offramp.etcd.keys import Keys, read_keys
 from offramp.etcd.probe import Probed, Prober, Witness
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
@@ -15,8 +15,6 @@ from offramp.model.etcd import EtcdView
 from offramp.model.removal import Victim
 from offramp.providers.cluster_api import Management
 from offramp.rules.topology import Topology
-
-_NO_KEYS: Material = ("", None, None, None)
 
 
 @dataclass(frozen=True)
@@ -70,9 +68,11 @@ class Etcd:
     ) -> Sighting:
         config = self._settings.config.etcd
         theirs = registry(self._kube, topology.distribution)
-        keyless = config.access in (Access.EXEC, Access.COMMAND) or config.command
-        keys = _NO_KEYS if keyless else await read_keys(self._kube, config, self._management)
-        if access := choose_access(config, topology, has_keys=keys[2] is not None):
+        keyless = config.access in (Access.EXEC, Access.COMMAND) or (
+            config.access is Access.AUTO and config.command
+        )
+        keys = Keys("") if keyless else await read_keys(self._kube, config, self._management)
+        if access := choose_access(config, topology, has_keys=keys.cert is not None):
             avoid = victim.name if victim else ""
             way = find_way(access, self._kube, self._settings, topology, keys, avoid)
             namespace = await self._kube.request("GET", NAMESPACES.path(SYSTEM))

@@ -3,10 +3,9 @@
 import asyncio
 import socket
 import ssl
-import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import grpc
@@ -16,36 +15,11 @@ from etcd3aio.kv import KVService
 from etcd3aio.maintenance import MaintenanceService
 
 from offramp.etcd.errors import EtcdError, Fault, read_error
+from offramp.etcd.keys import Keys
 from offramp.etcd.link import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, Link, Standing, Value
 from offramp.kube.api import Kube
 from offramp.kube.streams import forward
 from offramp.model.etcd import Member
-
-
-@dataclass(frozen=True)
-class Keys:
-    source: str
-    ca: bytes | None = None
-    cert: bytes | None = None
-    key: bytes | None = field(default=None, repr=False)
-
-    def context(self) -> ssl.SSLContext:
-        """Also checks the keys, of which gRPC would say only that it failed to connect."""
-        try:
-            context = ssl.create_default_context(cadata=self.ca.decode() if self.ca else None)
-            if self.cert and self.key:
-                with tempfile.NamedTemporaryFile() as pair:
-                    pair.write(self.cert + b"\n" + self.key)
-                    pair.flush()
-                    context.load_cert_chain(pair.name, password=b"")
-        except (ssl.SSLError, ValueError):
-            raise EtcdError(
-                f"etcd's CA, certificate and key in {self.source} are not a usable set",
-                Fault.NEEDS_A_PERSON,
-                "They must be PEM, and the key must be the certificate's own, with no password.",
-            ) from None
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        return context
 
 
 class GrpcLink:

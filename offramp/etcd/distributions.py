@@ -1,7 +1,6 @@
 """k0s, k3s and RKE2 keep their own account of etcd's members, and remove them on request."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -10,29 +9,13 @@ from offramp.kube.api import Kube
 from offramp.kube.nodes import ALL_NODES, read_node, set_metadata
 from offramp.kube.resources import CONTROL_NODES, ETCD_MEMBERS, LEASES, NODE_LEASES
 from offramp.model.base import Json, digest
-from offramp.model.cluster import Node, StaticPod
+from offramp.model.cluster import Node
 from offramp.model.etcd import Distribution, EtcdView, Member, address_url
 from offramp.model.removal import Victim
+from offramp.rules.quorum import quorum
 
 _STALE = timedelta(seconds=60)
 _NEXT_BEAT_SECONDS = 30
-
-
-def detect(
-    nodes: Sequence[Node], pods: Sequence[StaticPod], server: str, k0s: bool
-) -> Distribution:
-    """From the API server's own version where that tells, since a kubelet can claim any."""
-    for distribution in (Distribution.K0S, Distribution.K3S, Distribution.RKE2):
-        mark = f"etcd.{distribution}.cattle.io/node-name"
-        if f"+{distribution}" in server or any(
-            node.labelled_control_plane and mark in node.annotations for node in nodes
-        ):
-            return distribution
-    if k0s:
-        return Distribution.K0S
-    if any("/etc/ssl/etcd/" in pod.flags.get("etcd-cafile", "") for pod in pods):
-        return Distribution.KUBESPRAY
-    return Distribution.KUBEADM if pods else Distribution.UNKNOWN
 
 
 class K0s:
@@ -160,7 +143,7 @@ async def heartbeats(kube: Kube, of: K0s | Rancher, fresh_from_all_but: str | No
         for _ in range(_NEXT_BEAT_SECONDS * 2):
             alive = {key for key, time in (await renewals()).items() if time != first[key]}
             # The victim's vote matters only where the others are no quorum of today's members.
-            spared = {fresh_from_all_but} if len(alive) > len(listed) // 2 else set()
+            spared = {fresh_from_all_but} if len(alive) >= quorum(len(listed)) else set()
             if alive >= awaited - spared:
                 break
             await asyncio.sleep(0.5)

@@ -13,12 +13,12 @@ from typing import Any, Protocol
 
 from offramp.etcd.errors import EtcdError, read_error
 from offramp.etcd.link import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, Link, Standing, Value
+from offramp.host.running import run
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.streams import execute
 from offramp.model.cluster import StaticPod
 from offramp.model.etcd import Member
-from offramp.providers.commands import run
 
 _START_SECONDS = 4.0
 _RKE2 = "/var/lib/rancher/rke2/server/tls/etcd"

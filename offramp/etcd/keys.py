@@ -1,19 +1,45 @@
 """Where etcd's client keys come from. They are read afresh each time, so rotation just works."""
 
 import base64
+import ssl
+import tempfile
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from offramp.etcd.errors import EtcdTrouble
+from offramp.etcd.errors import EtcdError, EtcdTrouble, Fault
 from offramp.kube.api import Kube
 from offramp.kube.resources import SECRETS
 from offramp.model.config import EtcdConfig
 from offramp.providers.cluster_api import Management
 
-Material = tuple[str, bytes | None, bytes | None, bytes | None]
-"""Where they came from, then the CA, the certificate and the key."""
+
+@dataclass(frozen=True)
+class Keys:
+    source: str
+    ca: bytes | None = None
+    cert: bytes | None = None
+    key: bytes | None = field(default=None, repr=False)
+
+    def context(self) -> ssl.SSLContext:
+        """Also checks the keys, of which gRPC would say only that it failed to connect."""
+        try:
+            context = ssl.create_default_context(cadata=self.ca.decode() if self.ca else None)
+            if self.cert and self.key:
+                with tempfile.NamedTemporaryFile() as pair:
+                    pair.write(self.cert + b"\n" + self.key)
+                    pair.flush()
+                    context.load_cert_chain(pair.name, password=b"")
+        except (ssl.SSLError, ValueError):
+            raise EtcdError(
+                f"etcd's CA, certificate and key in {self.source} are not a usable set",
+                Fault.NEEDS_A_PERSON,
+                "They must be PEM, and the key must be the certificate's own, with no password.",
+            ) from None
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        return context
 
 
-async def read_keys(kube: Kube, config: EtcdConfig, management: Management | None) -> Material:
+async def read_keys(kube: Kube, config: EtcdConfig, management: Management | None) -> Keys:
     if config.secret:
         source = f"Secret {config.secret.namespace}/{config.secret.name}"
         secret = await kube.get(SECRETS, config.secret.name, config.secret.namespace) or {}
@@ -23,12 +49,7 @@ async def read_keys(kube: Kube, config: EtcdConfig, management: Management | Non
             raise EtcdTrouble(
                 f"{source} is missing or incomplete", "It needs ca.crt, tls.crt and tls.key."
             ) from None
-        return (
-            source,
-            base64.b64decode(data[0]),
-            base64.b64decode(data[1]),
-            base64.b64decode(data[2]),
-        )
+        return Keys(source, *map(base64.b64decode, data))
     if management and not config.cert_file and (theirs := await _from_cluster_api(management)):
         return theirs
     files = (config.ca_file, config.cert_file, config.key_file)
@@ -39,22 +60,22 @@ async def read_keys(kube: Kube, config: EtcdConfig, management: Management | Non
             f"cannot read {error.filename}: {error.strerror}",
             "Check etcd.caFile, certFile and keyFile.",
         ) from None
-    return "etcd.caFile, certFile and keyFile", ca, cert, key
+    return Keys("etcd.caFile, certFile and keyFile", ca, cert, key)
 
 
-async def _from_cluster_api(management: Management) -> Material | None:
+async def _from_cluster_api(management: Management) -> Keys | None:
     source, authority = "Cluster API's etcd Secrets", await management.secret("etcd")
     if not (ca := authority.get("tls.crt")):
         return None
     if authority.get("tls.key"):
         try:
-            return source, ca, *_sign_for_an_hour(ca, authority["tls.key"])
+            return Keys(source, ca, *_sign_for_an_hour(ca, authority["tls.key"]))
         except (ValueError, TypeError):
             raise EtcdTrouble(
                 f"{source} hold no usable CA", "Set etcd's keys in offramp.yaml."
             ) from None
     client = await management.secret("apiserver-etcd-client")
-    return (source, ca, client.get("tls.crt"), client.get("tls.key")) if client else None
+    return Keys(source, ca, client.get("tls.crt"), client.get("tls.key")) if client else None
 
 
 def _sign_for_an_hour(ca: bytes, ca_key: bytes) -> tuple[bytes, bytes]:

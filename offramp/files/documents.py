@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -87,6 +88,10 @@ def read_documents(path: Path) -> list[Document]:
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}", "Check the path.") from None
     return parse_documents(content, str(path))
+
+
+def read_standard_input() -> list[Document]:
+    return parse_documents(sys.stdin.buffer.read(_MOST_BYTES + 1), "standard input")
 
 
 def parse_documents(content: bytes, source: str) -> list[Document]:

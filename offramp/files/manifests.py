@@ -1,14 +1,28 @@
 """Finding the NodeGroup in a manifest, be it hand-written or from `kubectl get -o yaml`."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
-from offramp.files.documents import Document
+from offramp.files.documents import Document, read_documents, read_standard_input
 from offramp.model.errors import BadInput
 from offramp.model.group import API_GROUP, API_VERSION, GroupSpec, NodeGroup
 from offramp.model.names import is_object_name
 from offramp.model.wording import some
 
 _KEYS = ("apiVersion", "kind", "metadata", "spec", "status")
+
+
+def load_group(
+    file: Path | str,
+    name: str | None = None,
+    replicas: int | None = None,
+    version: str | None = None,
+) -> NodeGroup:
+    """`name` picks one of several. The file `-` is standard input."""
+    piped = str(file) == "-"
+    documents = read_standard_input() if piped else read_documents(Path(file))
+    source = "standard input" if piped else str(file)
+    return read_group(documents, source, name, replicas=replicas, version=version)
 
 
 def read_group(

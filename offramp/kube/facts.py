@@ -18,6 +18,15 @@ def condition(status: Json, kind: str) -> Json:
     return next((c for c in status.get("conditions") or () if c.get("type") == kind), {})
 
 
+def deleted(meta: Json) -> datetime | None:
+    return moment(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None
+
+
+def controller(meta: Json) -> Owner | None:
+    owners = (o for o in meta.get("ownerReferences", ()) if o.get("controller"))
+    return next((Owner(o["kind"], o["name"], o["uid"], o["apiVersion"]) for o in owners), None)
+
+
 def node(raw: Json) -> Node:
     meta, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
     ready, info = condition(status, "Ready"), status.get("nodeInfo", {})
@@ -38,14 +47,13 @@ def node(raw: Json) -> Node:
         unreachable=ready.get("status") == "Unknown",
         ready_since=moment(ready.get("lastTransitionTime")),
         cordoned=spec.get("unschedulable", False),
-        deleted=moment(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
+        deleted=deleted(meta),
         volumes=tuple(volume["name"] for volume in status.get("volumesAttached", ())),
     )
 
 
 def pod(raw: Json) -> Pod:
     meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
-    owner = next((o for o in meta.get("ownerReferences", ()) if o.get("controller")), None)
     volumes = spec.get("volumes", ())
     claims = [
         v["persistentVolumeClaim"]["claimName"] for v in volumes if "persistentVolumeClaim" in v
@@ -58,9 +66,7 @@ def pod(raw: Json) -> Pod:
         node=spec.get("nodeName", ""),
         created=moment(meta.get("creationTimestamp")),
         labels=meta.get("labels", {}),
-        owner=Owner(owner["kind"], owner["name"], owner["uid"], owner["apiVersion"])
-        if owner
-        else None,
+        owner=controller(meta),
         phase=status.get("phase", "Pending"),
         ready=condition(status, "Ready").get("status") == "True",
         mirror=_MIRROR in meta.get("annotations", {}),
@@ -68,7 +74,7 @@ def pod(raw: Json) -> Pod:
         empty_dir=any("emptyDir" in volume for volume in volumes),
         claims=tuple(f"{meta['namespace']}/{claim}" for claim in claims),
         finalizers=tuple(meta.get("finalizers", ())),
-        deadline=moment(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
+        deadline=deleted(meta),
     )
 
 

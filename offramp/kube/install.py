@@ -13,7 +13,16 @@ from offramp.kube.nodes import (
     set_outdated_taint,
 )
 from offramp.kube.records import KEY, REMOVALS
-from offramp.kube.resources import DEFINITIONS, GROUPS, LEASES, PODS, SECRETS, SYSTEM, Resource
+from offramp.kube.resources import (
+    CLAIMS,
+    DEFINITIONS,
+    GROUPS,
+    LEASES,
+    PODS,
+    SECRETS,
+    SYSTEM,
+    Resource,
+)
 from offramp.kube.rights import RIGHTS
 from offramp.model.base import Json
 from offramp.model.errors import Refused
@@ -22,6 +31,7 @@ from offramp.model.wording import some
 
 NAME = "offramp"
 _RBAC = "rbac.authorization.k8s.io"
+_CONFIG_MAPS, _DEPLOYMENTS = Resource("v1", "configmaps"), Resource("apps/v1", "deployments")
 _OURS = {"app.kubernetes.io/name": NAME}
 
 
@@ -72,13 +82,16 @@ async def until_established(kube: Kube, name: str) -> None:
         await asyncio.sleep(0.1)
 
 
-async def uninstall(kube: Kube, force: bool) -> AsyncIterator[str]:
-    removals = await REMOVALS.all(kube)
-    if removals and not force:
+async def refuse_while_removing(kube: Kube) -> None:
+    if removals := await REMOVALS.all(kube):
         raise Refused(
             f"removals are under way: {some(record.victim.target for record in removals)}",
             "Finish or abort them, or pass --force to leave them where they stand.",
         )
+
+
+async def uninstall(kube: Kube) -> AsyncIterator[str]:
+    removals = await REMOVALS.all(kube)
     # The groups go first, or a worker that still runs would put its finalizers back.
     if await kube.delete(DEFINITIONS, crd.NAME):
         while await kube.get(DEFINITIONS, crd.NAME):
@@ -104,11 +117,19 @@ async def uninstall(kube: Kube, force: bool) -> AsyncIterator[str]:
         if OUTDATED_TAINT in node.taints:
             await set_outdated_taint(kube, node, False)
     for manifest in reversed(manifests()[1:]):
-        if manifest["kind"] == "Namespace" and (
-            await kube.items(PODS, NAME) or await kube.items(SECRETS, NAME)
-        ):
-            yield f"left Namespace {NAME}, which still holds pods or Secrets"
+        if manifest["kind"] == "Namespace" and (held := await _users_things(kube)):
+            yield f"left Namespace {NAME}, which still holds {some(held)}"
         elif await kube.delete(
             resource_of(manifest), NAME, manifest["metadata"].get("namespace", "")
         ):
             yield f"deleted {_label(manifest)}"
+
+
+async def _users_things(kube: Kube) -> list[str]:
+    """Every Namespace gets a ConfigMap with the cluster's CA."""
+    return [
+        f"{resource.plural}/{name}"
+        for resource in (PODS, SECRETS, CLAIMS, _CONFIG_MAPS, _DEPLOYMENTS)
+        for item in await kube.items(resource, NAME)
+        if (name := item["metadata"]["name"]) != "kube-root-ca.crt"
+    ]

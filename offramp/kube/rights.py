@@ -32,6 +32,7 @@ class Right:
 
 RIGHTS = (
     Right(r.NAMESPACES, "get", "know the cluster", name=r.SYSTEM),
+    Right(r.NAMESPACES, "list watch", "apply a MachineDrainRule's namespaceSelector"),
     Right(r.NODES, "get list watch patch delete", "cordon and delete Nodes"),
     Right(r.PODS, "list watch delete", "follow a drain, and force it at its limit"),
     Right(r.PODS, "create", "evict", subresource="eviction"),

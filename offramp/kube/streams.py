@@ -10,6 +10,7 @@ import aiohttp
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.resources import PODS, SYSTEM
+from offramp.model.wording import one_line
 
 # Each frame starts with its channel's number.
 _PROTOCOL = "v4.channel.k8s.io"
@@ -50,6 +51,10 @@ async def execute(
         status = json.loads(output[_STATUS])
     except ValueError:
         raise ApiError(0, f"the connection to pod {pod} broke") from None
+    if status.get("reason") == "InternalError":  # The runtime's failure, not the program's answer.
+        raise ApiError(
+            500, f"pod {pod} cannot run {command[0]}: {one_line(status.get('message', ''))}"
+        )
     stderr = output[_STDERR] or status.get("message", "").encode()
     return status.get("status") == "Success", output[_STDOUT], stderr
 

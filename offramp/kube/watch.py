@@ -20,7 +20,10 @@ from offramp.model.errors import OfframpError, Trouble
 T = TypeVar("T")
 
 _LINGER = 10.0  # An activity that returns to report is back within moments.
-_SILENCE = 90.0  # Bookmarks come every minute; a watch that misses one is on a dead server.
+# A quiet resource gets no bookmarks. So the server is asked to end each watch after a minute,
+# and one that stays silent for longer is on a dead server.
+_LIFETIME, _SILENCE = 60, 90.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 _LOOK_FOR_CRD = 5.0
 
 
@@ -50,6 +53,8 @@ class Mirror(Generic[T]):
         self._items: dict[str, T] = {}
         self._trouble: OfframpError | None = None
         self._tried = asyncio.Event()
+        self._open = False
+        self._pause = _FIRST_PAUSE
         self.listeners: set[asyncio.Event] = set()
         self.expiry: asyncio.TimerHandle | None = None
         # A fresh context, so that a shared watch joins no operation's trace or log fields.
@@ -63,29 +68,28 @@ class Mirror(Generic[T]):
         return list(self._items.values())
 
     async def _follow(self) -> None:
-        pause = 0.1
         while True:
+            self._open = False
             try:
-                version = await self._list()
-                pause = 0.1 if self._trouble is None else pause
-                self._changed(None)
+                if (version := await self._list()) is None:
+                    self._changed(None)
+                    await asyncio.sleep(_LOOK_FOR_CRD)
                 while version:
                     version = await self._watch(version)
-                    pause = 0.1
-                    await asyncio.sleep(pause)
-                await asyncio.sleep(_LOOK_FOR_CRD if version is None else 0)
+                    self._pause = _FIRST_PAUSE
+                    await asyncio.sleep(_FIRST_PAUSE)
             except ApiError as error:
-                # One broken stream is routine. It is trouble once listing fails too.
-                if error.status != 410 and (pause > 0.1 or not self._tried.is_set()):
+                # A broken stream is routine. It is trouble once a new one cannot be opened.
+                if not self._open and error.status != 410:
                     self._changed(error)
-                await asyncio.sleep(max(pause, error.retry_after or 0))
-                pause = min(pause * 2, 3.0)
+                await asyncio.sleep(max(self._pause, error.retry_after or 0))
+                self._pause = min(self._pause * 2, _LONGEST_PAUSE)
             except Exception as error:
                 if not isinstance(error, OfframpError):
                     logging.getLogger(__name__).exception("a watch failed")
                     error = Trouble(f"cannot read {self._scope.resource.plural}")
                 self._changed(error)
-                await asyncio.sleep(3.0)
+                await asyncio.sleep(_LONGEST_PAUSE)
 
     async def _list(self) -> str | None:
         """None if the resource is not installed."""
@@ -104,9 +108,12 @@ class Mirror(Generic[T]):
             "GET",
             scope.resource.path("", scope.namespace),
             {},
-            params=scope.query | query,
+            params=scope.query | query | {"timeoutSeconds": str(_LIFETIME)},
             timeout=aiohttp.ClientTimeout(connect=10, sock_read=_SILENCE),
         ) as response:
+            if not self._open:
+                self._open = True
+                self._changed(None)
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -118,7 +125,7 @@ class Mirror(Generic[T]):
         raw = event["object"]
         if event["type"] == "ERROR":
             raise ApiError(raw.get("code", 500), "the API server ended a watch")
-        uid = raw["metadata"].get("uid", "")
+        uid, self._pause = raw["metadata"].get("uid", ""), _FIRST_PAUSE
         if event["type"] == "DELETED":
             self._items.pop(uid, None)
             self._changed(None)

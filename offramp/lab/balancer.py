@@ -25,8 +25,7 @@ class Balancer:
         try:
             while True:
                 await asyncio.sleep(0.1)
-                backends = self._backends()
-                self.cut(lambda machine, backends=backends: machine not in backends)  # type: ignore[misc]
+                self._cut_the_dead()
         finally:
             server.close()
             self.cut()
@@ -35,6 +34,10 @@ class Balancer:
         for writer, machine in list(self._open.items()):
             if which(machine):
                 writer.transport.abort()
+
+    def _cut_the_dead(self) -> None:
+        backends = self._backends()
+        self.cut(lambda machine: machine not in backends)
 
     def _backends(self) -> list[Machine]:
         return [self.pinned] if self.pinned else [m for m in self._machines() if m.serves]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from offramp.etcd.direct import Keys
+from offramp.etcd.keys import Keys
 from offramp.host.folders import make_private
 from offramp.host.processes import Child, free_port, last_lines
 from offramp.kube.api import Kube

@@ -44,6 +44,7 @@ class Machine:
             self.member_name = f"etcd{self.address.rpartition('.')[2]}"
         self.member_id = ""
         self.is_off = False
+        self.programs_in_etcd_pod = {"etcdctl"}  # The image has no shell.
         self.etcd: Child | None = None
         self.api_server: Child | None = None
         self.kube = ground.kube

@@ -10,9 +10,9 @@ import aiohttp
 from aiohttp import web
 
 from offramp.host import programs
+from offramp.host.running import run
 from offramp.lab.machine import Machine
 from offramp.lab.manifests import files_in_etcd_pod
-from offramp.providers.commands import run
 
 _PROTOCOLS = ("v4.channel.k8s.io",)
 
@@ -27,12 +27,14 @@ async def serve_streams(machine: Machine) -> web.AppRunner:
         socket = web.WebSocketResponse(protocols=_PROTOCOLS)
         await socket.prepare(request)
         program, *arguments = request.query.getall("command")
-        status = {"status": "Failure", "message": f"{program}: executable file not found in $PATH"}
-        if program == "etcdctl":  # The image has no shell.
+        missing = f"{program}: executable file not found in $PATH"
+        status = {"status": "Failure", "reason": "InternalError", "message": missing}
+        if program in machine.programs_in_etcd_pod:
             parts = (argument.partition("=") for argument in arguments)
             words = [flag + equals + inside.get(value, value) for flag, equals, value in parts]
             finished = await run([etcdctl, *words], machine.folder, timedelta(seconds=30))
-            status = {"status": "Success" if finished.status == 0 else "Failure"}
+            failure = {"status": "Failure", "reason": "NonZeroExitCode"}
+            status = {"status": "Success"} if finished.status == 0 else failure
             if not socket.closed:
                 await socket.send_bytes(b"\1" + finished.stdout)
                 await socket.send_bytes(b"\2" + finished.stderr)

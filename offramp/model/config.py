@@ -165,6 +165,8 @@ class Config(Typed):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if not self.blocked_after:
+            raise ValueError("blockedAfter must be above zero: use 1s, or drop the blocked hooks")
         if self.default_provider and self.default_provider not in self.providers:
             raise ValueError(f"defaultProvider {self.default_provider} is not under providers")
         if sum(bool(provider.cluster) for provider in self.providers.values()) > 1:

@@ -1,6 +1,6 @@
 """etcd's members, as one round of probes found them. IDs are hex, as etcdctl prints them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from urllib.parse import urlsplit
 
@@ -64,6 +64,9 @@ class EtcdView:
 
     def member(self, member_id: str | None) -> Member | None:
         return next((member for member in self.members if member.id == member_id), None)
+
+    def plus(self, member: Member) -> "EtcdView":
+        return replace(self, members=(*self.members, member))
 
     def without(self, member_id: str) -> "EtcdView":
         members = tuple(member for member in self.members if member.id != member_id)

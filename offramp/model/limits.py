@@ -1,6 +1,7 @@
 """How long a removal may wait, and who said so."""
 
 from datetime import timedelta
+from typing import TypedDict
 
 from pydantic import Field
 
@@ -28,6 +29,14 @@ class Limits(Typed):
 
     def only_limits(self) -> "Limits":
         return Limits(**{name: getattr(self, name) for name in Limits.model_fields})
+
+
+class GivenLimits(TypedDict, total=False):
+    """Limits as a Python caller gives them."""
+
+    drain_timeout: timedelta | str | int | None
+    on_drain_timeout: str | None
+    volume_detach_timeout: timedelta | str | int | None
 
 
 class Inherited(Model):

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from offramp.model.errors import BadInput
 
@@ -50,10 +50,35 @@ class Target:
     def __str__(self) -> str:
         return self.name if self.kind == "node" else f"{self.kind}/{self.name}"
 
+    def must_be_a_machine(self) -> None:
+        if self.kind == "group":
+            raise BadInput(
+                f"{self} is a group", "Scale it with offramp rollout, or name its Nodes."
+            )
+
     def workflow_id(self, cluster: str) -> str:
         if self.kind == "group":
             return f"rollout/{cluster}/{self.name}"
         return f"remove/{cluster}/{self}"
+
+
+class WorkflowId(NamedTuple):
+    verb: str
+    cluster: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Anyone can start a workflow under any id, so missing parts are empty."""
+        return cls(*[*text.split("/", 2), "", ""][:3])
+
+    @property
+    def target(self) -> str:
+        return f"group/{self.name}" if self.verb == "rollout" else self.name
+
+
+def removal_id(cluster: str, target: str) -> str:
+    return Target.parse(target).workflow_id(cluster)
 
 
 def addition_id(cluster: str, node: str) -> str:

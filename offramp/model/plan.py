@@ -1,5 +1,7 @@
 """What an operation would do, shown before it asks and by --dry-run."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from offramp.model.base import Model
@@ -62,6 +64,7 @@ class PlannedAddition(Model):
 
 
 class Plan(Model):
+    kind: Literal["removal", "rollout"] = "removal"
     cluster: str
     cluster_uid: str
     distribution: str

@@ -24,6 +24,13 @@ class Step(StrEnum):
     DELETE_NODE = "delete-node"
 
 
+class Power(StrEnum):
+    RUNNING = "running"
+    OFF = "off"
+    ABSENT = "absent"
+    UNKNOWN = "unknown"
+
+
 class Machine(Model):
     """What providers and hooks are told about a machine."""
 
@@ -34,6 +41,10 @@ class Machine(Model):
     version: str = ""
     zone: str = ""
     addresses: list[str] = Field(default_factory=list)
+
+    @property
+    def identity(self) -> str:
+        return self.provider_id or self.system_uuid
 
     @staticmethod
     def of(node: Node, role: Role) -> "Machine":

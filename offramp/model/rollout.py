@@ -1,5 +1,6 @@
 """A rollout's memory in the cluster, and the requests for its children."""
 
+import json
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +10,9 @@ from offramp.model.base import Model, Request
 from offramp.model.duration import Duration
 from offramp.model.group import GroupSpec
 from offramp.model.removal import Machine, RemovalRequest
+
+_RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
+_DECISION_BYTES = 1500
 
 
 class RolloutRequest(Request):
@@ -73,7 +77,7 @@ class Joining(Decided):
     """A call to create may have been made whose answer is unknown."""
     created: bool = False
     node: str
-    provider_id: str = ""
+    provider_id: str = Field("", alias="providerID")
     node_uid: str | None = None
     failed: str = ""
 
@@ -112,3 +116,12 @@ class GroupRecord(Model):
     gate_due: bool = False
     """A machine has left since the between-nodes hooks last passed."""
     released: list[str] = Field(default_factory=list)
+
+    def resumed(self, seen: Confirmation) -> "GroupRecord":
+        return self.but(paused=False, stopped="", confirmation=seen)
+
+    def room_for(self, template: object = None) -> int:
+        """How many more decisions it can hold. The rest are made as these finish."""
+        free = _RECORD_BYTES - len(self.model_dump_json(exclude_none=True))
+        fit = free // (_DECISION_BYTES + len(json.dumps(template)))
+        return max(fit, 0 if self.leaving or self.joining else 1)

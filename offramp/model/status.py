@@ -12,6 +12,8 @@ from offramp.model.errors import Trouble
 from offramp.model.limits import AppliedLimits
 from offramp.model.wording import one_line
 
+Kind = Literal["removal", "addition", "rollout"]
+
 
 class State(StrEnum):
     RUNNING = "running"
@@ -75,7 +77,7 @@ class Override(Model):
 
 class Status(Model):
     workflow_id: str
-    kind: Literal["removal", "addition", "rollout"]
+    kind: Kind
     cluster: str
     target: str
     summary: str

@@ -6,26 +6,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from offramp.files.documents import parse_documents
-from offramp.kube import facts
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
 from offramp.kube.errors import ApiError
 from offramp.kube.resources import SECRETS, Resource
 from offramp.kube.watch import Scope, Watches
 from offramp.model.base import Json
-from offramp.model.cluster import Owner
-from offramp.model.cluster_api import PAUSED, DrainRule, Managed, ManagedCluster
+from offramp.model.cluster_api import DrainRule, Managed, ManagedCluster
 from offramp.model.config import Provider
 from offramp.model.errors import BadInput, Trouble
-from offramp.model.limits import Limits
-from offramp.model.selector import Selector
+from offramp.providers import cluster_api_facts as facts
 
 GROUP = "cluster.x-k8s.io"
 _VERSIONS = ("v1beta2", "v1beta1")
-_LEGACY_REASONS = {
-    "PreDrain": "WaitingForPreDrainHook",
-    "PreTerminate": "WaitingForPreTerminateHook",
-}
 _SAFE_IN_A_SECRET = {
     "cluster": {
         "server",
@@ -87,14 +80,19 @@ class Management:
             self._scopes = Scopes(
                 Scope(
                     Resource(api, "machines"),
-                    _managed,
+                    facts.managed,
                     namespace,
                     labels=f"{GROUP}/cluster-name={self._cluster}",
                 ),
                 Scope(
-                    Resource(api, "clusters"), _cluster, namespace, f"metadata.name={self._cluster}"
+                    Resource(api, "clusters"),
+                    facts.cluster,
+                    namespace,
+                    f"metadata.name={self._cluster}",
                 ),
-                Scope(Resource(api, "machinedrainrules", optional=True), _rule, namespace),
+                Scope(
+                    Resource(api, "machinedrainrules", optional=True), facts.drain_rule, namespace
+                ),
             )
         return self._scopes
 
@@ -104,7 +102,7 @@ class Management:
     async def machine(self, name: str, uid: str, read: Reader) -> Managed | None:
         scope = Scope(
             (await self.scopes()).machines.resource,
-            _managed,
+            facts.managed,
             self._namespace,
             f"metadata.name={name}",
         )
@@ -123,7 +121,7 @@ class Management:
             )
             resource = Resource(api, f"{owner.kind.lower()}s", optional=True)
             found = await read(
-                Scope(resource, _managed, self._namespace, f"metadata.name={owner.name}")
+                Scope(resource, facts.managed, self._namespace, f"metadata.name={owner.name}")
             )
             if not found or found[0].uid != owner.uid:
                 break
@@ -170,75 +168,3 @@ class Management:
                         "Give the workload cluster's kubeconfig in offramp.yaml instead.",
                     )
         return content
-
-
-def _managed(raw: Json) -> Managed:
-    meta, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
-    owner = next((o for o in meta.get("ownerReferences", ()) if o.get("controller")), None)
-    deleting = facts.condition(status.get("v1beta2", status), "Deleting")
-    waits_for = deleting.get("reason", "")
-    for phase, reason in _LEGACY_REASONS.items():  # Before 1.9 there was no Deleting condition.
-        if (
-            not deleting
-            and facts.condition(status, f"{phase}DeleteHookSucceeded").get("status") == "False"
-        ):
-            waits_for = waits_for or reason
-    return Managed(
-        kind=raw["kind"],
-        name=meta["name"],
-        uid=meta["uid"],
-        labels=meta.get("labels", {}),
-        annotations=meta.get("annotations", {}),
-        owner=Owner(owner["kind"], owner["name"], owner["uid"], owner["apiVersion"])
-        if owner
-        else None,
-        deleted=facts.moment(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
-        limits=_limits(spec),
-        cluster=spec.get("clusterName", ""),
-        provider_id=spec.get("providerID", ""),
-        node=status.get("nodeRef", {}).get("name", ""),
-        waits_for=waits_for,
-        says=deleting.get("message", ""),
-    )
-
-
-def _limits(spec: Json) -> Limits:
-    template: Json = spec.get("template") or spec.get("machineTemplate") or spec
-    template = dict(template.get("spec", template))
-
-    def limit(name: str) -> object:
-        return template.get("deletion", {}).get(f"{name}Seconds", template.get(name))
-
-    given = {
-        "drainTimeout": limit("nodeDrainTimeout"),
-        "volumeDetachTimeout": limit("nodeVolumeDetachTimeout"),
-    }
-    # To Cluster API a negative limit is no limit.
-    return Limits.model_validate({k: 0 if str(v).startswith("-") else v for k, v in given.items()})
-
-
-def _cluster(raw: Json) -> ManagedCluster:
-    meta = raw["metadata"]
-    paused = bool(raw.get("spec", {}).get("paused")) or PAUSED in meta.get("annotations", {})
-    return ManagedCluster(meta.get("labels", {}), paused, "deletionTimestamp" in meta)
-
-
-def _rule(raw: Json) -> DrainRule:
-    spec = raw["spec"]
-
-    def pairs(entries: str, second: str) -> tuple[tuple[Selector, Selector], ...]:
-        return tuple(
-            (
-                Selector.model_validate(entry.get("selector") or {}),
-                Selector.model_validate(entry.get(second) or {}),
-            )
-            for entry in spec.get(entries) or ()
-        )
-
-    return DrainRule(
-        raw["metadata"]["name"],
-        spec["drain"]["behavior"],
-        spec["drain"].get("order") or 0,
-        pairs("machines", "clusterSelector"),
-        pairs("pods", "namespaceSelector"),
-    )

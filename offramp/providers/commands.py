@@ -1,34 +1,19 @@
-"""Running a configured program: an argument list, a time limit, and no shell."""
+"""The protocol of providers and hooks: a JSON request in, an exit status and JSON out."""
 
-import asyncio
 import contextlib
 import json
-import os
-import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
+from offramp.host.running import run
 from offramp.model.base import Json
-from offramp.model.duration import format_duration
 from offramp.model.removal import Machine
 from offramp.model.wording import one_line
 from offramp.tracing import span
 
 _NOT_YET = 75  # EX_TEMPFAIL
-_KEPT = 1 << 16
-_GRACE = 2.0
-
-
-@dataclass(frozen=True)
-class Finished:
-    """Output may hold secrets. It stays out of reprs, and so out of logs."""
-
-    status: int | None
-    fault: str = ""
-    stdout: bytes = field(default=b"", repr=False)
-    stderr: bytes = field(default=b"", repr=False)
 
 
 @dataclass(frozen=True)
@@ -38,59 +23,8 @@ class Reply:
     message: str
     """Fit for status and history: our own words, and the program's printed message."""
     fields: Json = field(default_factory=dict, repr=False)
-
-
-class _Tail(asyncio.SubprocessProtocol):
-    """Keeps the end of each stream, however much is printed."""
-
-    def __init__(self) -> None:
-        self.output = {1: b"", 2: b""}
-        self.exited = asyncio.Event()
-        self.drained = asyncio.Event()
-
-    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
-        assert isinstance(data, bytes)
-        self.output[fd] = (self.output[fd] + data)[-_KEPT:]
-
-    def process_exited(self) -> None:
-        self.exited.set()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.drained.set()
-
-
-async def run(
-    command: Sequence[str],
-    folder: Path,
-    timeout: timedelta,
-    stdin: bytes = b"",
-    env: Mapping[str, str] | None = None,
-) -> Finished:
-    try:
-        transport, tail = await asyncio.get_running_loop().subprocess_exec(
-            _Tail, *command, cwd=folder, env=os.environ | dict(env or {}), start_new_session=True
-        )
-    except (OSError, ValueError) as error:
-        why = getattr(error, "strerror", "invalid arguments")
-        return Finished(None, f"could not be started ({command[0]}: {why})")
-    try:
-        pipe = transport.get_pipe_transport(0)
-        assert isinstance(pipe, asyncio.WriteTransport)
-        pipe.write(stdin)
-        pipe.close()
-        if not await _within(tail.exited, timeout.total_seconds()):
-            return Finished(None, f"did not finish within {format_duration(timeout)}")
-        await _within(tail.drained, 0.5)  # A daemon that it started may hold the pipes for ever.
-        status = transport.get_returncode()
-        return Finished(status, f"exited with status {status}", tail.output[1], tail.output[2])
-    finally:
-        if not tail.exited.is_set():
-            try:
-                _signal_group(transport.get_pid(), signal.SIGTERM)
-                await _within(tail.exited, _GRACE)
-            finally:
-                _signal_group(transport.get_pid(), signal.SIGKILL)
-        transport.close()
+    exited: bool = True
+    """False if it was cut short, so that what it did is unknown."""
 
 
 async def call(
@@ -101,12 +35,11 @@ async def call(
     request: Json,
     machine: Machine | None,
 ) -> Reply:
-    """The protocol of providers and hooks: a JSON request in, an exit status and JSON out."""
     env = {"OFFRAMP_CLUSTER": request["cluster"], "OFFRAMP_OPERATION_ID": request["operationId"]}
     about = machine or Machine(node="")
     env |= {
         "OFFRAMP_NODE": about.node,
-        "OFFRAMP_PROVIDER_ID": about.provider_id or about.system_uuid,
+        "OFFRAMP_PROVIDER_ID": about.identity,
         "OFFRAMP_ROLE": about.role if machine else request.get("role", ""),
         "OFFRAMP_VERSION": about.version,
         "OFFRAMP_ZONE": about.zone,
@@ -119,7 +52,11 @@ async def call(
     outcome = finished.fault if finished.status is None else outcome
     said = f": {one_line(text)}" if isinstance(text := fields.get("message"), str) else ""
     return Reply(
-        finished.status == 0, finished.status == _NOT_YET, f"{label} {outcome}{said}", fields
+        finished.status == 0,
+        finished.status == _NOT_YET,
+        f"{label} {outcome}{said}",
+        fields,
+        exited=finished.status is not None and finished.status >= 0,
     )
 
 
@@ -129,16 +66,5 @@ def _last_object(stdout: bytes) -> Json:
     starts = [at for at, char in enumerate(text) if char == "{" and text[at - 1 : at] in ("", "\n")]
     for start in reversed(starts[-50:]):
         with contextlib.suppress(ValueError, RecursionError):
-            return dict(json.JSONDecoder().raw_decode(text, start)[0])
+            return dict(json.loads(text[start:]))
     return {}
-
-
-async def _within(event: asyncio.Event, seconds: float) -> bool:
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
-    return event.is_set()
-
-
-def _signal_group(pid: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, number)

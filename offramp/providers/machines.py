@@ -1,22 +1,14 @@
 """The configured providers and hooks of one cluster."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Literal
 
 from offramp.files.settings import Settings
 from offramp.model.base import Json
 from offramp.model.config import Phase, Provider
 from offramp.model.errors import Trouble
-from offramp.model.removal import Machine
+from offramp.model.removal import Machine, Power
 from offramp.providers.commands import Reply, call
-
-
-class Power(StrEnum):
-    RUNNING = "running"
-    OFF = "off"
-    ABSENT = "absent"
-    UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)

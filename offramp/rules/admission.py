@@ -31,8 +31,7 @@ def identify(target: Target, topology: Topology) -> Victim:
 
 def _find(target: Target, topology: Topology) -> tuple[Node | None, Member | None]:
     view, links = topology.etcd, topology.links
-    if target.kind == "group":
-        raise BadInput(f"{target} is a group", "Scale it with offramp rollout, or name its Nodes.")
+    target.must_be_a_machine()
     if target.kind == "node":
         if node := topology.node(target.name):
             return node, links.member_of(node) if view else None

@@ -7,7 +7,7 @@ from offramp.model.status import Blocker
 
 _ONLY_A_PERSON = ("limit", "resume")
 # Another operation speaks for these, or a person chose them.
-_NOT_OURS = ("turn", "child", "pause", "settling", "soak")
+_NOT_OURS = ("turn", "child", "pause", "settling")
 
 
 def needs_a_person_at(blockers: Iterable[Blocker], after: timedelta) -> datetime | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from offramp.model.cluster import Node
+from offramp.model.cluster import Node, Role
 from offramp.model.cluster_api import (
     ABORTED,
     NODE_FINALIZER,
@@ -18,9 +18,13 @@ from offramp.model.cluster_api import (
 from offramp.model.config import Phase, Provider
 from offramp.model.errors import Refused
 from offramp.model.limits import Inherited, Limits
+from offramp.model.names import Target
+from offramp.model.removal import Machine, MachineRef, Victim
 from offramp.model.wording import some
+from offramp.rules.admission import identify
+from offramp.rules.holds import why_deletions_wait
 from offramp.rules.hooks import holding_annotations
-from offramp.rules.stock import why_deletions_wait
+from offramp.rules.topology import Topology
 
 _REMOVE_THEIR_OWN_MEMBERS = ("KubeadmControlPlane", "RKE2ControlPlane", "KThreesControlPlane")
 
@@ -45,6 +49,39 @@ def machine_of(node: Node, machines: Iterable[Managed]) -> Managed | None:
     return claims[0]
 
 
+def victim_of(
+    name: str, provider: Provider, machine: Managed, target: Target, topology: Topology
+) -> Victim:
+    """`name` and `provider` are those of the configured cluster-api provider."""
+    node = topology.node(machine.node)
+    if node and node.provider_id == machine.provider_id:
+        victim = identify(Target("node", node.name), topology)
+    else:
+        # The Node has gone ahead of its Machine. A member may remain.
+        role = Role.CONTROL_PLANE if machine.control_plane else Role.WORKER
+        members = [m.id for m in topology.links.members if topology.links.names(m, machine.node)]
+        if node or len(members) > 1:
+            raise Refused(
+                f"{machine} no longer matches {machine.node} alone", "Check which is stale."
+            )
+        about = Machine(node=machine.node, provider_id=machine.provider_id, role=role)
+        victim = Victim(
+            target=str(target),
+            machine=about,
+            member_id=members[0] if members and machine.control_plane else None,
+        )
+    if machine.control_plane:
+        victim.machine.role = Role.CONTROL_PLANE
+    ours = we_remove_member(machine, provider)
+    if victim.member_id and not (ours or machine.deleted or provider_removes_member(machine)):
+        raise Refused(
+            f"nothing would remove the etcd member of {machine}: its provider has no cleanup hook",
+            f"Set removeEtcdMembers on provider {name}.",
+        )
+    owner = MachineRef(name=machine.name, uid=machine.uid, member_is_ours=ours)
+    return victim.but(provider=name, owner=owner)
+
+
 def others_hooks(machine: Managed, phase: Phase) -> dict[str, str]:
     hooks = holding_annotations(machine.annotations, phase).items()
     ours = (PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK)
@@ -64,6 +101,14 @@ def we_remove_member(machine: Managed, provider: Provider) -> bool:
         provider.remove_etcd_members
         and machine.control_plane
         and not provider_removes_member(machine)
+    )
+
+
+def we_are_last(machine: Managed) -> bool:
+    """Cluster API has drained, and no other hook holds the Machine."""
+    drained = machine.waits_for == "WaitingForPreTerminateHook"
+    return PRE_TERMINATE_HOOK not in machine.annotations or (
+        drained and not others_hooks(machine, Phase.PRE_TERMINATE)
     )
 
 

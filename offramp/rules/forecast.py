@@ -46,5 +46,5 @@ def after_removing(standing: Standing, seat: Seat) -> Standing:
 def after_adding(standing: Standing, seat: Seat) -> Standing:
     view = standing.etcd
     if view and seat.member_id:
-        view = replace(view, members=(*view.members, Member(seat.member_id, seat.node.name)))
+        view = view.plus(Member(seat.member_id, seat.node.name))
     return replace(standing, seats=[*standing.seats, seat], etcd=view)

@@ -1,14 +1,18 @@
 """Whether a new machine has joined, and what a failed join left behind."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from datetime import timedelta
 
 from offramp.model.cluster import Node
 from offramp.model.errors import Refused
 from offramp.model.etcd import Member
-from offramp.model.rollout import AdditionRequest
+from offramp.model.removal import Machine, Victim
+from offramp.model.rollout import AdditionRequest, GroupRecord, Joining
 from offramp.model.version import Version
 from offramp.model.wording import some
 from offramp.rules.topology import Topology
+
+_CLOCKS_AGREE_WITHIN = timedelta(seconds=10)
 
 
 def why_join_failed(request: AdditionRequest, provider_id: str, node: Node) -> str | None:
@@ -64,3 +68,32 @@ def member_added(name: str, before: Collection[str], topology: Topology) -> Memb
             "Remove those that do not belong with offramp remove member/<id>.",
         )
     return found[0] if found else None
+
+
+def is_anothers(joining: Joining, node: Node, groups: Iterable[GroupRecord]) -> bool:
+    """A Node that is older than the decision, or in a group already, is not the one we made."""
+    if joining.decided_at and node.created < joining.decided_at - _CLOCKS_AGREE_WITHIN:
+        return True
+    return any(node.uid in record.fleet for record in groups)
+
+
+def left_behind(joining: Joining, topology: Topology, groups: Iterable[GroupRecord]) -> Victim:
+    """What a rollback may remove. A provider that printed another machine's identity is ignored."""
+    request, name, node = joining.request, joining.node, topology.node(joining.node)
+    if node and node.uid != joining.node_uid:
+        stranger = joining.provider_id not in ("", node.provider_id) and node.provider_id
+        if stranger or is_anothers(joining, node, groups):
+            name, node = request.machine.node, None
+    others = {other.provider_id for other in topology.nodes if other is not node}
+    provider_id = "" if joining.provider_id in others else joining.provider_id
+    machine = request.machine.but(node=name, provider_id=provider_id)
+    before = joining.members_before
+    member = None if before is None else member_added(name, before, topology)
+    return Victim(
+        target=name,
+        machine=Machine.of(node, machine.role) if node else machine,
+        node_uid=node.uid if node else None,
+        member_id=member.id if member else None,
+        provider=request.provider,
+        group=request.group,
+    )

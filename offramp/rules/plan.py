@@ -1,5 +1,6 @@
 """Writing a plan: what each move would do to pods, volumes and etcd."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -79,6 +80,15 @@ class Planner:
         )
         if victim.node_uid and drains:
             self._drain(removal, around or Surroundings(self._workloads.now))
+        for volume in self._workloads.bound.get(victim.name, ()) if victim.node_uid else ():
+            message = f"volume {volume.name} (claim {volume.claim}) is bound to this node"
+            removal.warnings.append(
+                Finding(
+                    kind="node-bound-volume",
+                    name=volume.name,
+                    message=f"{message}, and will be lost",
+                )
+            )
         if not victim.provider:
             message = "no provider is configured, so the machine stays on"
             if victim.node_uid:
@@ -99,7 +109,7 @@ class Planner:
         self._plan.additions.append(PlannedAddition(zone=zone, version=version, commands=commands))
         self._plan.order.append(f"add {name}" + (f" in zone {zone}" if zone else ""))
         if self.etcd:
-            self._project(replace(self.etcd, members=(*self.etcd.members, Member(name, name))))
+            self._project(self.etcd.plus(Member(name, name)))
 
     def finish(self) -> Plan:
         plan = self._plan
@@ -163,7 +173,8 @@ class Planner:
             if verdict.action is Action.SKIP:
                 removal.skipped[pod.key] = verdict.why
                 continue
-            (removal.evicted if verdict.action is Action.EVICT else removal.awaited).append(pod.key)
+            evicted = verdict.action is Action.EVICT and pod.deadline is None
+            (removal.evicted if evicted else removal.awaited).append(pod.key)
             for loss in verdict.losses:
                 warn(loss, pod.key, f"pod {pod.key} {_LOSSES[loss]}")
             if verdict.action is Action.EVICT and needs_budget(pod):
@@ -186,9 +197,6 @@ class Planner:
                 warn(
                     "budget", key, f"budget {key} allows no disruption now, and covers {some(pods)}"
                 )
-        for volume in workloads.bound.get(name, ()):
-            message = f"volume {volume.name} (claim {volume.claim}) is bound to this node"
-            warn("node-bound-volume", volume.name, f"{message}, and will be lost")
 
     def _commands(self, victim: Victim) -> Iterator[PlannedCommand]:
         node = self._topology.node(victim.name) if victim.node_uid else None
@@ -207,8 +215,13 @@ def _etcd_warnings(etcd: EtcdPlan, view: EtcdView) -> Iterator[Finding]:
         return Finding(kind=kind, name="etcd", message=message)
 
     if etcd.weakest.tolerated == 0 < etcd.before.tolerated:
-        when = "afterwards" if etcd.after.tolerated == 0 else "while a machine is being replaced"
+        when = "afterwards" if etcd.after.tolerated == 0 else "part of the way through"
         yield warning("fault-tolerance", f"{when}, one more failure takes etcd and the API down")
+    if (1, 2) in itertools.pairwise(etcd.counts):
+        yield warning(
+            "fault-tolerance",
+            "etcd has one voter, and a second that fails as it joins takes etcd and the API down",
+        )
     if not view.probed:
         yield warning(
             "promise",

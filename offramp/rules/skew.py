@@ -1,9 +1,11 @@
 """Kubernetes's version skew policy, checked against what runs rather than what was asked."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
-from offramp.model.cluster import Role
+from offramp.model.cluster import Node, Role
+from offramp.model.group import GroupSpec
 from offramp.model.version import Version
+from offramp.rules.topology import Topology
 
 
 def why_version_is_unsafe(
@@ -38,3 +40,19 @@ def why_workers_wait(wanted: Version, api_servers: Collection[Version]) -> str |
 
 def _lag(kubelet: Version) -> int:
     return 3 if kubelet.minor >= 25 else 2
+
+
+def api_server_versions(topology: Topology) -> set[Version]:
+    """Their images tell. Where they are no pods, their machines' kubelets are the same release."""
+    pods = [pod for pod in topology.static_pods if pod.component == "kube-apiserver"]
+    tags = versions(pod.image.partition("@")[0].rpartition(":")[2] for pod in pods)
+    kubelets = versions(n.version for n in topology.nodes if n.name in topology.control_plane)
+    return (tags or kubelets) | versions([topology.server_version])
+
+
+def versions(texts: Iterable[str]) -> set[Version]:
+    return {version for text in set(texts) if (version := Version.read(text))}
+
+
+def runs_another_version(spec: GroupSpec, node: Node) -> bool:
+    return spec.version is not None and Version.read(node.version) != Version.read(spec.version)

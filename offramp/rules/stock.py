@@ -2,25 +2,20 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from offramp.model.cluster import Node, Role
-from offramp.model.config import Config
 from offramp.model.group import GroupSpec, NodeGroup
-from offramp.model.names import CLUSTER_API_MACHINE, FINALIZER
-from offramp.model.plan import Finding
+from offramp.model.names import FINALIZER
 from offramp.model.removal import Machine, Victim
 from offramp.model.rollout import Confirmation, GroupRecord, Known
 from offramp.model.status import Blocker
-from offramp.model.version import Version
 from offramp.model.wording import count, some
-from offramp.rules.rollout import Standing, surge_and_unavailable
-from offramp.rules.skew import why_version_is_unsafe, why_workers_wait
+from offramp.rules.holds import why_group_waits
+from offramp.rules.rollout import Standing
+from offramp.rules.skew import runs_another_version
 from offramp.rules.topology import Topology
 from offramp.rules.victim import Seat
-
-# `kubectl delete node --all` deletes one by one. Acting on the first would miss the pattern.
-DELETIONS_SETTLE = timedelta(seconds=4)
 
 
 @dataclass(frozen=True)
@@ -51,87 +46,6 @@ def group_of(node: Node, role: Role, groups: Iterable[NodeGroup]) -> NodeGroup |
     return (
         claims[0] if len(claims) == 1 and claims[0].spec and claims[0].spec.role is role else None
     )
-
-
-def why_group_is_invalid(
-    group: NodeGroup, others: Iterable[NodeGroup], topology: Topology, config: Config
-) -> Finding | None:
-    def invalid(reason: str, message: str) -> Finding:
-        return Finding(kind=reason, name=group.name, message=message)
-
-    if (spec := group.spec) is None:
-        return invalid("InvalidSpec", group.fault)
-    mine = selected(spec, topology.nodes)
-    if spec.provider and spec.provider not in config.providers:
-        known = some(config.providers) or "none"
-        return invalid(
-            "UnknownProvider",
-            f"provider {spec.provider[:80]!r} is not in offramp.yaml, which has: {known}",
-        )
-    if owned := [node.name for node in mine if CLUSTER_API_MACHINE in node.annotations]:
-        marks = topology.node(owned[0]).annotations  # type: ignore[union-attr]
-        owner = [marks.get(f"cluster.x-k8s.io/owner-{key}", "") for key in ("kind", "name")]
-        where = " ".join(owner).strip()[:150] or f"Machine {marks[CLUSTER_API_MACHINE][:100]}"
-        return invalid("OwnedByClusterAPI", f"Cluster API owns {some(owned)}; change {where}")
-    if wrong := [
-        node.name
-        for node in mine
-        if topology.may_be_control_plane(node) != (spec.role is Role.CONTROL_PLANE)
-    ]:
-        return invalid("WrongRole", f"the selector takes {some(wrong)}, not of role {spec.role}")
-    for other in others:
-        if other.name != group.name and other.spec and (both := selected(other.spec, mine)):
-            names = some(node.name for node in both)
-            return invalid("Overlapping", f"group {other.name} also selects {names}; narrow one")
-    if spec.role is Role.CONTROL_PLANE and (
-        why := _why_not_a_control_plane(spec, mine, topology, config)
-    ):
-        return invalid(*why)
-    if (wanted := Version.read(spec.version or "")) and (servers := api_server_versions(topology)):
-        uids = {node.uid for node in mine}
-        kubelets = _versions(node.version for node in topology.nodes if node.uid not in uids)
-        outdated = len(mine) < spec.replicas or any(_outdated(spec, node) for node in mine)
-        if outdated and (skew := why_version_is_unsafe(spec.role, wanted, servers, kubelets)):
-            return invalid("VersionSkew", skew)
-    return None
-
-
-def _why_not_a_control_plane(
-    spec: GroupSpec, mine: Sequence[Node], topology: Topology, config: Config
-) -> tuple[str, str] | None:
-    if spec.replicas == 0:
-        return "InvalidReplicas", "a control plane needs at least one machine; raise replicas"
-    if not mine:
-        return "NoNodesSelected", f"the selector {spec.selector} matches no Node; check it"
-    if spec.replicas % 2 == 0 and config.etcd.access != "external":
-        return "InvalidReplicas", (
-            f"{spec.replicas} etcd voters tolerate no more failures than {spec.replicas - 1}; "
-            "choose an odd number"
-        )
-    if surge_and_unavailable(spec)[0] == 0 and spec.replicas < 3:
-        return "InvalidRollout", "maxSurge: 0 removes first, which needs at least 3 replicas"
-    if spec.deletion.on_node_delete and topology.distribution.node_deletion_removes_member:
-        return "InvalidDeletion", (
-            f"{topology.distribution} removes a server's etcd member as soon as its Node is "
-            "deleted, so no finalizer can make that safe; switch onNodeDelete off"
-        )
-    return None
-
-
-def api_server_versions(topology: Topology) -> set[Version]:
-    """Their images tell. Where they are no pods, their machines' kubelets are the same release."""
-    pods = [pod for pod in topology.static_pods if pod.component == "kube-apiserver"]
-    tags = _versions(pod.image.partition("@")[0].rpartition(":")[2] for pod in pods)
-    kubelets = _versions(n.version for n in topology.nodes if n.name in topology.control_plane)
-    return (tags or kubelets) | _versions([topology.server_version])
-
-
-def _versions(texts: Iterable[str]) -> set[Version]:
-    return {version for text in set(texts) if (version := Version.read(text))}
-
-
-def _outdated(spec: GroupSpec, node: Node) -> bool:
-    return spec.version is not None and Version.read(node.version) != Version.read(spec.version)
 
 
 def take_stock(
@@ -181,7 +95,9 @@ def take_stock(
         record = record.but(size_before=standing.size_before)
     if not standing.wants_change:
         record = record.but(unconfirmed="")
-    return Stock(record, standing, mine, _hold(record, standing, mine, nodeless, topology, now))
+    return Stock(
+        record, standing, mine, why_group_waits(record, standing, mine, nodeless, topology, now)
+    )
 
 
 def _without_joiners(nodes: list[Node], record: GroupRecord) -> list[Node]:
@@ -252,7 +168,7 @@ def _adopt(
 
 def _seat(spec: GroupSpec, node: Node, known: Known, topology: Topology, now: datetime) -> Seat:
     outdated = ""
-    if _outdated(spec, node):
+    if runs_another_version(spec, node):
         outdated = f"runs {node.version}, not {spec.version}"
     elif known.stamp != spec.stamp:
         outdated = "made from an older template"
@@ -295,70 +211,3 @@ def _lost_members(gone: dict[str, Known], topology: Topology) -> tuple[list[Seat
             node = Node(known.name, uid, ready=False)
             lost.append(Seat(node, sick=why, dead=True, member_id=member.id, available=False))
     return lost, alive
-
-
-def _hold(
-    record: GroupRecord,
-    standing: Standing,
-    mine: Sequence[Node],
-    nodeless: Sequence[str],
-    topology: Topology,
-    now: datetime,
-) -> Blocker | None:
-    spec, resume = standing.spec, f"offramp resume group/{record.name}"
-    if standing.at_rest:
-        return None
-    if record.stopped:
-        return Blocker(kind="resume", name="Stopped", message=record.stopped, remedy=resume)
-    if spec.paused or record.paused:
-        remedy = "Set spec.paused to false." if spec.paused else resume
-        return Blocker(kind="pause", name="Paused", message="the group is paused", remedy=remedy)
-    if not standing.wants_change:
-        return None
-    deleted = [node for node in mine if node.deleted and FINALIZER in node.finalizers]
-    if deletions := why_deletions_wait(deleted, len(mine), record.confirmed_deletions, now):
-        return deletions.but(remedy=resume if deletions.kind == "resume" else "")
-    if record.unconfirmed:
-        outdated = sum(seat.must_go for seat in standing.seats)
-        message = (
-            f"{record.unconfirmed}; meeting the spec would take it from {len(standing.seats)} "
-            f"to {count(spec.replicas, 'machine')}, and {outdated} outdated would go"
-        )
-        return Blocker(kind="resume", name="AwaitingConfirmation", message=message, remedy=resume)
-    if topology.etcd_trouble:
-        return Blocker.of(topology.etcd_trouble)
-    if nodeless:
-        return Blocker(
-            kind="etcd",
-            name=f"member/{nodeless[0]}",
-            message=f"member/{nodeless[0]} is alive, but its Node is gone",
-            remedy=f"Restart its kubelet, or: offramp remove member/{nodeless[0]}",
-        )
-    wanted, servers = Version.read(spec.version or ""), api_server_versions(topology)
-    needs_new = sum(not seat.must_go for seat in standing.seats) < spec.replicas
-    if (
-        spec.role is Role.WORKER
-        and needs_new
-        and wanted
-        and servers
-        and (why := why_workers_wait(wanted, servers))
-    ):
-        remedy = "Upgrade the control plane first."
-        return Blocker(kind="version", name="AwaitingControlPlane", message=why, remedy=remedy)
-    return None
-
-
-def why_deletions_wait(
-    deleted: Sequence[Node], size: int, confirmed: Collection[str], now: datetime
-) -> Blocker | None:
-    """The guard against a slip such as `kubectl delete node --all`."""
-    if not (new := [node for node in deleted if node.uid not in confirmed]):
-        return None
-    if len(deleted) > 1 and len(deleted) * 3 > size:
-        names = some(node.name for node in deleted)
-        message = f"{len(deleted)} of {size} Nodes were deleted at once ({names})"
-        return Blocker(kind="resume", name="MassDeletion", message=message)
-    if any(node.deleted and now - node.deleted < DELETIONS_SETTLE for node in new):
-        message = "a Node was just deleted; watching for a few seconds in case more are"
-        return Blocker(kind="settling", name="Settling", message=message)
-    return None

@@ -72,3 +72,20 @@ class Topology:
     @cached_property
     def _by_name(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}
+
+
+def detect(
+    nodes: Sequence[Node], pods: Sequence[StaticPod], server: str, k0s: bool
+) -> Distribution:
+    """From the API server's own version where that tells, since a kubelet can claim any."""
+    for distribution in (Distribution.K0S, Distribution.K3S, Distribution.RKE2):
+        mark = f"etcd.{distribution}.cattle.io/node-name"
+        if f"+{distribution}" in server or any(
+            node.labelled_control_plane and mark in node.annotations for node in nodes
+        ):
+            return distribution
+    if k0s:
+        return Distribution.K0S
+    if any("/etc/ssl/etcd/" in pod.flags.get("etcd-cafile", "") for pod in pods):
+        return Distribution.KUBESPRAY
+    return Distribution.KUBEADM if pods else Distribution.UNKNOWN

@@ -30,8 +30,9 @@ from offramp.rules.limits import applied_limits
 from offramp.rules.plan import Planner, Workloads
 from offramp.rules.pods import Surroundings
 from offramp.rules.rollout import heirs, purpose
-from offramp.rules.stock import confirmation, take_stock, why_group_is_invalid
+from offramp.rules.stock import confirmation, take_stock
 from offramp.rules.topology import Topology
+from offramp.rules.validity import why_group_is_invalid
 from offramp.rules.volumes import bound_to_one_node
 from offramp.site import Site
 from offramp.survey.hosting import why_we_depend_on
@@ -97,6 +98,7 @@ async def plan_rollout(site: Site, group: NodeGroup, temporal: str) -> tuple[Pla
     if spec.role is Role.CONTROL_PLANE:
         topology = await site.with_etcd(topology)
     plan = await _blank(site, topology, f"Roll out group {group.name}")
+    plan.kind = "rollout"
     seen = confirmation(spec, topology.nodes)
     groups = await _if_allowed(read_groups(site.kube), "NodeGroups", plan.unknown) or {}
     if invalid := why_group_is_invalid(group, groups.values(), topology, site.config):
@@ -113,14 +115,18 @@ async def plan_rollout(site: Site, group: NodeGroup, temporal: str) -> tuple[Pla
     records = await _if_allowed(REMOVALS.all(site.kube), "earlier removals", plan.unknown) or []
     record = stored.value if stored else GroupRecord(name=group.name)
     provider = provider_of(site, group)
-    stock = take_stock(
-        group,
-        record.but(confirmation=seen, stopped=""),
-        replace(topology, etcd_trouble=None),
-        [each.victim for each in records],
-        provider is not None and site.config.providers[provider].can_create,
-        site.kube.now(),
-    )
+    try:
+        stock = take_stock(
+            group,
+            record.but(confirmation=seen, stopped=""),
+            replace(topology, etcd_trouble=None),
+            [each.victim for each in records],
+            provider is not None and site.config.providers[provider].can_create,
+            site.kube.now(),
+        )
+    except Refused as doubt:
+        _refuse(plan, group.name, doubt)
+        return plan, seen
     standing = stock.standing
     plan.summary += f": {purpose(standing) if standing.wants_change else 'nothing to change'}"
     if stock.hold:
@@ -158,7 +164,10 @@ async def plan_rollout(site: Site, group: NodeGroup, temporal: str) -> tuple[Pla
             continue
         victim = victims[seat.node.uid]
         planner.remove(victim, why, limits, preferred=heirs(before) if before.etcd else ())
-        if victim.node_uid and (refusal := await why_we_depend_on(site, seat.node, temporal, ())):
+        if victim.node_uid and (
+            refusal := why_not_ours(victim, topology)
+            or await why_we_depend_on(site, seat.node, temporal, ())
+        ):
             _refuse(plan, victim.target, refusal)
     for hook in site.config.hooks_in(Phase.BETWEEN_NODES) if len(victims) > 1 else ():
         message = f"hook {hook.name} must pass before each next victim: {' '.join(hook.command)}"

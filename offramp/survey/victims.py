@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from offramp.kube.groups import read_groups
 from offramp.kube.records import REMOVALS
-from offramp.model.cluster import Role
-from offramp.model.cluster_api import Managed
 from offramp.model.errors import BadInput, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.names import Target
-from offramp.model.removal import Machine, MachineRef, RemovalRecord, Victim
-from offramp.providers.cluster_api import Management
+from offramp.model.removal import RemovalRecord, Victim
 from offramp.rules.admission import identify
-from offramp.rules.cluster_api import machine_of, provider_removes_member, we_remove_member
+from offramp.rules.cluster_api import (
+    machine_of,
+    victim_of,
+)
 from offramp.rules.stock import group_of
 from offramp.rules.topology import Topology
 from offramp.site import Site
@@ -57,7 +57,7 @@ async def pin(
     if management and owner_uid and not stored:
         if (machine := next((m for m in machines if m.uid == owner_uid), None)) is None:
             raise Refused(f"the Machine of {target} is gone already")
-        return Pinned(_pin_machine(management, machine, target, topology))
+        return Pinned(victim_of(management.name, management.provider, machine, target, topology))
     if stored is None:
         victim = identify(target, topology)
         if victim.target != str(target):
@@ -74,7 +74,7 @@ async def pin(
     if management and node and (machine := machine_of(node, machines)):
         if provider not in (None, management.name):
             raise Refused(f"Cluster API owns {node.name}", f"Use provider {management.name}.")
-        return Pinned(_pin_machine(management, machine, target, topology))
+        return Pinned(victim_of(management.name, management.provider, machine, target, topology))
     group = group_of(node, victim.machine.role, groups.values()) if node else None
     if provider is None:
         provider = provider_of(site, group)
@@ -88,35 +88,3 @@ async def pin(
 
 def provider_of(site: Site, group: NodeGroup | None) -> str | None:
     return (group.spec.provider if group and group.spec else None) or site.config.default_provider
-
-
-def _pin_machine(
-    management: Management, machine: Managed, target: Target, topology: Topology
-) -> Victim:
-    node = topology.node(machine.node)
-    if node and node.provider_id == machine.provider_id:
-        victim = identify(Target("node", node.name), topology)
-    else:
-        # The Node has gone ahead of its Machine. A member may remain.
-        role = Role.CONTROL_PLANE if machine.control_plane else Role.WORKER
-        members = [m.id for m in topology.links.members if topology.links.names(m, machine.node)]
-        if node or len(members) > 1:
-            raise Refused(
-                f"{machine} no longer matches {machine.node} alone", "Check which is stale."
-            )
-        about = Machine(node=machine.node, provider_id=machine.provider_id, role=role)
-        victim = Victim(
-            target=str(target),
-            machine=about,
-            member_id=members[0] if members and machine.control_plane else None,
-        )
-    if machine.control_plane:
-        victim.machine.role = Role.CONTROL_PLANE
-    ours = we_remove_member(machine, management.provider)
-    if victim.member_id and not (ours or machine.deleted or provider_removes_member(machine)):
-        raise Refused(
-            f"nothing would remove the etcd member of {machine}: its provider has no cleanup hook",
-            f"Set removeEtcdMembers on provider {management.name}.",
-        )
-    owner = MachineRef(name=machine.name, uid=machine.uid, member_is_ours=ours)
-    return victim.but(provider=management.name, owner=owner)

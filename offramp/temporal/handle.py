@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import timedelta
+from typing import Unpack
 
 from temporalio.client import (
     WorkflowExecutionDescription,
@@ -17,6 +18,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from offramp.host.processes import whoami
 from offramp.model.controls import Control, Release, SetTimeouts, checked
 from offramp.model.errors import BadInput, OfframpError, Refused
+from offramp.model.limits import GivenLimits
 from offramp.model.status import Blocker, State, Status
 from offramp.temporal.operations import (
     CALL,
@@ -96,8 +98,10 @@ class Operation:
             last = status
         return last
 
-    async def set_timeouts(self, reason: str | None = None, **limits: object) -> Status:
-        """Takes drain_timeout, on_drain_timeout and volume_detach_timeout. None clears one."""
+    async def set_timeouts(
+        self, *, reason: str | None = None, **limits: Unpack[GivenLimits]
+    ) -> Status:
+        """A limit that is left out stays as it is. None clears one."""
         return await self._send("set_timeouts", SetTimeouts, reason=reason, **limits)
 
     async def pause(self, reason: str | None = None) -> Status:

@@ -18,7 +18,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from offramp.model.errors import Trouble
-from offramp.model.names import Target, task_queue
+from offramp.model.names import Target, WorkflowId, task_queue
 from offramp.model.removal import RemovalRequest
 from offramp.model.rollout import RolloutRequest
 from offramp.model.status import State, Status
@@ -94,15 +94,14 @@ async def remembered_status(execution: WorkflowExecution) -> Status:
     try:
         status = await execution.memo_value(MEMO, type_hint=Status)
     except (KeyError, ValidationError):
-        _, cluster, name = [*execution.id.split("/", 2), "", ""][:3]
-        target = f"group/{name}" if execution.workflow_type == ROLLOUT else name
+        named = WorkflowId.parse(execution.id)
         status = Status.model_validate(
             {
                 "workflowId": execution.id,
                 "kind": _KINDS.get(execution.workflow_type, "removal"),
-                "cluster": cluster,
-                "target": target,
-                "summary": f"{execution.workflow_type} of {target}",
+                "cluster": named.cluster,
+                "target": named.target,
+                "summary": f"{execution.workflow_type} of {named.target}",
                 "step": "select-victim" if execution.workflow_type == ROLLOUT else "admit",
                 "startedAt": execution.start_time,
             }

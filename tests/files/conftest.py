@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.files.support import ROOT
+from tests.files.calling import ROOT
 
 _SETTINGS = ("ETCD", "KUBE", "OFFRAMP_", "OTEL_", "TEMPORAL_", "TF_")
 

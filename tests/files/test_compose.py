@@ -3,7 +3,7 @@ import tomllib
 
 import yaml
 
-from tests.files.support import ROOT
+from tests.files.calling import ROOT
 
 COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
 SERVICES = COMPOSE["services"]

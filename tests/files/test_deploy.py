@@ -15,7 +15,7 @@ from offramp.host import programs
 from offramp.host.processes import Child, free_port
 from offramp.model.base import Json
 from offramp.temporal.server import start_server
-from tests.files.support import ROOT, serving, until
+from tests.files.calling import ROOT, serving, until
 
 DEPLOY = ROOT / "deploy"
 

@@ -7,7 +7,7 @@ import pytest
 from offramp.files.documents import read_documents
 from offramp.files.manifests import read_group
 from offramp.files.settings import load_settings
-from tests.files.support import ROOT
+from tests.files.calling import ROOT
 
 EXAMPLES = ROOT / "examples"
 

@@ -16,7 +16,7 @@ from offramp.model.removal import Machine
 from offramp.model.status import Blocker, Status
 from offramp.providers.commands import Reply
 from offramp.providers.machines import Commands
-from tests.files.support import ask, serving, until
+from tests.files.calling import ask, serving, until
 
 VICTIM = Machine(node="cp-2", role=Role.CONTROL_PLANE)
 SECRET = "T000/B000/s3cret"

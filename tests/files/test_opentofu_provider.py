@@ -11,7 +11,7 @@ import pytest
 from offramp.host.programs import Package, provide
 from offramp.model.removal import Machine
 from offramp.providers.commands import Reply
-from tests.files.support import ask, provider_command, until
+from tests.files.calling import ask, provider_command, until
 
 OPENTOFU = Package("opentofu", "1.11.5", ("tofu",), r"OpenTofu v1\.11\.")
 

@@ -9,7 +9,7 @@ from offramp.model.cluster import Role
 from offramp.model.removal import Machine
 from offramp.providers.commands import Reply
 from tests.files import stand_in_host
-from tests.files.support import ask, provider_command
+from tests.files.calling import ask, provider_command
 
 NEW = Machine(node="cp-4", role=Role.CONTROL_PLANE, version="v1.34.3")
 OLD = Machine(node="cp-2", role=Role.CONTROL_PLANE, system_uuid="uuid-admin@host-2.example")

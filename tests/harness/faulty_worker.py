@@ -3,9 +3,9 @@
 import runpy
 import sys
 
-from activities import addition, admission, etcd
+from activities import addition, etcd
 from offramp.kube import pods
-from offramp.rules import admission as rules
+from offramp.rules import admission, departure
 from workflows.removal import Removal
 
 
@@ -23,7 +23,7 @@ def member_before_drain():
 
 
 def no_quorum_check():
-    rules.why_member_must_stay = admission.why_plan_no_longer_holds = lambda *_: None
+    admission.why_member_must_stay = departure.why_plan_no_longer_holds = lambda *_: None
 
 
 def no_uid_precondition():

@@ -78,7 +78,7 @@ def pytest_runtest_makereport(item, call):
 @pytest.fixture
 async def embedded(world, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(world.folder / "state"))
-    embedded = Embedded((await world.offramp.site()).uid[:8])
+    embedded = Embedded((await world.reach.site()).uid[:8])
     yield embedded
     if is_held(embedded.service_lock):
         os.kill(embedded.address.pid, signal.SIGKILL)

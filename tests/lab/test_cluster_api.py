@@ -7,8 +7,8 @@ import pytest
 from offramp.client import Refused
 from offramp.model.cluster_api import NODE_FINALIZER, PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK
 from tests.harness.cluster_api import GROUP, PRE_DRAIN, PRE_TERMINATE, ClusterApi
+from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended
 from tests.lab.test_drain import evictions
 from tests.lab.test_groups import removal_of
 
@@ -230,6 +230,13 @@ async def test_a_teardown_is_never_blocked_and_uninstall_takes_everything_off(wo
     await capi.configure(holdDeletions=True, onNodeDelete=True, removeEtcdMembers=True)
     await holds(capi, server, PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK)
     await eventually(lambda: guarded(world, 1))
+
+    await world.wedge(node)
+    await blocked(removal := await world.remove(node), "budget")
+    ran = await world.cli("uninstall")
+    assert (ran.status, ran.out) == (3, "")  # Refused before it released anything.
+    await removal.abort()
+    await ended(removal, "aborted")
 
     world.worker.kill()
     assert (await world.cli("uninstall")).status == 0

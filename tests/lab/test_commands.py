@@ -10,8 +10,8 @@ import pytest
 
 from offramp.host.processes import free_port, module_command
 from offramp.lab.pki import Authority
+from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended
 
 
 class Terminal:
@@ -105,7 +105,7 @@ async def test_status_is_json_for_scripts_a_list_for_people_and_a_timeline_after
         )
 
     await eventually(listed)
-    await removal.set_timeouts("[bold]now[/]", drain_timeout="1s")
+    await removal.set_timeouts(reason="[bold]now[/]", drain_timeout="1s")
     await ended(removal)
     world.worker.kill()  # A finished operation is read from Temporal alone.
     page = (await world.cli("status", node.name)).text

@@ -10,8 +10,8 @@ from offramp.client import BadInput, Refused
 from offramp.kube.resources import EVENTS, NODES
 from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
 from tests.harness import histories
+from tests.harness.operations import blocked, ended, is_idle, last_deadline
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended
 
 
 async def wedged(world, **options):
@@ -52,21 +52,11 @@ async def test_a_wedged_drain_outlives_its_worker_and_temporal_and_a_signal_free
 
 async def test_a_limit_is_raised_cleared_and_lowered_and_counts_from_the_drains_start(world):
     _, removal = await wedged(world, drain_timeout="1h", on_drain_timeout="hold")
-    handle = world.handle(removal)
-
-    async def deadlines():
-        events = (await handle.fetch_history()).events
-        timers = [e for e in events if e.HasField("timer_started_event_attributes")]
-        return [
-            e.event_time.ToDatetime()
-            + e.timer_started_event_attributes.start_to_fire_timeout.ToTimedelta()
-            for e in timers
-        ]
 
     limits = (await removal.set_timeouts(drain_timeout="2h")).limits
     assert (limits.drain_timeout, limits.on_drain_timeout) == (timedelta(hours=2), "Hold")
-    start = (await removal.status()).timeline[-1].started_at.replace(tzinfo=None)
-    drift = (await deadlines())[-1] - (start + timedelta(hours=2))
+    start = (await removal.status()).timeline[-1].started_at
+    drift = await last_deadline(world, removal) - (start + timedelta(hours=2))
     assert abs(drift) < timedelta(seconds=5)
 
     limits = (await removal.set_timeouts(drain_timeout=None)).limits
@@ -153,20 +143,15 @@ async def test_a_blocked_drain_adds_no_history_and_no_requests(world):
 
 async def test_a_pause_stops_evictions_and_the_clock(world):
     _, removal = await wedged(world, drain_timeout="1h")
-    handle = world.handle(removal)
     assert (await removal.pause()).state == "paused"
-
-    async def idle():
-        return not (await handle.describe()).raw_description.pending_activities
-
-    await eventually(idle)
+    await eventually(lambda: is_idle(world, removal))
     paused = await removal.status()
     await histories.keep(removal, "removal-paused")
     drained_for = paused.overrides[-1].at - paused.timeline[-1].started_at
     limit = drained_for + timedelta(seconds=3)
     await removal.set_timeouts(drain_timeout=limit, on_drain_timeout="hold")
     await eventually(lambda: world.kube.now() > paused.timeline[-1].started_at + limit)
-    assert await idle() and (await removal.status()).state == "paused"
+    assert await is_idle(world, removal) and (await removal.status()).state == "paused"
 
     resumed = (await removal.resume()).overrides[-1].at
     held = (await blocked(removal, "limit")).blockers[-1].since

@@ -5,16 +5,18 @@ import os
 import shutil
 import signal
 
+import psutil
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from offramp.host.locks import is_held
 from offramp.host.processes import free_port
+from offramp.kube.resources import GROUPS
 from offramp.temporal.server import start_server
+from tests.harness.operations import blocked, ended
 from tests.harness.trap import Trap, declare_dead
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended
 from tests.lab.test_embedded import waiting_for
 from tests.lab.test_etcd import HOLD
 from tests.lab.test_groups import pool, removal_of, sizes
@@ -26,12 +28,14 @@ pytestmark = pytest.mark.faults
 def kill_around_every_effect(world, trap):
     """Once just before each, and once when it has landed and its answer is on the way."""
     struck = {"before": set(), "after": set()}
+    world.run_as_worker("respawning_worker.py")
 
     async def strike(when, effect):
         if effect in struck[when]:
             return False
         struck[when].add(effect)
-        world.restart_worker()
+        for worker in psutil.Process(world.worker.pid).children():
+            worker.kill()
         await asyncio.shield(declare_dead(world))
         return True
 
@@ -85,6 +89,49 @@ async def test_a_rollout_step_survives_a_kill_before_and_after_every_effect(worl
     )
     assert sizes(world.referee.story, 1) == [2, 1]
     await world.assert_gone(old)
+
+
+async def test_killed_once_the_member_has_gone_it_goes_on_and_removes_no_other(world):
+    _, victim, _ = await world.control_plane()
+    trap = await Trap(world).set()
+
+    def kill(effect):
+        if effect.startswith("etcd member remove"):
+            world.restart_worker()
+            return True
+        return False
+
+    trap.after = kill
+    await ended(await world.remove(victim))
+    removals = [effect for effect in trap.landed if effect.startswith("etcd member remove")]
+    assert removals == [f"etcd member remove {victim.member_id}"]
+    await world.assert_control_plane_agrees(2)
+
+
+async def test_a_group_is_not_ready_until_its_nodes_stamps_are_stored(world):
+    trap, refused = await Trap(world).set(), []
+    trap.before = lambda effect: "offramp-group-pool" in effect and not refused.append(effect)
+    await world.a_worker(pool="pool")
+    await world.group("pool", replicas=1)
+    await eventually(lambda: len(refused) > 1)
+    assert "status" not in await world.kube.get(GROUPS, "pool")
+    trap.before = lambda effect: False
+    await world.group_says("pool", "UpToDate")
+
+
+async def test_an_abort_before_an_earlier_removal_is_taken_up_says_what_remains(world):
+    node = await world.a_worker()
+    await world.wedge(node)
+    removal = await world.remove(node)
+    await blocked(removal, "budget")
+    await world.handle(removal).terminate()
+    world.worker.kill()
+    removal = await world.remove(node)
+    await world.handle(removal).signal("abort")
+    world.restart_worker()
+    assert (await ended(removal, "aborted")).message.endswith("whose changes remain")
+    assert (await world.node(node)).cordoned
+    assert await world.records() == [f"offramp-removal-{node.name}"]
 
 
 async def test_a_frozen_worker_that_thaws_after_an_abort_evicts_nothing(world):
@@ -290,3 +337,19 @@ async def test_long_histories_continue_as_new_and_lose_no_child_limit_or_signal(
     for operation in (removal, rollout):
         info = (await world.handle(operation).describe()).raw_info
         assert info.first_run_id != info.execution.run_id
+
+
+@pytest.mark.lab(control_planes=1)
+@pytest.mark.timeout(900)
+async def test_a_control_plane_rollout_survives_a_kill_before_and_after_every_effect(world):
+    (old,) = world.fleet.control_plane
+    trap = await Trap(world).set()
+    await world.group("cp", "ControlPlane", replicas=1)
+    await world.group_says("cp", "UpToDate")
+    struck = kill_around_every_effect(world, trap)
+    await world.edit_group("cp", template={"cpus": 8})
+    await world.group_says("cp", "UpToDate", seconds=800)
+    assert_struck(struck, "provider create", "etcd move-leader", "etcd member remove")
+    assert sizes(world.referee.story, 1) == [2, 1]
+    await world.assert_gone(old)
+    await world.assert_control_plane_agrees(1)

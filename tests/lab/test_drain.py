@@ -3,14 +3,15 @@
 import asyncio
 import base64
 import ssl
+from datetime import timedelta
 
 from aiohttp import web
 
 from offramp.kube import resources as r
 from offramp.lab import workloads
 from offramp.lab.kubelet import NEVER_READY, STOP_SECONDS
+from tests.harness.operations import blocked, ended, is_idle, last_deadline
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended
 
 DRAIN = "cluster.x-k8s.io/drain"
 WEBHOOKS = r.Resource("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations")
@@ -157,6 +158,21 @@ async def test_a_dead_node_says_what_the_provider_reports_and_its_budgets_still_
     removal = await world.remove(node)
     status = await blocked(removal, "node", node.name)
     assert "provider lab reports it off" in status.blockers[-1].message
+
+    async def confused(request):
+        return 0, {"state": "rebooting"}
+
+    answer, world.lab.cloud.answer = world.lab.cloud.answer, confused
+    await removal.pause()  # So that it asks the provider again at once.
+    await eventually(lambda: is_idle(world, removal))
+    await removal.resume()
+
+    async def unknown():
+        blockers = (await blocked(removal, "node")).blockers
+        return "provider lab cannot say how its machine is" in blockers[-1].message
+
+    await eventually(unknown)
+    world.lab.cloud.answer = answer
     assert world.provider_calls("destroy") == []
 
     await world.kube.patch(
@@ -267,7 +283,7 @@ async def test_an_attached_volume_holds_the_machine_under_a_limit_of_its_own(wor
     assert [blocker.name for blocker in status.blockers] == ["data"]
     assert world.provider_calls("destroy") == []
 
-    await removal.set_timeouts("the array has fenced it", volume_detach_timeout="1s")
+    await removal.set_timeouts(reason="the array has fenced it", volume_detach_timeout="1s")
     last = (await ended(removal)).overrides[-1]
     assert last.what == "went on with data attached at its limit of 1s"
     assert last.reason == "the array has fenced it"
@@ -283,6 +299,22 @@ async def test_a_pod_that_lands_after_the_drain_is_drained_too(world):
     status = await ended(removal)
     assert [record.step for record in status.timeline].count("drain") == 2
     assert evictions(world) == ["late"]
+
+
+async def test_time_paused_between_two_drains_does_not_count_towards_their_limit(world):
+    node = await world.a_worker()
+    await attach(world, node, "data")
+    removal = await world.remove(node, drain_timeout="1h")
+    began = (await blocked(removal, "volume")).timeline[-2].started_at
+    paused = (await removal.pause()).overrides[-1].at
+    await world.pod("late", node)
+    await world.budget("late", minAvailable=1)
+    await eventually(lambda: world.kube.now() > paused + timedelta(seconds=2))
+    resumed = (await removal.resume()).overrides[-1].at
+    await world.kube.delete(r.ATTACHMENTS, "data")
+    await blocked(removal, "budget")
+    expected = began + timedelta(hours=1) + (resumed - paused)
+    assert abs(await last_deadline(world, removal) - expected) < timedelta(seconds=1.5)
 
 
 async def test_the_wait_ends_when_volumes_detach_and_ignores_those_of_pods_that_stay(world):

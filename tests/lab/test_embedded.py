@@ -21,8 +21,8 @@ from offramp.host.locks import is_held
 from offramp.model.removal import RemovalRequest
 from offramp.temporal import operations
 from offramp.temporal.connection import connect
+from tests.harness.commands import run
 from tests.harness.waiting import eventually
-from tests.harness.world import run
 from tests.lab.test_plans import ONLY_KUBECONFIG
 
 ROOT = Path(__file__).parents[2]

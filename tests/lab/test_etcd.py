@@ -8,15 +8,15 @@ from offramp.kube.resources import NODES
 from offramp.lab.writer import Writer
 from offramp.model.removal import RemovalRequest
 from offramp.temporal.handle import Operation
+from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended
 
 HOLD = "pre-terminate.hook.offramp.dev/storage"
 
 
 async def unplanned(world, machine):
     """As if started from the Temporal UI: only the worker's own admission stands in the way."""
-    session = await world.offramp.session()
+    session = await world.reach.session()
     request = RemovalRequest(cluster="lab", target=machine.name)
     return Operation(session, await session.start(request, None))
 

@@ -5,11 +5,12 @@ import json
 
 import pytest
 
+from offramp.client import BadInput, load_group
 from offramp.kube import resources as r
 from offramp.model.names import FINALIZER, OUTDATED_TAINT
 from tests.harness import histories
+from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended
 
 OLD, NEW = "v1.33.4", "v1.34.3"
 
@@ -330,6 +331,32 @@ async def test_the_api_server_validates_a_group(world):
         "pool", role="worker", deletion={"drainTimeout": 90}, rollout={"maxSurge": "25%"}
     )
     await world.group_says("pool", "UpToDate")
+
+
+async def test_a_group_cannot_be_removed_as_if_it_were_its_nodes(world):
+    (node,), _ = await pool(world, 1)
+    await world.wedge(node)
+    await world.edit_group("pool", replicas=0)
+    await blocked(await removal_of(world, node), "budget")
+    ran = await world.cli("remove", "group/pool", "--drain-timeout", "1s", "--yes")
+    assert ran.status == 2 and "group/pool is a group" in ran.err
+    assert "deletion" not in (await world.kube.get(r.GROUPS, "pool"))["spec"]
+
+    (world.folder / "pool.json").write_text(json.dumps(world.manifest("pool", replicas=0)))
+    planned = await world.offramp.plan_rollout(load_group(world.folder / "pool.json"))
+    with pytest.raises(BadInput, match="a rollout's plan"):
+        await world.offramp.remove(planned.plan)
+
+
+@pytest.mark.faults
+async def test_uninstall_leaves_a_namespace_that_holds_the_users_things(world):
+    await pool(world, 0)
+    config_maps = r.Resource("v1", "configmaps")
+    await world.kube.create(config_maps, {"metadata": {"name": "state", "namespace": "offramp"}})
+    ran = await world.cli("uninstall")
+    world.uninstalled()
+    assert "left Namespace offramp, which still holds configmaps/state" in ran.out
+    assert await world.kube.delete(config_maps, "state", "offramp")
 
 
 async def test_uninstall_leaves_no_trace_and_rollout_needs_no_crd(world):

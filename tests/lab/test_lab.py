@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from offramp.host.processes import module_command, module_environment
+from tests.harness.commands import run
 from tests.harness.waiting import eventually
-from tests.harness.world import run
 from tests.lab.test_embedded import is_over
 
 

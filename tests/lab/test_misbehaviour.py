@@ -1,15 +1,24 @@
 """The cluster, the provider or the network misbehaves while an operation runs."""
 
+import asyncio
+import json
 import signal
+from datetime import timedelta
 
 import pytest
 
+from offramp.client import load_group
 from offramp.kube import resources as r
+from offramp.kube.api import Kube
+from offramp.kube.credentials import Kubeconfig
+from offramp.kube.errors import ApiError
+from offramp.kube.pods import ALL_BUDGETS
+from offramp.kube.watch import Watches
 from offramp.model.cluster import Role
 from offramp.model.names import FINALIZER
+from tests.harness.operations import blocked, ended
 from tests.harness.trap import Trap
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended
 from tests.lab.test_etcd import HOLD
 from tests.lab.test_groups import guarded, pool, removal_of, sizes
 
@@ -82,12 +91,9 @@ async def test_the_apis_address_sits_on_the_victim_and_moves_only_after_its_memb
     world.lab.balancer.cut(lambda machine: machine is not victim)
     removal = await eventually(lambda: world.remove(victim))
     await eventually(lambda: not victim.etcd.alive)
-
-    async def stalled_or_past_it():
-        status = await removal.status()
-        return any(blocker.kind == "api" for blocker in status.blockers) or status.state.is_final
-
-    await eventually(stalled_or_past_it)
+    failover = world.kube.now() + timedelta(seconds=30)
+    await eventually(lambda: world.kube.now() > failover)
+    assert not (await blocked(removal, "api")).reversible
     world.lab.balancer.pinned = None
     await ended(removal)
     await world.assert_control_plane_agrees(2)
@@ -127,6 +133,22 @@ async def test_expired_watches_are_listed_afresh(world):
     world.lab.balancer.cut()
     await eventually(lambda: world.kube.delete(r.BUDGETS, "ledger", "default"))
     await ended(removal)
+
+
+async def test_a_watch_that_may_only_list_is_trouble_and_not_a_stale_copy(world):
+    rules = [{"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list"]}]
+    kube = Kube(Kubeconfig(world.kubeconfig("lister", token=await world.account("lister", rules))))
+    watches = Watches(kube)
+    world.stack.push_async_callback(kube.close)
+    world.stack.push_async_callback(watches.close)
+    with watches.listen(ALL_BUDGETS, asyncio.Event()) as budgets:
+
+        async def refused_for_watching():
+            with pytest.raises(ApiError) as refusal:
+                await budgets.items()
+            return "cannot watch" in refusal.value.cause
+
+        await eventually(refused_for_watching)
 
 
 async def test_a_node_deleted_in_mid_drain_does_not_free_its_pods_from_their_budget(world):
@@ -396,3 +418,41 @@ async def test_aborting_a_terminated_rollout_reaches_its_children(world):
     await rollout.abort()
     await ended(removal, "aborted")
     await world.assert_untouched(node)
+
+
+async def test_a_resume_or_a_repeated_rollout_straight_after_an_abort_goes_on(world):
+    (node, _), rollout = await pool(world, 2)
+    await world.wedge(node)
+    await world.edit_group("pool", replicas=1)
+    (world.folder / "pool.json").write_text(json.dumps(world.manifest("pool", replicas=1)))
+    group = load_group(world.folder / "pool.json")
+
+    async def repeat():
+        await world.offramp.rollout(await world.offramp.plan_rollout(group))
+
+    async def run_id():
+        return (await world.handle(await removal_of(world, node)).describe()).run_id
+
+    for go_on in (rollout.resume, repeat):
+        await blocked(await removal_of(world, node), "budget")
+        aborted = await run_id()
+        await rollout.abort()
+        await go_on()
+
+        async def begun_again(aborted=aborted):
+            return await run_id() != aborted
+
+        await eventually(begun_again)
+    await world.unwedge()
+    await world.group_says("pool", "UpToDate")
+    assert sizes(world.referee.story, 2) == [1]
+
+
+async def test_a_create_that_timed_out_is_not_repeated_if_the_machine_exists(world):
+    provider = world.lab.cloud.provider()
+    slow = ["sh", "-c", '"$@"; sleep 600', "-", *provider["create"]]
+    await world.configure(providers={"lab": provider | {"create": slow, "timeout": "2s"}})
+    await pool(world, 0)
+    await world.edit_group("pool", replicas=1)
+    await world.group_says("pool", "UpToDate")
+    assert len(world.provider_calls("create")) == 1

@@ -103,10 +103,7 @@ async def test_removing_first_says_what_it_risks_and_an_unsafe_plan_exits_3(worl
         world.cli("rollout", "-f", "cp.json", "--dry-run", "--version", "1.36.0"),
     )
     assert ran.status == 0 and "Voters 3 → 2 → 3 → 2 → 3 → 2 → 3" in ran.text
-    assert (
-        "while a machine is being replaced, one more failure takes etcd and the API down"
-        in ran.text
-    )
+    assert "part of the way through, one more failure takes etcd and the API down" in ran.text
     assert skipping.status == 3 and "Refused: v1.36.0 skips a minor version" in skipping.text
 
 

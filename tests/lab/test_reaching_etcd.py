@@ -8,8 +8,8 @@ import pytest
 from offramp.client import Refused
 from offramp.kube import resources as r
 from offramp.model.etcd import Distribution
+from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended
 
 pytestmark = pytest.mark.faults
 
@@ -57,6 +57,16 @@ async def test_exec_reaches_a_leader_whose_kubelet_is_down(world):
     await world.configure(etcd=None)
     await world.fleet.stop_kubelet(leader, noticed=True)
     await remove_leader(world, leader, "exec", "kubeadm")
+
+
+async def test_a_pod_that_cannot_run_etcdctl_does_not_make_its_member_look_dead(world):
+    await world.control_plane()
+    broken, _, victim = sorted(world.fleet.control_plane, key=lambda machine: machine.name)
+    await world.configure(etcd=None)
+    broken.programs_in_etcd_pod.clear()
+    world.stack.callback(broken.programs_in_etcd_pod.add, "etcdctl")
+    plan = await world.offramp.plan_removal([victim.name])
+    assert (plan.etcd.before.healthy, plan.refusals) == (3, [])
 
 
 async def test_exec_reaches_etcd_whichever_machine_is_dead(world):

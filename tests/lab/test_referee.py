@@ -1,13 +1,9 @@
 """The referee is worth something only if it catches each fault that is put in on purpose."""
 
-import sys
-from pathlib import Path
-
 import pytest
 
-from offramp.host.processes import Child
+from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended
 from tests.lab.test_groups import pool
 from tests.lab.test_misbehaviour import held
 
@@ -15,10 +11,7 @@ pytestmark = pytest.mark.faults
 
 
 def put_in(world, fault):
-    script = Path(__file__).parents[1] / "harness" / "faulty_worker.py"
-    world.adopt_worker(
-        Child([sys.executable, "-P", script, fault], world.lab.folder / "worker.log", world.env())
-    )
+    world.run_as_worker("faulty_worker.py", fault)
 
 
 async def test_it_catches_an_eviction_without_a_uid(world):

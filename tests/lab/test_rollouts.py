@@ -5,8 +5,8 @@ import json
 import pytest
 
 from offramp.lab.writer import Writer
+from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended
 from tests.lab.test_groups import NEW, OLD, sizes
 
 

@@ -20,8 +20,9 @@ from offramp.kube import resources as r
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
 from offramp.lab.pki import Authority
+from tests.harness.commands import run
+from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
-from tests.harness.world import blocked, ended, run
 
 ROOT = Path(__file__).parents[2]
 ANYTHING = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]

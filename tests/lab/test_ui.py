@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.harness.world import blocked, ended
+from tests.harness.operations import blocked, ended
 
 pytestmark = pytest.mark.ui
 QUIET = [

@@ -1,14 +1,33 @@
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
 from offramp.model.errors import Refused
 from offramp.model.removal import Machine
-from offramp.model.rollout import AdditionRequest
-from offramp.rules.joining import member_added, why_join_failed, why_not_joined
-from tests.rules.clusters import NEW, OLD, control_node, etcd, stacked, static_pods
+from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Known
+from offramp.rules.joining import left_behind, member_added, why_join_failed, why_not_joined
+from tests.rules.clusters import (
+    NEW,
+    NOW,
+    OLD,
+    control_node,
+    etcd,
+    stacked,
+    static_pods,
+    worker_node,
+)
 
 BEFORE = ["e1", "e2"]
+REQUEST = AdditionRequest(
+    cluster="c",
+    group="g",
+    operation_id="o",
+    machine=Machine(node="cp-3", version=NEW),
+    provider="cloud",
+    min_ready=0,
+    join_timeout=0,
+)
 
 
 @pytest.mark.parametrize(
@@ -23,16 +42,7 @@ BEFORE = ["e1", "e2"]
     ],
 )
 def test_a_join_fails_if_the_node_is_not_what_was_asked_for(facts, exact, why):
-    request = AdditionRequest(
-        cluster="c",
-        group="g",
-        operation_id="o",
-        machine=Machine(node="cp-3", version=NEW),
-        provider="cloud",
-        exact_version=exact,
-        min_ready=0,
-        join_timeout=0,
-    )
+    request = REQUEST.but(exact_version=exact)
     assert why_join_failed(request, "vm://3", control_node(3, **facts)) == why
 
 
@@ -80,3 +90,32 @@ def test_a_failed_join_answers_only_for_a_member_that_it_added(name, states, fou
 def test_two_members_that_could_be_the_joins_are_both_left_alone():
     with pytest.raises(Refused, match=r"several etcd members have appeared .*: e3, e4"):
         member_added("cp-3", BEFORE, stacked("hh", etcd=etcd("hhuu")))
+
+
+@pytest.mark.parametrize(
+    ("said", "age", "in_a_group", "left"),
+    [
+        ({"node": "w-1", "provider_id": "vm://w"}, 0, False, ("w-1", True, "vm://w")),
+        ({"node": "w-1", "provider_id": "vm://w"}, 3600, False, ("cp-3", False, "")),
+        ({"node": "w-1", "provider_id": "vm://w"}, 0, True, ("cp-3", False, "")),
+        ({"node": "w-1", "provider_id": "vm://new"}, 0, False, ("cp-3", False, "vm://new")),
+        ({"node": "w-9", "provider_id": "vm://w"}, 0, False, ("w-9", False, "")),
+        ({"node": "w-9", "provider_id": "vm://new"}, 0, False, ("w-9", False, "vm://new")),
+    ],
+)
+def test_a_rollback_takes_nothing_that_is_another_machines(said, age, in_a_group, left):
+    node = replace(worker_node(1), provider_id="vm://w", created=NOW - timedelta(seconds=age))
+    groups = [GroupRecord(name="other", fleet={node.uid: Known(name="w-1", stamp="")})] * in_a_group
+    joining = Joining(request=REQUEST, decided_at=NOW, **said)
+    victim = left_behind(joining, stacked("hh", workers=[node]), groups)
+    assert (victim.target, victim.node_uid == node.uid, victim.machine.provider_id) == left
+
+
+@pytest.mark.parametrize("template_bytes", [0, 10_000, 150_000])
+def test_a_groups_record_never_outgrows_an_annotation_and_always_takes_one(template_bytes):
+    request = REQUEST.but(template={"userData": "x" * template_bytes})
+    record = GroupRecord(name="g")
+    while room := record.room_for(request.template):
+        for number in range(len(record.joining), len(record.joining) + room):
+            record.joining[f"g-{number}"] = Joining(request=request, node=f"g-{number}")
+    assert record.joining and len(record.model_dump_json(exclude_none=True)) < 256 * 1024

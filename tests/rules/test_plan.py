@@ -19,7 +19,7 @@ THEIRS = MachineRef(name="m", uid="uid-m")
 NO_RETURN = "so nothing will bring it back"
 NOT_NOW = "budget shop/web allows no disruption now, and covers shop/a, shop/b"
 NEVER = "budget shop/web needs 2 of 2 pods, so it will never let shop/a, shop/b go"
-MEANWHILE = "while a machine is being replaced"
+MEANWHILE = "part of the way through"
 FRAGILE = "one more failure takes etcd and the API down"
 
 
@@ -210,3 +210,23 @@ def test_with_no_way_to_etcd_the_plan_names_the_promises_it_cannot_keep():
 def test_a_workers_plan_says_nothing_of_etcd():
     planned = plan("w-1")
     assert (planned.etcd, planned.warnings, planned.removals[0].voters_after) == (None, [], None)
+
+
+def test_a_second_voter_is_a_risk_of_its_own():
+    message = "etcd has one voter, and a second that fails as it joins takes etcd and the API down"
+    assert said(plan("+a cp-1", led("h"))) == [("fault-tolerance", message)]
+
+
+def test_a_terminating_pod_is_awaited_and_not_evicted():
+    removal = drain([pod("a", deadline=NOW)])
+    assert (removal.evicted, removal.awaited) == ([], ["shop/a"])
+
+
+def test_a_node_bound_volume_is_announced_even_where_nothing_drains():
+    blank = Plan(cluster="prod", cluster_uid="uid", distribution="kubeadm", summary="")
+    workloads = Workloads(NOW, bound={"w-1": [Volume("disk", "shop/data")]})
+    victim = identify(Target.parse("w-1"), CLUSTER)
+    removal = Planner(blank, CLUSTER, workloads, Config()).remove(
+        victim, "", AppliedLimits(), drains=False
+    )
+    assert "node-bound-volume" in dict(said(removal))

@@ -2,8 +2,7 @@ import pytest
 
 from offramp.model.cluster import Role, StaticPod
 from offramp.model.version import Version
-from offramp.rules.skew import why_version_is_unsafe, why_workers_wait
-from offramp.rules.stock import api_server_versions
+from offramp.rules.skew import api_server_versions, why_version_is_unsafe, why_workers_wait
 from tests.rules.clusters import stacked
 
 

@@ -10,8 +10,9 @@ from offramp.model.removal import Machine, Victim
 from offramp.model.rollout import GroupRecord
 from offramp.model.status import Blocker
 from offramp.rules.conditions import group_status
-from offramp.rules.stock import confirmation, group_of, take_stock, why_group_is_invalid
+from offramp.rules.stock import confirmation, group_of, take_stock
 from offramp.rules.topology import Topology
+from offramp.rules.validity import why_group_is_invalid
 from tests.rules.clusters import (
     NEW,
     NOW,

@@ -107,7 +107,7 @@ def test_each_limit_is_the_operators_else_the_groups_else_none(operator, group, 
         ({"budget": NOW, "hook": ago(45)}, ago(-15)),
         ({"budget": ago(5), "limit": NOW}, NOW),
         ({"resume": NOW}, NOW),
-        (dict.fromkeys(["turn", "child", "pause", "settling", "soak"], NOW), None),
+        (dict.fromkeys(["turn", "child", "pause", "settling"], NOW), None),
     ],
 )
 def test_a_person_is_called_after_a_while_or_at_once_if_only_they_can_help(waits, at):

@@ -1,0 +1,69 @@
+"""A group's controls are kept in the cluster, so that they outlast its workflow."""
+
+from collections.abc import Callable
+
+from activities.children import follow_children
+from activities.group import Advancing
+from activities.protocol import Ask
+from activities.step import step
+from activities.wait import Wait
+from offramp.kube import groups as group_api
+from offramp.kube.groups import read_groups
+from offramp.kube.nodes import ALL_NODES
+from offramp.kube.records import GROUP_RECORDS
+from offramp.model.controls import Control, Release, SetTimeouts
+from offramp.model.limits import Limits
+from offramp.model.rollout import GroupRecord
+from offramp.rules.children import Children
+from offramp.rules.limits import applied_limits
+from offramp.rules.stock import confirmation
+from offramp.site import Site
+from offramp.survey.owners import inherited_from
+
+
+class Steer(Ask):
+    group: str
+    name: str
+    payload: dict[str, object]
+
+
+@step("steer-group")
+async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
+    group = (await read_groups(site.kube)).get(ask.group)
+    if group is None or group.spec is None:
+        return Advancing(skipped=group.fault if group else f"there is no group {ask.group}")
+    spec, result, blank = group.spec, Advancing(done=True), GroupRecord(name=ask.group)
+
+    async def record(change: Callable[[GroupRecord], GroupRecord]) -> None:
+        await GROUP_RECORDS.update(site.kube, ask.group, lambda old: change(old or blank))
+
+    async def children() -> Children:
+        await site.identify()
+        stored = await GROUP_RECORDS.read(site.kube, ask.group)
+        return await follow_children(site, stored.value if stored else blank)
+
+    match ask.name:
+        case "set_timeouts":
+            deletion = spec.deletion.but(**SetTimeouts.read(ask.payload).changes())
+            await group_api.save_spec(site.kube, group, spec := spec.but(deletion=deletion))
+        case "pause":
+            await record(lambda old: old.but(paused=True))
+        case "release":
+            hook = Release.read(ask.payload).hook
+            await record(lambda old: old.but(released=[*old.released, hook]))
+        case "abort":
+            # A workflow that was started only to hear an abort does not know its children yet.
+            result.children = sorted((await children()).running)
+            by = Control.read(ask.payload).by or "a signal"
+            await record(lambda old: old.but(stopped=f"aborted by {by}"))
+        case "resume":
+            followed, nodes = await children(), await ALL_NODES.fetch(site.kube)
+
+            def resume(old: GroupRecord) -> GroupRecord:
+                followed.settle(old, nodes)  # Or a child that has just ended would stop it again.
+                if spec.paused and not group.uid:
+                    old.spec = spec.but(paused=False)
+                return old.resumed(confirmation(spec, nodes))
+
+            await record(resume)
+    return result.but(limits=applied_limits(Limits(), inherited_from(group.but(spec=spec))))

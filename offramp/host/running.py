@@ -1,0 +1,89 @@
+"""Running a configured program: an argument list, a time limit, and no shell."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+
+from offramp.model.duration import format_duration
+
+_KEPT = 1 << 16
+_GRACE = 2.0
+
+
+@dataclass(frozen=True)
+class Finished:
+    """Output may hold secrets. It stays out of reprs, and so out of logs."""
+
+    status: int | None
+    fault: str = ""
+    stdout: bytes = field(default=b"", repr=False)
+    stderr: bytes = field(default=b"", repr=False)
+
+
+class _Tail(asyncio.SubprocessProtocol):
+    """Keeps the end of each stream, however much is printed."""
+
+    def __init__(self) -> None:
+        self.output = {1: b"", 2: b""}
+        self.exited = asyncio.Event()
+        self.drained = asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        assert isinstance(data, bytes)
+        self.output[fd] = (self.output[fd] + data)[-_KEPT:]
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set()
+
+
+async def run(
+    command: Sequence[str],
+    folder: Path,
+    timeout: timedelta,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+) -> Finished:
+    try:
+        transport, tail = await asyncio.get_running_loop().subprocess_exec(
+            _Tail, *command, cwd=folder, env=os.environ | dict(env or {}), start_new_session=True
+        )
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", "invalid arguments")
+        return Finished(None, f"could not be started ({command[0]}: {why})")
+    try:
+        pipe = transport.get_pipe_transport(0)
+        assert isinstance(pipe, asyncio.WriteTransport)
+        pipe.write(stdin)
+        pipe.close()
+        if not await _within(tail.exited, timeout.total_seconds()):
+            return Finished(None, f"did not finish within {format_duration(timeout)}")
+        await _within(tail.drained, 0.5)  # A daemon that it started may hold the pipes for ever.
+        status = transport.get_returncode()
+        return Finished(status, f"exited with status {status}", tail.output[1], tail.output[2])
+    finally:
+        if not tail.exited.is_set():
+            try:
+                _signal_group(transport.get_pid(), signal.SIGTERM)
+                await _within(tail.exited, _GRACE)
+            finally:
+                _signal_group(transport.get_pid(), signal.SIGKILL)
+        transport.close()
+
+
+async def _within(event: asyncio.Event, seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return event.is_set()
+
+
+def _signal_group(pid: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, number)

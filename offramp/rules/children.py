@@ -1,0 +1,102 @@
+"""What the ends of a group's removals and additions mean for it, and which are yet to start."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from offramp.model.cluster import Node
+from offramp.model.names import WorkflowId, addition_id, removal_id
+from offramp.model.removal import RemovalRequest, Victim
+from offramp.model.rollout import AdditionRequest, Decided, GroupRecord
+from offramp.model.status import Blocker, State, Status
+
+_MOST_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Run:
+    first: str
+    open: bool
+    status: Status
+
+
+@dataclass
+class Children:
+    cluster: str
+    runs: dict[str, Run | None]
+    victims: list[Victim]
+    """Of every removal under way in the cluster."""
+    blockers: list[Blocker] = field(default_factory=list)
+
+    @property
+    def running(self) -> list[str]:
+        return [workflow_id for workflow_id, run in self.runs.items() if run and run.open]
+
+    def settle(self, record: GroupRecord, nodes: Sequence[Node]) -> None:
+        """Strikes out what has finished, and stops the group for what ended unfinished."""
+        present, begun = {node.uid for node in nodes}, {victim.target for victim in self.victims}
+        for uid, leaving in list(record.leaving.items()):
+            target = leaving.request.target
+            run = self.runs.get(removal_id(self.cluster, target))
+            if run and run.open:
+                continue
+            succeeded = (
+                run and run.first != leaving.earlier_run and run.status.state is State.SUCCEEDED
+            )
+            vanished = leaving.request.expected.node_uid and uid not in present
+            if (target not in begun and (succeeded or vanished)) or (
+                _note_end(record, leaving, run, f"the removal of {target}") and target not in begun
+            ):
+                del record.leaving[uid]
+        for name, joining in record.joining.items():
+            _note_end(
+                record, joining, self.runs.get(addition_id(self.cluster, name)), f"adding {name}"
+            )
+        ours = {
+            removal_id(self.cluster, leaving.request.target) for leaving in record.leaving.values()
+        }
+        self.blockers = list(self._blockers(ours, begun))[:_MOST_SHOWN]
+
+    def to_start(
+        self, record: GroupRecord, most: int
+    ) -> tuple[list[RemovalRequest], list[AdditionRequest]]:
+        running = set(self.running)
+        removals = [
+            leaving.request
+            for leaving in record.leaving.values()
+            if removal_id(self.cluster, leaving.request.target) not in running
+        ]
+        additions = [
+            joining.request
+            for name, joining in record.joining.items()
+            if addition_id(self.cluster, name) not in running
+        ]
+        return removals[:most], additions[:most]
+
+    def _blockers(self, ours: set[str], begun: set[str]) -> Iterator[Blocker]:
+        for workflow_id, run in sorted(self.runs.items()):
+            name = WorkflowId.parse(workflow_id).target
+            status = run.status if run and run.open else None
+            if status and status.state is State.PAUSED:
+                remedy = f"offramp resume {name}"
+                yield Blocker(kind="child", name=name, message=f"{name} is paused", remedy=remedy)
+            elif status and status.blockers:
+                first = status.blockers[0]
+                message = f"{name} waits at {status.step}: {first.message}"
+                yield Blocker(kind="child", name=name, message=message, remedy=first.remedy)
+            elif not (run and run.open) and name in begun and workflow_id not in ours:
+                message = f"a removal of {name} was begun, and no workflow here is running it"
+                remedy = f"Take it up: offramp remove {name}"
+                yield Blocker(kind="removal", name=name, message=message, remedy=remedy)
+
+
+def _note_end(record: GroupRecord, decided: Decided, run: Run | None, what: str) -> bool:
+    """True if the decision's own workflow has closed."""
+    if run is None or run.open or run.first == decided.earlier_run:
+        return False
+    if decided.ended and not record.stopped:
+        decided.ended, decided.earlier_run = False, run.first
+        return False
+    if not decided.ended:
+        decided.ended = True
+        record.stopped = record.stopped or f"{what} ended early: {run.status.message}"
+    return True

@@ -1,0 +1,47 @@
+"""What an admitted removal waits for before its member, and then its machine, may count as gone."""
+
+from offramp.model.errors import Refused
+from offramp.model.removal import Power, RemovalRecord, Victim
+from offramp.model.status import Blocker
+from offramp.rules.admission import why_control_plane_needs
+from offramp.rules.quorum import why_plan_no_longer_holds
+from offramp.rules.topology import Topology
+
+
+def why_it_must_wait(victim: Victim, record: RemovalRecord, topology: Topology) -> Blocker | None:
+    if refusal := why_control_plane_needs(victim, topology):
+        return needed(victim, refusal)
+    view = topology.etcd
+    member = view.member(victim.member_id) if view else None
+    if view and member and (why := why_plan_no_longer_holds(view, member, record.voters_after)):
+        again = f"resume group/{victim.group}" if victim.group else f"remove {victim.target}"
+        remedy = f"Add a member. Or, for a new plan, abort it and then: offramp {again}"
+        return Blocker(kind="quorum", name=victim.name, message=why, remedy=remedy)
+    return None
+
+
+def needed(victim: Victim, refusal: Refused) -> Blocker:
+    return Blocker(kind="quorum", name=victim.name, message=refusal.cause, remedy=refusal.remedy)
+
+
+def member_namesake(victim: Victim, topology: Topology) -> Blocker | None:
+    """A member that joined from the victim's machine since admission would die with it."""
+    for member in topology.links.members:
+        if member.id != victim.member_id and topology.links.names(member, victim.name):
+            if victim.node_uid is None and not victim.provider:
+                continue
+            return Blocker(
+                kind="etcd",
+                name=f"member/{member.id}",
+                message=f"etcd has another member named {member.name} than the one admitted",
+                remedy="Remove that one with etcdctl, or abort and remove again.",
+            )
+    return None
+
+
+def machine_is_gone(destroyed: bool, power: Power | None, kubelet_is_alive: bool) -> bool:
+    """`destroyed` is what `destroy` said; `power` what `status` did, if the provider has one."""
+    if power is None:
+        return destroyed
+    # After a failed destroy, a kubelet that still reports in overrules "absent".
+    return power is Power.ABSENT and (destroyed or not kubelet_is_alive)

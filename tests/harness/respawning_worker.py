@@ -1,0 +1,18 @@
+"""Forks a new worker whenever the last has been killed, to spare each its imports."""
+
+import ctypes
+import os
+import runpy
+import signal
+
+import kubernetes.aio.config  # noqa: F401
+
+import worker.embedded
+import worker.service  # noqa: F401
+
+PR_SET_PDEATHSIG = 1
+
+while os.fork():
+    os.wait()
+ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+runpy.run_module("worker", run_name="__main__")
