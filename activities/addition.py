@@ -4,7 +4,7 @@ from activities.hooks import retry
 from activities.protocol import Ask, Progress
 from activities.step import step
 from activities.wait import Wait
-from offramp.kube.nodes import named, read_node, set_metadata
+from offramp.kube.nodes import read_node, set_metadata
 from offramp.kube.records import GROUP_RECORDS, REMOVALS
 from offramp.model.base import Json, digest
 from offramp.model.cluster import Node, Role
@@ -89,7 +89,7 @@ async def create_machine(site: Site, ask: Create, wait: Wait) -> Joined:
 
     release = release_command(machine.node, CREATE)
     manual = commands.provider(request.provider).type is ProviderType.MANUAL
-    if ask.confirmed or (manual and await wait.watch(named(machine.node))):
+    if ask.confirmed or (manual and await wait.watch_node(machine.node)):
         return await created({})
     if manual and not ask.last:
         where = f" in zone {machine.zone}" if machine.zone else ""
@@ -124,7 +124,7 @@ async def await_join(site: Site, ask: Watch, wait: Wait) -> Joined:
     """Waits until it has joined; while soaking, watches that it stays so."""
     request = ask.request
     joining = await _joining(site, request)
-    node = next(iter(await wait.watch(named(joining.node))), None)
+    node = await wait.watch_node(joining.node)
     if node is None:
         why: str | None = f"Node {joining.node} has not registered"
     elif failed := await _why_failed(site, joining, node):

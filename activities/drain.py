@@ -11,7 +11,7 @@ from activities.record import own_node, own_record, same_node
 from activities.step import step
 from activities.wait import Wait
 from offramp.kube import pods as pod_api
-from offramp.kube.nodes import named, set_out_of_service
+from offramp.kube.nodes import set_out_of_service
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.kube.volumes import ALL_ATTACHMENTS, read_volumes
 from offramp.model.cluster import LONG_AGO, Budget, Node, Pod
@@ -35,7 +35,7 @@ from offramp.rules.volumes import still_attached
 from offramp.site import Site
 from offramp.survey.owners import Wishes, wishes
 
-_MOST_AT_ONCE = 32
+_MOST_AT_ONCE = 16
 _ASK_PROVIDER_SECONDS = 30
 
 
@@ -94,6 +94,7 @@ class _Drainer:
         self._site, self._ask, self._wait = site, ask, wait
         self.record: RemovalRecord | None = None
         self.wished = Wishes(ask.inherited)
+        self.pods: list[Pod] = []
         self.result = Draining(came_back=dict(ask.came_back))
         self._tried: dict[str, Tried] = {}
         self._in_flight: set[str] = set()
@@ -117,6 +118,10 @@ class _Drainer:
         return look_at(
             ask.victim.target, ask.mode, pods, budgets, around, self._tried, self._in_flight
         )
+
+    @property
+    def has_sent(self) -> bool:
+        return bool(self._tried)
 
     async def finds_nothing(self, node: Node | None) -> bool:
         """From fresh lists. Budgets matter to that only once a pod has come back."""
@@ -187,16 +192,16 @@ async def drain(site: Site, ask: Drain, wait: Wait) -> Draining:
         if node := await own_node(site, victim):
             await _cordon(site, ask, record, node, wait)
         drainer.record = await own_record(site, ask)
-        if not result.came_back and await drainer.finds_nothing(node):
-            return result.but(done=True)
 
     # Pods outlive a deleted Node for a while, and their budgets still count.
-    node = same_node(victim, next(iter(await wait.watch(named(victim.name))), None))
-    budgets = await wait.watch(ALL_BUDGETS)
-    look = await drainer.look(node, await wait.watch(pods_on(victim.name)), budgets)
+    node = same_node(victim, await wait.watch_node(victim.name))
+    drainer.pods = await wait.watch(pods_on(victim.name))
+    budgets = await wait.watch(ALL_BUDGETS, lambda budget: any(map(budget.covers, drainer.pods)))
+    look = await drainer.look(node, drainer.pods, budgets)
     drainer.note_forced()
-    if look.empty:
-        # A watch may lag. Only a fresh list can say that the node is empty.
+    if look.empty and not drainer.has_sent:
+        # A watch that has not shown our own evictions may be far behind. Either way, the last
+        # word is a fresh list's, in `end_draining`.
         look = await drainer.look(node, await pods_on(victim.name).fetch(site.kube), budgets)
         wait.back_off(most=2)
     if look.empty:
@@ -224,11 +229,12 @@ async def detach_volumes(site: Site, ask: Limited, wait: Wait) -> Draining:
     if wished.no_volumes:
         return Draining(done=True)
     node = await own_node(site, victim)
-    attachments = [a for a in await wait.watch(ALL_ATTACHMENTS) if a.node == victim.name]
+    everyones = await wait.watch(ALL_ATTACHMENTS, lambda each: each.node == victim.name)
+    attachments = [each for each in everyones if each.node == victim.name]
     devices = node.volumes if node else ()
     if not devices and not any(attachment.attached for attachment in attachments):
         return Draining(done=True)
-    await wait.watch(named(victim.name))
+    await wait.watch_node(victim.name)
     pods = await wait.watch(pods_on(victim.name))
     around = Surroundings(
         site.kube.now(), came_back=ask.came_back, rules=wished.rules, namespaces=wished.namespaces

@@ -8,7 +8,6 @@ from activities.protocol import AboutVictim, Ask, Progress
 from activities.record import own_machine, own_node, own_record, same_node
 from activities.step import step
 from activities.wait import Wait
-from offramp.kube.nodes import named
 from offramp.model.cluster import Node
 from offramp.model.config import Phase
 from offramp.model.removal import Machine, Victim
@@ -66,7 +65,7 @@ async def await_annotations(site: Site, ask: AwaitAnnotations, wait: Wait) -> Pr
     # Read afresh before saying that nothing holds it; the watch only tells when to look.
     if not annotation_blockers(victim, await own_node(site, victim), ask.phase, ask.released):
         return Progress(done=True)
-    node = same_node(victim, next(iter(await wait.watch(named(victim.name))), None))
+    node = same_node(victim, await wait.watch_node(victim.name))
     if not (blockers := annotation_blockers(victim, node, ask.phase, ask.released)):
         wait.back_off(most=1)
     return Progress(blockers=blockers)

@@ -62,7 +62,7 @@ async def delete_node(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
     if node:
         message = f"Node {victim.name} is held by the finalizer {', '.join(node.finalizers)}"
         remedy = "Let its owner finish, or remove it with kubectl edit node."
-        await wait.watch(nodes.named(victim.name))
+        await wait.watch_node(victim.name)
         wait.back_off(most=60)
         return Progress(
             blockers=[Blocker(kind="finalizer", name=victim.name, message=message, remedy=remedy)]

@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 
 from temporalio import activity
 
-from offramp.kube.watch import Mirror, Scope, Watches
+from offramp.kube.nodes import ALL_NODES
+from offramp.kube.watch import Interest, Mirror, Scope, Watches
+from offramp.model.cluster import Node
 from offramp.site import Site
 from offramp.survey.owners import management_of
 
@@ -16,6 +18,7 @@ T = TypeVar("T")
 
 HEARTBEAT_TIMEOUT_SECONDS = 7.0
 _POLL_SECONDS = 1.0
+_GATHER_SECONDS = 0.05  # At most, so that a burst of changes brings only a few attempts.
 
 
 class Wait:
@@ -31,7 +34,7 @@ class Wait:
         self._subscriptions = ExitStack()
         self._again: float | None = None
         self._backoff = 0.0
-        self._beat = time.monotonic()
+        self._beat = self._began = time.monotonic()
 
     async def __aenter__(self) -> "Wait":
         Wait._running += 1
@@ -45,16 +48,25 @@ class Wait:
         # Work in flight is let finish, so that nothing lands after the workflow has moved on.
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def watch(self, scope: Scope[T]) -> list[T]:
-        """The objects as they are now. A change to them brings the next attempt."""
-        return await self._watch(self._site.watches, scope)
+    async def watch(self, scope: Scope[T], interest: Interest[T] | None = None) -> list[T]:
+        """The objects as they are now. A change to one of interest brings the next attempt.
+
+        An activity has one interest in each scope: the first that it gives.
+        """
+        return await self._watch(self._site.watches, scope, interest)
+
+    async def watch_node(self, name: str) -> Node | None:
+        nodes = await self.watch(ALL_NODES, lambda node: node.name == name)
+        return next((node for node in nodes if node.name == name), None)
 
     async def watch_management(self, scope: Scope[T]) -> list[T]:
-        return await self._watch(management_of(self._site).watches, scope)
+        return await self._watch(management_of(self._site).watches, scope, None)
 
-    async def _watch(self, watches: Watches, scope: Scope[T]) -> list[T]:
+    async def _watch(
+        self, watches: Watches, scope: Scope[T], interest: Interest[T] | None
+    ) -> list[T]:
         if scope not in self._mirrors:
-            listening = watches.listen(scope, self._changed)
+            listening = watches.listen(scope, self._changed, interest)
             self._mirrors[scope] = self._subscriptions.enter_context(listening)
         return await self._mirrors[scope].items()
 
@@ -87,17 +99,19 @@ class Wait:
 
     def begin_attempt(self) -> None:
         self._changed.clear()
-        self._again = None
+        self._again, self._began = None, time.monotonic()
 
     async def next_attempt(self, unless: float | None) -> bool:
         """Waits until there is reason to try again. False if the time `unless` comes first."""
         if self._again is None and not self._mirrors:
             self.again_in(_POLL_SECONDS)
         until = min((due for due in (self._again, unless) if due is not None), default=None)
+        rested = self._began + min(10 * (time.monotonic() - self._began), _GATHER_SECONDS)
         with suppress(TimeoutError):
             async with asyncio.timeout(None if until is None else until - time.monotonic()):
                 await self._changed.wait()
                 self._backoff = 0  # One change is often followed by another that no watch shows.
+                await asyncio.sleep(rested - time.monotonic())
         return unless is None or time.monotonic() < unless
 
     @property
@@ -106,8 +120,8 @@ class Wait:
 
     async def _keep_beating(self, owner: "asyncio.Task[Any] | None") -> None:
         while True:
-            # Cancellation arrives with a heartbeat. Beat fast, unless hundreds are waiting.
-            await asyncio.sleep(min(max(Wait._running / 50, 0.25), HEARTBEAT_TIMEOUT_SECONDS / 2))
+            # Cancellation arrives with a heartbeat. Beat fast, unless many are waiting.
+            await asyncio.sleep(min(max(Wait._running / 20, 0.25), HEARTBEAT_TIMEOUT_SECONDS / 2))
             if self._lapsed:
                 break
             self._beat = time.monotonic()

@@ -12,17 +12,18 @@ from benchmarks.figures import Figures
 from benchmarks.stage import staged
 from offramp.lab.ground import Shape
 
-# Real kubelets have machines of their own. Hundreds of heartbeats would take these two cores.
-_USUAL = Shape(workers=0, heartbeat_seconds=60)
+# In a real cluster, kubelets and replicas have cores of their own. Here they would take ours.
+_ONE = Shape(control_planes=1, workers=0, heartbeat_seconds=60)
+_THREE = replace(_ONE, control_planes=3, audit=True)
 BENCHMARKS = {
-    "drain": (_USUAL, drains.full_node),
-    "budget": (_USUAL, drains.behind_a_budget),
-    "steering": (_USUAL, reactions.steering),
-    "failover": (_USUAL, reactions.failover),
-    "commands": (_USUAL, commands.start_up),
-    "leader": (_USUAL, control_plane.leader_leaves),
-    "blocked": (replace(_USUAL, audit=True), waiting.blocked_drains),
-    "fleet": (replace(_USUAL, control_planes=1), fleet.scale_down),
+    "drain": (_ONE, drains.full_node),
+    "budget": (_ONE, drains.behind_a_budget),
+    "steering": (_ONE, reactions.steering),
+    "failover": (_ONE, reactions.failover),
+    "commands": (_ONE, commands.start_up),
+    "fleet": (_ONE, fleet.scale_down),
+    "leader": (_THREE, control_plane.leader_leaves),
+    "blocked": (_THREE, waiting.blocked_drains),
 }
 
 

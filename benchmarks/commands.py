@@ -1,7 +1,7 @@
 """How soon the command answers."""
 
 from benchmarks.figures import Figures
-from benchmarks.stage import Stage, blocked, succeeded
+from benchmarks.stage import Stage, blocked
 
 
 async def start_up(stage: Stage, figures: Figures, runs: int) -> None:
@@ -12,6 +12,6 @@ async def start_up(stage: Stage, figures: Figures, runs: int) -> None:
         figures.add("`offramp --help`", await stage.cli("--help"))
         figures.add("`offramp status NODE`", await stage.cli("status", node.name))
     await stage.unwedge(node)
-    await succeeded(removal)
+    await stage.finished(removal)
     figures.at_most("`--help`", figures["`offramp --help`"], 0.3, "s")
     figures.at_most("`status`", figures["`offramp status NODE`"], 1, "s")

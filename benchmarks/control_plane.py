@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from benchmarks.figures import Figures
-from benchmarks.stage import Stage, succeeded
+from benchmarks.stage import Stage
 from offramp.lab.machine import Machine
 from offramp.lab.writer import Writer
 from offramp.model.cluster import Role
@@ -28,12 +28,9 @@ async def leader_and_survivor(stage: Stage) -> tuple[Machine, Machine]:
 
 async def through_the_service(stage: Stage, victim: Machine) -> float:
     """From the request for a plan to the end of the workflow."""
-    began = time.time()
-    (removal,) = await stage.remove(victim)
-    await stage.temporal.get_workflow_handle(removal.workflow_id).result()
-    took = time.time() - began
-    await succeeded(removal)
-    return took
+    began = time.monotonic()
+    await stage.finished(*await stage.remove(victim))
+    return time.monotonic() - began
 
 
 async def leader_leaves(stage: Stage, figures: Figures, runs: int) -> None:

@@ -5,9 +5,8 @@ import sys
 from pathlib import Path
 
 from benchmarks.figures import Figures
-from benchmarks.stage import Stage, succeeded
+from benchmarks.stage import Stage, named
 from offramp.kube import facts
-from offramp.kube.nodes import named
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.kube.resources import BUDGETS, PODS
 from offramp.kube.watch import Scope
@@ -34,7 +33,7 @@ def _judge(figures: Figures, times_kubectl: float, of_the_floor: float) -> None:
 
 async def _compare(stage: Stage, figures: Figures, runs: int, pods: int, budget: bool) -> None:
     async def offramp(node: Machine) -> None:
-        await succeeded(*await stage.remove(node))
+        await stage.finished(*await stage.remove(node))
 
     async def floor(node: Machine) -> None:
         await stage.run(sys.executable, _FLOOR, node.name)

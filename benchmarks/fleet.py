@@ -7,7 +7,7 @@ import time
 import psutil
 
 from benchmarks.figures import Figures
-from benchmarks.stage import Stage, succeeded
+from benchmarks.stage import Stage
 from offramp.kube import facts
 from offramp.kube.install import install
 from offramp.kube.nodes import ALL_NODES
@@ -42,10 +42,11 @@ async def scale_down(stage: Stage, figures: Figures, runs: int) -> None:
 async def _plan_and_empty(stage: Stage, figures: Figures, size: int) -> None:
     kube, name = stage.lab.kube, stage.name("pool")
     machines = await stage.workers(size, pods_each=10)
-    await kube.create(GROUPS, _group(name, size))
+    await kube.create(GROUPS, _group(name, size, rollout={"maxUnavailable": _AT_A_TIME}))
     await stage.until(_READY, lambda reasons: reasons == ["UpToDate"])
 
-    (edited := stage.lab.folder / "edited.json").write_text(json.dumps(_group(name, size, cpus=8)))
+    edited = stage.lab.folder / "edited.json"  # One machine at a time: the longest plan.
+    edited.write_text(json.dumps(_group(name, size, template={"cpus": 8})))
     took = await stage.cli("remove", machines[0].name, "--dry-run")
     figures.add(f"Dry run of one removal, {size} nodes", took)
     took = await stage.cli("rollout", "-f", edited, "--dry-run")
@@ -60,7 +61,7 @@ async def _plan_and_empty(stage: Stage, figures: Figures, size: int) -> None:
     for who, process in (("Worker", worker), ("Temporal", temporal)):
         spent = cpu_seconds(process) - before[process]
         figures.add(f"{who}'s CPU per node, {size} nodes", spent / size)
-    await succeeded(await stage.offramp.operation(f"group/{name}"))
+    await stage.finished(await stage.offramp.operation(f"group/{name}"))
     await kube.delete(GROUPS, name)
     await stage.until(_READY, lambda reasons: not reasons)
     if size == SMALL:
@@ -81,13 +82,12 @@ async def _weigh_histories(stage: Stage, figures: Figures, group: str, nodes: li
         figures.add(f"{what} per node", total / len(nodes), unit)
 
 
-def _group(name: str, size: int, **template: object) -> Json:
+def _group(name: str, size: int, **more: object) -> Json:
     spec = {
         "role": "Worker",
         "selector": {"matchLabels": {"node-role.kubernetes.io/worker": ""}},
         "replicas": size,
-        "template": template,
-        "rollout": {"maxUnavailable": _AT_A_TIME},
+        **more,
     }
     return {"apiVersion": GROUPS.api, "kind": "NodeGroup", "metadata": {"name": name}, "spec": spec}
 

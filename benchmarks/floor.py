@@ -1,4 +1,4 @@
-"""The least that a drain can be: cordon, evict all at once, and try again when a budget allows.
+"""The least that a drain can be: cordon, evict concurrently, and try again when a budget allows.
 
 It checks nothing and records nothing. It runs as a process of its own, like its peers.
 """
@@ -11,12 +11,20 @@ from offramp.kube.credentials import Kubeconfig
 from offramp.kube.pods import ALL_BUDGETS, evict, pods_on
 from offramp.kube.resources import NODES
 from offramp.kube.watch import Watches
-from offramp.rules.eviction import Meaning
+from offramp.model.cluster import Pod
+from offramp.rules.eviction import Answer, Meaning
+
+_AT_ONCE = 16  # With no bound it is slower, for each eviction then costs a TLS handshake.
 
 
 async def drain(node: str) -> None:
     kube, changed = Kube(Kubeconfig()), asyncio.Event()
-    watches = Watches(kube)
+    watches, slots = Watches(kube), asyncio.Semaphore(_AT_ONCE)
+
+    async def evict_in_turn(pod: Pod) -> Answer:
+        async with slots:
+            return await evict(kube, pod)
+
     with watches.listen(ALL_BUDGETS, changed) as budgets:
         await budgets.items()
         pods = await pods_on(node).fetch(kube)
@@ -24,7 +32,7 @@ async def drain(node: str) -> None:
         while pods:
             changed.clear()
             allowed = min((budget.allowed for budget in await budgets.items()), default=len(pods))
-            answers = await asyncio.gather(*(evict(kube, pod) for pod in pods[:allowed]))
+            answers = await asyncio.gather(*(evict_in_turn(pod) for pod in pods[:allowed]))
             refused = [
                 p for p, a in zip(pods, answers, strict=False) if a.meaning != Meaning.LEAVING
             ]

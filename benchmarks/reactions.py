@@ -6,9 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 
 from benchmarks.figures import Figures
-from benchmarks.stage import Stage, blocked, succeeded
+from benchmarks.stage import Stage, blocked, named
 from offramp.client import Operation
-from offramp.kube.nodes import named
 from offramp.kube.pods import pods_on
 from offramp.kube.resources import NODES
 from offramp.lab.machine import Machine
@@ -30,7 +29,7 @@ async def steering(stage: Stage, figures: Figures, runs: int) -> None:
             began = time.monotonic()
             await act(node, removal)
             figures.add(what, await leaving - began)
-            await succeeded(removal)
+            await stage.finished(removal)
             await stage.unwedge(node)
         figures.add("A released hook to the cordon", await _release(stage))
     for what, _ in figures.samples:
@@ -48,7 +47,7 @@ async def failover(stage: Stage, figures: Figures, runs: int) -> None:
             await asyncio.sleep(0.01)
         await stage.unwedge(node)
         figures.add(f"{death.name} to the second worker's eviction", await leaving - began)
-        await succeeded(removal)
+        await stage.finished(removal)
     for death, limit in ((signal.SIGKILL, 10), (signal.SIGTERM, 2)):
         took = figures[f"{death.name} to the second worker's eviction"]
         figures.at_most(death.name, took, limit, "s")
@@ -74,5 +73,5 @@ async def _release(stage: Stage) -> float:
     began = time.monotonic()
     await removal.release("backup")
     took = await cordoned - began
-    await succeeded(removal)
+    await stage.finished(removal)
     return took

@@ -13,8 +13,9 @@ from typing import TypeVar
 
 from temporalio.client import Client
 
-from offramp.client import Offramp, Operation, State
+from offramp.client import Offramp, Operation
 from offramp.host.processes import Child, module_command
+from offramp.kube import facts
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import ALL_BUDGETS
 from offramp.kube.resources import BUDGETS, NODES, PODS
@@ -23,7 +24,7 @@ from offramp.lab import workloads
 from offramp.lab.ground import Shape
 from offramp.lab.lab import Lab
 from offramp.lab.machine import Machine
-from offramp.model.cluster import Role
+from offramp.model.cluster import Node, Role
 from offramp.temporal.connection import connect
 
 T = TypeVar("T")
@@ -55,14 +56,14 @@ class Stage:
         fleet, kube = self.lab.fleet, self.lab.kube
         machines = [fleet.make(self.name("worker"), Role.WORKER) for _ in range(count)]
 
-        async def boot(machine: Machine) -> None:
-            await fleet.boot(machine)
+        async def fill(machine: Machine) -> None:
             for number in range(pods_each):
                 pod = workloads.pod_template(machine.name, nodeName=machine.name)
                 pod["metadata"] |= {"name": f"{machine.name}-{number}", "namespace": "default"}
                 await kube.create(PODS, pod)
 
-        await each(boot, machines)
+        await each(fleet.boot, machines)
+        await each(fill, machines)
         while pods_each and await kube.items(PODS, fieldSelector="status.phase=Pending"):
             await asyncio.sleep(0.25)
         await self.until(
@@ -88,6 +89,10 @@ class Stage:
     async def remove(self, *machines: Machine) -> list[Operation]:
         plan = await self.offramp.plan_removal([machine.name for machine in machines])
         return await self.offramp.remove(plan)
+
+    async def finished(self, operation: Operation) -> None:
+        """Raises unless it succeeds. One long poll, so that looking costs the lab nothing."""
+        await self.temporal.get_workflow_handle(operation.workflow_id).result()
 
     async def run(self, *command: object, **env: str) -> float:
         """Seconds that a program took, from its start to its exit."""
@@ -136,6 +141,10 @@ async def staged(shape: Shape) -> AsyncIterator[Stage]:
                     await stage.watches.close()
 
 
+def named(name: str) -> Scope[Node]:
+    return Scope(NODES, facts.node, fields=f"metadata.name={name}")
+
+
 async def each(work: Callable[[T], Awaitable[object]], things: Sequence[T]) -> None:
     queue = iter(things)
 
@@ -149,8 +158,3 @@ async def each(work: Callable[[T], Awaitable[object]], things: Sequence[T]) -> N
 async def blocked(operation: Operation) -> None:
     while not (await operation.status()).blockers:
         await asyncio.sleep(0.1)
-
-
-async def succeeded(operation: Operation) -> None:
-    status = await operation.result()
-    assert status.state is State.SUCCEEDED, status

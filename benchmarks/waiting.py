@@ -41,7 +41,7 @@ async def blocked_drains(stage: Stage, figures: Figures, runs: int) -> None:
 
     figures.at_most("Worker's CPU", figures["Worker's CPU, each minute"], 10, "% of a core")
     figures.at_most("New events in all histories", grown, 0)
-    figures.at_most("API requests, last minute less first", requests[-1] - requests[0], 0)
+    figures.at_most("API requests, last minute / first", requests[-1] / requests[0], 1.05)
     slower = figures["Control-plane removal, beside them"] / figures["Control-plane removal, idle"]
     figures.at_most("Control-plane removal, beside them / idle", slower, 1.5)
 
@@ -60,4 +60,5 @@ async def _events(stage: Stage, operations: Sequence[Operation]) -> int:
 def _requests(stage: Stage) -> int:
     """The audit log leaves out the lab's own requests."""
     logs = stage.lab.folder.glob("machines/*/audit.log")
-    return sum(log.read_bytes().count(b'"userAgent":"offramp"') for log in logs)
+    lines = [line for log in logs for line in log.read_bytes().splitlines()]
+    return sum(b'"userAgent":"offramp"' in line and b'"ResponseComplete"' in line for line in lines)

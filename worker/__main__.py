@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from offramp.files.settings import load_settings
+from offramp.host.memory import collect_seldom
 from offramp.model.errors import OfframpError
 from offramp.tracing import exporting
 from worker import embedded, logs, service
@@ -32,6 +33,7 @@ def main() -> None:
     for flag in ("--context", "--health-address", "--metrics-address", "--embedded"):
         parser.add_argument(flag)
     logs.configure()
+    collect_seldom()
     try:
         with exporting("offramp-worker"):
             asyncio.run(_run(parser.parse_args()))

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from offramp.cli.where import Where
+from offramp.host.memory import collect_seldom
 from offramp.model.errors import OfframpError
 
 
@@ -389,6 +390,7 @@ def lab_down(config: Config = None, kubeconfig: Kubeconfig = None, context: Cont
 
 
 def main() -> None:
+    collect_seldom()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace", line_buffering=True)  # type: ignore[union-attr]
     try:

@@ -74,6 +74,7 @@ class Kube:
             if not (token := page["metadata"].get("continue")):
                 return
             query["continue"] = token
+            query.pop("resourceVersion", None)
 
     async def create(self, resource: Resource, body: Json) -> Json:
         path = resource.path("", body["metadata"].get("namespace", ""))

@@ -15,10 +15,6 @@ from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS, FINALIZER, OUTDATED
 ALL_NODES = Scope(NODES, facts.node)
 
 
-def named(name: str) -> Scope[Node]:
-    return Scope(NODES, facts.node, fields=f"metadata.name={name}")
-
-
 async def read_node(kube: Kube, name: str) -> Node | None:
     raw = await kube.get(NODES, name)
     return facts.node(raw) if raw else None

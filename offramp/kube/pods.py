@@ -21,7 +21,8 @@ _EVICTION_TIMEOUT = 15.0
 
 
 def pods_on(node: str) -> Scope[Pod]:
-    return Scope(PODS, facts.pod, fields=f"spec.nodeName={node}")
+    """Before Kubernetes 1.31, or on an old etcd, a fresh list of these reads every pod."""
+    return Scope(PODS, facts.pod, fields=f"spec.nodeName={node}", from_cache=True)
 
 
 async def static_pods(kube: Kube) -> list[StaticPod]:

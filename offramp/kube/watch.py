@@ -18,6 +18,7 @@ from offramp.model.base import Json
 from offramp.model.errors import OfframpError, Trouble
 
 T = TypeVar("T")
+Interest = Callable[[T], bool]
 
 _LINGER = 10.0  # An activity that returns to report is back within moments.
 # A quiet resource gets no bookmarks. So the server is asked to end each watch after a minute,
@@ -34,6 +35,8 @@ class Scope(Generic[T]):
     namespace: str = ""
     fields: str = ""
     labels: str = ""
+    from_cache: bool = False
+    """Its watch may start from the API server's cache, which is cheap and may be far behind."""
 
     @property
     def query(self) -> dict[str, str]:
@@ -55,7 +58,7 @@ class Mirror(Generic[T]):
         self._tried = asyncio.Event()
         self._open = False
         self._pause = _FIRST_PAUSE
-        self.listeners: set[asyncio.Event] = set()
+        self.listeners: set[tuple[asyncio.Event, Interest[T] | None]] = set()
         self.expiry: asyncio.TimerHandle | None = None
         # A fresh context, so that a shared watch joins no operation's trace or log fields.
         self.task = asyncio.create_task(self._follow(), context=contextvars.Context())
@@ -95,7 +98,8 @@ class Mirror(Generic[T]):
         """None if the resource is not installed."""
         scope, version = self._scope, None
         items: dict[str, T] = {}
-        async for page in self._kube.pages(scope.resource, scope.namespace, **scope.query):
+        query = scope.query | ({"resourceVersion": "0"} if scope.from_cache else {})
+        async for page in self._kube.pages(scope.resource, scope.namespace, **query):
             version = page["metadata"]["resourceVersion"]
             items |= {item["metadata"]["uid"]: scope.read(item) for item in page["items"]}
         self._items = items
@@ -126,21 +130,24 @@ class Mirror(Generic[T]):
         if event["type"] == "ERROR":
             raise ApiError(raw.get("code", 500), "the API server ended a watch")
         uid, self._pause = raw["metadata"].get("uid", ""), _FIRST_PAUSE
+        old = self._items.get(uid)
         if event["type"] == "DELETED":
-            self._items.pop(uid, None)
-            self._changed(None)
-        elif event["type"] != "BOOKMARK" and (item := self._scope.read(raw)) != self._items.get(
-            uid
-        ):
-            self._items[uid] = item
-            self._changed(None)
+            self._wake_for([self._items.pop(uid)] if uid in self._items else [])
+        elif event["type"] != "BOOKMARK" and (new := self._scope.read(raw)) != old:
+            self._items[uid] = new
+            self._wake_for([new] if old is None else [old, new])
         return str(raw["metadata"]["resourceVersion"])
 
     def _changed(self, trouble: OfframpError | None) -> None:
         self._trouble = trouble
         self._tried.set()
-        for listener in self.listeners:
+        for listener, _ in self.listeners:
             listener.set()
+
+    def _wake_for(self, items: list[T]) -> None:
+        for listener, interest in self.listeners:
+            if interest is None or any(map(interest, items)):
+                listener.set()
 
 
 class Watches:
@@ -149,17 +156,20 @@ class Watches:
         self._mirrors: dict[Scope[Any], Mirror[Any]] = {}
 
     @contextmanager
-    def listen(self, scope: Scope[T], changed: asyncio.Event) -> Iterator[Mirror[T]]:
+    def listen(
+        self, scope: Scope[T], changed: asyncio.Event, interest: Interest[T] | None = None
+    ) -> Iterator[Mirror[T]]:
+        """With an `interest`, changes to other objects do not set `changed`."""
         if scope not in self._mirrors:
             self._mirrors[scope] = Mirror(self._kube, scope)
         mirror = self._mirrors[scope]
         if mirror.expiry:
             mirror.expiry.cancel()
-        mirror.listeners.add(changed)
+        mirror.listeners.add((changed, interest))
         try:
             yield mirror
         finally:
-            mirror.listeners.discard(changed)
+            mirror.listeners.discard((changed, interest))
             if not mirror.listeners:
                 mirror.expiry = asyncio.get_running_loop().call_later(_LINGER, self._drop, scope)
 

@@ -146,17 +146,27 @@ def _within_limits(standing: Standing, pace: int) -> Moves:
     room = spec.replicas + surge - len(seats) - len(standing.joining) - len(standing.leaving)
     if missing > 0 and not standing.can_create:
         return Moves(blockers=[_cannot_create()])
-    zones = [seat.node.zone for seat in lasting] + [*standing.joining]
-    everyone = [seat.node.zone for seat in seats] + [*standing.joining]
+    zones = [seat.zone for seat in lasting] + [*standing.joining]
+    everyone = [seat.zone for seat in seats] + [*standing.joining]
     for _ in range(min(missing, room)):
         moves.add.append(emptiest_zone(spec.zones, zones + moves.add, everyone + moves.add))
 
     surplus, too_many = len(seats) - spec.replicas, len(lasting) - spec.replicas
     spare = sum(seat.available for seat in seats) - max(spec.replicas - unavailable, 0)
     waits: Blocker | None = None
-    for seat, why in victims_in_order(seats, spec.zones):
-        if len(standing.leaving) + len(moves.remove) >= pace:
+    all_available, victims = (
+        all(seat.available for seat in seats),
+        victims_in_order(seats, spec.zones),
+    )
+
+    def busy() -> bool:
+        return bool(moves.add or moves.remove or standing.joining or standing.leaving)
+
+    while len(standing.leaving) + len(moves.remove) < pace:
+        # Once none can be spared, the only reason to look further is to name a blocker.
+        if (spare <= 0 and all_available and busy()) or not (victim := next(victims, None)):
             break
+        seat, why = victim
         # A machine that could stay gives way only if it is worse than one that is going.
         over = surplus if seat.marked or seat.sick else too_many
         if not seat.must_go and (over <= 0 or _only_probe_failed(seat, seats)):
@@ -169,7 +179,7 @@ def _within_limits(standing: Standing, pace: int) -> Moves:
             moves.remove.append((seat, why))
             surplus, spare = surplus - 1, spare - seat.available
             too_many -= not seat.must_go
-    if waits and not (moves.add or moves.remove or standing.joining or standing.leaving):
+    if waits and not busy():
         moves.blockers.append(waits)
     return moves
 

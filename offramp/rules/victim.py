@@ -1,14 +1,17 @@
 """Which machine leaves next, and where a new one goes. Ties never depend on chance."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from operator import attrgetter
 
 from offramp.model.cluster import Node
 from offramp.model.names import REMOVE_FIRST
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Seat:
     """One of a group's Nodes, with what the group knows of it."""
 
@@ -23,35 +26,38 @@ class Seat:
     evicted: bool = False
     """Somebody deleted the Node, and our finalizer holds it."""
 
-    @property
+    @cached_property
     def marked(self) -> bool:
         return any(key in self.node.annotations for key in REMOVE_FIRST)
 
-    @property
+    @cached_property
     def must_go(self) -> bool:
         return self.evicted or bool(self.outdated)
+
+    @cached_property
+    def tier(self) -> tuple[bool, ...]:
+        """Higher tiers leave first."""
+        return self.evicted, self.marked, self.dead, bool(self.sick), bool(self.outdated)
+
+    @cached_property
+    def zone(self) -> str:
+        return self.node.zone
+
+    @cached_property
+    def age(self) -> tuple[datetime, str]:
+        return self.node.created, self.node.name
 
 
 def victims_in_order(seats: Sequence[Seat], zones: Sequence[str]) -> Iterator[tuple[Seat, str]]:
     """Every seat with its reason, as each would be chosen once those before it had gone."""
-    tiers: dict[tuple[bool, ...], dict[str, list[Seat]]] = {}
-    for seat in sorted(seats, key=lambda seat: (seat.node.created, seat.node.name)):
-        tier = (seat.evicted, seat.marked, seat.dead, bool(seat.sick), bool(seat.outdated))
-        tiers.setdefault(tier, {}).setdefault(seat.node.zone, []).append(seat)
-    overall = Counter(seat.node.zone for seat in seats)
-    for _, pool in sorted(tiers.items(), key=lambda item: item[0], reverse=True):
+    overall = Counter(map(attrgetter("zone"), seats))
+    for tier in sorted(set(map(attrgetter("tier"), seats)), reverse=True):
+        pool: dict[str, list[Seat]] = defaultdict(list)
+        for seat in sorted((seat for seat in seats if seat.tier == tier), key=attrgetter("age")):
+            pool[seat.zone].append(seat)
         while pool:
-            _, zone = min(
-                (
-                    (
-                        not zones or zone in zones,
-                        -len(queue),
-                        -overall[zone],
-                        queue[0].node.created,
-                        queue[0].node.name,
-                    ),
-                    zone,
-                )
+            *_, zone = min(
+                (not zones or zone in zones, -len(queue), -overall[zone], queue[0].age, zone)
                 for zone, queue in pool.items()
             )
             seat = pool[zone].pop(0)

@@ -1,6 +1,7 @@
 """One operation, to follow and to steer."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import timedelta
 from typing import Unpack
@@ -30,7 +31,7 @@ from offramp.temporal.operations import (
 from offramp.temporal.session import Session
 
 _QUERY = timedelta(seconds=4)
-_LOOK_EVERY = 0.2
+_LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 0.2, 3.0
 NO_WORKER = Blocker(
     kind="worker",
     name="offramp",
@@ -76,8 +77,11 @@ class Operation:
         run = await self._latest()
         last = await self._status_of(run)
         yield last
+        took = 0.0
         while not last.state.is_final:
-            await asyncio.sleep(_LOOK_EVERY)
+            # Slow answers, as when many are followed at once, are asked for less often.
+            await asyncio.sleep(min(max(_LOOK_EVERY, 5 * took), _LOOK_AT_LEAST_EVERY))
+            began = time.monotonic()
             try:
                 # The controller may start a group's next rollout the moment that this one ends.
                 if (
@@ -89,6 +93,7 @@ class Operation:
             except TemporalTrouble as trouble:
                 status = last.but(state=State.WAITING, blockers=[Blocker.of(trouble)])
                 await self._session.revive()
+            took = time.monotonic() - began
             if status != last:
                 yield (last := status)
 
