@@ -60,6 +60,7 @@ async def leader_leaves(stage: Stage, figures: Figures, runs: int) -> None:
         await asyncio.sleep(_ELECTION_SECONDS)
         await stage.lab.fleet.destroy(victim)
 
+    await through_the_service(stage, (await leader_and_survivor(stage))[0])  # To warm it up.
     peers = {"Offramp": service, "": command, "script": script, "no transfer": no_transfer}
     for peer, remove in [*peers.items()] * runs:
         victim, survivor = await leader_and_survivor(stage)

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from offramp.etcd.errors import EtcdTrouble
 from offramp.etcd.etcdctl import ByCommand, InPod
-from offramp.etcd.keys import Keys
+from offramp.etcd.keys import Keys, tls_context
 from offramp.etcd.link import Route
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
@@ -84,7 +84,7 @@ def find_way(
 
     from offramp.etcd.direct import Direct, Forwarded  # gRPC is slow to import.
 
-    keys.context()
+    tls_context(keys)
     if access is Access.PORT_FORWARD:
         tunnels = [Forwarded(kube, p.name, urlsplit(_own_url(p)).port or 2379, keys) for p in pods]
         return Way(access, tunnels, lambda _: [])

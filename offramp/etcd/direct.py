@@ -15,7 +15,7 @@ from etcd3aio.kv import KVService
 from etcd3aio.maintenance import MaintenanceService
 
 from offramp.etcd.errors import EtcdError, Fault, read_error
-from offramp.etcd.keys import Keys
+from offramp.etcd.keys import Keys, tls_context
 from offramp.etcd.link import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, Link, Standing, Value
 from offramp.kube.api import Kube
 from offramp.kube.streams import forward
@@ -93,7 +93,7 @@ class Direct:
         """Shakes hands the slow way, to tell a wrong certificate from a dead member."""
         if (url := urlsplit(self.name)).scheme != "https":
             return None
-        context = self.keys.context()
+        context = tls_context(self.keys)
 
         def greet() -> None:
             with (

@@ -5,6 +5,7 @@ import ssl
 import tempfile
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from offramp.etcd.errors import EtcdError, EtcdTrouble, Fault
 from offramp.kube.api import Kube
@@ -20,23 +21,25 @@ class Keys:
     cert: bytes | None = None
     key: bytes | None = field(default=None, repr=False)
 
-    def context(self) -> ssl.SSLContext:
-        """Also checks the keys, of which gRPC would say only that it failed to connect."""
-        try:
-            context = ssl.create_default_context(cadata=self.ca.decode() if self.ca else None)
-            if self.cert and self.key:
-                with tempfile.NamedTemporaryFile() as pair:
-                    pair.write(self.cert + b"\n" + self.key)
-                    pair.flush()
-                    context.load_cert_chain(pair.name, password=b"")
-        except (ssl.SSLError, ValueError):
-            raise EtcdError(
-                f"etcd's CA, certificate and key in {self.source} are not a usable set",
-                Fault.NEEDS_A_PERSON,
-                "They must be PEM, and the key must be the certificate's own, with no password.",
-            ) from None
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        return context
+
+@lru_cache(maxsize=16)
+def tls_context(keys: Keys) -> ssl.SSLContext:
+    """Also checks the keys, of which gRPC would say only that it failed to connect."""
+    try:
+        context = ssl.create_default_context(cadata=keys.ca.decode() if keys.ca else None)
+        if keys.cert and keys.key:
+            with tempfile.NamedTemporaryFile() as pair:
+                pair.write(keys.cert + b"\n" + keys.key)
+                pair.flush()
+                context.load_cert_chain(pair.name, password=b"")
+    except (ssl.SSLError, ValueError):
+        raise EtcdError(
+            f"etcd's CA, certificate and key in {keys.source} are not a usable set",
+            Fault.NEEDS_A_PERSON,
+            "They must be PEM, and the key must be the certificate's own, with no password.",
+        ) from None
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 async def read_keys(kube: Kube, config: EtcdConfig, management: Management | None) -> Keys:

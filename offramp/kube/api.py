@@ -180,9 +180,7 @@ class Kube:
         """A session, the server, and the options that authenticate a request to it."""
         credentials = await self.credentials()
         if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0), trust_env=True, auto_decompress=True
-            )
+            self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         secure = credentials.server.startswith("https")
         access = {
             "headers": {"User-Agent": "offramp", **credentials.headers, **headers},

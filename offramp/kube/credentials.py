@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from offramp.kube.errors import ApiError
+from offramp.kube.proxy import proxy_for
 from offramp.model.errors import BadInput
 from offramp.model.wording import one_line
 
@@ -25,7 +26,7 @@ class Credentials:
     server: str
     tls: ssl.SSLContext
     server_name: str | None = None
-    proxy: str | None = None
+    proxy: str | None = field(default=None, repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     good_until: float = float("inf")
     """By time.time(). A 401 also asks for new ones."""
@@ -88,9 +89,8 @@ class Kubeconfig:
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Older clusters' CAs fail it; Go allows them.
         if token := settings.api_key.get("BearerToken"):
             headers["Authorization"] = token.strip()
-        return Credentials(
-            settings.host, tls, settings.tls_server_name, settings.proxy, headers, good_until
-        )
+        proxy = settings.proxy or proxy_for(settings.host)
+        return Credentials(settings.host, tls, settings.tls_server_name, proxy, headers, good_until)
 
     async def _from_files(self, settings: Any) -> tuple[float, dict[str, str]]:
         from kubernetes.aio.config import kube_config

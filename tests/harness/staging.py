@@ -133,7 +133,7 @@ class Staging(Inspection):
     async def edit_group(self, name, **spec):
         await self.kube.patch(r.GROUPS, name, {"spec": spec})
 
-    async def group_says(self, name, reason, seconds=60):
+    async def group_says(self, name, reason, message="", seconds=60):
         """Its Ready condition, once that gives this reason for the current spec."""
 
         async def look():
@@ -141,6 +141,7 @@ class Staging(Inspection):
             ready = facts.condition(group.get("status", {}), "Ready")
             seen = (ready.get("reason"), ready.get("observedGeneration"))
             assert seen == (reason, group["metadata"]["generation"]), ready
+            assert message in ready["message"], ready
             return ready
 
         return await eventually(look, seconds)

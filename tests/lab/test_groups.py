@@ -65,7 +65,7 @@ async def test_workers_wedged_on_their_way_to_zero_are_freed_by_editing_only_the
     for machine in machines[:2]:
         await blocked(await removal_of(world, machine), "budget")
     assert await world.offramp.running(machines[2].name) is None
-    assert "allows no disruption" in (await world.group_says("pool", "Waiting"))["message"]
+    await world.group_says("pool", "Waiting", "allows no disruption")
 
     # A limit signalled to one removal wins over the group's until it is cleared.
     special = await removal_of(world, machines[0])
@@ -149,10 +149,7 @@ async def test_deleting_every_node_destroys_nothing_until_resume(world):
     )
     await eventually(lambda: guarded(world, 3))
     await world.tool("kubectl", "delete", "node", "--selector=pool=pool", "--wait=false")
-    assert (
-        "3 of 3 Nodes were deleted at once"
-        in (await world.group_says("pool", "MassDeletion"))["message"]
-    )
+    await world.group_says("pool", "MassDeletion", "3 of 3 Nodes were deleted at once")
     assert world.lab.cloud.calls == []
     assert not any(node.cordoned for node in await world.nodes(pool="pool"))
 
@@ -210,10 +207,7 @@ async def test_adoption_and_outsiders_wait_for_resume_and_an_abort_stops_the_gro
     machines = await world.workers(2, pool="pool")
     await world.wedge(machines[0])
     rollout = await world.group("pool", replicas=1)
-    assert (
-        "just adopted 2 Nodes"
-        in (await world.group_says("pool", "AwaitingConfirmation"))["message"]
-    )
+    await world.group_says("pool", "AwaitingConfirmation", "just adopted 2 Nodes")
     await world.assert_untouched(machines[0])
     await rollout.resume()
     removal = await removal_of(world, machines[0])
@@ -227,10 +221,7 @@ async def test_adoption_and_outsiders_wait_for_resume_and_an_abort_stops_the_gro
     await world.group_says("pool", "UpToDate")
 
     outsider = await world.a_worker(pool="pool")
-    assert (
-        f"{outsider.name} joined from outside"
-        in (await world.group_says("pool", "AwaitingConfirmation"))["message"]
-    )
+    await world.group_says("pool", "AwaitingConfirmation", f"{outsider.name} joined from outside")
     await world.edit_group("pool", replicas=2)
     await world.group_says("pool", "UpToDate")
     assert sizes(world.referee.story, 2) == [1]
@@ -263,7 +254,7 @@ async def test_a_new_node_that_goes_bad_within_min_ready_is_rolled_back_and_stop
     await histories.keep(addition, "addition-min-ready")
     await world.fleet.stop_kubelet(new, noticed=True)
     assert "within minReady" in (await ended(addition, "failed")).message
-    assert f"{new.name} failed to join" in (await world.group_says("pool", "Stopped"))["message"]
+    await world.group_says("pool", "Stopped", f"{new.name} failed to join")
     await world.assert_gone(new)
     await world.assert_untouched(old)
     assert len(world.provider_calls("create")) == 1
@@ -310,7 +301,7 @@ async def test_a_bad_group_shows_a_clear_condition_and_touches_nothing(
 async def test_overlapping_groups_both_say_so_until_one_goes(world):
     await pool(world, 1)
     await world.group("twin", replicas=0, selector={"matchLabels": {"pool": "pool"}})
-    assert "group pool also selects" in (await world.group_says("twin", "Overlapping"))["message"]
+    await world.group_says("twin", "Overlapping", "group pool also selects")
     await world.group_says("pool", "Overlapping")
     await world.kube.delete(r.GROUPS, "twin")
     await world.group_says("pool", "UpToDate")

@@ -367,7 +367,7 @@ async def test_a_provider_that_prints_another_machines_identity_gets_nothing_of_
 
     world.lab.cloud.answer, world.lab.cloud.boot = confused, never
     await world.edit_group("pool", replicas=2)
-    assert "which is another machine's" in (await world.group_says("pool", "Stopped"))["message"]
+    await world.group_says("pool", "Stopped", "which is another machine's")
     (call, *_) = await eventually(lambda: world.provider_calls("destroy"))
     assert healthy.name not in str(call)
     await world.assert_untouched(healthy)

@@ -134,6 +134,4 @@ async def test_a_node_that_cluster_api_owns_is_refused_without_its_provider(worl
     (refusal,) = (await world.offramp.plan_removal([node.name])).refusals
     assert f"Cluster API owns {node.name}" in refusal.message
     await world.group("pool", replicas=0)
-    assert (
-        "change MachineSet md-0" in (await world.group_says("pool", "OwnedByClusterAPI"))["message"]
-    )
+    await world.group_says("pool", "OwnedByClusterAPI", "change MachineSet md-0")

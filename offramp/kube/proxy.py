@@ -1,0 +1,21 @@
+"""Which proxy leads to an API server, by the variables that kubectl reads and in its way.
+
+aiohttp would look for each request, in a thread, and knows no CIDR ranges in NO_PROXY.
+"""
+
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from urllib.parse import urlsplit
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+
+def proxy_for(server: str) -> str | None:
+    url, proxies = urlsplit(server), getproxies_environment()
+    if url.hostname == "localhost" or proxy_bypass_environment(url.netloc, proxies):
+        return None
+    for entry in ["127.0.0.0/8", "::1", *proxies.get("no", "").split(",")]:
+        with suppress(ValueError):
+            if ip_address(url.hostname or "") in ip_network(entry.strip(), strict=False):
+                return None
+    proxy = proxies.get(url.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

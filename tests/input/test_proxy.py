@@ -1,0 +1,28 @@
+import os
+
+import pytest
+
+from offramp.kube.proxy import proxy_for
+
+PROXY = "http://proxy.example:3128"
+
+
+@pytest.mark.parametrize(
+    ("server", "variables", "proxy"),
+    [
+        ("https://api.example:6443", {}, None),
+        ("https://api.example:6443", {"HTTPS_PROXY": PROXY}, PROXY),
+        ("https://api.example:6443", {"https_proxy": "proxy.example:3128"}, PROXY),
+        ("https://api.example:6443", {"HTTP_PROXY": PROXY}, None),
+        ("https://api.example:6443", {"HTTPS_PROXY": PROXY, "NO_PROXY": "a,.example"}, None),
+        ("https://api.example:6443", {"HTTPS_PROXY": PROXY, "NO_PROXY": "*"}, None),
+        ("https://10.1.2.3:6443", {"HTTPS_PROXY": PROXY, "NO_PROXY": "a, 10.0.0.0/8"}, None),
+        ("https://11.1.2.3:6443", {"HTTPS_PROXY": PROXY, "NO_PROXY": "10.0.0.0/8"}, PROXY),
+        ("https://127.0.0.2:6443", {"HTTPS_PROXY": PROXY}, None),
+        ("https://localhost:6443", {"HTTPS_PROXY": PROXY}, None),
+        ("https://[::1]:6443", {"HTTPS_PROXY": PROXY}, None),
+    ],
+)
+def test_the_proxy_is_the_one_that_kubectl_would_use(monkeypatch, server, variables, proxy):
+    monkeypatch.setattr(os, "environ", variables)
+    assert proxy_for(server) == proxy
