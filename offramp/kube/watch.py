@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import json
 import logging
+import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ _LINGER = 10.0  # An activity that returns to report is back within moments.
 # and one that stays silent for longer is on a dead server.
 _LIFETIME, _SILENCE = 60, 90.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+_SPREAD_EACH, _LONGEST_SPREAD = 0.025, 5.0
 _LOOK_FOR_CRD = 5.0
 
 
@@ -50,9 +52,10 @@ class Scope(Generic[T]):
 
 
 class Mirror(Generic[T]):
-    def __init__(self, kube: Kube, scope: Scope[T]) -> None:
+    def __init__(self, kube: Kube, scope: Scope[T], crowd: Callable[[], int] = lambda: 0) -> None:
         self._kube = kube
         self._scope = scope
+        self._crowd = crowd
         self._items: dict[str, T] = {}
         self._trouble: OfframpError | None = None
         self._tried = asyncio.Event()
@@ -75,7 +78,7 @@ class Mirror(Generic[T]):
             self._open = False
             try:
                 if (version := await self._list()) is None:
-                    self._changed(None)
+                    self._stands(None)
                     await asyncio.sleep(_LOOK_FOR_CRD)
                 while version:
                     version = await self._watch(version)
@@ -84,15 +87,20 @@ class Mirror(Generic[T]):
             except ApiError as error:
                 # A broken stream is routine. It is trouble once a new one cannot be opened.
                 if not self._open and error.status != 410:
-                    self._changed(error)
-                await asyncio.sleep(max(self._pause, error.retry_after or 0))
+                    self._stands(error)
+                await asyncio.sleep(max(self._pause, error.retry_after or 0) + self._turn())
                 self._pause = min(self._pause * 2, _LONGEST_PAUSE)
             except Exception as error:
                 if not isinstance(error, OfframpError):
                     logging.getLogger(__name__).exception("a watch failed")
                     error = Trouble(f"cannot read {self._scope.resource.plural}")
-                self._changed(error)
+                self._stands(error)
                 await asyncio.sleep(_LONGEST_PAUSE)
+
+    def _turn(self) -> float:
+        """When an API server dies, its watches come back a few at a time, shared ones first."""
+        spread = min(_SPREAD_EACH * self._crowd(), _LONGEST_SPREAD)
+        return random.uniform(0, spread) / max(len(self.listeners), 1)
 
     async def _list(self) -> str | None:
         """None if the resource is not installed."""
@@ -102,7 +110,9 @@ class Mirror(Generic[T]):
         async for page in self._kube.pages(scope.resource, scope.namespace, **query):
             version = page["metadata"]["resourceVersion"]
             items |= {item["metadata"]["uid"]: scope.read(item) for item in page["items"]}
-        self._items = items
+        before, self._items = self._items, items
+        self._wake_for([item for uid, item in before.items() if items.get(uid) != item])
+        self._wake_for([item for uid, item in items.items() if before.get(uid) != item])
         return version
 
     async def _watch(self, version: str) -> str:
@@ -117,7 +127,7 @@ class Mirror(Generic[T]):
         ) as response:
             if not self._open:
                 self._open = True
-                self._changed(None)
+                self._stands(None)
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -138,7 +148,9 @@ class Mirror(Generic[T]):
             self._wake_for([new] if old is None else [old, new])
         return str(raw["metadata"]["resourceVersion"])
 
-    def _changed(self, trouble: OfframpError | None) -> None:
+    def _stands(self, trouble: OfframpError | None) -> None:
+        if trouble is None and self._trouble is None and self._tried.is_set():
+            return
         self._trouble = trouble
         self._tried.set()
         for listener, _ in self.listeners:
@@ -146,7 +158,7 @@ class Mirror(Generic[T]):
 
     def _wake_for(self, items: list[T]) -> None:
         for listener, interest in self.listeners:
-            if interest is None or any(map(interest, items)):
+            if items and (interest is None or any(map(interest, items))):
                 listener.set()
 
 
@@ -161,7 +173,7 @@ class Watches:
     ) -> Iterator[Mirror[T]]:
         """With an `interest`, changes to other objects do not set `changed`."""
         if scope not in self._mirrors:
-            self._mirrors[scope] = Mirror(self._kube, scope)
+            self._mirrors[scope] = Mirror(self._kube, scope, lambda: len(self._mirrors))
         mirror = self._mirrors[scope]
         if mirror.expiry:
             mirror.expiry.cancel()
