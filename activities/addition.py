@@ -124,7 +124,8 @@ async def await_join(site: Site, ask: Watch, wait: Wait) -> Joined:
     """Waits until it has joined; while soaking, watches that it stays so."""
     request = ask.request
     joining = await _joining(site, request)
-    node = await wait.watch_node(joining.node)
+    await wait.watch_node(joining.node)  # Only for when to look: a verdict may destroy a machine.
+    node = await read_node(site.kube, joining.node)
     if node is None:
         why: str | None = f"Node {joining.node} has not registered"
     elif failed := await _why_failed(site, joining, node):

@@ -7,7 +7,7 @@ from pydantic import Field
 from temporalio import activity
 
 from activities.protocol import AboutVictim, Progress
-from activities.record import own_node, own_record, same_node
+from activities.record import own_node, own_record, watch_own_node
 from activities.step import step
 from activities.wait import Wait
 from offramp.kube import pods as pod_api
@@ -95,6 +95,8 @@ class _Drainer:
         self.record: RemovalRecord | None = None
         self.wished = Wishes(ask.inherited)
         self.pods: list[Pod] = []
+        self.watch_is_live = False
+        """It has shown one of our own evictions, so it is past the cordon."""
         self.result = Draining(came_back=dict(ask.came_back))
         self._tried: dict[str, Tried] = {}
         self._in_flight: set[str] = set()
@@ -119,9 +121,9 @@ class _Drainer:
             ask.victim.target, ask.mode, pods, budgets, around, self._tried, self._in_flight
         )
 
-    @property
-    def has_sent(self) -> bool:
-        return bool(self._tried)
+    def see(self, watched: list[Pod]) -> None:
+        self.pods = watched
+        self.watch_is_live |= any(pod.deadline and pod.uid in self._tried for pod in watched)
 
     async def finds_nothing(self, node: Node | None) -> bool:
         """From fresh lists. Budgets matter to that only once a pod has come back."""
@@ -194,15 +196,15 @@ async def drain(site: Site, ask: Drain, wait: Wait) -> Draining:
         drainer.record = await own_record(site, ask)
 
     # Pods outlive a deleted Node for a while, and their budgets still count.
-    node = same_node(victim, await wait.watch_node(victim.name))
-    drainer.pods = await wait.watch(pods_on(victim.name))
+    node = await watch_own_node(site, victim, wait)
+    drainer.see(await wait.watch(pods_on(victim.name)))
     budgets = await wait.watch(ALL_BUDGETS, lambda budget: any(map(budget.covers, drainer.pods)))
     look = await drainer.look(node, drainer.pods, budgets)
     drainer.note_forced()
-    if look.empty and not drainer.has_sent:
-        # A watch that has not shown our own evictions may be far behind. Either way, the last
-        # word is a fresh list's, in `end_draining`.
-        look = await drainer.look(node, await pods_on(victim.name).fetch(site.kube), budgets)
+    if look.empty and not drainer.watch_is_live:
+        # Either way the last word is a fresh list's, in `end_draining`.
+        drainer.pods = await site.fresh(pods_on(victim.name))
+        look = await drainer.look(node, drainer.pods, budgets)
         wait.back_off(most=2)
     if look.empty:
         if look.returning:

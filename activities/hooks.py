@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pydantic import Field
 
 from activities.protocol import AboutVictim, Ask, Progress
-from activities.record import own_machine, own_node, own_record, same_node
+from activities.record import own_machine, own_node, own_record, watch_own_node
 from activities.step import step
 from activities.wait import Wait
 from offramp.model.cluster import Node
@@ -65,7 +65,7 @@ async def await_annotations(site: Site, ask: AwaitAnnotations, wait: Wait) -> Pr
     # Read afresh before saying that nothing holds it; the watch only tells when to look.
     if not annotation_blockers(victim, await own_node(site, victim), ask.phase, ask.released):
         return Progress(done=True)
-    node = same_node(victim, await wait.watch_node(victim.name))
+    node = await watch_own_node(site, victim, wait)
     if not (blockers := annotation_blockers(victim, node, ask.phase, ask.released)):
         wait.back_off(most=1)
     return Progress(blockers=blockers)

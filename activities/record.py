@@ -1,6 +1,7 @@
 """A removal's record in the cluster: the fence that every effect passes first."""
 
 from activities.protocol import AboutVictim
+from activities.wait import Wait
 from offramp.kube.nodes import read_node
 from offramp.kube.records import REMOVALS
 from offramp.model.cluster import Node
@@ -43,15 +44,18 @@ async def own_machine(site: Site, victim: Victim) -> Managed | None:
     return await management.machine(victim.owner.name, victim.owner.uid, management.fresh)
 
 
-def same_node(victim: Victim, found: Node | None) -> Node | None:
+async def own_node(site: Site, victim: Victim) -> Node | None:
     """The victim's Node, or None if it is gone. A namesake ends the removal."""
-    if found and victim.node_uid and found.uid != victim.node_uid:
+    found = await read_node(site.kube, victim.name) if victim.node_uid else None
+    if found and found.uid != victim.node_uid:
         raise Superseded(
             f"the Node {victim.name} was replaced by another of that name, which is left alone",
             "If that one should go too, run offramp remove again.",
         )
-    return found if victim.node_uid else None
+    return found
 
 
-async def own_node(site: Site, victim: Victim) -> Node | None:
-    return same_node(victim, await read_node(site.kube, victim.name)) if victim.node_uid else None
+async def watch_own_node(site: Site, victim: Victim, wait: Wait) -> Node | None:
+    """A watch may lag, so only a fresh read can say that it is gone or replaced."""
+    node = await wait.watch_node(victim.name)
+    return node if node and node.uid == victim.node_uid else await own_node(site, victim)

@@ -38,11 +38,11 @@ async def leader_leaves(stage: Stage, figures: Figures, runs: int) -> None:
     ca, cert, key = ground.etcd_ca.cert, ground.etcd_client.cert, ground.etcd_client.key
 
     async def service(victim: Machine, survivor: Machine) -> None:
-        figures.add("Removal: Offramp", await through_the_service(stage, victim))
+        figures.add("Removal: Python API", await through_the_service(stage, victim))
 
     async def command(victim: Machine, survivor: Machine) -> None:
         took = await stage.cli("remove", victim.name, "--yes")
-        figures.add("Removal: `offramp remove --yes`, from a cold start", took)
+        figures.add("Removal: `offramp remove --yes`", took)
 
     async def script(victim: Machine, survivor: Machine) -> None:
         python, _, provider, cloud = stage.lab.cloud.provider()["destroy"]
@@ -74,6 +74,8 @@ async def leader_leaves(stage: Stage, figures: Figures, runs: int) -> None:
     gaps = figures["Gap in writes: Offramp"] / figures["Gap in writes: no transfer"]
     figures.at_most("Offramp's gap / no transfer's", gaps, 0.1)
     script_took = figures["Removal: script"]
-    figures.at_most("Offramp less the script", figures["Removal: Offramp"] - script_took, 2, "s")
-    cold = figures["Removal: `offramp remove --yes`, from a cold start"] - script_took
-    figures.at_most("The cold command less the script", cold, 2, "s")
+    figures.at_most(
+        "The Python API less the script", figures["Removal: Python API"] - script_took, 2, "s"
+    )
+    more = figures["Removal: `offramp remove --yes`"] - script_took
+    figures.at_most("The command less the script", more, 2, "s")

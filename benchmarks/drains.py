@@ -36,7 +36,7 @@ async def _compare(stage: Stage, figures: Figures, runs: int, pods: int, budget:
         await stage.finished(*await stage.remove(node))
 
     async def floor(node: Machine) -> None:
-        await stage.run(sys.executable, _FLOOR, node.name)
+        await stage.run(sys.executable, _FLOOR, stage.lab.ground.kubeconfig, node.name)
 
     async def kubectl(node: Machine) -> None:
         await stage.run("kubectl", "drain", node.name)

@@ -5,6 +5,7 @@ It checks nothing and records nothing. It runs as a process of its own, like its
 
 import asyncio
 import sys
+from pathlib import Path
 
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
@@ -17,8 +18,8 @@ from offramp.rules.eviction import Answer, Meaning
 _AT_ONCE = 16  # With no bound it is slower, for each eviction then costs a TLS handshake.
 
 
-async def drain(node: str) -> None:
-    kube, changed = Kube(Kubeconfig()), asyncio.Event()
+async def drain(kubeconfig: Path, node: str) -> None:
+    kube, changed = Kube(Kubeconfig(kubeconfig)), asyncio.Event()
     watches, slots = Watches(kube), asyncio.Semaphore(_AT_ONCE)
 
     async def evict_in_turn(pod: Pod) -> Answer:
@@ -43,4 +44,4 @@ async def drain(node: str) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(drain(sys.argv[1]))
+    asyncio.run(drain(Path(sys.argv[1]), sys.argv[2]))

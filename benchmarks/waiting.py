@@ -1,7 +1,6 @@
 """What 200 blocked drains cost while nothing happens, and what they cost a removal beside them."""
 
 import asyncio
-import os
 from collections.abc import Sequence
 
 import psutil
@@ -13,7 +12,7 @@ from benchmarks.stage import Stage, blocked, each
 from offramp.client import Operation
 
 DRAINS = 200
-_MINUTES = int(os.environ.get("BLOCKED_MINUTES", 5))
+_MINUTES = 5
 _SETTLE_SECONDS = 15
 
 

@@ -1,5 +1,6 @@
 """Stands between a worker and everything that it changes, to strike at the worst moments."""
 
+import asyncio
 import inspect
 import re
 import sys
@@ -33,6 +34,8 @@ class Trap:
         self.landed = []
         self.before = self.after = lambda effect: False
         self.expire_watches = 0
+        self.stale_cache = False
+        """The API server's cache knows no pod, and its watches of them say nothing."""
 
     async def set(self):
         world, ground = self._world, self._world.lab.ground
@@ -92,6 +95,15 @@ class Trap:
         if "watch" in request.query and self.expire_watches:
             self.expire_watches -= 1
             return web.Response(text='{"type": "ERROR", "object": {"code": 410, "metadata": {}}}\n')
+        if (
+            self.stale_cache
+            and request.path == "/api/v1/pods"
+            and "resourceVersion" in request.query
+        ):
+            if "watch" in request.query:
+                await web.StreamResponse().prepare(request)
+                await asyncio.Event().wait()
+            return web.json_response({"metadata": {"resourceVersion": "1"}, "items": []})
         headers = {
             name: request.headers[name] for name in ("Content-Type",) if name in request.headers
         }

@@ -135,6 +135,17 @@ async def test_expired_watches_are_listed_afresh(world):
     await ended(removal)
 
 
+async def test_a_watch_that_is_far_behind_never_ends_a_drain(world):
+    (await Trap(world).set()).stale_cache = True
+    node = await world.a_worker()
+    await world.pod("free", node)
+    await world.wedge(node)
+    removal = await world.remove(node)
+    await blocked(removal, "budget")
+    await world.unwedge()
+    assert [record.step for record in (await ended(removal)).timeline].count("drain") == 1
+
+
 async def test_a_watch_that_may_only_list_is_trouble_and_not_a_stale_copy(world):
     rules = [{"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list"]}]
     kube = Kube(Kubeconfig(world.kubeconfig("lister", token=await world.account("lister", rules))))
