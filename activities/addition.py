@@ -200,7 +200,8 @@ async def give_up(site: Site, ask: GiveUp, wait: Wait) -> Joined:
         assert record is not None
         return record.but(stopped=record.stopped or f"{joining.node} failed to join: {ask.why}")
 
-    await GROUP_RECORDS.update(site.kube, request.group, stop)
+    if not joining.ended:  # Or the group has stopped already, and may have been resumed since.
+        await GROUP_RECORDS.update(site.kube, request.group, stop)
     topology = await site.topology()
     if joining.members_before is not None:
         topology = await site.with_etcd(topology)

@@ -49,7 +49,9 @@ async def undo(site: Site, ask: Undo, wait: Wait) -> Undoing:
     if group := victim.group:
         stopped = f"the removal of {victim.target} ended early: {ask.why}"
         await GROUP_RECORDS.update(
-            site.kube, group, lambda old: (old or GroupRecord(name=group)).but(stopped=stopped)
+            site.kube,
+            group,
+            lambda old: (old or GroupRecord(name=group)).after_abort_of(victim.target, stopped),
         )
     notes = []
     if machine := await own_machine(site, victim):

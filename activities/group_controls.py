@@ -53,9 +53,10 @@ async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
             await record(lambda old: old.but(released=[*old.released, hook]))
         case "abort":
             # A workflow that was started only to hear an abort does not know its children yet.
-            result.children = sorted((await children()).running)
+            followed = await children()
+            result.children = sorted(followed.running)
             by = Control.read(ask.payload).by or "a signal"
-            await record(lambda old: old.but(stopped=f"aborted by {by}"))
+            await record(lambda old: followed.call_off(old, f"aborted by {by}"))
         case "resume":
             followed, nodes = await children(), await ALL_NODES.fetch(site.kube)
 

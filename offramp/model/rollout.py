@@ -61,7 +61,7 @@ class Decided(Model):
     earlier_run: str = ""
     """The run that had the workflow's id before, which must not be taken for ours."""
     ended: bool = False
-    """Its workflow closed with the work undone. `resume` starts it again."""
+    """Its workflow closed with the work undone, or was told to. `resume` starts it again."""
 
 
 class Leaving(Decided):
@@ -119,6 +119,11 @@ class GroupRecord(Model):
 
     def resumed(self, seen: Confirmation) -> "GroupRecord":
         return self.but(paused=False, stopped="", confirmation=seen)
+
+    def after_abort_of(self, target: str, why: str) -> "GroupRecord":
+        if any(each.ended for each in self.leaving.values() if each.request.target == target):
+            return self  # The group has stopped for it already, and may have been resumed since.
+        return self.but(stopped=why)
 
     def room_for(self, template: object = None) -> int:
         """How many more decisions it can hold. The rest are made as these finish."""

@@ -56,6 +56,17 @@ class Children:
         }
         self.blockers = list(self._blockers(ours, begun))[:_MOST_SHOWN]
 
+    def call_off(self, record: GroupRecord, why: str) -> GroupRecord:
+        """Counts those being aborted as ended now, so that their ends cannot undo a `resume`."""
+        decisions: dict[str, Decided] = {
+            **{removal_id(self.cluster, d.request.target): d for d in record.leaving.values()},
+            **{addition_id(self.cluster, name): d for name, d in record.joining.items()},
+        }
+        for workflow_id, decided in decisions.items():
+            run = self.runs.get(workflow_id)
+            decided.ended |= bool(run and run.open and run.status.reversible)
+        return record.but(stopped=why)
+
     def to_start(
         self, record: GroupRecord, most: int
     ) -> tuple[list[RemovalRequest], list[AdditionRequest]]:
