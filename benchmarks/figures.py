@@ -1,6 +1,7 @@
 """Measurements, and the targets that they are held to."""
 
 import statistics
+import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ class Figures:
 
     def add(self, what: str, value: float, unit: str = "s") -> None:
         self.samples[what, unit].append(value)
+        print(f"  {what}: {_number(value)} {unit}", file=sys.stderr, flush=True)
 
     def __getitem__(self, what: str) -> float:
         """The median."""

@@ -84,13 +84,15 @@ class World(Staging):
         self._customised |= bool(arguments or env)
         self.worker = self.lab.start_worker(*arguments, env=env)
 
+    def adopt_worker(self, command, env):
+        self.worker.kill()
+        self.worker = Child(command, self.lab.folder / "worker.log", env)
+        self._customised = True
+
     def run_as_worker(self, script, *arguments):
         """`script` is one in this folder."""
-        self.worker.kill()
         command = [sys.executable, "-P", Path(__file__).with_name(script), *arguments]
-        self.worker = Child(command, self.lab.folder / "worker.log", self.env())
-        self._customised = True
-        self.stack.callback(self.worker.kill)
+        self.adopt_worker(command, self.env())
 
     def write_config(self, name="offramp.yaml", **changes):
         config = {key: value for key, value in (self._usual | changes).items() if value is not None}

@@ -15,7 +15,7 @@ from aiohttp import web
 from kubernetes.aio.config import incluster_config
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from offramp.host.processes import Child, free_port, module_command
+from offramp.host.processes import free_port, module_command
 from offramp.kube import resources as r
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
@@ -305,7 +305,7 @@ async def test_the_worker_runs_with_the_compose_files_command_and_environment(wo
     env = {name: local(value) for name, value in service["environment"].items()}
     command = module_command(*map(local, service["command"]))
     base = world.env(dict.fromkeys(world.lab.exports()))
-    world.adopt_worker(Child(command, world.lab.folder / "worker.log", base | env))
+    world.adopt_worker(command, base | env)
     assert (await ready(health))["clusters"] == {"lab": "serving"}
     node = await world.a_worker()
     ran = await run(
