@@ -17,6 +17,7 @@ from offramp.temporal.server import start_server
 from tests.harness.operations import blocked, ended
 from tests.harness.trap import Trap, declare_dead
 from tests.harness.waiting import eventually
+from tests.lab.test_controls import wedged
 from tests.lab.test_embedded import waiting_for
 from tests.lab.test_etcd import HOLD
 from tests.lab.test_groups import pool, removal_of, sizes
@@ -120,10 +121,7 @@ async def test_a_group_is_not_ready_until_its_nodes_stamps_are_stored(world):
 
 
 async def test_an_abort_before_an_earlier_removal_is_taken_up_says_what_remains(world):
-    node = await world.a_worker()
-    await world.wedge(node)
-    removal = await world.remove(node)
-    await blocked(removal, "budget")
+    node, removal = await wedged(world)
     await world.handle(removal).terminate()
     world.worker.kill()
     removal = await world.remove(node)
@@ -135,10 +133,7 @@ async def test_an_abort_before_an_earlier_removal_is_taken_up_says_what_remains(
 
 
 async def test_a_frozen_worker_that_thaws_after_an_abort_evicts_nothing(world):
-    node = await world.a_worker()
-    await world.wedge(node)
-    removal = await world.remove(node)
-    await blocked(removal, "budget")
+    node, removal = await wedged(world)
     frozen = world.worker
     frozen.signal(signal.SIGSTOP)
     await world.unwedge()  # The news waits in its socket.
@@ -175,10 +170,7 @@ async def test_a_worker_frozen_on_the_brink_sends_no_second_removal(world):
 
 
 async def test_terminated_and_started_again_it_remembers_its_cordon_and_never_drains_twice(world):
-    node = await world.a_worker()
-    await world.wedge(node)
-    removal = await world.remove(node)
-    await blocked(removal, "budget")
+    node, removal = await wedged(world)
     await world.handle(removal).terminate()
     assert f"To take it up: offramp remove {node.name}" in (await ended(removal, "failed")).message
     removal = await world.remove(node)
@@ -213,10 +205,7 @@ async def reset(world, operation):
 
 
 async def test_a_reset_run_goes_on_in_mid_flight_and_afterwards_spares_a_namesake(world):
-    node = await world.a_worker()
-    await world.wedge(node)
-    removal = await world.remove(node)
-    await blocked(removal, "budget")
+    node, removal = await wedged(world)
     await reset(world, removal)
     await world.unwedge()
     await ended(removal)

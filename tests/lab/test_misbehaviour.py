@@ -1,13 +1,10 @@
 """The cluster, the provider or the network misbehaves while an operation runs."""
 
 import asyncio
-import json
-import signal
 from datetime import timedelta
 
 import pytest
 
-from offramp.client import load_group
 from offramp.kube import resources as r
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
@@ -15,18 +12,12 @@ from offramp.kube.errors import ApiError
 from offramp.kube.pods import ALL_BUDGETS
 from offramp.kube.watch import Watches
 from offramp.model.cluster import Role
-from offramp.model.names import FINALIZER
 from tests.harness.operations import blocked, ended
 from tests.harness.trap import Trap
 from tests.harness.waiting import eventually
 from tests.lab.test_etcd import HOLD
-from tests.lab.test_groups import guarded, pool, removal_of, sizes
 
 pytestmark = pytest.mark.faults
-
-
-async def never(machine):
-    """A boot that comes to nothing."""
 
 
 async def held(world, victim):
@@ -219,92 +210,6 @@ async def test_a_provider_that_hangs_floods_or_lies_is_shown_and_not_believed(wo
     assert (await world.handle(removal).describe()).raw_info.history_size_bytes < 200_000
 
 
-async def test_a_machine_and_node_that_vanished_while_we_were_down_leave_no_finalizer(world):
-    (node,), _ = await pool(world, 1, deletion={"onNodeDelete": True})
-    await eventually(lambda: guarded(world, 1))
-    world.worker.kill()
-    await world.fleet.destroy(node)
-    await world.kube.delete(r.NODES, node.name)
-    assert FINALIZER in (await world.node(node)).finalizers
-    world.restart_worker()
-    await ended(await removal_of(world, node))
-    await world.assert_gone(node)
-
-
-async def test_a_paused_rollout_holds_no_lock_and_a_repair_goes_on_meanwhile(world):
-    machines, rollout = await pool(world, 3)
-    await world.wedge(machines[0])
-    await world.edit_group("pool", template={"cpus": 8})
-    first = await removal_of(world, machines[0])
-    await rollout.pause()
-    await world.unwedge()
-    await ended(first)
-    await blocked(rollout, "pause")
-    await world.fleet.stop_kubelet(machines[2], noticed=True)
-    await ended(await world.remove(machines[2]))
-    assert await world.records() == ["offramp-group-pool"]
-    assert sizes(world.referee.story, 3) == [4, 3, 2]
-    await rollout.resume()
-    await world.group_says("pool", "UpToDate")
-    assert len(world.provider_calls("create")) == 3
-
-
-async def test_a_lost_machines_member_is_removed_and_a_lagging_newcomer_does_not_count(world):
-    _, lost, marked = await world.control_plane()
-    await world.group("cp", "ControlPlane", replicas=3)
-    await world.group_says("cp", "UpToDate")
-    joining = []
-
-    async def half_join(machine):
-        joining.extend([machine, await world.fleet.add_learner(machine)])
-
-    world.lab.cloud.boot = half_join
-    world.referee.unreachable.add(lost.name)
-    await world.fleet.destroy(lost)
-    await eventually(lambda: world.kube.delete(r.NODES, lost.name))
-    new, peers = await eventually(lambda: joining)
-    assert lost.name not in await world.members()
-
-    # Its Node is Ready while its member has no name yet, and later while it is frozen.
-    new.kube, own = world.kube, new.kube
-    await world.fleet.start_kubelet(new)
-    addition = await world.offramp.operation(new.name)
-
-    async def waits():
-        return "is a learner" in (await blocked(addition, "join")).blockers[0].message
-
-    await eventually(waits)
-    await new.start_etcd(peers)
-
-    async def named():
-        return new.name in await world.members()
-
-    await eventually(named)
-    new.etcd.signal(signal.SIGSTOP)
-    await world.edit_group("cp", template={"disk": "new"})  # Now the others are due to go.
-    await world.group_says("cp", "Waiting")
-    assert await waits() and sizes(world.referee.story, 2) == [3]
-    await world.edit_group("cp", template=None)
-    assert not (await world.node(marked)).cordoned and new.name in await world.members()
-
-    new.etcd.signal(signal.SIGCONT)
-    await world.fleet.promote(new)
-    await ended(addition)
-    await world.group_says("cp", "UpToDate")
-    await own.close()
-    world.spoiled = True
-
-
-async def test_with_no_spare_machine_all_three_are_replaced_by_removing_first(world):
-    await world.control_plane()
-    await world.group("cp", "ControlPlane", replicas=3, rollout={"maxSurge": 0})
-    await world.group_says("cp", "UpToDate")
-    await world.edit_group("cp", template={"disk": "new"})
-    await world.group_says("cp", "UpToDate", seconds=240)
-    assert sizes(world.referee.story, 3) == [2, 3, 2, 3, 2, 3]
-    await world.assert_control_plane_agrees(3)
-
-
 async def test_a_transfer_that_never_takes_holds_the_removal_before_anything_changes(world):
     leader, *_ = await world.control_plane()
     trap = await Trap(world).set()
@@ -327,143 +232,3 @@ async def test_someone_elses_finalizer_is_named_and_left_on(world):
     assert "example.com/inventory" in (await blocked(removal, "finalizer")).blockers[0].message
     await world.edit_node(node, finalizers=None)
     await ended(removal)
-
-
-async def test_a_machine_that_never_joins_is_rolled_back_at_its_timeout_and_stops_the_group(world):
-    _, rollout = await pool(world, 0)
-
-    world.lab.cloud.boot = never
-    await world.edit_group("pool", replicas=1, rollout={"joinTimeout": "3s"})
-    stopped = await world.group_says("pool", "Stopped")
-    assert (
-        "did not join within 3s" in stopped["message"]
-        and "has not registered" in stopped["message"]
-    )
-    await eventually(lambda: sizes(world.referee.story, 0) == [1, 0])
-
-    world.lab.cloud.boot = world.fleet.boot
-    await world.edit_group("pool", rollout=None)
-    await rollout.resume()
-    await world.group_says("pool", "UpToDate")
-    assert sizes(world.referee.story, 0) == [1, 0, 1]
-
-
-async def test_a_manual_provider_says_what_to_create_and_sees_it_join(world):
-    await world.configure(providers={"hands": {"type": "manual"}}, defaultProvider="hands")
-    _, rollout = await pool(world, 0)
-    await world.edit_group("pool", replicas=1, zones=["b"])
-    name = (await blocked(rollout, "child")).blockers[0].name
-    addition = await world.offramp.operation(name)
-    assert (
-        f"a person must create {name}" in (await blocked(addition, "provider")).blockers[0].message
-    )
-    await addition.release("create")
-    await blocked(addition, "join")
-    await world.fleet.boot(world.fleet.make(name, Role.WORKER))
-    await ended(addition)
-    assert [(node.name, node.zone) for node in await world.nodes(pool="pool")] == [(name, "b")]
-
-
-async def test_a_provider_that_prints_another_machines_identity_gets_nothing_of_its_destroyed(
-    world,
-):
-    (healthy,), _ = await pool(world, 1)
-    answer = world.lab.cloud.answer
-
-    async def confused(request):
-        status, said = await answer(request)
-        return status, {"node": healthy.name, "providerID": healthy.provider_id} if request[
-            "action"
-        ] == "create" else said
-
-    world.lab.cloud.answer, world.lab.cloud.boot = confused, never
-    await world.edit_group("pool", replicas=2)
-    await world.group_says("pool", "Stopped", "which is another machine's")
-    (call, *_) = await eventually(lambda: world.provider_calls("destroy"))
-    assert healthy.name not in str(call)
-    await world.assert_untouched(healthy)
-
-
-async def test_a_join_that_finished_while_no_worker_ran_is_not_rolled_back(world):
-    await pool(world, 0)
-    made = []
-
-    async def later(machine):
-        made.append(machine)
-
-    world.lab.cloud.boot = later
-    await world.edit_group("pool", replicas=1, rollout={"joinTimeout": "6s"})
-    (machine,) = await eventually(lambda: made)
-    addition = await world.offramp.operation(machine.name)
-    started = (await blocked(addition, "join")).started_at
-    world.worker.kill()
-    await world.fleet.boot(machine)
-    await eventually(lambda: (world.kube.now() - started).total_seconds() > 8)
-    world.restart_worker()
-    await ended(addition)
-
-
-async def test_an_edit_made_while_the_gate_runs_is_seen_before_the_next_victim(world):
-    script = f"touch {world.folder}/asked; until test -e {world.folder}/open; do sleep 0.1; done"
-    await world.configure(
-        hooks=[{"name": "gate", "phase": "between-nodes", "command": ["sh", "-c", script]}]
-    )
-    await pool(world, 2)
-    await world.edit_group("pool", replicas=0)
-    await eventually((world.folder / "asked").exists)
-    await world.edit_group("pool", replicas=1)
-    (world.folder / "open").touch()
-    await world.group_says("pool", "UpToDate")
-    assert sizes(world.referee.story, 2) == [1]
-
-
-async def test_aborting_a_terminated_rollout_reaches_its_children(world):
-    (node,), rollout = await pool(world, 1)
-    await world.wedge(node)
-    await world.edit_group("pool", replicas=0)
-    removal = await removal_of(world, node)
-    await blocked(removal, "budget")
-    ran = await world.cli("remove", node.name, "--provider", "", "--yes")
-    assert ran.status == 2 and "began with provider lab" in ran.err
-    await world.handle(rollout).terminate()
-    await rollout.abort()
-    await ended(removal, "aborted")
-    await world.assert_untouched(node)
-
-
-async def test_a_resume_or_a_repeated_rollout_straight_after_an_abort_goes_on(world):
-    (node, _), rollout = await pool(world, 2)
-    await world.wedge(node)
-    await world.edit_group("pool", replicas=1)
-    (world.folder / "pool.json").write_text(json.dumps(world.manifest("pool", replicas=1)))
-    group = load_group(world.folder / "pool.json")
-
-    async def repeat():
-        await world.offramp.rollout(await world.offramp.plan_rollout(group))
-
-    async def run_id():
-        return (await world.handle(await removal_of(world, node)).describe()).run_id
-
-    for go_on in (rollout.resume, repeat):
-        await blocked(await removal_of(world, node), "budget")
-        aborted = await run_id()
-        await rollout.abort()
-        await go_on()
-
-        async def begun_again(aborted=aborted):
-            return await run_id() != aborted
-
-        await eventually(begun_again)
-    await world.unwedge()
-    await world.group_says("pool", "UpToDate")
-    assert sizes(world.referee.story, 2) == [1]
-
-
-async def test_a_create_that_timed_out_is_not_repeated_if_the_machine_exists(world):
-    provider = world.lab.cloud.provider()
-    slow = ["sh", "-c", '"$@"; sleep 600', "-", *provider["create"]]
-    await world.configure(providers={"lab": provider | {"create": slow, "timeout": "2s"}})
-    await pool(world, 0)
-    await world.edit_group("pool", replicas=1)
-    await world.group_says("pool", "UpToDate")
-    assert len(world.provider_calls("create")) == 1
