@@ -19,7 +19,12 @@ from offramp.model.limits import Inherited
 from offramp.model.names import Target, WorkflowId
 from offramp.model.removal import RemovalRecord, RemovalRequest, Victim
 from offramp.model.status import Blocker
-from offramp.rules.admission import why_control_plane_needs, why_not_as_planned, why_not_ours
+from offramp.rules.admission import (
+    why_control_plane_needs,
+    why_never,
+    why_not_as_planned,
+    why_not_this_worker,
+)
 from offramp.rules.cluster_api import inherit
 from offramp.rules.departure import needed, why_it_must_wait
 from offramp.rules.topology import Topology
@@ -43,19 +48,11 @@ class Admission(Progress):
 async def admit(site: Site, ask: Admit, wait: Wait) -> Admission:
     request, expected = ask.request, ask.request.expected
     await site.identify()
-    if expected.cluster_uid not in (None, site.uid):
-        raise Refused(
-            f"the worker for {request.cluster} is connected to another cluster than the plan was",
-            "Give each cluster its own name in offramp.yaml.",
-        )
     hooks = {
         p: [h.name for h in site.config.hooks_in(p)] for p in (Phase.PRE_DRAIN, Phase.PRE_TERMINATE)
     }
-    if missing := set(expected.hooks).difference(*hooks.values()):
-        raise Refused(
-            f"the plan showed hook {min(missing)}, which the worker's configuration lacks",
-            "Give the worker the same offramp.yaml.",
-        )
+    if refusal := why_not_this_worker(request, site.uid, hooks.values()):
+        raise refusal
     if request.after and (before := await latest_run(request.after)) and before.open:
         name = WorkflowId.parse(request.after).target
         wait.again_in(0.25)
@@ -73,7 +70,9 @@ async def admit(site: Site, ask: Admit, wait: Wait) -> Admission:
         victim = pinned.victim.but(group=request.group or pinned.victim.group)
         if request.machine and not victim.node_uid:
             victim = victim.but(machine=request.machine)
-        if refusal := await _why_never(site, victim, request, topology):
+        if refusal := why_never(victim, request, topology) or await _why_we_depend_on(
+            site, victim, topology
+        ):
             raise refusal
         if refusal := why_control_plane_needs(victim, topology):
             if not request.is_patient:
@@ -113,18 +112,7 @@ async def _topology(site: Site, target: Target, wait: Wait) -> Topology:
     return await site.topology([node, *others])
 
 
-async def _why_never(
-    site: Site, victim: Victim, request: RemovalRequest, topology: Topology
-) -> Refused | None:
-    if victim.target != request.target:
-        return Refused(f"{request.target} runs on Node {victim.name}", "Remove that Node instead.")
-    if victim.control_plane and topology.etcd_trouble and not request.is_patient:
-        return why_control_plane_needs(victim, topology)
-    refusal = why_not_as_planned(victim, request.expected)
-    if refusal and not topology.etcd_trouble:
-        return refusal
-    if refusal := why_not_ours(victim, topology):
-        return refusal
+async def _why_we_depend_on(site: Site, victim: Victim, topology: Topology) -> Refused | None:
     if not victim.node_uid or (node := topology.node(victim.name)) is None:
         return None
     boots = await worker_boots(site.name) if node.boot_id == boot_id() else ()

@@ -14,12 +14,11 @@ from activities.step import step
 from activities.wait import Wait
 from offramp.etcd.cluster import Sighting
 from offramp.etcd.errors import EtcdError, EtcdTrouble, Fault
-from offramp.kube.lock import ATTEMPT_SECONDS
 from offramp.kube.records import REMOVALS
 from offramp.model.config import Phase
 from offramp.model.removal import RemovalRecord, Victim
 from offramp.model.status import Blocker
-from offramp.rules.departure import member_namesake, why_it_must_wait
+from offramp.rules.departure import may_withdraw, member_namesake, why_it_must_wait
 from offramp.rules.successor import successors
 from offramp.rules.topology import Topology
 from offramp.site import Site
@@ -46,15 +45,16 @@ class MemberRemoval(Progress):
 @step("transfer-leadership")
 async def transfer_leadership(site: Site, ask: AboutMember, wait: Wait) -> Progress:
     await own_record(site, ask)
-    sighting = await site.sight(ask.victim)
+    topology = await site.topology()
+    sighting = await site.etcd.sight(topology, ask.victim)
     if not sighting.view.probed:
         return Progress(skipped=f"{sighting.access} offers no way to move leadership")
-    moved = await _move_leadership_away(site, ask, sighting, wait)
+    moved = await _move_leadership_away(site, ask, topology, sighting, wait)
     return Progress(done=True) if moved else Progress(skipped="not a reachable leader")
 
 
 async def _move_leadership_away(
-    site: Site, ask: AboutMember, sighting: Sighting, wait: Wait
+    site: Site, ask: AboutMember, topology: Topology, sighting: Sighting, wait: Wait
 ) -> bool:
     """True once a survivor confirms that it moved; False if there is nothing to move."""
     view = sighting.view
@@ -73,7 +73,7 @@ async def _move_leadership_away(
         except EtcdError as error:
             if error.fault is Fault.NEEDS_A_PERSON:
                 raise
-        sighting = await site.sight(ask.victim)
+        sighting = await site.etcd.sight(topology, ask.victim)
         if (leader := sighting.view.member(sighting.view.leader)) and leader.id != member.id:
             wait.notes.append(f"moved etcd leadership from {member.label} to {leader.label}")
             activity.metric_meter().create_counter(
@@ -113,6 +113,10 @@ class _InFlight:
     """When a request last went out whose fate is unknown."""
     accepted: bool = False
 
+    @property
+    def age(self) -> float | None:
+        return None if self.since is None else time.monotonic() - self.since
+
 
 @step("remove-etcd-member")
 async def remove_member(site: Site, ask: AboutMember, wait: Wait) -> MemberRemoval:
@@ -128,7 +132,7 @@ async def remove_member(site: Site, ask: AboutMember, wait: Wait) -> MemberRemov
         await own_record(site, ask, committed=True, member_gone=True)
         wait.notes.append(f"removed etcd member {victim.member_id}")
     await site.membership.release(run)
-    await site.etcd.tidy(await site.topology(), victim)
+    await site.etcd.tidy(victim)
     return MemberRemoval(done=True)
 
 
@@ -166,7 +170,7 @@ async def _attempt(
         flight.since = None  # No request stands after all; look again, at fresh heartbeats.
         return MemberRemoval()
     try:
-        if await _move_leadership_away(site, ask, sighting, wait):
+        if await _move_leadership_away(site, ask, topology, sighting, wait):
             wait.again_in(0)
             return MemberRemoval()
     except EtcdTrouble as trouble:
@@ -204,10 +208,8 @@ async def _withdraw(
     blocker: Blocker,
     listed: bool,
 ) -> MemberRemoval:
-    """Steps back, so that a repair can have the lock; but not while our request could yet land."""
-    if flight.since is not None and not (
-        listed and time.monotonic() - flight.since > ATTEMPT_SECONDS
-    ):
+    """Steps back if it may, so that a repair can have the lock."""
+    if not may_withdraw(flight.age, listed):
         return MemberRemoval(blockers=[blocker])
     if record.committed and not ask.victim.owner:  # A Machine's deletion cannot be withdrawn.
         await own_record(site, ask, committed=False)

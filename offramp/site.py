@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
-from offramp.etcd.cluster import Etcd, Sighting
+from offramp.etcd.cluster import Etcd
 from offramp.etcd.distributions import K0s
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
-from offramp.kube.lock import ATTEMPT_SECONDS, Lock
+from offramp.kube.lock import Lock
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import static_pods
 from offramp.kube.resources import NAMESPACES, SYSTEM
@@ -22,6 +22,7 @@ from offramp.model.errors import Trouble
 from offramp.model.removal import Victim
 from offramp.providers.cluster_api import Management
 from offramp.providers.machines import Commands
+from offramp.rules.departure import ATTEMPT_SECONDS
 from offramp.rules.topology import Topology, detect
 
 _MEMBER_LIST_SECONDS = 10.0
@@ -120,6 +121,3 @@ class Site:
         if self._recent is None or time.monotonic() - self._recent[0] > _MEMBER_LIST_SECONDS:
             self._recent = (time.monotonic(), await self.with_etcd(topology))
         return replace(topology, etcd=self._recent[1].etcd)
-
-    async def sight(self, victim: Victim | None, to_remove: bool = False) -> Sighting:
-        return await self.etcd.sight(await self.topology(), victim, to_remove)

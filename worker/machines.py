@@ -10,7 +10,7 @@ from offramp.model.cluster_api import NODE_FINALIZER, Managed
 from offramp.model.names import Target
 from offramp.model.removal import RemovalRequest
 from offramp.providers.cluster_api import Management
-from offramp.rules.cluster_api import hook_changes, is_held_by_us, is_paused, node_duties
+from offramp.rules.cluster_api import awaits_our_removal, hook_changes, is_alive, node_duties
 from offramp.site import Site
 from offramp.temporal.operations import CALL, describe, start
 from offramp.tracing import begin
@@ -31,10 +31,10 @@ class MachineController(Watching):
         for machine in machines:
             if changes := hook_changes(machine, cluster, provider):
                 await management.annotate(machine, changes)
-        alive = cluster is not None and not cluster.deleting
+        alive = is_alive(cluster)
         self._told &= {machine.uid for machine in machines}
         for machine in machines:
-            if cluster and alive and is_held_by_us(machine) and not is_paused(machine, cluster):
+            if awaits_our_removal(machine, cluster):
                 await self._remove(machine, f"{machine} is being deleted")
             elif not alive and machine.uid in self._told:
                 await self._call_off(machine)

@@ -22,10 +22,8 @@ async def install(where: Where, show: bool) -> None:
 
 async def uninstall(where: Where, force: bool) -> None:
     async with Site.open(load_settings(*where.cluster)) as site:
-        management, ours = (
-            site.management,
-            dict.fromkeys((PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK, ABORTED)),
-        )
+        management = site.management
+        ours = dict.fromkeys((PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK, ABORTED))
         machines = await management.machines(management.fresh) if management else []
         held = [machine for machine in machines if ours.keys() & machine.annotations.keys()]
         if not force:

@@ -92,7 +92,6 @@ class Etcd:
             "or etcd.access: external if etcd runs on none of these machines.",
         )
 
-    async def tidy(self, topology: Topology, victim: Victim) -> None:
-        """Deletes what a distribution kept about a member that has left."""
-        if theirs := registry(self._kube, topology.distribution):
-            await theirs.tidy(victim)
+    async def tidy(self, victim: Victim) -> None:
+        """Only k0s keeps anything about a member that has left."""
+        await K0s(self._kube).tidy(victim)

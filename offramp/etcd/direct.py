@@ -16,10 +16,10 @@ from etcd3aio.maintenance import MaintenanceService
 
 from offramp.etcd.errors import EtcdError, Fault, read_error
 from offramp.etcd.keys import Keys, tls_context
-from offramp.etcd.link import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, Link, Standing, Value
+from offramp.etcd.link import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, Link, Value
 from offramp.kube.api import Kube
 from offramp.kube.streams import forward
-from offramp.model.etcd import Member
+from offramp.model.etcd import Member, Report
 
 
 class GrpcLink:
@@ -30,10 +30,10 @@ class GrpcLink:
         self.kv = KVService(channel, max_attempts=1)
         self.maintenance = MaintenanceService(channel, max_attempts=1)
 
-    async def status(self) -> Standing:
+    async def status(self) -> Report:
         with translated():
             answer = await self.maintenance.status(timeout=PROBE_SECONDS)
-        return Standing(
+        return Report(
             member_id=f"{answer.header.member_id:x}",
             cluster_id=f"{answer.header.cluster_id:x}",
             leader=f"{answer.leader:x}" if answer.leader else None,

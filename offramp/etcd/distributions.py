@@ -104,9 +104,6 @@ class Rancher:
         node = await self._node(victim)
         return "" if node and node.annotations.get(self._prefix + "remove") == "true" else None
 
-    async def tidy(self, victim: Victim) -> None:
-        """Deleting the Node is all that they need."""
-
     async def has_left(self, victim: Victim) -> bool:
         node = await self._node(victim)
         return node is not None and bool(node.annotations.get(self._prefix + "removed-node-name"))

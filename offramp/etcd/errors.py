@@ -1,7 +1,5 @@
 """etcd's refusals, told apart by their text, because their gRPC codes vary by version."""
 
-import re
-from collections.abc import Collection, Iterable
 from enum import Enum, auto
 
 from offramp.model.errors import Trouble
@@ -11,8 +9,6 @@ class Fault(Enum):
     NOT_NOW = auto()
     """Refused and not applied: look again, then retry."""
     GONE = auto()
-    WRONG_LEADER = auto()
-    """The leader moved, or the successor cannot take over."""
     UNKNOWN = auto()
     """It may have been applied: list the members before repeating it."""
     NEEDS_A_PERSON = auto()
@@ -24,16 +20,21 @@ _FAULTS = {
     "rpc not supported for learner": Fault.NOT_NOW,
     "can only promote a learner member which is in sync with leader": Fault.NOT_NOW,
     "member not found": Fault.GONE,
-    "not leader": Fault.WRONG_LEADER,
-    "bad leader transferee": Fault.WRONG_LEADER,
-    "request timed out, leader transfer took too long": Fault.WRONG_LEADER,
     "re-configuration failed due to not enough started members": Fault.NEEDS_A_PERSON,
     "permission denied": Fault.NEEDS_A_PERSON,
     "user name is empty": Fault.NEEDS_A_PERSON,
     "corrupt cluster": Fault.NEEDS_A_PERSON,
     "mvcc: database space exceeded": Fault.NEEDS_A_PERSON,
 }
-_OF_UNKNOWN_OUTCOME = ("no leader", "leader changed", "request timed out", "server stopped")
+_OF_UNKNOWN_OUTCOME = (
+    "no leader",
+    "not leader",
+    "leader changed",
+    "bad leader transferee",
+    "request timed out, leader transfer took too long",
+    "request timed out",
+    "server stopped",
+)
 
 
 class EtcdTrouble(Trouble):
@@ -62,14 +63,3 @@ def read_error(text: str, otherwise: str) -> EtcdError:
                 remedy = "Check etcd's members, alarms and roles with etcdctl."
             return EtcdError(f"etcd says: {phrase}", fault, remedy)
     return EtcdError(otherwise)
-
-
-def alarms_against(member_id: str, listed: Collection[str], errors: Iterable[str]) -> list[str]:
-    """Every member reports all alarms. One that names no listed member is against them all."""
-    alarms = []
-    for error in errors:
-        if found := re.search(r"(?:memberID:(\d+)\s+)?alarm:(\w+)", error):
-            raised_by = f"{int(found[1] or 0):x}"
-            if raised_by == member_id or raised_by not in listed:
-                alarms.append(found[2])
-    return alarms

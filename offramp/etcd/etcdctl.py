@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from offramp.etcd.errors import EtcdError, read_error
-from offramp.etcd.link import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, Link, Standing, Value
+from offramp.etcd.link import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, Link, Value
 from offramp.host.running import run
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.streams import execute
 from offramp.model.cluster import StaticPod
-from offramp.model.etcd import Member
+from offramp.model.etcd import Member, Report
 
 _START_SECONDS = 4.0
 _RKE2 = "/var/lib/rancher/rke2/server/tls/etcd"
@@ -37,12 +37,12 @@ class Runner(Protocol):
 class EtcdctlLink:
     runner: Runner
 
-    async def status(self) -> Standing:
+    async def status(self) -> Report:
         answer = await self._ask(PROBE_SECONDS, "endpoint", "status")
         with _well_formed():
             (only,) = answer  # With several endpoints we could not tell who answers what.
             status = only["Status"]
-            return Standing(
+            return Report(
                 member_id=f"{status['header']['member_id']:x}",
                 cluster_id=f"{status['header']['cluster_id']:x}",
                 leader=f"{status['leader']:x}" if status.get("leader") else None,

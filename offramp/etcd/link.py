@@ -4,21 +4,11 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from offramp.model.etcd import Member
+from offramp.model.etcd import Member, Report
 
 PROBE_SECONDS = 2.0
 TRANSFER_SECONDS = 3.0
 REMOVE_SECONDS = 8.0
-
-
-@dataclass(frozen=True)
-class Standing:
-    """A member's own account. It answers even without quorum."""
-
-    member_id: str
-    cluster_id: str
-    leader: str | None
-    errors: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -28,7 +18,7 @@ class Value:
 
 
 class Link(Protocol):
-    async def status(self) -> Standing: ...
+    async def status(self) -> Report: ...
 
     async def read(self, key: str) -> Value | None:
         """Linearizable: it answers only if the member has a quorum and has caught up with it."""

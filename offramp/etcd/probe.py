@@ -1,16 +1,17 @@
 """Asking every member, at once, how it is; and changing etcd through the routes that answered."""
 
 import asyncio
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from offramp.etcd.access import Way
-from offramp.etcd.errors import EtcdError, EtcdTrouble, NotPermitted, alarms_against
-from offramp.etcd.link import Route, Standing, Value
+from offramp.etcd.errors import EtcdError, EtcdTrouble, NotPermitted
+from offramp.etcd.link import Route, Value
 from offramp.kube.errors import ApiError
 from offramp.model.errors import Trouble
 from offramp.model.etcd import EtcdView, Member
 from offramp.model.wording import some
+from offramp.rules.probes import Account, best_of, by_member, view_from
 from offramp.tracing import span
 
 _NO_QUORUM = "is not in touch with a quorum"
@@ -30,14 +31,9 @@ class Witness:
         return value is not None and self.uid.encode() in value.data
 
 
-@dataclass(frozen=True)
-class _Reply:
+@dataclass(frozen=True, kw_only=True)
+class _Reply(Account):
     route: Route
-    standing: Standing
-    members: list[Member]
-    fault: str = ""
-    """Why the linearizable read failed."""
-    ours: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,7 +59,7 @@ class Probed:
 
 class Prober:
     def __init__(self) -> None:
-        self._known: list[Member] = []
+        self._known: Sequence[Member] = []
         """The last list, so that etcd is still found once the configured member has gone."""
 
     async def probe(self, way: Way, witness: Witness) -> Probed:
@@ -76,7 +72,7 @@ class Prober:
             return [answer for _, answer in asked.values() if isinstance(answer, _Reply)]
 
         def routes_to(members: Iterable[Member], replies: list[_Reply]) -> list[Route]:
-            heard = {reply.standing.member_id for reply in replies}
+            heard = {reply.report.member_id for reply in replies}
             return [route for m in members if m.id not in heard for route in way.routes_to(m)]
 
         with span("etcd probe", {"etcd.access": way.access}):
@@ -85,28 +81,16 @@ class Prober:
                 replies = await ask([*routes_to(self._known, replies), *way.fallbacks])
             if not any(reply.members for reply in replies):
                 raise await _why_silent(way, list(asked.values()))
-            replies = await ask(routes_to(_best(replies, witness).members, replies))
-        best = _best(replies, witness)
-        self._known = best.members
-        # An address may have passed to another cluster's member, and k0s gives all the same one.
-        cluster = best.standing.cluster_id
-        heard = {r.standing.member_id: r for r in replies if r.standing.cluster_id == cluster}
-        # If two accounts differ a change has just landed. Count only who is in both.
-        lists = [{m.id for m in reply.members} for reply in heard.values() if reply.ours]
-        listed = {member.id for member in best.members}
-        members = tuple(
-            _judged(member, heard.get(member.id), all(member.id in ids for ids in lists), listed)
-            for member in sorted(best.members, key=lambda member: (member.name, member.id))
-        )
-        leaders = {reply.standing.leader for reply in heard.values() if reply.ours}
-        view = EtcdView(members, leaders.pop() if len(leaders) == 1 else None, best.ours)
-        return Probed(view, {member_id: reply.route for member_id, reply in heard.items()})
+            replies = await ask(routes_to(_members(replies, witness), replies))
+        self._known = _members(replies, witness)
+        routes = {member_id: reply.route for member_id, reply in by_member(replies).items()}
+        return Probed(view_from(replies), routes)
 
 
 async def _ask(route: Route, witness: Witness) -> _Reply | Trouble:
     try:
         async with route.open() as link:
-            standing = await link.status()
+            report = await link.status()
             try:
                 # The read goes first. It brings the member up to date, and so its list.
                 ours, fault = witness.seen_in(await link.read(witness.key)), ""
@@ -117,34 +101,19 @@ async def _ask(route: Route, witness: Witness) -> _Reply | Trouble:
                 members = await link.members()
             except EtcdError as error:
                 members, ours, fault = [], False, fault or error.cause
-            return _Reply(route, standing, members, fault, ours)
+            return _Reply(report, members, fault, ours, route=route)
     except Trouble as trouble:
         return trouble
 
 
-def _best(replies: list[_Reply], witness: Witness) -> _Reply:
-    best = max(replies, key=lambda reply: (reply.ours, bool(reply.fault), len(reply.members)))
-    if not best.ours and not best.fault:
+def _members(replies: list[_Reply], witness: Witness) -> Sequence[Member]:
+    if (best := best_of(replies)).foreign:
         raise EtcdTrouble(
             f"the etcd at {best.route.name} is another cluster's: "
             f"its {witness.key} is not this cluster's",
             "Point etcd.endpoints at this cluster's members, or set etcd.prefix.",
         )
-    return best
-
-
-def _judged(member: Member, reply: _Reply | None, agreed: bool, listed: set[str]) -> Member:
-    if not member.name:
-        return replace(member, answers=False, fault="has never started")
-    if reply is None:
-        return replace(member, answers=False, fault="does not answer")
-    if member.learner:
-        return replace(member, fault="is a learner")
-    alarms = alarms_against(member.id, listed, reply.standing.errors)
-    fault = f"has the alarm {some(alarms)}" if alarms else reply.fault
-    if not fault and not (agreed and reply.ours):
-        fault = "disagrees with the other members"
-    return replace(member, fault=fault)
+    return best.members
 
 
 async def _why_silent(way: Way, asked: list[tuple[Route, _Reply | Trouble]]) -> Trouble:

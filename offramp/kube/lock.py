@@ -8,9 +8,6 @@ from offramp.kube.records import LOCKS, Stored
 from offramp.model.removal import Holder
 from offramp.model.status import Blocker
 
-# The longest that a request to change etcd's membership can follow a renewal of the lock.
-ATTEMPT_SECONDS = 15.0
-
 
 class Lock:
     def __init__(self, kube: Kube, name: str, settle: float) -> None:

@@ -50,6 +50,16 @@ class Member:
 
 
 @dataclass(frozen=True, slots=True)
+class Report:
+    """What a member says of itself. It answers even without quorum."""
+
+    member_id: str
+    cluster_id: str
+    leader: str | None
+    errors: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class EtcdView:
     members: tuple[Member, ...]
     leader: str | None = None

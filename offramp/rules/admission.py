@@ -6,7 +6,7 @@ from offramp.model.cluster import Node, Pod, Role
 from offramp.model.errors import BadInput, Refused
 from offramp.model.etcd import Distribution, Member
 from offramp.model.names import CLUSTER_API_MACHINE, Target
-from offramp.model.removal import Expected, Machine, Victim
+from offramp.model.removal import Expected, Machine, RemovalRequest, Victim
 from offramp.model.wording import some
 from offramp.rules.quorum import why_member_must_stay
 from offramp.rules.topology import Topology
@@ -58,6 +58,34 @@ def unreachable(topology: Topology) -> Refused | None:
     return Refused(trouble.cause, trouble.remedy) if trouble else None
 
 
+def why_not_this_worker(
+    request: RemovalRequest, cluster_uid: str, hooks: Iterable[Collection[str]]
+) -> Refused | None:
+    """The plan was made by a command, which may have been configured otherwise."""
+    if request.expected.cluster_uid not in (None, cluster_uid):
+        return Refused(
+            f"the worker for {request.cluster} is connected to another cluster than the plan was",
+            "Give each cluster its own name in offramp.yaml.",
+        )
+    if missing := set(request.expected.hooks).difference(*hooks):
+        return Refused(
+            f"the plan showed hook {min(missing)}, which the worker's configuration lacks",
+            "Give the worker the same offramp.yaml.",
+        )
+    return None
+
+
+def why_never(victim: Victim, request: RemovalRequest, topology: Topology) -> Refused | None:
+    """Reasons that this request does not wait out."""
+    if victim.target != request.target:
+        return Refused(f"{request.target} runs on Node {victim.name}", "Remove that Node instead.")
+    if not topology.etcd_trouble:  # Without etcd, a member that is not seen is not missing.
+        return why_not_as_planned(victim, request.expected) or why_not_ours(victim, topology)
+    if victim.control_plane and not request.is_patient:
+        return unreachable(topology)
+    return why_not_ours(victim, topology)
+
+
 def why_not_as_planned(victim: Victim, expected: Expected) -> Refused | None:
     for what, planned, found in (
         ("Node", expected.node_uid, victim.node_uid),
@@ -72,7 +100,6 @@ def why_not_as_planned(victim: Victim, expected: Expected) -> Refused | None:
 
 
 def why_not_ours(victim: Victim, topology: Topology) -> Refused | None:
-    """Reasons that waiting would not mend."""
     if victim.owner or not victim.node_uid or (node := topology.node(victim.name)) is None:
         return None
     if CLUSTER_API_MACHINE in node.annotations:
@@ -80,10 +107,8 @@ def why_not_ours(victim: Victim, topology: Topology) -> Refused | None:
             f"Cluster API owns {node.name}, and would not know that it had gone",
             "Delete its Machine, or configure a provider of type cluster-api.",
         )
-    field_name = "provider_id" if node.provider_id else "system_uuid"
-    identity = getattr(node, field_name)
-    twins = [n.name for n in topology.nodes if identity and getattr(n, field_name) == identity]
-    if victim.provider and len(twins) > 1:
+    if victim.provider and len(twins := topology.claimants(node)) > 1:
+        identity = node.provider_id or node.system_uuid
         return Refused(
             f"{some(twins)} claim the same machine, {identity}",
             "Delete the stale Node, or give each machine its own provider ID.",

@@ -136,7 +136,13 @@ def hook_changes(
     }
 
 
-def is_held_by_us(machine: Managed) -> bool:
+def is_alive(cluster: ManagedCluster | None) -> bool:
+    return cluster is not None and not cluster.deleting
+
+
+def awaits_our_removal(machine: Managed, cluster: ManagedCluster | None) -> bool:
+    if cluster is None or cluster.deleting or is_paused(machine, cluster):
+        return False
     held = PRE_DRAIN_HOOK in machine.annotations or PRE_TERMINATE_HOOK in machine.annotations
     return machine.deleted is not None and held and ABORTED not in machine.annotations
 

@@ -7,6 +7,9 @@ from offramp.rules.admission import why_control_plane_needs
 from offramp.rules.quorum import why_plan_no_longer_holds
 from offramp.rules.topology import Topology
 
+# The longest that a request to change etcd's membership can follow a renewal of the lock.
+ATTEMPT_SECONDS = 15.0
+
 
 def why_it_must_wait(victim: Victim, record: RemovalRecord, topology: Topology) -> Blocker | None:
     if refusal := why_control_plane_needs(victim, topology):
@@ -37,6 +40,11 @@ def member_namesake(victim: Victim, topology: Topology) -> Blocker | None:
                 remedy="Remove that one with etcdctl, or abort and remove again.",
             )
     return None
+
+
+def may_withdraw(asked_ago: float | None, still_listed: bool) -> bool:
+    """Not while our request to remove the member could yet land. None: none is unanswered."""
+    return asked_ago is None or (still_listed and asked_ago > ATTEMPT_SECONDS)
 
 
 def machine_is_gone(destroyed: bool, power: Power | None, kubelet_is_alive: bool) -> bool:

@@ -69,6 +69,18 @@ class Topology:
         serves = (urlsplit(url).hostname in node.addresses for url in self.etcd_servers)
         return node.name in self.control_plane or any(serves)
 
+    def claimants(self, node: Node) -> Sequence[str]:
+        """The Nodes that say they run on this one's machine."""
+        return self._by_machine.get(node.provider_id or node.system_uuid, ())
+
+    @cached_property
+    def _by_machine(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for node in self.nodes:
+            for identity in {node.provider_id, node.system_uuid} - {""}:
+                names.setdefault(identity, []).append(node.name)
+        return names
+
     @cached_property
     def _by_name(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}

@@ -6,13 +6,15 @@ from offramp.model.cluster import Pod, Role, StaticPod
 from offramp.model.errors import BadInput, Refused, Trouble
 from offramp.model.etcd import Distribution, EtcdView
 from offramp.model.names import CLUSTER_API_MACHINE, Target
-from offramp.model.removal import Expected
+from offramp.model.removal import Expected, RemovalRequest
 from offramp.rules.admission import (
     identify,
     why_control_plane_needs,
     why_it_carries_us,
+    why_never,
     why_not_as_planned,
     why_not_ours,
+    why_not_this_worker,
 )
 from offramp.rules.topology import Topology
 from tests.rules.clusters import (
@@ -201,3 +203,40 @@ TEMPORAL = "w-1 carries the Temporal server that would run its removal"
 )
 def test_a_node_that_its_own_removal_depends_on_is_refused(boot, workers, server, pods, why):
     assert cause(why_it_carries_us(worker_node(1, boot_id=boot), workers, server, pods)) == why
+
+
+@pytest.mark.parametrize(
+    ("expected", "why"),
+    [
+        ({}, None),
+        ({"cluster_uid": "ours", "hooks": ["backup", "vip"]}, None),
+        (
+            {"cluster_uid": "another"},
+            "the worker for c is connected to another cluster than the plan was",
+        ),
+        ({"hooks": ["page"]}, "the plan showed hook page, which the worker's configuration lacks"),
+    ],
+)
+def test_a_worker_takes_only_a_plan_that_it_can_follow(expected, why):
+    request = RemovalRequest(cluster="c", target="w-1", expected=Expected(**expected))
+    assert cause(why_not_this_worker(request, "ours", [["backup"], ["vip"]])) == why
+
+
+@pytest.mark.parametrize(
+    ("asked", "troubled", "why"),
+    [
+        ({}, False, None),
+        ({"target": "member/e1"}, False, "member/e1 runs on Node cp-1"),
+        (
+            {"expected": Expected(member_id="e9")},
+            False,
+            "cp-1 no longer has the etcd member that the plan showed",
+        ),
+        ({}, True, "etcd is silent"),
+        ({"group": "g", "expected": Expected(member_id="e1")}, True, None),
+    ],
+)
+def test_a_group_waits_for_etcd_where_a_person_is_refused(asked, troubled, why):
+    topology = stacked(etcd=None, etcd_trouble=Trouble("etcd is silent")) if troubled else CLUSTER
+    request = RemovalRequest(**{"cluster": "c", "target": "cp-1"} | asked)
+    assert cause(why_never(victim("cp-1", topology), request, topology)) == why

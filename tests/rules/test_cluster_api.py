@@ -4,6 +4,8 @@ import pytest
 
 from offramp.model.cluster import Node, Owner, Pod
 from offramp.model.cluster_api import (
+    ABORTED,
+    PAUSED,
     PRE_DRAIN_HOOK,
     PRE_TERMINATE_HOOK,
     DrainRule,
@@ -14,7 +16,13 @@ from offramp.model.config import Provider
 from offramp.model.errors import Refused
 from offramp.model.limits import Inherited, Limits
 from offramp.model.selector import Selector
-from offramp.rules.cluster_api import hook_changes, inherit, machine_of, rules_for
+from offramp.rules.cluster_api import (
+    awaits_our_removal,
+    hook_changes,
+    inherit,
+    machine_of,
+    rules_for,
+)
 from offramp.rules.pods import Surroundings, classify
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -118,3 +126,22 @@ def test_machine_drain_rules(app, namespace, action, order):
     around = Surroundings(NOW, rules=rules_for(machine(), {}, rules), namespaces=namespaces)
     verdict = classify(Pod(namespace, "p", "uid", labels={"app": app}), around)
     assert (verdict.action, verdict.wave[0]) == (action, order)
+
+
+@pytest.mark.parametrize(
+    ("facts", "cluster", "awaits"),
+    [
+        ({}, ManagedCluster(), True),
+        ({"annotations": {PRE_TERMINATE_HOOK: "offramp"}}, ManagedCluster(), True),
+        ({"deleted": None}, ManagedCluster(), False),
+        ({"annotations": {}}, ManagedCluster(), False),
+        ({"annotations": BOTH | {ABORTED: "true"}}, ManagedCluster(), False),
+        ({"annotations": BOTH | {PAUSED: ""}}, ManagedCluster(), False),
+        ({}, ManagedCluster(paused=True), False),
+        ({}, ManagedCluster(deleting=True), False),
+        ({}, None, False),
+    ],
+)
+def test_a_removal_starts_for_a_dying_machine_that_we_hold(facts, cluster, awaits):
+    dying = machine(**{"deleted": NOW, "annotations": BOTH} | facts)
+    assert awaits_our_removal(dying, cluster) is awaits

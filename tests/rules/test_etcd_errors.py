@@ -1,6 +1,6 @@
 import pytest
 
-from offramp.etcd.errors import Fault, alarms_against, read_error
+from offramp.etcd.errors import Fault, read_error
 
 
 @pytest.mark.parametrize(
@@ -11,9 +11,9 @@ from offramp.etcd.errors import Fault, alarms_against, read_error
         ("rpc not supported for learner", Fault.NOT_NOW),
         ("can only promote a learner member which is in sync with leader", Fault.NOT_NOW),
         ("member not found", Fault.GONE),
-        ("not leader", Fault.WRONG_LEADER),
-        ("bad leader transferee", Fault.WRONG_LEADER),
-        ("request timed out, leader transfer took too long", Fault.WRONG_LEADER),
+        ("not leader", Fault.UNKNOWN),
+        ("bad leader transferee", Fault.UNKNOWN),
+        ("request timed out, leader transfer took too long", Fault.UNKNOWN),
         ("re-configuration failed due to not enough started members", Fault.NEEDS_A_PERSON),
         ("permission denied", Fault.NEEDS_A_PERSON),
         ("corrupt cluster", Fault.NEEDS_A_PERSON),
@@ -48,17 +48,3 @@ def test_a_refusal_is_known_by_its_text_wherever_it_stands(message, fault):
 def test_any_other_text_is_not_repeated_and_leaves_the_outcome_unknown(text):
     error = read_error(text, "it failed")
     assert (error.fault, error.cause) == (Fault.UNKNOWN, "it failed")
-
-
-@pytest.mark.parametrize(
-    ("error", "alarms"),
-    [
-        ("memberID:10 alarm:NOSPACE ", ["NOSPACE"]),
-        ("memberID:11 alarm:NOSPACE ", []),
-        ("alarm:CORRUPT ", ["CORRUPT"]),  # etcd leaves out an ID of zero.
-        ("memberID:99 alarm:NOSPACE ", ["NOSPACE"]),  # It outlived the member that raised it.
-        ("etcdserver: no leader", []),
-    ],
-)
-def test_an_alarm_counts_against_its_member_or_else_against_all(error, alarms):
-    assert alarms_against("a", {"a", "b"}, [error]) == alarms
