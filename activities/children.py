@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from activities.runs import latest_run
 from offramp.kube.records import REMOVALS
-from offramp.model.names import addition_id, removal_id
+from offramp.model.names import removal_id
 from offramp.model.rollout import GroupRecord
 from offramp.rules.children import Children, Run
 from offramp.site import Site
@@ -18,8 +18,7 @@ async def follow_children(site: Site, record: GroupRecord) -> Children:
     async def runs_of(ids: Sequence[str]) -> dict[str, Run | None]:
         return dict(zip(ids, await asyncio.gather(*map(latest_run, ids)), strict=True))
 
-    decided = [removal_id(site.name, each.request.target) for each in record.leaving.values()]
-    runs = await runs_of(decided + [addition_id(site.name, name) for name in record.joining])
+    runs = await runs_of(list(record.decisions()))
     victims = [removal.victim for removal in await REMOVALS.all(site.kube)]
     others = {removal_id(site.name, v.target) for v in victims if v.group == record.name}
-    return Children(site.name, runs | await runs_of(sorted(others - runs.keys())), victims)
+    return Children(runs | await runs_of(sorted(others - runs.keys())), victims)

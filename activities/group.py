@@ -26,7 +26,6 @@ from offramp.model.config import Phase
 from offramp.model.errors import Refused
 from offramp.model.group import NodeGroup
 from offramp.model.limits import AppliedLimits, Limits
-from offramp.model.names import addition_id, removal_id
 from offramp.model.plan import Finding
 from offramp.model.removal import RemovalRequest
 from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Leaving
@@ -188,7 +187,7 @@ class _Pass:
         requests = GroupRequests(site.name, site.uid, provider_of(site, group) or "", stock)
         for seat, why in victims[: record.room_for()]:
             request = requests.removal(seat, why)
-            earlier = await latest_run(removal_id(site.name, request.target))
+            earlier = await latest_run(request.workflow_id)
             record.leaving[seat.node.uid] = Leaving(
                 request=request, earlier_run=earlier.first if earlier else ""
             )
@@ -277,8 +276,7 @@ class _Pass:
         return await GROUP_RECORDS.write(self.site.kube, record.name, record, stored) is not None
 
     def _finished(self, result: Advancing, children: Children, polling: bool) -> Advancing:
-        starting = [removal_id(r.cluster, r.target) for r in result.removals]
-        starting += [addition_id(r.cluster, r.machine.node) for r in result.additions]
+        starting = [request.workflow_id for request in result.removals + result.additions]
         if (running := sorted([*children.running, *starting])) != self.ask.children:
             result.children = running
         # Neither etcd's health nor the close of a child workflow shows in any watch.

@@ -6,7 +6,6 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from offramp.model.names import addition_id, removal_id
 from offramp.model.removal import RemovalRequest
 from offramp.model.rollout import AdditionRequest
 from offramp.model.wording import as_markdown
@@ -15,15 +14,11 @@ from offramp.temporal.operations import ADDITION, REMOVAL
 
 async def start_child(request: RemovalRequest | AdditionRequest) -> asyncio.Task[Any] | None:
     """None if it is already running."""
-    if isinstance(request, RemovalRequest):
-        name, child_id = REMOVAL, removal_id(request.cluster, request.target)
-    else:
-        name, child_id = ADDITION, addition_id(request.cluster, request.machine.node)
     try:
         child: asyncio.Task[Any] = await workflow.start_child_workflow(
-            name,
+            REMOVAL if isinstance(request, RemovalRequest) else ADDITION,
             request.but(parent_run=workflow.info().run_id),
-            id=child_id,
+            id=request.workflow_id,
             # Continue-as-new closes a parent too, and by default would terminate its children.
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,
             cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,

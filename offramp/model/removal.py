@@ -8,6 +8,7 @@ from pydantic import Field
 from offramp.model.base import Model, Request
 from offramp.model.cluster import Node, Role
 from offramp.model.limits import Limits
+from offramp.model.names import removal_id
 
 
 class Step(StrEnum):
@@ -123,6 +124,10 @@ class RemovalRequest(Request):
     def is_patient(self) -> bool:
         """Nobody is at a terminal to hear a refusal, so what may pass is waited out."""
         return bool(self.group or self.owner_uid)
+
+    @property
+    def workflow_id(self) -> str:
+        return removal_id(self.cluster, self.target)
 
     @property
     def summary(self) -> str:

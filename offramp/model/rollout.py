@@ -9,6 +9,7 @@ from pydantic import Field
 from offramp.model.base import Model, Request
 from offramp.model.duration import Duration
 from offramp.model.group import GroupSpec
+from offramp.model.names import Target, addition_id
 from offramp.model.removal import Machine, RemovalRequest
 
 _RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
@@ -19,6 +20,10 @@ class RolloutRequest(Request):
     """Only a name: the spec is read from the cluster, where Kubernetes guards it."""
 
     group: str
+
+    @property
+    def workflow_id(self) -> str:
+        return Target("group", self.group).workflow_id(self.cluster)
 
     @property
     def summary(self) -> str:
@@ -37,6 +42,10 @@ class AdditionRequest(Request):
     min_ready: Duration
     join_timeout: Duration
     reason: str = ""
+
+    @property
+    def workflow_id(self) -> str:
+        return addition_id(self.cluster, self.machine.node)
 
     @property
     def summary(self) -> str:
@@ -116,6 +125,11 @@ class GroupRecord(Model):
     gate_due: bool = False
     """A machine has left since the between-nodes hooks last passed."""
     released: list[str] = Field(default_factory=list)
+
+    def decisions(self) -> dict[str, Leaving | Joining]:
+        """By the id of the workflow that carries each out."""
+        decided: list[Leaving | Joining] = [*self.leaving.values(), *self.joining.values()]
+        return {each.request.workflow_id: each for each in decided}
 
     def resumed(self, seen: Confirmation) -> "GroupRecord":
         return self.but(paused=False, stopped="", confirmation=seen)

@@ -1,10 +1,10 @@
 """What the ends of a group's removals and additions mean for it, and which are yet to start."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from offramp.model.cluster import Node
-from offramp.model.names import WorkflowId, addition_id, removal_id
+from offramp.model.names import WorkflowId
 from offramp.model.removal import RemovalRequest, Victim
 from offramp.model.rollout import AdditionRequest, Decided, GroupRecord
 from offramp.model.status import Blocker, State, Status
@@ -21,7 +21,6 @@ class Run:
 
 @dataclass
 class Children:
-    cluster: str
     runs: dict[str, Run | None]
     victims: list[Victim]
     """Of every removal under way in the cluster."""
@@ -36,7 +35,7 @@ class Children:
         present, begun = {node.uid for node in nodes}, {victim.target for victim in self.victims}
         for uid, leaving in list(record.leaving.items()):
             target = leaving.request.target
-            run = self.runs.get(removal_id(self.cluster, target))
+            run = self.runs.get(leaving.request.workflow_id)
             if run and run.open:
                 continue
             succeeded = (
@@ -48,21 +47,12 @@ class Children:
             ):
                 del record.leaving[uid]
         for name, joining in record.joining.items():
-            _note_end(
-                record, joining, self.runs.get(addition_id(self.cluster, name)), f"adding {name}"
-            )
-        ours = {
-            removal_id(self.cluster, leaving.request.target) for leaving in record.leaving.values()
-        }
-        self.blockers = list(self._blockers(ours, begun))[:_MOST_SHOWN]
+            _note_end(record, joining, self.runs.get(joining.request.workflow_id), f"adding {name}")
+        self.blockers = list(self._blockers(record.decisions(), begun))[:_MOST_SHOWN]
 
     def call_off(self, record: GroupRecord, why: str) -> GroupRecord:
         """Counts those being aborted as ended now, so that their ends cannot undo a `resume`."""
-        decisions: dict[str, Decided] = {
-            **{removal_id(self.cluster, d.request.target): d for d in record.leaving.values()},
-            **{addition_id(self.cluster, name): d for name, d in record.joining.items()},
-        }
-        for workflow_id, decided in decisions.items():
+        for workflow_id, decided in record.decisions().items():
             run = self.runs.get(workflow_id)
             decided.ended |= bool(run and run.open and run.status.reversible)
         return record.but(stopped=why)
@@ -71,19 +61,12 @@ class Children:
         self, record: GroupRecord, most: int
     ) -> tuple[list[RemovalRequest], list[AdditionRequest]]:
         running = set(self.running)
-        removals = [
-            leaving.request
-            for leaving in record.leaving.values()
-            if removal_id(self.cluster, leaving.request.target) not in running
-        ]
-        additions = [
-            joining.request
-            for name, joining in record.joining.items()
-            if addition_id(self.cluster, name) not in running
-        ]
+        due = [each.request for key, each in record.decisions().items() if key not in running]
+        removals = [request for request in due if isinstance(request, RemovalRequest)]
+        additions = [request for request in due if isinstance(request, AdditionRequest)]
         return removals[:most], additions[:most]
 
-    def _blockers(self, ours: set[str], begun: set[str]) -> Iterator[Blocker]:
+    def _blockers(self, ours: Collection[str], begun: set[str]) -> Iterator[Blocker]:
         for workflow_id, run in sorted(self.runs.items()):
             name = WorkflowId.parse(workflow_id).target
             status = run.status if run and run.open else None

@@ -18,7 +18,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from offramp.model.errors import Trouble
-from offramp.model.names import Target, WorkflowId, task_queue
+from offramp.model.names import WorkflowId, task_queue
 from offramp.model.removal import RemovalRequest
 from offramp.model.rollout import RolloutRequest
 from offramp.model.status import State, Status
@@ -45,14 +45,10 @@ async def start(
     client: Client, request: RemovalRequest | RolloutRequest, signal: str | None = None
 ) -> WorkflowHandle[object, object]:
     """Starts the operation, or joins it if it is running."""
-    if isinstance(request, RemovalRequest):
-        workflow, target = REMOVAL, Target.parse(request.target)
-    else:
-        workflow, target = ROLLOUT, Target("group", request.group)
     return await client.start_workflow(
-        workflow,
+        REMOVAL if isinstance(request, RemovalRequest) else ROLLOUT,
         request,
-        id=target.workflow_id(request.cluster),
+        id=request.workflow_id,
         task_queue=task_queue(request.cluster),
         id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         start_signal=signal,

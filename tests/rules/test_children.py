@@ -1,0 +1,87 @@
+import pytest
+
+from offramp.model.removal import Expected, Machine, RemovalRequest, Victim
+from offramp.model.rollout import GroupRecord, Leaving
+from offramp.model.status import Blocker, State, Status
+from offramp.rules.children import Children, Run
+from tests.rules.clusters import NOW, worker_node
+
+NODE, ID = worker_node(1), "remove/c/w-1"
+REQUEST = RemovalRequest(cluster="c", target="w-1", expected=Expected(node_uid=NODE.uid))
+BEGUN = [Victim(target="w-1", machine=Machine(node="w-1"))]
+STOPPED = "the removal of w-1 ended early: so it says"
+
+
+def run(state, first="ours", **facts):
+    about = {"workflow_id": ID, "kind": "removal", "cluster": "c", "target": "w-1", "summary": ""}
+    status = Status(**about, started_at=NOW, state=state, message="so it says", **facts)
+    return Run(first, not state.is_final, status)
+
+
+def decided():
+    return GroupRecord(name="g", leaving={NODE.uid: Leaving(request=REQUEST, earlier_run="old")})
+
+
+@pytest.mark.parametrize(
+    ("latest", "begun", "nodes", "kept", "stopped"),
+    [
+        (None, [], [NODE], True, ""),
+        (run(State.RUNNING), BEGUN, [], True, ""),
+        (run(State.SUCCEEDED), [], [], False, ""),
+        (run(State.SUCCEEDED, first="old"), [], [NODE], True, ""),
+        (run(State.ABORTED, first="old"), [], [NODE], True, ""),
+        (None, [], [], False, ""),
+        (run(State.ABORTED), [], [NODE], False, STOPPED),
+        (run(State.FAILED), BEGUN, [NODE], True, STOPPED),
+    ],
+)
+def test_a_decision_stands_until_its_own_run_has_settled_it(latest, begun, nodes, kept, stopped):
+    Children({ID: latest}, begun).settle(record := decided(), nodes)
+    assert (bool(record.leaving), record.stopped) == (kept, stopped)
+
+
+def test_a_terminated_removal_is_started_again_after_resume_and_stops_the_group_only_once():
+    children = Children({ID: run(State.FAILED)}, BEGUN)
+    children.settle(record := decided(), [NODE])
+    record.stopped = ""
+    for _ in range(2):
+        children.settle(record, [NODE])
+        assert (record.stopped, children.to_start(record, 5)) == ("", ([REQUEST], []))
+
+
+def test_a_running_removal_is_not_started_again():
+    assert Children({ID: run(State.WAITING)}, BEGUN).to_start(decided(), 5) == ([], [])
+
+
+@pytest.mark.parametrize(("reversible", "stopped"), [(True, ""), (False, STOPPED)])
+def test_the_end_of_a_removal_that_was_called_off_does_not_undo_a_resume(reversible, stopped):
+    running = Children({ID: run(State.RUNNING, reversible=reversible)}, BEGUN)
+    record = running.call_off(decided(), "aborted").but(stopped="")
+    Children({ID: run(State.ABORTED)}, []).settle(record, [NODE])
+    assert record.stopped == stopped
+
+
+@pytest.mark.parametrize(
+    ("latest", "message", "remedy"),
+    [
+        (run(State.PAUSED), "w-1 is paused", "offramp resume w-1"),
+        (
+            run(
+                State.WAITING,
+                step="drain",
+                blockers=[Blocker(kind="budget", name="b", message="no room", remedy="Relax it")],
+            ),
+            "w-1 waits at drain: no room",
+            "Relax it",
+        ),
+        (
+            None,
+            "a removal of w-1 was begun, and no workflow here is running it",
+            "Take it up: offramp remove w-1",
+        ),
+    ],
+)
+def test_a_group_says_what_its_removals_wait_for(latest, message, remedy):
+    children = Children({ID: latest}, BEGUN)
+    children.settle(GroupRecord(name="g"), [NODE])
+    assert [(each.message, each.remedy) for each in children.blockers] == [(message, remedy)]
