@@ -44,7 +44,8 @@ class PlannedRemoval(Model):
     reason: str
     resumes: bool = False
     successor: str | None = None
-    heirs: list[str] = Field(default_factory=list)
+    """The name of the member to which leadership moves, if the victim leads now."""
+    successor_ids: list[str] = Field(default_factory=list)
     """Members that would take leadership, best first."""
     voters_after: int | None = None
     pods_unknown: bool = False

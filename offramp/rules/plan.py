@@ -143,7 +143,7 @@ class Planner:
     ) -> None:
         after = view.without(member.id)
         heirs = successors(view, member.id, leaving, preferred)
-        removal.heirs = [heir.id for heir in heirs]
+        removal.successor_ids = [heir.id for heir in heirs]
         if view.leader == member.id and heirs:
             after = replace(after, leader=heirs[0].id)
             if member.answers:

@@ -29,7 +29,7 @@ def removal_request(
         ),
         by=by,
         reason=one_line(reason),
-        successors=removal.heirs,
+        successors=removal.successor_ids,
         after=after if victim.control_plane else None,
     )
 

@@ -104,7 +104,7 @@ async def plan_rollout(site: Site, group: NodeGroup, temporal: str) -> tuple[Pla
     if invalid := why_group_is_invalid(group, groups.values(), topology, site.config):
         if invalid.kind == "UnknownProvider":
             raise BadInput(invalid.message, "Name one of those, or add it.")
-        plan.refusals.append(invalid)
+        plan.refusals.append(Finding(kind="spec", name=invalid.kind, message=invalid.message))
         return plan, seen
     if (trouble := topology.etcd_trouble) and not isinstance(trouble, NotPermitted):
         _refuse(plan, "etcd", Refused(trouble.cause, trouble.remedy))
