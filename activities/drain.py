@@ -1,6 +1,8 @@
 """Emptying a node: the cordon, the evictions, and the wait for volumes."""
 
 import time
+from collections import deque
+from collections.abc import Sequence
 from datetime import datetime
 
 from pydantic import Field
@@ -11,7 +13,7 @@ from activities.record import own_node, own_record, watch_own_node
 from activities.step import step
 from activities.wait import Wait
 from offramp.kube import pods as pod_api
-from offramp.kube.nodes import set_out_of_service
+from offramp.kube.nodes import ALL_NODES, set_out_of_service
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.kube.volumes import ALL_ATTACHMENTS, read_volumes
 from offramp.model.cluster import LONG_AGO, Budget, Node, Pod
@@ -64,9 +66,9 @@ class Draining(Progress):
 
 async def _cordon(
     site: Site, ask: AboutVictim, record: RemovalRecord, node: Node, wait: Wait
-) -> None:
+) -> RemovalRecord:
     cordon, exclude = not node.cordoned, EXCLUDE_FROM_LOAD_BALANCERS not in node.labels
-    await own_record(
+    record = await own_record(
         site,
         ask,
         cordoned=record.cordoned or cordon,
@@ -77,6 +79,7 @@ async def _cordon(
         wait.fence()
         await set_out_of_service(site.kube, node.name, node.uid, True, cordon, exclude)
         wait.notes.append(f"cordoned {node.name} and took it out of load balancers")
+    return record
 
 
 async def _wishes(site: Site, ask: Limited, wait: Wait) -> Wishes:
@@ -98,6 +101,8 @@ class _Drainer:
         self.watch_is_live = False
         """It has shown one of our own evictions, so it is past the cordon."""
         self.result = Draining(came_back=dict(ask.came_back))
+        self.queue: deque[tuple[Pod, Sequence[Budget]]] = deque()
+        """What the latest look would send, and has not yet found a free lane."""
         self._tried: dict[str, Tried] = {}
         self._in_flight: set[str] = set()
         self._daemon_sets: dict[str, bool] = {}
@@ -132,30 +137,39 @@ class _Drainer:
         return (await self.look(node, pods, budgets)).empty
 
     def send(self, look: Look) -> None:
-        for pod, budgets in look.send[: _MOST_AT_ONCE - len(self._in_flight)]:
+        self.queue.extend(look.send)
+        for _ in look.send[: _MOST_AT_ONCE - len(self._in_flight)]:
             self._wait.fence()
-            self._in_flight.add(pod.uid)
-            self._wait.spawn(self._remove(pod, circumstances(pod, budgets)))
+            self._wait.spawn(self._lane())
 
-    async def _remove(self, pod: Pod, asked_under: object) -> None:
+    async def _lane(self) -> None:
+        """Any refusal empties the queue, so that the rules hear of it before more is sent."""
+        while self.queue:
+            self._wait.fence()
+            if not await self._remove(*self.queue.popleft()):
+                self.queue.clear()
+
+    async def _remove(self, pod: Pod, budgets: Sequence[Budget]) -> bool:
         kube, forced = self._site.kube, self._ask.mode is Mode.FORCE
+        self._in_flight.add(pod.uid)
         try:
             answer = await (pod_api.delete if forced else pod_api.evict)(kube, pod)
-            self._tried[pod.uid] = Tried(answer, kube.now(), asked_under)
+            self._tried[pod.uid] = Tried(answer, kube.now(), circumstances(pod, budgets))
         finally:
             self._in_flight.discard(pod.uid)
         if answer.meaning is not Meaning.LEAVING:
-            return
+            return False
         assert self.record is not None
         if pod.owner and pod.created >= (self.record.cordoned_at or LONG_AGO):
             self.result.came_back[pod.owner.uid] = pod.created
         if not forced:
             self.result.evicted += 1
-            return
+            return True
         self._forced.append(pod.key)
         activity.metric_meter().create_counter(
             "offramp_forced_pods", "Pods deleted past their budgets at a drain's limit"
         ).add(1, {"cluster": self._site.name})
+        return True
 
     def note_forced(self) -> None:
         if self._forced and not self._in_flight:
@@ -181,6 +195,7 @@ class _Drainer:
 @step("drain", long=True)
 async def drain(site: Site, ask: Drain, wait: Wait) -> Draining:
     victim, drainer = ask.victim, wait.keep(_Drainer, lambda: _Drainer(site, ask, wait))
+    drainer.queue.clear()
     result = drainer.result
     drainer.wished = wished = await _wishes(site, ask, wait)
     if wished.inherited != ask.inherited:
@@ -189,11 +204,11 @@ async def drain(site: Site, ask: Drain, wait: Wait) -> Draining:
     if wished.no_drain:
         return Draining(skipped="its Machine is annotated exclude-node-draining")
     if drainer.record is None:
+        site.watches.warm(ALL_NODES, pods_on(victim.name), ALL_BUDGETS)  # While we cordon.
         if (record := await own_record(site, ask)).drained:
             return Draining(skipped="it was drained before")
-        if node := await own_node(site, victim):
-            await _cordon(site, ask, record, node, wait)
-        drainer.record = await own_record(site, ask)
+        node = await own_node(site, victim)
+        drainer.record = await _cordon(site, ask, record, node, wait) if node else record
 
     # Pods outlive a deleted Node for a while, and their budgets still count.
     node = await watch_own_node(site, victim, wait)

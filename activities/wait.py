@@ -34,6 +34,7 @@ class Wait:
         self._subscriptions = ExitStack()
         self._again: float | None = None
         self._backoff = 0.0
+        self._over = False
         self._beat = self._began = time.monotonic()
 
     async def __aenter__(self) -> "Wait":
@@ -43,6 +44,7 @@ class Wait:
 
     async def __aexit__(self, *_: object) -> None:
         Wait._running -= 1
+        self._over = True
         self._subscriptions.close()
         self._heart.cancel()
         # Work in flight is let finish, so that nothing lands after the workflow has moved on.
@@ -94,7 +96,7 @@ class Wait:
 
     def fence(self) -> None:
         """Call before an effect. A worker that was frozen has long been replaced by another."""
-        if self._lapsed or activity.is_cancelled():
+        if self._over or self._lapsed or activity.is_cancelled():
             raise asyncio.CancelledError
 
     def begin_attempt(self) -> None:

@@ -185,6 +185,12 @@ class Watches:
             if not mirror.listeners:
                 mirror.expiry = asyncio.get_running_loop().call_later(_LINGER, self._drop, scope)
 
+    def warm(self, *scopes: Scope[Any]) -> None:
+        """Has these connect now, side by side, for a listener who is about to come."""
+        for scope in scopes:
+            with self.listen(scope, asyncio.Event()):
+                pass
+
     def _drop(self, scope: Scope[Any]) -> None:
         if mirror := self._mirrors.pop(scope, None):
             mirror.task.cancel()
