@@ -37,21 +37,20 @@ async def leader_leaves(stage: Stage, figures: Figures, runs: int) -> None:
     ground = stage.lab.ground
     ca, cert, key = ground.etcd_ca.cert, ground.etcd_client.cert, ground.etcd_client.key
 
-    async def service(victim: Machine, survivor: Machine) -> None:
-        figures.add("Removal: Python API", await through_the_service(stage, victim))
+    async def service(victim: Machine, survivor: Machine) -> float:
+        return await through_the_service(stage, victim)
 
-    async def command(victim: Machine, survivor: Machine) -> None:
-        took = await stage.cli("remove", victim.name, "--yes")
-        figures.add("Removal: `offramp remove --yes`", took)
+    async def command(victim: Machine, survivor: Machine) -> float:
+        return await stage.cli("remove", victim.name, "--yes")
 
-    async def script(victim: Machine, survivor: Machine) -> None:
+    async def script(victim: Machine, survivor: Machine) -> float:
         python, _, provider, cloud = stage.lab.cloud.provider()["destroy"]
         given = {"CA": ca, "CERT": cert, "KEY": key, "NODE": victim.name}
         given |= {"PYTHON": python, "PROVIDER": provider, "CLOUD": cloud}
         given |= {"VICTIM": victim.client_url, "VICTIM_ID": victim.member_id}
         given |= {"SURVIVOR": survivor.client_url, "SURVIVOR_ID": survivor.member_id}
         env = {name: str(value) for name, value in given.items()}
-        figures.add("Removal: script", await stage.run("sh", _SCRIPT, **env))
+        return await stage.run("sh", _SCRIPT, **env)
 
     async def no_transfer(victim: Machine, survivor: Machine) -> None:
         access = [f"--cacert={ca}", f"--cert={cert}", f"--key={key}"]
@@ -61,21 +60,20 @@ async def leader_leaves(stage: Stage, figures: Figures, runs: int) -> None:
         await stage.lab.fleet.destroy(victim)
 
     await through_the_service(stage, (await leader_and_survivor(stage))[0])  # To warm it up.
-    peers = {"Offramp": service, "": command, "script": script, "no transfer": no_transfer}
-    for peer, remove in [*peers.items()] * runs:
+    # Apart, because the writer's own CPU would be charged to whoever was being timed.
+    for peer, timed in [("Python API", service), ("command", command), ("script", script)] * runs:
+        victim, survivor = await leader_and_survivor(stage)
+        figures.add(f"Removal: {peer}", await timed(victim, survivor))
+    for peer, remove in [("Offramp", service), ("no transfer", no_transfer)] * runs:
         victim, survivor = await leader_and_survivor(stage)
         async with Writer().through(survivor) as writer:
             await remove(victim, survivor)
-        if peer:
-            figures.add(f"Gap in writes: {peer}", writer.longest_gap * 1000, "ms")
+        figures.add(f"Gap in writes: {peer}", writer.longest_gap * 1000, "ms")
         await stage.scrap(victim)
     await leader_and_survivor(stage)
 
     gaps = figures["Gap in writes: Offramp"] / figures["Gap in writes: no transfer"]
     figures.at_most("Offramp's gap / no transfer's", gaps, 0.1)
-    script_took = figures["Removal: script"]
-    figures.at_most(
-        "The Python API less the script", figures["Removal: Python API"] - script_took, 2, "s"
-    )
-    more = figures["Removal: `offramp remove --yes`"] - script_took
-    figures.at_most("The command less the script", more, 2, "s")
+    for ours in ("Python API", "command"):
+        more = figures[f"Removal: {ours}"] - figures["Removal: script"]
+        figures.at_most(f"The {ours} less the script", more, 2, "s")
