@@ -26,7 +26,7 @@ from offramp.rules.admission import (
     why_not_this_worker,
 )
 from offramp.rules.cluster_api import inherit
-from offramp.rules.departure import needed, why_it_must_wait
+from offramp.rules.departure import may_overtake, needed, why_it_must_wait
 from offramp.rules.topology import Topology
 from offramp.site import Site
 from offramp.survey.hosting import why_we_depend_on
@@ -113,9 +113,8 @@ async def _topology(site: Site, target: Target, wait: Wait) -> Topology:
 
 
 async def _why_we_depend_on(site: Site, victim: Victim, topology: Topology) -> Refused | None:
-    if not victim.node_uid or (node := topology.node(victim.name)) is None:
-        return None
-    boots = await worker_boots(site.name) if node.boot_id == boot_id() else ()
+    node = topology.node_of(victim)
+    boots = await worker_boots(site.name) if node and node.boot_id == boot_id() else ()
     return await why_we_depend_on(site, node, STATION.get().temporal_address, boots)
 
 
@@ -124,9 +123,9 @@ async def take_turn(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
     """One live control-plane machine leaves at a time. A dead one may overtake."""
     victim, record = ask.victim, await own_record(site, ask)
     topology = await site.with_etcd(await site.topology(), victim)
-    member = topology.etcd.member(victim.member_id) if topology.etcd else None
+    overtakes = may_overtake(victim, topology)
     wait.again_in(0.5)
-    if member is None or member.healthy:
+    if not overtakes:
         held = await site.turn.read()
         ours = held is not None and held.value.operation_id == ask.operation_id
         if ours and held:
@@ -136,9 +135,7 @@ async def take_turn(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
     if not record.committed and (blocker := why_it_must_wait(victim, record, topology)):
         await site.turn.release(ask.envelope.run)
         return Progress(blockers=[blocker])
-    if member and not member.healthy:
-        return Progress(done=True)
-    return Progress(done=await site.turn.take(as_holder(ask)) is not None)
+    return Progress(done=overtakes or await site.turn.take(as_holder(ask)) is not None)
 
 
 def _describe(victim: Victim) -> str:

@@ -6,7 +6,7 @@ from activities.step import step
 from activities.wait import Wait
 from offramp.kube import nodes
 from offramp.kube.records import GROUP_RECORDS, REMOVALS
-from offramp.model.cluster_api import ABORTED
+from offramp.model.cluster_api import ABORTED, Managed
 from offramp.model.rollout import GroupRecord
 from offramp.site import Site
 from offramp.survey.owners import management_of
@@ -15,6 +15,7 @@ from offramp.survey.owners import management_of
 class Undo(Ask):
     target: str
     why: str
+    owner_uid: str | None = None
 
 
 class Undoing(Progress):
@@ -37,7 +38,11 @@ async def undo(site: Site, ask: Undo, wait: Wait) -> Undoing:
     """Takes back exactly what the record says was ours."""
     stored = await REMOVALS.read(site.kube, ask.target)
     if stored is None or stored.value.run != ask.envelope.run:
-        return Undoing(done=True, not_ours=stored is not None)
+        machines: list[Managed] = []
+        if ask.owner_uid and site.management:
+            machines = await site.management.machines(site.management.fresh)
+        notes = [await _keep_held(site, m, ask.target) for m in machines if m.uid == ask.owner_uid]
+        return Undoing(done=True, notes=notes, not_ours=stored is not None)
     record, victim = stored.value, stored.value.victim
     if record.committed:
         return Undoing(done=True, too_late=True)
@@ -55,11 +60,9 @@ async def undo(site: Site, ask: Undo, wait: Wait) -> Undoing:
         )
     notes = []
     if machine := await own_machine(site, victim):
-        # Keeps the controller from starting it again. Our hooks stay, so nothing else goes on.
         found = await nodes.read_node(site.kube, victim.name)
         if machine.deleted or (found and found.deleted):
-            await management_of(site).annotate(machine, {ABORTED: "true"})
-            notes.append(f"{machine} stays held. To take it up: offramp remove {victim.target}")
+            notes.append(await _keep_held(site, machine, victim.target))
     node = await nodes.read_node(site.kube, victim.name)
     if node and node.uid == victim.node_uid:
         await nodes.set_out_of_service(
@@ -72,6 +75,12 @@ async def undo(site: Site, ask: Undo, wait: Wait) -> Undoing:
     await _release_locks(site, record.operation_id, victim.control_plane)
     done = await REMOVALS.delete(site.kube, ask.target, stored)
     return Undoing(done=done, notes=notes, had_drained=record.cordoned_at is not None)
+
+
+async def _keep_held(site: Site, machine: Managed, target: str) -> str:
+    """Keeps the controller from starting it again. Our hooks stay, so nothing else goes on."""
+    await management_of(site).annotate(machine, {ABORTED: "true"})
+    return f"{machine} stays held. To take it up: offramp remove {target}"
 
 
 async def _release_locks(site: Site, operation_id: str, control_plane: bool) -> None:

@@ -144,10 +144,13 @@ class _Drainer:
 
     async def _lane(self) -> None:
         """Any refusal empties the queue, so that the rules hear of it before more is sent."""
-        while self.queue:
-            self._wait.fence()
-            if not await self._remove(*self.queue.popleft()):
-                self.queue.clear()
+        try:
+            while self.queue:
+                self._wait.fence()
+                if not await self._remove(*self.queue.popleft()):
+                    self.queue.clear()
+        finally:
+            self._note_forced()
 
     async def _remove(self, pod: Pod, budgets: Sequence[Budget]) -> bool:
         kube, forced = self._site.kube, self._ask.mode is Mode.FORCE
@@ -171,7 +174,7 @@ class _Drainer:
         ).add(1, {"cluster": self._site.name})
         return True
 
-    def note_forced(self) -> None:
+    def _note_forced(self) -> None:
         if self._forced and not self._in_flight:
             pods = f"{count(len(self._forced), 'pod')} past any budget: {some(self._forced, 20)}"
             self._wait.notes.append(f"deleted {pods}")
@@ -215,7 +218,6 @@ async def drain(site: Site, ask: Drain, wait: Wait) -> Draining:
     drainer.see(await wait.watch(pods_on(victim.name)))
     budgets = await wait.watch(ALL_BUDGETS, lambda budget: any(map(budget.covers, drainer.pods)))
     look = await drainer.look(node, drainer.pods, budgets)
-    drainer.note_forced()
     if look.empty and not drainer.watch_is_live:
         # Either way the last word is a fresh list's, in `end_draining`.
         drainer.pods = await site.fresh(pods_on(victim.name))

@@ -18,14 +18,10 @@ from offramp.kube.records import REMOVALS
 from offramp.model.config import Phase
 from offramp.model.removal import RemovalRecord, Victim
 from offramp.model.status import Blocker
-from offramp.rules.departure import may_withdraw, member_namesake, why_it_must_wait
+from offramp.rules.departure import FRESH_SECONDS, may_withdraw, member_namesake, why_it_must_wait
 from offramp.rules.successor import successors
 from offramp.rules.topology import Topology
 from offramp.site import Site
-
-# A verdict on quorum older than this is not acted on. With the call's own deadline, it
-# keeps an attempt within ATTEMPT_SECONDS of the lock's last renewal.
-_FRESH_SECONDS = 5.0
 
 
 class AboutMember(AboutVictim):
@@ -179,7 +175,7 @@ async def _attempt(
     await own_record(site, ask, committed=True)
     if not await site.membership.renew(me, held):
         return MemberRemoval()
-    if time.monotonic() - probed_at > _FRESH_SECONDS:
+    if time.monotonic() - probed_at > FRESH_SECONDS:
         raise EtcdTrouble("the API server is too slow for a verdict on quorum to stay fresh")
     wait.fence()
     earlier, flight.since = flight.since, time.monotonic()

@@ -26,7 +26,6 @@ from offramp.model.config import Phase
 from offramp.model.errors import Refused
 from offramp.model.group import NodeGroup
 from offramp.model.limits import AppliedLimits, Limits
-from offramp.model.plan import Finding
 from offramp.model.removal import RemovalRequest
 from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Leaving
 from offramp.model.status import Blocker, Subject
@@ -36,9 +35,9 @@ from offramp.rules.conditions import group_status
 from offramp.rules.limits import applied_limits
 from offramp.rules.marks import marks_due
 from offramp.rules.requests import GroupRequests
-from offramp.rules.rollout import next_moves, purpose
+from offramp.rules.rollout import next_moves, past_the_gate, purpose
 from offramp.rules.stock import Stock, take_stock
-from offramp.rules.validity import why_group_is_invalid
+from offramp.rules.validity import ambiguous, why_group_is_invalid
 from offramp.site import Site
 from offramp.survey.owners import inherited_from
 from offramp.survey.victims import provider_of
@@ -111,9 +110,9 @@ class _Pass:
         self._ever_ours = set(record.fleet)
         children = await follow_children(site, record)
         groups, topology = await asyncio.gather(read_groups(site.kube), site.topology())
-        children.settle(record, topology.nodes)
+        record = children.settle(record, topology.nodes)
         group = groups.get(name)
-        result = Advancing(blockers=children.blockers)
+        result = Advancing(blockers=children.blockers(record))
         if group is None or group.deleting:
             return await self._disband(group, stored, record, children, topology.nodes, result)
 
@@ -131,11 +130,11 @@ class _Pass:
                     group, record, topology, children.victims, can_create, site.kube.now()
                 )
             except Refused as refusal:
-                invalid = Finding(kind="AmbiguousMember", name=name, message=str(refusal))
+                invalid = ambiguous(refusal)
         if stock is None:
             assert invalid is not None
             result.done, result.refused = not children.running, invalid.message
-            result.blockers.append(Blocker(kind="spec", name=invalid.kind, message=invalid.message))
+            result.blockers.append(Blocker(**dict(invalid)))
         else:
             record = stock.record
             await self._decide(group, stock, children, result)
@@ -175,14 +174,13 @@ class _Pass:
         moves = next_moves(standing)
         result.blockers += moves.blockers
         victims = moves.remove
-        if record.gate_due and any(not seat.dead for seat, _ in victims):
-            if await self._run_gate(group, record):
-                # It may have taken minutes, so these moves are stale. Look again.
-                result.blockers += self.pacing.gate
+        if past_the_gate(victims, record.gate_due) != victims:
+            ran = await self._run_gate(group, record)
+            result.blockers += self.pacing.gate
+            if ran:  # It may have taken minutes, so these moves are stale. Look again.
                 self.wait.again_in(0)
                 return
-            result.blockers += self.pacing.gate
-            victims = [(seat, why) for seat, why in victims if seat.dead or not record.gate_due]
+            victims = past_the_gate(victims, record.gate_due)
         site = self.site
         requests = GroupRequests(site.name, site.uid, provider_of(site, group) or "", stock)
         for seat, why in victims[: record.room_for()]:

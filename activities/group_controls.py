@@ -30,8 +30,8 @@ class Steer(Ask):
 @step("steer-group")
 async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
     group = (await read_groups(site.kube)).get(ask.group)
-    if group is None or group.spec is None:
-        return Advancing(skipped=group.fault if group else f"there is no group {ask.group}")
+    if group is None:
+        return Advancing(skipped=f"there is no group {ask.group}")
     spec, result, blank = group.spec, Advancing(done=True), GroupRecord(name=ask.group)
 
     async def record(change: Callable[[GroupRecord], GroupRecord]) -> None:
@@ -43,7 +43,7 @@ async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
         return await follow_children(site, stored.value if stored else blank)
 
     match ask.name:
-        case "set_timeouts":
+        case "set_timeouts" if spec:
             deletion = spec.deletion.but(**SetTimeouts.read(ask.payload).changes())
             await group_api.save_spec(site.kube, group, spec := spec.but(deletion=deletion))
         case "pause":
@@ -57,14 +57,12 @@ async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
             result.children = sorted(followed.running)
             by = Control.read(ask.payload).by or "a signal"
             await record(lambda old: followed.call_off(old, f"aborted by {by}"))
-        case "resume":
+        case "resume" if spec:
             followed, nodes = await children(), await ALL_NODES.fetch(site.kube)
-
-            def resume(old: GroupRecord) -> GroupRecord:
-                followed.settle(old, nodes)  # Or a child that has just ended would stop it again.
-                if spec.paused and not group.uid:
-                    old.spec = spec.but(paused=False)
-                return old.resumed(confirmation(spec, nodes))
-
-            await record(resume)
+            seen = confirmation(spec, nodes)
+            unpaused = {"spec": spec.but(paused=False)} if spec.paused and not group.uid else {}
+            # Settled first, or a child that has just ended would stop it again.
+            await record(lambda old: followed.settle(old, nodes).resumed(seen).but(**unpaused))
+        case _:  # An unreadable spec cannot be edited or confirmed. It can still be stopped.
+            return Advancing(skipped=group.fault)
     return result.but(limits=applied_limits(Limits(), inherited_from(group.but(spec=spec))))

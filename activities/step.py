@@ -74,7 +74,6 @@ async def _until_news(attempt: Attempt[A, P], result: type[P], ask: A) -> P:
     report_at = None
     async with Wait(station.site) as wait:
         while True:
-            wait.begin_attempt()
             progress = await _try(attempt, result, station.site, ask, wait)
             if progress.urgent:
                 break
@@ -94,6 +93,7 @@ async def _until_news(attempt: Attempt[A, P], result: type[P], ask: A) -> P:
 
 async def _try(attempt: Attempt[A, P], result: type[P], site: Site, ask: A, wait: Wait) -> P:
     try:
+        wait.begin_attempt()
         return await attempt(site, ask, wait)
     except (Refused, Superseded) as ending:
         raise ApplicationError(
@@ -113,7 +113,7 @@ async def _try(attempt: Attempt[A, P], result: type[P], site: Site, ask: A, wait
             f"Offramp met an unexpected {type(error).__name__}, and keeps trying",
             "The worker's log shows where.",
         )
-        wait.back_off(most=10)
+        wait.back_off(least=2, most=10)
     return result(blockers=[Blocker.of(trouble)])
 
 

@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from temporalio import activity
 
 from offramp.kube.nodes import ALL_NODES
-from offramp.kube.watch import Interest, Mirror, Scope, Watches
+from offramp.kube.watch import Interest, Scope, Subscriber
 from offramp.model.cluster import Node
 from offramp.site import Site
 from offramp.survey.owners import management_of
@@ -27,11 +27,11 @@ class Wait:
     def __init__(self, site: Site) -> None:
         self.notes: list[str] = []
         self._site = site
-        self._changed = asyncio.Event()
-        self._mirrors: dict[Scope[Any], Mirror[Any]] = {}
+        self._watching = Subscriber()
+        self._changed = self._watching.changed
         self._kept: dict[object, Any] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._subscriptions = ExitStack()
+        self._failure: BaseException | None = None
         self._again: float | None = None
         self._backoff = 0.0
         self._over = False
@@ -45,39 +45,28 @@ class Wait:
     async def __aexit__(self, *_: object) -> None:
         Wait._running -= 1
         self._over = True
-        self._subscriptions.close()
+        self._watching.close()
         self._heart.cancel()
         # Work in flight is let finish, so that nothing lands after the workflow has moved on.
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def watch(self, scope: Scope[T], interest: Interest[T] | None = None) -> list[T]:
-        """The objects as they are now. A change to one of interest brings the next attempt.
-
-        An activity has one interest in each scope: the first that it gives.
-        """
-        return await self._watch(self._site.watches, scope, interest)
+        """The objects as they are now. A change to one of interest brings the next attempt."""
+        return await self._watching.read(self._site.watches, scope, interest)
 
     async def watch_node(self, name: str) -> Node | None:
         nodes = await self.watch(ALL_NODES, lambda node: node.name == name)
         return next((node for node in nodes if node.name == name), None)
 
     async def watch_management(self, scope: Scope[T]) -> list[T]:
-        return await self._watch(management_of(self._site).watches, scope, None)
-
-    async def _watch(
-        self, watches: Watches, scope: Scope[T], interest: Interest[T] | None
-    ) -> list[T]:
-        if scope not in self._mirrors:
-            listening = watches.listen(scope, self._changed, interest)
-            self._mirrors[scope] = self._subscriptions.enter_context(listening)
-        return await self._mirrors[scope].items()
+        return await self._watching.read(management_of(self._site).watches, scope)
 
     def again_in(self, seconds: float) -> None:
         due = time.monotonic() + seconds
         self._again = min(due, self._again or due)
 
-    def back_off(self, most: float) -> None:
-        self._backoff = min(max(self._backoff * 2, 0.25), most)
+    def back_off(self, most: float, least: float = 0.25) -> None:
+        self._backoff = min(max(self._backoff * 2, least), most)
         self.again_in(self._backoff)
 
     def keep(self, key: type[T], make: Callable[[], T]) -> T:
@@ -88,11 +77,16 @@ class Wait:
         return kept
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """Runs beside the attempts. Its end brings the next one."""
+        """Runs beside the attempts. Its end brings the next one, which fails if it did."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        task.add_done_callback(lambda _: self._changed.set())
+        task.add_done_callback(self._reap)
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            self._failure = task.exception() or self._failure
+        self._changed.set()
 
     def fence(self) -> None:
         """Call before an effect. A worker that was frozen has long been replaced by another."""
@@ -102,10 +96,13 @@ class Wait:
     def begin_attempt(self) -> None:
         self._changed.clear()
         self._again, self._began = None, time.monotonic()
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
 
     async def next_attempt(self, unless: float | None) -> bool:
         """Waits until there is reason to try again. False if the time `unless` comes first."""
-        if self._again is None and not self._mirrors:
+        if self._again is None and not self._watching.is_watching:
             self.again_in(_POLL_SECONDS)
         until = min((due for due in (self._again, unless) if due is not None), default=None)
         rested = self._began + min(10 * (time.monotonic() - self._began), _GATHER_SECONDS)

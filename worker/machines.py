@@ -1,9 +1,6 @@
 """The controller for Cluster API: keeps our hooks and finalizers on, and forwards deletions."""
 
-from contextlib import suppress
-
 from temporalio.client import Client
-from temporalio.service import RPCError
 
 from offramp.kube.nodes import ALL_NODES, set_finalizer
 from offramp.model.cluster_api import NODE_FINALIZER, Managed
@@ -22,6 +19,7 @@ class MachineController(Watching):
         super().__init__(site, client)
         self._management = management
         self._told: set[str] = set()
+        self._called_off: set[str] = set()
 
     async def look(self) -> None:
         management, provider = self._management, self._management.provider
@@ -36,7 +34,7 @@ class MachineController(Watching):
         for machine in machines:
             if awaits_our_removal(machine, cluster):
                 await self._remove(machine, f"{machine} is being deleted")
-            elif not alive and machine.uid in self._told:
+            elif not alive and machine.node and machine.uid not in self._called_off:
                 await self._call_off(machine)
 
         nodes = await self.reader(self.site.watches)(ALL_NODES)
@@ -74,7 +72,6 @@ class MachineController(Watching):
         """Its API is going away, so it could neither finish nor undo."""
         workflow_id = Target("node", machine.node).workflow_id(self.site.name)
         if (run := await describe(self.client, workflow_id)) and run.close_time is None:
-            with suppress(RPCError):
-                handle = self.client.get_workflow_handle(workflow_id)
-                await handle.terminate(reason="the Cluster is being deleted", rpc_timeout=CALL)
-        self._told.discard(machine.uid)
+            handle = self.client.get_workflow_handle(workflow_id)
+            await handle.terminate(reason="the Cluster is being deleted", rpc_timeout=CALL)
+        self._called_off.add(machine.uid)

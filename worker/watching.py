@@ -3,13 +3,12 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from contextlib import ExitStack, suppress
-from typing import Any
+from contextlib import closing, suppress
 
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from offramp.kube.watch import Mirror, Scope, Watches
+from offramp.kube.watch import Subscriber, Watches
 from offramp.model.errors import OfframpError
 from offramp.providers.cluster_api import Reader
 from offramp.site import Site
@@ -23,32 +22,23 @@ class Watching(ABC):
     def __init__(self, site: Site, client: Client) -> None:
         self.site = site
         self.client = client
-        self._changed = asyncio.Event()
-        self._subscriptions = ExitStack()
-        self._mirrors: dict[Scope[Any], Mirror[Any]] = {}
+        self._watching = Subscriber()
         self._patience = RESYNC_SECONDS
 
     @abstractmethod
     async def look(self) -> None: ...
 
     def reader(self, watches: Watches) -> Reader:
-        async def read(scope: Scope[Any]) -> list[Any]:
-            if scope not in self._mirrors:
-                self._mirrors[scope] = self._subscriptions.enter_context(
-                    watches.listen(scope, self._changed)
-                )
-            return await self._mirrors[scope].items()
-
-        return read
+        return lambda scope: self._watching.read(watches, scope)
 
     def again_soon(self) -> None:
         self._patience = _RETRY_SECONDS
 
     async def run(self) -> None:
         complaint = ""
-        with self._subscriptions:
+        with closing(self._watching):
             while True:
-                self._changed.clear()
+                self._watching.changed.clear()
                 self._patience = RESYNC_SECONDS
                 try:
                     await self.look()
@@ -59,5 +49,5 @@ class Watching(ABC):
                         logging.getLogger(__name__).warning("controller: %s", error, extra=where)
                     self.again_soon()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), self._patience)
+                    await asyncio.wait_for(self._watching.changed.wait(), self._patience)
                 await asyncio.sleep(_GATHER_SECONDS)

@@ -68,6 +68,7 @@ class Addition(Operation):
                 await self._create()
                 await self._join()
             await self._soak()
+            await self.checkpoint()  # An abort may have come with the last step's answer.
         except Aborted:
             raise Ended(State.ABORTED, await self._roll_back("aborted")) from None
         except _Failed as failure:
@@ -120,11 +121,11 @@ class Addition(Operation):
         rollback = (await self.do(give_up, "Find what the join left behind", ask)).rollback
         assert rollback is not None
 
-        async def remove() -> None:
+        async def remove() -> bool:
+            """False if another workflow is at it already."""
             if child := await start_child(rollback):
                 await child
-            else:
-                raise Ended(State.FAILED, f"{why}; another workflow is removing {rollback.target}")
+            return child is not None
 
         message, remedy = f"{rollback.target} is being removed", f"offramp status {rollback.target}"
         self.journal.block(
@@ -132,7 +133,7 @@ class Addition(Operation):
         )
         removing = asyncio.create_task(remove())
         await self.wait(removing.done)
-        if removing.exception():
+        if removing.exception() or not removing.result():
             return f"{why}; its rollback did not finish: offramp status {rollback.target}"
         await self.do(enrol, "Strike it from its group", AboutJoin(request=self.request))
         return f"{why}; its member and machine were removed"

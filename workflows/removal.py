@@ -44,11 +44,15 @@ class Removal(RemovalState):
             # Last, or a kubelet that restarted would register it again, uncordoned.
             Step.DELETE_NODE: self._delete_node,
         }
-        while step := self._next_step:
+
+        def next_step() -> Step | None:
+            return next((step for step in steps if step not in self.memory.done), None)
+
+        while step := next_step():
             self.journal.enter(step)
             if skipped := await steps[step]():
                 self.journal.skip(skipped)
-            if step is self._next_step:  # Unless it has sent us back to the drain.
+            if step is next_step():  # Unless a late pod has sent us back to the drain.
                 self.memory.done.append(step)
 
     async def _remove(self) -> str:
@@ -259,7 +263,7 @@ class Removal(RemovalState):
         """How it ended, or None if an earlier run had already passed the point of no return."""
         self.become_unstoppable()
         await self.settle()
-        ask = Undo(target=self.request.target, why=why)
+        ask = Undo(target=self.request.target, why=why, owner_uid=self.request.owner_uid)
         undone = await self.do(undo, "Undo the cordon, labels and locks", ask)
         if undone.too_late:
             self.become_stoppable()

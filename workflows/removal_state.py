@@ -14,7 +14,7 @@ from offramp.model.duration import format_duration
 from offramp.model.limits import AppliedLimits, Inherited, Limits, OnDrainTimeout
 from offramp.model.removal import RemovalRequest, Step, Victim
 from offramp.rules.drain import Mode
-from offramp.rules.limits import applied_limits
+from offramp.rules.limits import answerable_for, applied_limits, setters
 from workflows.journal import new_journal
 from workflows.operation import Operation
 from workflows.steering import Memory
@@ -25,6 +25,8 @@ class RemovalMemory(Memory):
     done: list[Step] = Field(default_factory=list)
     limits: Limits = Limits()
     """The operator's own, which win over inherited ones."""
+    set_by: dict[str, Control] = Field(default_factory=dict)
+    """Who gave each of those, and why. The latest is last."""
     inherited: Inherited = Field(default_factory=Inherited)
     hooks: dict[Phase, list[str]] = Field(default_factory=dict)
     """Configured hooks that have yet to finish."""
@@ -51,6 +53,7 @@ class RemovalState(Operation):
             if given := request.limits.model_dump(exclude_none=True):
                 asked = SetTimeouts(**given, by=request.by or None, reason=request.reason)
                 journal.override(f"set {asked.describe()}", asked)
+                memory.set_by = setters({}, asked)
         super().__init__(request, memory)
         self.request = request.but(carried=None)
         self._hook = ""
@@ -63,6 +66,7 @@ class RemovalState(Operation):
         self.memory.resumed |= name == "resume"
         if isinstance(control, SetTimeouts):
             self.memory.limits = self.memory.limits.but(**control.changes())
+            self.memory.set_by = setters(self.memory.set_by, control)
             self._apply_limits()
         elif isinstance(control, Release):
             self.memory.released.append(f"{self._phase}/{control.hook}")
@@ -89,16 +93,8 @@ class RemovalState(Operation):
         )
 
     def _limit_overrides(self, key: str, limit: timedelta, what: str) -> None:
-        source = self._limits.sources[key]
-        setters = [o for o in self.status.overrides if o.what.startswith("set ") and key in o.what]
-        by, reason = (
-            (setters[-1].by, setters[-1].reason)
-            if setters and source == "operator"
-            else (source, "")
-        )
-        self.journal.override(
-            f"{what} at its limit of {format_duration(limit)}", Control(by=by, reason=reason)
-        )
+        who = answerable_for(key, self._limits, self.memory.set_by)
+        self.journal.override(f"{what} at its limit of {format_duration(limit)}", who)
 
     def _apply_limits(self) -> None:
         self.status.limits = applied_limits(self.memory.limits, self.memory.inherited)
@@ -107,10 +103,6 @@ class RemovalState(Operation):
         """A release is for one phase: a later hook of the same name is another hook."""
         prefix = f"{self._phase}/"
         return [key.removeprefix(prefix) for key in self.memory.released if key.startswith(prefix)]
-
-    @property
-    def _next_step(self) -> Step | None:
-        return next((step for step in Step if step not in self.memory.done), None)
 
     @property
     def _phase(self) -> str:

@@ -114,6 +114,8 @@ class Rollout(Operation):
             self._hear(outcome)
             if outcome.skipped:
                 self.reject(control.name, outcome.skipped)
+                if control.name == "abort":
+                    self.memory.aborted_by = None
             elif control.name == "abort":
                 await self.all_of(
                     self._abort(child, control.payload) for child in self.status.children

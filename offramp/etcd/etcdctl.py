@@ -20,7 +20,7 @@ from offramp.kube.streams import execute
 from offramp.model.cluster import StaticPod
 from offramp.model.etcd import Member, Report
 
-_START_SECONDS = 4.0
+START_SECONDS = 4.0
 _RKE2 = "/var/lib/rancher/rke2/server/tls/etcd"
 _RKE2_FLAGS = {
     "trusted-ca-file": f"{_RKE2}/server-ca.crt",
@@ -84,7 +84,7 @@ class EtcdctlLink:
 
     async def _run(self, seconds: float, *arguments: str) -> bytes:
         limits = [f"--dial-timeout={PROBE_SECONDS:g}s", f"--command-timeout={seconds:g}s"]
-        return await self.runner.run([*limits, *arguments], seconds + _START_SECONDS)
+        return await self.runner.run([*limits, *arguments], seconds + START_SECONDS)
 
 
 @contextmanager

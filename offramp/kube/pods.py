@@ -10,6 +10,7 @@ from offramp.kube.resources import BUDGETS, DAEMON_SETS, PODS, SYSTEM
 from offramp.kube.watch import Scope
 from offramp.model.base import Json
 from offramp.model.cluster import Pod, StaticPod
+from offramp.model.errors import OfframpError
 from offramp.rules.eviction import Answer, read_answer
 from offramp.rules.pods import is_daemon
 
@@ -65,4 +66,6 @@ async def _ask(kube: Kube, method: str, path: str, body: Json) -> Answer:
     except ApiError as error:
         status = 502 if error.status == 404 and not error.absent else error.status
         return read_answer(status, error.causes, error.cause, error.retry_after)
+    except OfframpError as error:  # Such as credentials that can no longer be read.
+        return read_answer(0, (), str(error), None)
     return read_answer(200, (), "", None)

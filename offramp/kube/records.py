@@ -15,15 +15,14 @@ from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.resources import LEASES, SYSTEM
 from offramp.kube.watch import Scope
-from offramp.model.base import Json, Model, digest
+from offramp.model.base import FORMAT, Json, Record, digest
 from offramp.model.errors import Trouble
 from offramp.model.removal import Holder, RemovalRecord
 from offramp.model.rollout import GroupRecord
 
 KEY = "offramp.dev/record"
-FORMAT = 1
 
-R = TypeVar("R", bound=Model)
+R = TypeVar("R", bound=Record)
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class Records(Generic[R]):
             value = self.model.model_validate_json(meta.get("annotations", {}).get(KEY, ""))
         except ValidationError:
             value = None
-        if value is None or getattr(value, "format", FORMAT) > FORMAT:
+        if value is None or value.format > FORMAT:
             raise Trouble(
                 f"cannot read the record in Lease {SYSTEM}/{meta['name']}",
                 "Upgrade Offramp if a newer release wrote it; otherwise delete that Lease.",

@@ -6,7 +6,7 @@ import json
 import logging
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -200,3 +200,28 @@ class Watches:
         for scope in list(self._mirrors):
             self._drop(scope)
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Subscriber:
+    """One reader's watches, each joined when first read. Any of them sets `changed`."""
+
+    def __init__(self) -> None:
+        self.changed = asyncio.Event()
+        self._mirrors: dict[Scope[Any], Mirror[Any]] = {}
+        self._joined = ExitStack()
+
+    @property
+    def is_watching(self) -> bool:
+        return bool(self._mirrors)
+
+    async def read(
+        self, watches: Watches, scope: Scope[T], interest: Interest[T] | None = None
+    ) -> list[T]:
+        """It has one interest in each scope: the first that it gives."""
+        if scope not in self._mirrors:
+            listening = watches.listen(scope, self.changed, interest)
+            self._mirrors[scope] = self._joined.enter_context(listening)
+        return await self._mirrors[scope].items()
+
+    def close(self) -> None:
+        self._joined.close()

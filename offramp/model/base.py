@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
 Json = dict[str, Any]
+FORMAT = 1
 
 
 class Model(BaseModel):
@@ -28,6 +29,12 @@ class Model(BaseModel):
 
     def as_json(self) -> Json:
         return self.model_dump(mode="json")
+
+
+class Record(Model):
+    """Stored in the cluster. A release refuses one whose format is newer than its own."""
+
+    format: int = FORMAT
 
 
 class Request(Model):

@@ -42,6 +42,10 @@ class Node:
     volumes: tuple[str, ...] = ()
 
     @property
+    def identity(self) -> str:
+        return self.provider_id or self.system_uuid
+
+    @property
     def zone(self) -> str:
         return self.labels.get(ZONE_LABEL, "")
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from pydantic import Field
 
-from offramp.model.base import Model, Request
+from offramp.model.base import Model, Record, Request
 from offramp.model.cluster import Node, Role
 from offramp.model.limits import Limits
 from offramp.model.names import removal_id
@@ -134,10 +134,9 @@ class RemovalRequest(Request):
         return f"Remove {self.target}" + (f": {self.reason}" if self.reason else "")
 
 
-class RemovalRecord(Model):
+class RemovalRecord(Record):
     """What must outlive a terminated workflow. Each field is written before its effect."""
 
-    format: int = 1
     operation_id: str
     victim: Victim
     voters_after: int = 0
@@ -154,7 +153,7 @@ class RemovalRecord(Model):
     aborting: bool = False
 
 
-class Holder(Model):
+class Holder(Record):
     """Who holds one of the cluster's locks."""
 
     server: str

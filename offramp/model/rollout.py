@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from offramp.model.base import Model, Request
+from offramp.model.base import Model, Record, Request
 from offramp.model.duration import Duration
 from offramp.model.group import GroupSpec
 from offramp.model.names import Target, addition_id
@@ -99,8 +99,7 @@ class Confirmation(Model):
     deleted: list[str]
 
 
-class GroupRecord(Model):
-    format: int = 1
+class GroupRecord(Record):
     name: str
     spec: GroupSpec | None = None
     """Given to `offramp rollout`, and kept until it is met. A NodeGroup object wins over it."""

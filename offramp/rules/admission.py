@@ -100,7 +100,7 @@ def why_not_as_planned(victim: Victim, expected: Expected) -> Refused | None:
 
 
 def why_not_ours(victim: Victim, topology: Topology) -> Refused | None:
-    if victim.owner or not victim.node_uid or (node := topology.node(victim.name)) is None:
+    if victim.owner or (node := topology.node_of(victim)) is None:
         return None
     if CLUSTER_API_MACHINE in node.annotations:
         return Refused(
@@ -108,9 +108,8 @@ def why_not_ours(victim: Victim, topology: Topology) -> Refused | None:
             "Delete its Machine, or configure a provider of type cluster-api.",
         )
     if victim.provider and len(twins := topology.claimants(node)) > 1:
-        identity = node.provider_id or node.system_uuid
         return Refused(
-            f"{some(twins)} claim the same machine, {identity}",
+            f"{some(twins)} claim the same machine, {node.identity}",
             "Delete the stale Node, or give each machine its own provider ID.",
         )
     return None

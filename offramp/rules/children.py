@@ -1,7 +1,8 @@
 """What the ends of a group's removals and additions mean for it, and which are yet to start."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 from offramp.model.cluster import Node
 from offramp.model.names import WorkflowId
@@ -19,39 +20,44 @@ class Run:
     status: Status
 
 
-@dataclass
+@dataclass(frozen=True)
 class Children:
     runs: dict[str, Run | None]
     victims: list[Victim]
     """Of every removal under way in the cluster."""
-    blockers: list[Blocker] = field(default_factory=list)
 
     @property
     def running(self) -> list[str]:
         return [workflow_id for workflow_id, run in self.runs.items() if run and run.open]
 
-    def settle(self, record: GroupRecord, nodes: Sequence[Node]) -> None:
+    @cached_property
+    def _begun(self) -> set[str]:
+        return {victim.target for victim in self.victims}
+
+    def settle(self, record: GroupRecord, nodes: Sequence[Node]) -> GroupRecord:
         """Strikes out what has finished, and stops the group for what ended unfinished."""
-        present, begun = {node.uid for node in nodes}, {victim.target for victim in self.victims}
+        record, present = _copy(record), {node.uid for node in nodes}
         for uid, leaving in list(record.leaving.items()):
-            target = leaving.request.target
-            run = self.runs.get(leaving.request.workflow_id)
+            target, run = leaving.request.target, self.runs.get(leaving.request.workflow_id)
             if run and run.open:
                 continue
             succeeded = (
                 run and run.first != leaving.earlier_run and run.status.state is State.SUCCEEDED
             )
             vanished = leaving.request.expected.node_uid and uid not in present
-            if (target not in begun and (succeeded or vanished)) or (
-                _note_end(record, leaving, run, f"the removal of {target}") and target not in begun
-            ):
+            if target not in self._begun and (succeeded or vanished):
+                del record.leaving[uid]
+                continue
+            closed = _note_end(record, leaving, run, f"the removal of {target}")
+            if closed and target not in self._begun:  # It left nothing to take up.
                 del record.leaving[uid]
         for name, joining in record.joining.items():
             _note_end(record, joining, self.runs.get(joining.request.workflow_id), f"adding {name}")
-        self.blockers = list(self._blockers(record.decisions(), begun))[:_MOST_SHOWN]
+        return record
 
     def call_off(self, record: GroupRecord, why: str) -> GroupRecord:
         """Counts those being aborted as ended now, so that their ends cannot undo a `resume`."""
+        record = _copy(record)
         for workflow_id, decided in record.decisions().items():
             run = self.runs.get(workflow_id)
             decided.ended |= bool(run and run.open and run.status.reversible)
@@ -66,7 +72,10 @@ class Children:
         additions = [request for request in due if isinstance(request, AdditionRequest)]
         return removals[:most], additions[:most]
 
-    def _blockers(self, ours: Collection[str], begun: set[str]) -> Iterator[Blocker]:
+    def blockers(self, record: GroupRecord) -> list[Blocker]:
+        return list(self._blockers(record.decisions()))[:_MOST_SHOWN]
+
+    def _blockers(self, ours: Collection[str]) -> Iterator[Blocker]:
         for workflow_id, run in sorted(self.runs.items()):
             name = WorkflowId.parse(workflow_id).target
             status = run.status if run and run.open else None
@@ -77,10 +86,17 @@ class Children:
                 first = status.blockers[0]
                 message = f"{name} waits at {status.step}: {first.message}"
                 yield Blocker(kind="child", name=name, message=message, remedy=first.remedy)
-            elif not (run and run.open) and name in begun and workflow_id not in ours:
+            elif not (run and run.open) and name in self._begun and workflow_id not in ours:
                 message = f"a removal of {name} was begun, and no workflow here is running it"
                 remedy = f"Take it up: offramp remove {name}"
                 yield Blocker(kind="removal", name=name, message=message, remedy=remedy)
+
+
+def _copy(record: GroupRecord) -> GroupRecord:
+    return record.but(
+        leaving={uid: each.but() for uid, each in record.leaving.items()},
+        joining={name: each.but() for name, each in record.joining.items()},
+    )
 
 
 def _note_end(record: GroupRecord, decided: Decided, run: Run | None, what: str) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import TypeGuard
 
 from offramp.model.cluster import Node, Role
 from offramp.model.cluster_api import (
@@ -120,7 +121,7 @@ def hook_changes(
     machine: Managed, cluster: ManagedCluster | None, provider: Provider
 ) -> dict[str, str | None]:
     """Hooks go on while a Machine lives. On a dying one they only ever come off."""
-    if cluster is None or cluster.deleting:
+    if not is_alive(cluster):
         wanted = {PRE_DRAIN_HOOK: False, PRE_TERMINATE_HOOK: False}
     elif is_paused(machine, cluster):
         return {}
@@ -136,12 +137,12 @@ def hook_changes(
     }
 
 
-def is_alive(cluster: ManagedCluster | None) -> bool:
+def is_alive(cluster: ManagedCluster | None) -> TypeGuard[ManagedCluster]:
     return cluster is not None and not cluster.deleting
 
 
 def awaits_our_removal(machine: Managed, cluster: ManagedCluster | None) -> bool:
-    if cluster is None or cluster.deleting or is_paused(machine, cluster):
+    if not is_alive(cluster) or is_paused(machine, cluster):
         return False
     held = PRE_DRAIN_HOOK in machine.annotations or PRE_TERMINATE_HOOK in machine.annotations
     return machine.deleted is not None and held and ABORTED not in machine.annotations

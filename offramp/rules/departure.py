@@ -7,8 +7,11 @@ from offramp.rules.admission import why_control_plane_needs
 from offramp.rules.quorum import why_plan_no_longer_holds
 from offramp.rules.topology import Topology
 
-# The longest that a request to change etcd's membership can follow a renewal of the lock.
-ATTEMPT_SECONDS = 15.0
+# A verdict on quorum older than this is not acted on.
+FRESH_SECONDS = 5.0
+# The longest that a request to change etcd's membership can follow a renewal of the lock:
+# the above, then starting etcdctl, its own deadline, and ending it.
+ATTEMPT_SECONDS = 20.0
 
 
 def why_it_must_wait(victim: Victim, record: RemovalRecord, topology: Topology) -> Blocker | None:
@@ -40,6 +43,12 @@ def member_namesake(victim: Victim, topology: Topology) -> Blocker | None:
                 remedy="Remove that one with etcdctl, or abort and remove again.",
             )
     return None
+
+
+def may_overtake(victim: Victim, topology: Topology) -> bool:
+    """A member that fails its probes needs no turn, so a stuck drain never blocks a repair."""
+    member = topology.etcd.member(victim.member_id) if topology.etcd else None
+    return member is not None and not member.healthy
 
 
 def may_withdraw(asked_ago: float | None, still_listed: bool) -> bool:

@@ -79,6 +79,7 @@ def look_at(
     wave = min((verdict.wave for _, verdict, _ in remaining), default=None)
     # Two evictions under one budget collide in the API server, and the loser sleeps 500 ms.
     busy = {b.key for pod, _, covering in remaining if pod.uid in in_flight for b in covering}
+    overloaded = False
     for pod, verdict, covering in remaining:
         if verdict.wave != wave or pod.uid in in_flight:
             continue
@@ -99,6 +100,7 @@ def look_at(
                 held["pod", pod.key, "was told to leave and has not begun to"] = []
         elif last and _too_soon(last, pod, covering, around.now, look):
             held[_cause(last.answer, pod, covering)].append(pod.key)
+            overloaded |= last.answer.meaning is Meaning.OVERLOADED
         elif mode is Mode.FORCE:
             look.send.append((pod, covering))
         elif len(covering) > 1 or (covering and pod.ready and covering[0].allowed <= 0):
@@ -106,6 +108,8 @@ def look_at(
         elif mode is Mode.EVICT and not any(budget.key in busy for budget in covering):
             look.send.append((pod, covering))
             busy.update(budget.key for budget in covering)
+    if overloaded:
+        look.send = []
 
     look.blockers = [_blocker(target, *cause, pods) for cause, pods in sorted(held.items())]
     if (hidden := len(look.blockers) - _MOST_BLOCKERS) > 0:

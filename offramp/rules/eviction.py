@@ -10,6 +10,8 @@ class Meaning(StrEnum):
     """Evicted, already gone, or going with its namespace: watch it go."""
     NO_BUDGET = "no-budget"
     BUSY = "busy"
+    OVERLOADED = "overloaded"
+    """The API server asks for less, which holds every pod and not just this one."""
     DENIED = "denied"
 
 
@@ -34,7 +36,8 @@ def read_answer(
         # A hint marks a passing race. The budget's watch usually ends the wait sooner.
         return Answer(Meaning.NO_BUDGET, retry_after, text)
     if status == 429 and retry_after is not None:
-        return Answer(Meaning.BUSY, retry_after, text)
+        about_this_pod = "admission webhook" in text
+        return Answer(Meaning.BUSY if about_this_pod else Meaning.OVERLOADED, retry_after, text)
     if status == 0 or status >= 500:
         return Answer(Meaning.BUSY, retry_after or 1.0, text)
     return Answer(Meaning.DENIED, 5.0, text)

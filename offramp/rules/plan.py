@@ -199,7 +199,7 @@ class Planner:
                 )
 
     def _commands(self, victim: Victim) -> Iterator[PlannedCommand]:
-        node = self._topology.node(victim.name) if victim.node_uid else None
+        node = self._topology.node_of(victim)
         for phase in (Phase.PRE_DRAIN, Phase.PRE_TERMINATE):
             for hook in self._config.hooks_in(phase):
                 yield PlannedCommand(phase=phase, name=hook.name, command=hook.command)

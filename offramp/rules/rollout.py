@@ -229,6 +229,11 @@ def _cannot_create() -> Blocker:
     )
 
 
+def past_the_gate(victims: list[tuple[Seat, str]], gate_due: bool) -> list[tuple[Seat, str]]:
+    """A health gate must not hold the repair that would let it pass."""
+    return [(seat, why) for seat, why in victims if seat.dead or not gate_due]
+
+
 def heirs(standing: Standing) -> list[str]:
     """Members in the order in which they will outlive the rollout, the longest-lived first."""
     order = [seat.member_id for seat, _ in victims_in_order(standing.seats, standing.spec.zones)]

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from offramp.model.cluster import Node, StaticPod
 from offramp.model.errors import Trouble
 from offramp.model.etcd import LOOPBACK, Distribution, EtcdView
+from offramp.model.removal import Victim
 from offramp.rules.membership import Links
 
 
@@ -65,13 +66,18 @@ class Topology:
     def node(self, name: str) -> Node | None:
         return self._by_name.get(name)
 
+    def node_of(self, victim: Victim) -> Node | None:
+        """Never a namesake."""
+        node = self.node(victim.name)
+        return node if node and node.uid == victim.node_uid else None
+
     def may_be_control_plane(self, node: Node) -> bool:
         serves = (urlsplit(url).hostname in node.addresses for url in self.etcd_servers)
         return node.name in self.control_plane or any(serves)
 
     def claimants(self, node: Node) -> Sequence[str]:
         """The Nodes that say they run on this one's machine."""
-        return self._by_machine.get(node.provider_id or node.system_uuid, ())
+        return self._by_machine.get(node.identity, ())
 
     @cached_property
     def _by_machine(self) -> dict[str, list[str]]:

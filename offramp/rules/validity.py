@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from offramp.model.cluster import Node, Role
 from offramp.model.config import Config
+from offramp.model.errors import Refused
 from offramp.model.group import GroupSpec, NodeGroup
 from offramp.model.names import CLUSTER_API_MACHINE
 from offramp.model.plan import Finding
@@ -23,15 +24,12 @@ from offramp.rules.topology import Topology
 def why_group_is_invalid(
     group: NodeGroup, others: Iterable[NodeGroup], topology: Topology, config: Config
 ) -> Finding | None:
-    def invalid(reason: str, message: str) -> Finding:
-        return Finding(kind=reason, name=group.name, message=message)
-
     if (spec := group.spec) is None:
-        return invalid("InvalidSpec", group.fault)
+        return _invalid("InvalidSpec", group.fault)
     mine = selected(spec, topology.nodes)
     if spec.provider and spec.provider not in config.providers:
         known = some(config.providers) or "none"
-        return invalid(
+        return _invalid(
             "UnknownProvider",
             f"provider {spec.provider[:80]!r} is not in offramp.yaml, which has: {known}",
         )
@@ -39,21 +37,21 @@ def why_group_is_invalid(
         marks, names = owned[0].annotations, some(node.name for node in owned)
         owner = [marks.get(f"cluster.x-k8s.io/owner-{key}", "") for key in ("kind", "name")]
         where = " ".join(owner).strip()[:150] or f"Machine {marks[CLUSTER_API_MACHINE][:100]}"
-        return invalid("OwnedByClusterAPI", f"Cluster API owns {names}; change {where}")
+        return _invalid("OwnedByClusterAPI", f"Cluster API owns {names}; change {where}")
     if wrong := [
         node.name
         for node in mine
         if topology.may_be_control_plane(node) != (spec.role is Role.CONTROL_PLANE)
     ]:
-        return invalid("WrongRole", f"the selector takes {some(wrong)}, not of role {spec.role}")
+        return _invalid("WrongRole", f"the selector takes {some(wrong)}, not of role {spec.role}")
     for other in others:
         if other.name != group.name and other.spec and (both := selected(other.spec, mine)):
             names = some(node.name for node in both)
-            return invalid("Overlapping", f"group {other.name} also selects {names}; narrow one")
+            return _invalid("Overlapping", f"group {other.name} also selects {names}; narrow one")
     if spec.role is Role.CONTROL_PLANE and (
         why := _why_not_a_control_plane(spec, mine, topology, config)
     ):
-        return invalid(*why)
+        return _invalid(*why)
     if (wanted := Version.read(spec.version or "")) and (servers := api_server_versions(topology)):
         uids = {node.uid for node in mine}
         kubelets = versions(node.version for node in topology.nodes if node.uid not in uids)
@@ -61,8 +59,16 @@ def why_group_is_invalid(
             runs_another_version(spec, node) for node in mine
         )
         if outdated and (skew := why_version_is_unsafe(spec.role, wanted, servers, kubelets)):
-            return invalid("VersionSkew", skew)
+            return _invalid("VersionSkew", skew)
     return None
+
+
+def ambiguous(doubt: Refused) -> Finding:
+    return _invalid("AmbiguousMember", str(doubt))
+
+
+def _invalid(reason: str, message: str) -> Finding:
+    return Finding(kind="spec", name=reason, message=message)
 
 
 def _why_not_a_control_plane(

@@ -16,8 +16,10 @@ from offramp.site import Site
 
 
 async def why_we_depend_on(
-    site: Site, node: Node, temporal_address: str, worker_boots: Collection[str]
+    site: Site, node: Node | None, temporal_address: str, worker_boots: Collection[str] = ()
 ) -> Refused | None:
+    if node is None:
+        return None
     host = urlsplit(f"//{temporal_address}").hostname or ""
     # A Service's name is <service>.<namespace>, or that followed by .svc and more.
     _, *rest = host.split(".")

@@ -32,7 +32,7 @@ from offramp.rules.pods import Surroundings
 from offramp.rules.rollout import heirs, purpose
 from offramp.rules.stock import confirmation, take_stock
 from offramp.rules.topology import Topology
-from offramp.rules.validity import why_group_is_invalid
+from offramp.rules.validity import ambiguous, why_group_is_invalid
 from offramp.rules.volumes import bound_to_one_node
 from offramp.site import Site
 from offramp.survey.hosting import why_we_depend_on
@@ -102,9 +102,9 @@ async def plan_rollout(site: Site, group: NodeGroup, temporal: str) -> tuple[Pla
     seen = confirmation(spec, topology.nodes)
     groups = await _if_allowed(read_groups(site.kube), "NodeGroups", plan.unknown) or {}
     if invalid := why_group_is_invalid(group, groups.values(), topology, site.config):
-        if invalid.kind == "UnknownProvider":
+        if invalid.name == "UnknownProvider":
             raise BadInput(invalid.message, "Name one of those, or add it.")
-        plan.refusals.append(Finding(kind="spec", name=invalid.kind, message=invalid.message))
+        plan.refusals.append(invalid)
         return plan, seen
     if (trouble := topology.etcd_trouble) and not isinstance(trouble, NotPermitted):
         _refuse(plan, "etcd", Refused(trouble.cause, trouble.remedy))
@@ -118,17 +118,20 @@ async def plan_rollout(site: Site, group: NodeGroup, temporal: str) -> tuple[Pla
     try:
         stock = take_stock(
             group,
-            record.but(confirmation=seen, stopped=""),
+            record.resumed(seen),
             replace(topology, etcd_trouble=None),
             [each.victim for each in records],
             provider is not None and site.config.providers[provider].can_create,
             site.kube.now(),
         )
     except Refused as doubt:
-        _refuse(plan, group.name, doubt)
+        plan.refusals.append(ambiguous(doubt))
         return plan, seen
     standing = stock.standing
     plan.summary += f": {purpose(standing) if standing.wants_change else 'nothing to change'}"
+    if halted := record.stopped or ("it is paused" if record.paused else ""):
+        message = f"going ahead resumes the group, which has stopped: {halted}"
+        plan.warnings.append(Finding(kind="resume", name=group.name, message=message))
     if stock.hold:
         plan.warnings.append(_waits(stock.hold))
     if under_way := [*standing.leaving, *record.joining]:
@@ -164,9 +167,8 @@ async def plan_rollout(site: Site, group: NodeGroup, temporal: str) -> tuple[Pla
             continue
         victim = victims[seat.node.uid]
         planner.remove(victim, why, limits, preferred=heirs(before) if before.etcd else ())
-        if victim.node_uid and (
-            refusal := why_not_ours(victim, topology)
-            or await why_we_depend_on(site, seat.node, temporal, ())
+        if refusal := why_not_ours(victim, topology) or await why_we_depend_on(
+            site, topology.node_of(victim), temporal
         ):
             _refuse(plan, victim.target, refusal)
     for hook in site.config.hooks_in(Phase.BETWEEN_NODES) if len(victims) > 1 else ():
@@ -191,11 +193,11 @@ async def _blank(site: Site, topology: Topology, summary: str) -> Plan:
 async def _judge(site: Site, plan: Plan, victim: Victim, topology: Topology, temporal: str) -> None:
     if isinstance(topology.etcd_trouble, NotPermitted):
         topology = replace(topology, etcd_trouble=None)
-    node = topology.node(victim.name)
-    refusal = why_not_ours(victim, topology) or why_control_plane_needs(victim, topology)
-    if refusal is None and node:
-        refusal = await why_we_depend_on(site, node, temporal, ())
-    if refusal:
+    if refusal := (
+        why_not_ours(victim, topology)
+        or why_control_plane_needs(victim, topology)
+        or await why_we_depend_on(site, topology.node_of(victim), temporal)
+    ):
         _refuse(plan, victim.target, refusal)
 
 

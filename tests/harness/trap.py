@@ -34,6 +34,8 @@ class Trap:
         self.landed = []
         self.before = self.after = lambda effect: False
         self.expire_watches = 0
+        self.turned_away = None
+        """Give it a set, and each eviction is noted there and told to come back in an hour."""
         self.stale_cache = False
         """The API server's cache knows no pod, and its watches of them say nothing."""
 
@@ -95,6 +97,9 @@ class Trap:
         if "watch" in request.query and self.expire_watches:
             self.expire_watches -= 1
             return web.Response(text='{"type": "ERROR", "object": {"code": 410, "metadata": {}}}\n')
+        if self.turned_away is not None and request.path.endswith("/eviction"):
+            self.turned_away.add(request.path)
+            return web.Response(status=429, headers={"Retry-After": "3600"})
         if (
             self.stale_cache
             and request.path == "/api/v1/pods"

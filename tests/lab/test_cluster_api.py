@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from offramp.client import Refused
-from offramp.model.cluster_api import NODE_FINALIZER, PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK
+from offramp.model.cluster_api import ABORTED, NODE_FINALIZER, PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK
 from tests.harness.cluster_api import GROUP, PRE_DRAIN, PRE_TERMINATE, ClusterApi
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
@@ -223,6 +223,37 @@ async def test_for_a_provider_without_cleanup_we_remove_the_member_after_everyth
 
 
 @pytest.mark.faults
+async def test_an_abort_before_admission_outlasts_the_worker(world, capi):
+    leader, _, third = await world.control_plane()
+    await capi.machine(leader, await capi.make("PlainControlPlane", "cp", {}))
+    await capi.configure(removeEtcdMembers=True)
+    await holds(capi, leader, PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK)
+    await world.kill_etcd(third)
+    await capi.delete("Machine", f"m-{leader.name}")
+    removal = await removal_of(world, leader)
+    assert (await blocked(removal, "quorum")).step == "admit"
+    await removal.abort()
+    await ended(removal, "aborted")
+    assert ABORTED in (await capi.get(leader))["metadata"]["annotations"]
+    world.spoiled = True
+
+
+@pytest.mark.faults
+async def test_a_teardown_that_began_while_no_worker_ran_ends_its_removals(world, capi):
+    await capi.machine(node := await world.a_worker())
+    await capi.configure(holdDeletions=True)
+    await holds(capi, node, PRE_DRAIN_HOOK)
+    await world.wedge(node)
+    await capi.delete("Machine", f"m-{node.name}")
+    await blocked(removal := await removal_of(world, node), "budget")
+    world.worker.kill()
+    await capi.edit("Cluster", "prod", metadata={"finalizers": ["example.com/wait"]})
+    await capi.delete("Cluster", "prod")
+    world.restart_worker()
+    assert "terminated" in (await ended(removal, "failed")).message
+
+
+@pytest.mark.faults
 async def test_a_teardown_is_never_blocked_and_uninstall_takes_everything_off(world, capi):
     node, server = await world.a_worker(), world.fleet.control_plane[0]
     await capi.machine(node)
@@ -247,6 +278,8 @@ async def test_a_teardown_is_never_blocked_and_uninstall_takes_everything_off(wo
     world.restart_worker()
     await holds(capi, server, PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK)
     await capi.secret("kubeconfig", {"value": b""})  # The workload cluster is out of reach.
+    assert (await world.cli("uninstall")).status != 0  # A removal may be under way there.
+    assert len(await capi.hooks(server)) == 2
     world.restart_worker()
     await capi.edit("Cluster", "prod", metadata={"finalizers": ["example.com/wait"]})
     await capi.delete("Cluster", "prod")

@@ -87,7 +87,10 @@ async def test_hold_stops_evicting_until_a_person_extends_or_forces(world):
         ran.out
         == f"{node.name}: drain 1s (operator), then Force (operator); volumes none (default)\n"
     )
-    assert "forced the drain" in (await ended(removal)).overrides[-1].what
+    status = await ended(removal)
+    assert "forced the drain" in status.overrides[-1].what
+    assert status.overrides[-1].reason == "agreed"
+    assert any(note.text.startswith("deleted 1 pod past any budget") for note in status.notes)
 
 
 async def test_a_malformed_signal_changes_nothing_and_shows_in_status(world):

@@ -11,6 +11,7 @@ from offramp.kube import resources as r
 from offramp.lab import workloads
 from offramp.lab.kubelet import NEVER_READY, STOP_SECONDS
 from tests.harness.operations import blocked, ended, is_idle, last_deadline
+from tests.harness.trap import Trap
 from tests.harness.waiting import eventually
 
 DRAIN = "cluster.x-k8s.io/drain"
@@ -183,6 +184,16 @@ async def test_a_dead_node_says_what_the_provider_reports_and_its_budgets_still_
         "status",
     )
     await ended(removal)  # No kubelet ever confirms that these pods have stopped.
+
+
+async def test_an_overloaded_api_server_is_sent_no_more_until_it_asks(world):
+    trap = await Trap(world).set()
+    await world.app("crowd", node := await world.a_worker(), replicas=24)
+    trap.turned_away = set()
+    await blocked(removal := await world.remove(node), "eviction")
+    await removal.abort()
+    await ended(removal, "aborted")
+    assert len(trap.turned_away) == 16  # Those that were sent before the first answer came.
 
 
 async def test_a_webhooks_denial_is_shown_and_retried(world):

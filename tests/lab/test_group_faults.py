@@ -208,6 +208,28 @@ async def test_aborting_a_terminated_rollout_reaches_its_children(world):
     await world.assert_untouched(node)
 
 
+async def test_a_group_whose_spec_is_unreadable_can_still_be_aborted(world):
+    (node,), rollout = await pool(world, 1)
+    await world.wedge(node)
+    await world.edit_group("pool", replicas=0)
+    await blocked(removal := await removal_of(world, node), "budget")
+    await world.edit_group("pool", template={"notes": "x" * 40_000})
+    await world.group_says("pool", "InvalidSpec")
+    await rollout.abort()
+    await ended(removal, "aborted")
+    await world.assert_untouched(node)
+
+
+async def test_a_plan_says_that_going_ahead_resumes_a_paused_group(world):
+    _, rollout = await pool(world, 1)
+    await rollout.pause()
+    (world.folder / "pool.json").write_text(json.dumps(world.manifest("pool", replicas=0)))
+    planned = await world.offramp.plan_rollout(load_group(world.folder / "pool.json"))
+    assert [warning.message for warning in planned.plan.warnings] == [
+        "going ahead resumes the group, which has stopped: it is paused"
+    ]
+
+
 async def test_a_resume_or_a_repeated_rollout_straight_after_an_abort_goes_on(world):
     (node, _), rollout = await pool(world, 2)
     await world.wedge(node)

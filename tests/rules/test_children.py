@@ -36,16 +36,16 @@ def decided():
     ],
 )
 def test_a_decision_stands_until_its_own_run_has_settled_it(latest, begun, nodes, kept, stopped):
-    Children({ID: latest}, begun).settle(record := decided(), nodes)
+    record = Children({ID: latest}, begun).settle(before := decided(), nodes)
+    assert before == decided()
     assert (bool(record.leaving), record.stopped) == (kept, stopped)
 
 
 def test_a_terminated_removal_is_started_again_after_resume_and_stops_the_group_only_once():
     children = Children({ID: run(State.FAILED)}, BEGUN)
-    children.settle(record := decided(), [NODE])
-    record.stopped = ""
+    record = children.settle(decided(), [NODE]).but(stopped="")
     for _ in range(2):
-        children.settle(record, [NODE])
+        record = children.settle(record, [NODE])
         assert (record.stopped, children.to_start(record, 5)) == ("", ([REQUEST], []))
 
 
@@ -57,8 +57,7 @@ def test_a_running_removal_is_not_started_again():
 def test_the_end_of_a_removal_that_was_called_off_does_not_undo_a_resume(reversible, stopped):
     running = Children({ID: run(State.RUNNING, reversible=reversible)}, BEGUN)
     record = running.call_off(decided(), "aborted").but(stopped="")
-    Children({ID: run(State.ABORTED)}, []).settle(record, [NODE])
-    assert record.stopped == stopped
+    assert Children({ID: run(State.ABORTED)}, []).settle(record, [NODE]).stopped == stopped
 
 
 @pytest.mark.parametrize(
@@ -82,6 +81,5 @@ def test_the_end_of_a_removal_that_was_called_off_does_not_undo_a_resume(reversi
     ],
 )
 def test_a_group_says_what_its_removals_wait_for(latest, message, remedy):
-    children = Children({ID: latest}, BEGUN)
-    children.settle(GroupRecord(name="g"), [NODE])
-    assert [(each.message, each.remedy) for each in children.blockers] == [(message, remedy)]
+    blockers = Children({ID: latest}, BEGUN).blockers(GroupRecord(name="g"))
+    assert [(each.message, each.remedy) for each in blockers] == [(message, remedy)]

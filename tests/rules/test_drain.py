@@ -89,7 +89,8 @@ def test_a_terminating_pod_is_given_up_only_when_nobody_can_confirm_its_end(past
         (409, [], "the UID differs", None, Meaning.BUSY, 0.5),
         (429, ["DisruptionBudget"], "needs 2 healthy pods", None, Meaning.NO_BUDGET, None),
         (429, ["DisruptionBudget"], "still being processed", 10, Meaning.NO_BUDGET, 10),
-        (429, [], "overloaded", 3, Meaning.BUSY, 3),
+        (429, [], "overloaded", 3, Meaning.OVERLOADED, 3),
+        (429, [], 'admission webhook "w" denied the request', 3, Meaning.BUSY, 3),
         (429, [], "a webhook says no", None, Meaning.DENIED, 5),
         (500, [], "has more than one PodDisruptionBudget", None, Meaning.NO_BUDGET, None),
         (403, ["NamespaceTerminating"], "", None, Meaning.LEAVING, None),
@@ -141,6 +142,18 @@ def test_each_answer_to_an_eviction_has_a_meaning(status, causes, text, hint, me
 )
 def test_pods_are_sent_away_in_waves_with_nothing_to_report(seen, names):
     assert (sent(seen), seen.blockers, seen.empty) == (names, [], False)
+
+
+@pytest.mark.parametrize(
+    ("meaning", "seconds_ago", "names"),
+    [(Meaning.OVERLOADED, 1, ""), (Meaning.OVERLOADED, 3, "ab"), (Meaning.BUSY, 1, "b")],
+)
+def test_an_overloaded_api_server_holds_every_pod_for_as_long_as_it_asks(
+    meaning, seconds_ago, names
+):
+    tried = {"a": Tried(Answer(meaning, 3), ago(seconds_ago), None)}
+    seen = look([pod("a"), pod("b")], tried=tried)
+    assert (sent(seen), seen.again_at) == (names, None if names == "ab" else ago(-2))
 
 
 DENIED = {"a": Tried(Answer(Meaning.DENIED, 5, "a webhook\nsays no"), ago(1), None)}

@@ -283,7 +283,7 @@ def test_an_invalid_group_is_given_its_reason(spec, topology, reason, words):
     others = [group(spec), group(worker_spec(selector={"matchLabels": {"gpu": "yes"}}), "gpus")]
     config = Config(providers={"cloud": {"type": "manual"}})
     finding = why_group_is_invalid(group(spec), others, topology, config)
-    assert finding.kind == reason and words in finding.message
+    assert finding.name == reason and words in finding.message
 
 
 @pytest.mark.parametrize(

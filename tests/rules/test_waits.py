@@ -6,12 +6,13 @@ import pytest
 
 from offramp.model.cluster import Attachment, Volume
 from offramp.model.config import Phase
+from offramp.model.controls import SetTimeouts
 from offramp.model.limits import Inherited, Limits
 from offramp.model.selector import Selector
 from offramp.model.status import Blocker
 from offramp.rules.attention import needs_a_person_at
 from offramp.rules.hooks import holding_annotations, release_command
-from offramp.rules.limits import applied_limits
+from offramp.rules.limits import answerable_for, applied_limits, setters
 from offramp.rules.volumes import bound_to_one_node, still_attached
 from tests.rules.clusters import NOW, ago, worker_node
 
@@ -113,3 +114,33 @@ def test_each_limit_is_the_operators_else_the_groups_else_none(operator, group, 
 def test_a_person_is_called_after_a_while_or_at_once_if_only_they_can_help(waits, at):
     blockers = [Blocker(kind=kind, name="", message="", since=waits[kind]) for kind in waits]
     assert needs_a_person_at(blockers, timedelta(minutes=1)) == at
+
+
+@pytest.mark.parametrize(
+    ("sent", "for_the_drain", "for_the_volumes"),
+    [
+        ([], "group/g", "group/g"),
+        ([{"drainTimeout": "1s"}], "first", "group/g"),
+        ([{"volumeDetachTimeout": "1s"}], "group/g", "first"),
+        ([{"onDrainTimeout": "Force"}], "first", "group/g"),
+        ([{"drainTimeout": "1s"}, {"onDrainTimeout": "Force"}], "second", "group/g"),
+        (
+            [{"drainTimeout": "1h", "onDrainTimeout": "Force"}, {"drainTimeout": 1}],
+            "second",
+            "group/g",
+        ),
+        ([{"drainTimeout": "1s"}, {"volumeDetachTimeout": "1s"}], "first", "second"),
+        ([{"drainTimeout": "1h"}, {"drainTimeout": None}], "group/g", "group/g"),
+    ],
+)
+def test_an_override_is_put_down_to_whoever_last_gave_its_limit(
+    sent, for_the_drain, for_the_volumes
+):
+    own, set_by = Limits(), {}
+    for by, payload in zip(("first", "second"), sent, strict=False):
+        control = SetTimeouts.read(payload | {"by": by})
+        own, set_by = own.but(**control.changes()), setters(set_by, control)
+    group = Limits(drain_timeout="10m", volume_detach_timeout="5m")
+    applied = applied_limits(own, Inherited(source="group/g", limits=group))
+    assert answerable_for("drainTimeout", applied, set_by).by == for_the_drain
+    assert answerable_for("volumeDetachTimeout", applied, set_by).by == for_the_volumes
