@@ -16,7 +16,8 @@ from offramp.survey.owners import management_of
 
 T = TypeVar("T")
 
-HEARTBEAT_TIMEOUT_SECONDS = 7.0
+HEARTBEAT_TIMEOUT_SECONDS = 8.0
+_SLOWEST_BEAT_SECONDS = 5.0  # Each beat is a write to Temporal's database.
 _POLL_SECONDS = 1.0
 _GATHER_SECONDS = 0.05  # At most, so that a burst of changes brings only a few attempts.
 
@@ -120,7 +121,7 @@ class Wait:
     async def _keep_beating(self, owner: "asyncio.Task[Any] | None") -> None:
         while True:
             # Cancellation arrives with a heartbeat. Beat fast, unless many are waiting.
-            await asyncio.sleep(min(max(Wait._running / 20, 0.25), HEARTBEAT_TIMEOUT_SECONDS / 2))
+            await asyncio.sleep(min(max(Wait._running / 20, 0.25), _SLOWEST_BEAT_SECONDS))
             if self._lapsed:
                 break
             self._beat = time.monotonic()

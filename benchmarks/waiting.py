@@ -46,7 +46,7 @@ async def blocked_drains(stage: Stage, figures: Figures, runs: int) -> None:
 
 
 async def _remove_leaders(stage: Stage, figures: Figures, runs: int, when: str) -> None:
-    for _ in range(runs):
+    for _ in range(2 * runs):  # They vary with how many watches the victim's API server held.
         leader, _ = await leader_and_survivor(stage)
         figures.add(f"Control-plane removal, {when}", await through_the_service(stage, leader))
 
