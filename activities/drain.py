@@ -78,7 +78,7 @@ async def _cordon(
     if cordon or exclude:
         wait.fence()
         await set_out_of_service(site.kube, node.name, node.uid, True, cordon, exclude)
-        wait.notes.append(f"cordoned {node.name} and took it out of load balancers")
+        wait.mention(f"cordoned {node.name} and took it out of load balancers")
     return record
 
 

@@ -81,9 +81,9 @@ async def _until_news(attempt: Attempt[A, P], result: type[P], ask: A) -> P:
                 report_at = report_at or time.monotonic() + envelope.patience
             else:
                 report_at = None
-            if not await wait.next_attempt(unless=report_at):
+            if not await wait.next_attempt(unless=report_at or wait.report_by):
                 break
-    progress.notes += wait.notes
+    progress.notes += wait.mentions + wait.notes
     if envelope.first:
         config = station.site.config
         after = config.blocked_after if config.hooks_in(Phase.BLOCKED) else None

@@ -19,6 +19,7 @@ T = TypeVar("T")
 HEARTBEAT_TIMEOUT_SECONDS = 8.0
 _SLOWEST_BEAT_SECONDS = 5.0  # Each beat is a write to Temporal's database.
 _POLL_SECONDS = 1.0
+_MENTION_SECONDS = 5.0
 _GATHER_SECONDS = 0.05  # At most, so that a burst of changes brings only a few attempts.
 
 
@@ -27,6 +28,8 @@ class Wait:
 
     def __init__(self, site: Site) -> None:
         self.notes: list[str] = []
+        self.report_by: float | None = None
+        self.mentions: list[str] = []
         self._site = site
         self._watching = Subscriber()
         self._changed = self._watching.changed
@@ -61,6 +64,11 @@ class Wait:
 
     async def watch_management(self, scope: Scope[T]) -> list[T]:
         return await self._watching.read(management_of(self._site).watches, scope)
+
+    def mention(self, note: str) -> None:
+        """A note that is not worth interrupting a short step for."""
+        self.mentions.append(note)
+        self.report_by = self.report_by or time.monotonic() + _MENTION_SECONDS
 
     def again_in(self, seconds: float) -> None:
         due = time.monotonic() + seconds
