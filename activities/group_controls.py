@@ -64,5 +64,5 @@ async def steer(site: Site, ask: Steer, wait: Wait) -> Advancing:
             # Settled first, or a child that has just ended would stop it again.
             await record(lambda old: followed.settle(old, nodes).resumed(seen).but(**unpaused))
         case _:  # An unreadable spec cannot be edited or confirmed. It can still be stopped.
-            return Advancing(skipped=group.fault)
+            return Advancing(skipped=f"the group's spec must be mended first: {group.fault}")
     return result.but(limits=applied_limits(Limits(), inherited_from(group.but(spec=spec))))

@@ -4,10 +4,11 @@ from contextlib import suppress
 
 from pydantic import Field
 from temporalio import workflow
-from temporalio.exceptions import FailureError
+from temporalio.exceptions import ApplicationError, FailureError
 
 from activities.group import Advance, Advancing, advance
 from activities.group_controls import Steer, steer
+from offramp.model.base import Model
 from offramp.model.controls import Control
 from offramp.model.rollout import RolloutRequest
 from offramp.model.status import State, Status
@@ -18,9 +19,15 @@ from workflows.operation import Ended, Operation
 from workflows.steering import Memory
 
 
+class Pending(Model):
+    """A control that is not yet written to the cluster."""
+
+    ask: Steer
+    turned_down: str = ""
+
+
 class RolloutMemory(Memory):
-    pending: list[Steer] = Field(default_factory=list)
-    """Controls that are not yet written to the cluster."""
+    pending: list[Pending] = Field(default_factory=list)
     aborted_by: Control | None = None
 
 
@@ -109,10 +116,11 @@ class Rollout(Operation):
     async def _apply_controls(self) -> None:
         pending = self.memory.pending
         while pending:
-            control = pending[0]
+            control = pending[0].ask
             outcome = await self.do(steer, f"Record {control.name}", control, interruptible=False)
             self._hear(outcome)
             if outcome.skipped:
+                pending[0].turned_down = outcome.skipped
                 self.reject(control.name, outcome.skipped)
                 if control.name == "abort":
                     self.memory.aborted_by = None
@@ -128,14 +136,17 @@ class Rollout(Operation):
             await handle.signal("abort", payload)
 
     def obey(self, name: str, control: Control) -> None:
-        self.memory.pending.append(
-            Steer(group=self.request.group, name=name, payload=control.payload())
-        )
+        ask = Steer(group=self.request.group, name=name, payload=control.payload())
+        self.memory.pending.append(Pending(ask=ask))
         if name in ("abort", "resume"):
             self.memory.aborted_by = control if name == "abort" else None
 
     async def applied(self) -> None:
-        await workflow.wait_condition(lambda: not self.memory.pending or self.status.state.is_final)
+        pending = self.memory.pending
+        sent = pending[-1]
+        await workflow.wait_condition(lambda: not pending or self.status.state.is_final)
+        if sent.turned_down:
+            raise ApplicationError(sent.turned_down, type="BadInput")
 
     def must_look_again(self) -> bool:
         return self._unseen_change and self.status.state is not State.ABORTED

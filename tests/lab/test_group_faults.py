@@ -2,10 +2,11 @@
 
 import json
 import signal
+from functools import partial
 
 import pytest
 
-from offramp.client import load_group
+from offramp.client import BadInput, load_group
 from offramp.kube import resources as r
 from offramp.model.cluster import Role
 from offramp.model.names import FINALIZER
@@ -215,6 +216,9 @@ async def test_a_group_whose_spec_is_unreadable_can_still_be_aborted(world):
     await blocked(removal := await removal_of(world, node), "budget")
     await world.edit_group("pool", template={"notes": "x" * 40_000})
     await world.group_says("pool", "InvalidSpec")
+    for edit in (rollout.resume, partial(rollout.set_timeouts, drain_timeout="1s")):
+        with pytest.raises(BadInput, match="spec must be mended first"):
+            await edit()
     await rollout.abort()
     await ended(removal, "aborted")
     await world.assert_untouched(node)
