@@ -71,10 +71,18 @@ def member_added(name: str, before: Collection[str], topology: Topology) -> Memb
 
 
 def is_anothers(joining: Joining, node: Node, groups: Iterable[GroupRecord]) -> bool:
-    """A Node that is older than the decision, or in a group already, is not the one we made."""
+    """A Node that is older than the decision, or spoken for already, is not the one we made."""
     if joining.decided_at and node.created < joining.decided_at - _CLOCKS_AGREE_WITHIN:
         return True
-    return any(node.uid in record.fleet for record in groups)
+    return any(
+        node.uid in record.fleet
+        or any(
+            node.uid == other.node_uid or node.name == other.request.machine.node
+            for other in record.joining.values()
+            if other.request.operation_id != joining.request.operation_id
+        )
+        for record in groups
+    )
 
 
 def left_behind(joining: Joining, topology: Topology, groups: Iterable[GroupRecord]) -> Victim:

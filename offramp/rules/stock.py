@@ -64,11 +64,10 @@ def take_stock(
 
     going = {uid: entry.request.target for uid, entry in record.leaving.items()}
     member_uids = {known.member_id: uid for uid, known in record.fleet.items() if known.member_id}
+    joiners = {joining.node for joining in record.joining.values()}
     for victim in removals:
         uid = victim.node_uid or member_uids.get(victim.member_id or "")
-        if victim.name not in {j.node for j in record.joining.values()} and (
-            victim.group == group.name or uid in record.fleet
-        ):
+        if uid in record.fleet or (victim.group == group.name and victim.name not in joiners):
             going[uid or victim.target] = victim.target
     seats = [
         _seat(spec, node, record.fleet[node.uid], topology, now)
@@ -104,7 +103,8 @@ def _without_joiners(nodes: list[Node], record: GroupRecord) -> list[Node]:
     names = {joining.node for joining in record.joining.values()}
     # Until `create` has answered, a stranger may be its machine under another name.
     unsure = any(not joining.created for joining in record.joining.values())
-    return [n for n in nodes if n.name not in names and (n.uid in record.fleet or not unsure)]
+    # A Node of the fleet stays in it whatever a provider prints: that protects it from a rollback.
+    return [n for n in nodes if n.uid in record.fleet or not (unsure or n.name in names)]
 
 
 def _adopt(

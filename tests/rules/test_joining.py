@@ -111,6 +111,24 @@ def test_a_rollback_takes_nothing_that_is_another_machines(said, age, in_a_group
     assert (victim.target, victim.node_uid == node.uid, victim.machine.provider_id) == left
 
 
+@pytest.mark.parametrize(
+    ("operation", "asked_for", "claimed", "target"),
+    [
+        ("o", "w-1", True, "w-1"),
+        ("another", "w-1", False, "cp-3"),
+        ("another", "w-9", True, "cp-3"),
+        ("another", "w-9", False, "w-1"),
+    ],
+)
+def test_a_rollback_takes_no_node_of_another_join(operation, asked_for, claimed, target):
+    node = replace(worker_node(1), created=NOW)
+    request = REQUEST.but(operation_id=operation, machine=Machine(node=asked_for))
+    other = Joining(request=request, node="w-1", node_uid=node.uid if claimed else None)
+    groups = [GroupRecord(name="g", joining={asked_for: other})]
+    joining = Joining(request=REQUEST, decided_at=NOW, node="w-1")
+    assert left_behind(joining, stacked("hh", workers=[node]), groups).target == target
+
+
 @pytest.mark.parametrize("template_bytes", [0, 10_000, 150_000])
 def test_a_groups_record_never_outgrows_an_annotation_and_always_takes_one(template_bytes):
     request = REQUEST.but(template={"userData": "x" * template_bytes})

@@ -7,7 +7,7 @@ from offramp.model.etcd import Distribution
 from offramp.model.group import NodeGroup
 from offramp.model.names import CLUSTER_API_MACHINE, FINALIZER
 from offramp.model.removal import Machine, Victim
-from offramp.model.rollout import GroupRecord
+from offramp.model.rollout import GroupRecord, Joining
 from offramp.model.status import Blocker
 from offramp.rules.conditions import group_status
 from offramp.rules.stock import confirmation, group_of, take_stock
@@ -26,6 +26,7 @@ from tests.rules.clusters import (
     worker_node,
     worker_spec,
 )
+from tests.rules.test_joining import REQUEST
 
 CLUSTER = stacked(workers=[worker_node(1)])
 GUARDED = {"deletion": {"onNodeDelete": True}}
@@ -359,3 +360,14 @@ def test_an_invalid_spec_outranks_other_blockers_in_the_conditions():
         ("False", "InvalidSpec"),
         ("True", "InvalidSpec"),
     ]
+
+
+@pytest.mark.parametrize("being_removed", [False, True])
+def test_a_node_stays_in_the_fleet_when_a_provider_claims_to_have_made_it(being_removed):
+    spec, topology, node = worker_spec(replicas=2), pool(1), worker_node(1)
+    before = stock(spec, topology, resumed(spec, topology)).record
+    claim = Joining(request=REQUEST, node=node.name, created=True)
+    victim = Victim(target=node.name, machine=Machine(node=node.name), node_uid=node.uid)
+    taken = stock(spec, topology, before.but(joining={"new": claim}), [victim] * being_removed)
+    assert (taken.record.fleet, taken.hold) == (before.fleet, None)
+    assert taken.standing.leaving == [node.name] * being_removed
