@@ -4,12 +4,17 @@ from temporalio.client import Client
 
 from offramp.kube.nodes import ALL_NODES, set_finalizer
 from offramp.model.cluster_api import NODE_FINALIZER, Managed
-from offramp.model.names import Target
 from offramp.model.removal import RemovalRequest
 from offramp.providers.cluster_api import Management
-from offramp.rules.cluster_api import awaits_our_removal, hook_changes, is_alive, node_duties
+from offramp.rules.cluster_api import (
+    awaits_our_removal,
+    hook_changes,
+    is_alive,
+    is_moot,
+    node_duties,
+)
 from offramp.site import Site
-from offramp.temporal.operations import CALL, describe, start
+from offramp.temporal.operations import CALL, describe, listed, start
 from offramp.tracing import begin
 from worker.watching import Watching
 
@@ -19,7 +24,6 @@ class MachineController(Watching):
         super().__init__(site, client)
         self._management = management
         self._told: set[str] = set()
-        self._called_off: set[str] = set()
 
     async def look(self) -> None:
         management, provider = self._management, self._management.provider
@@ -34,8 +38,10 @@ class MachineController(Watching):
         for machine in machines:
             if awaits_our_removal(machine, cluster):
                 await self._remove(machine, f"{machine} is being deleted")
-            elif not alive and machine.node and machine.uid not in self._called_off:
-                await self._call_off(machine)
+        if not alive:
+            async for status in listed(self.client, self.site.name, running=True):
+                if is_moot(status, machines, cluster):
+                    await self._call_off(status.workflow_id)
 
         nodes = await self.reader(self.site.watches)(ALL_NODES)
         duties = node_duties(
@@ -68,10 +74,8 @@ class MachineController(Watching):
             await start(self.client, request)
         self._told.add(machine.uid)
 
-    async def _call_off(self, machine: Managed) -> None:
+    async def _call_off(self, workflow_id: str) -> None:
         """Its API is going away, so it could neither finish nor undo."""
-        workflow_id = Target("node", machine.node).workflow_id(self.site.name)
         if (run := await describe(self.client, workflow_id)) and run.close_time is None:
             handle = self.client.get_workflow_handle(workflow_id)
             await handle.terminate(reason="the Cluster is being deleted", rpc_timeout=CALL)
-        self._called_off.add(machine.uid)

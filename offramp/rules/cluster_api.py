@@ -21,6 +21,7 @@ from offramp.model.errors import Refused
 from offramp.model.limits import Inherited, Limits
 from offramp.model.names import Target
 from offramp.model.removal import Machine, MachineRef, Victim
+from offramp.model.status import Status
 from offramp.model.wording import some
 from offramp.rules.admission import identify
 from offramp.rules.holds import why_deletions_wait
@@ -139,6 +140,14 @@ def hook_changes(
 
 def is_alive(cluster: ManagedCluster | None) -> TypeGuard[ManagedCluster]:
     return cluster is not None and not cluster.deleting
+
+
+def is_moot(operation: Status, machines: Sequence[Managed], cluster: ManagedCluster | None) -> bool:
+    """A teardown ends every removal, for its Machine may have gone while no worker ran."""
+    if is_alive(cluster) or operation.kind != "removal":
+        return False
+    # A Cluster that is not found may only be misnamed, so then it takes a Machine of its own.
+    return cluster is not None or any(machine.node == operation.target for machine in machines)
 
 
 def awaits_our_removal(machine: Managed, cluster: ManagedCluster | None) -> bool:

@@ -119,7 +119,7 @@ async def remembered_status(execution: WorkflowExecution) -> Status:
 async def listed(
     client: Client, cluster: str, running: bool, most: int | None = None
 ) -> AsyncIterator[Status]:
-    """For people and dashboards. The list lags a little, so no decision rests on it."""
+    """The list lags a little, so what is missing from it proves nothing."""
     # A cluster's name holds no quote: the configuration does not allow one.
     query = f"TaskQueue = '{task_queue(cluster)}' AND ExecutionStatus "
     query += "= 'Running'" if running else "NOT IN ('Running', 'ContinuedAsNew')"

@@ -248,7 +248,13 @@ async def test_a_teardown_that_began_while_no_worker_ran_ends_its_removals(world
     await blocked(removal := await removal_of(world, node), "budget")
     world.worker.kill()
     await capi.edit("Cluster", "prod", metadata={"finalizers": ["example.com/wait"]})
+    world.referee.excused.add("ledger")  # Cluster API drains nothing in a teardown.
     await capi.delete("Cluster", "prod")
+
+    async def machine_is_gone():
+        return await capi.get(node) is None
+
+    await eventually(machine_is_gone)
     world.restart_worker()
     assert "terminated" in (await ended(removal, "failed")).message
 

@@ -16,10 +16,12 @@ from offramp.model.config import Provider
 from offramp.model.errors import Refused
 from offramp.model.limits import Inherited, Limits
 from offramp.model.selector import Selector
+from offramp.model.status import Status
 from offramp.rules.cluster_api import (
     awaits_our_removal,
     hook_changes,
     inherit,
+    is_moot,
     machine_of,
     rules_for,
 )
@@ -145,3 +147,21 @@ def test_machine_drain_rules(app, namespace, action, order):
 def test_a_removal_starts_for_a_dying_machine_that_we_hold(facts, cluster, awaits):
     dying = machine(**{"deleted": NOW, "annotations": BOTH} | facts)
     assert awaits_our_removal(dying, cluster) is awaits
+
+
+@pytest.mark.parametrize(
+    ("kind", "machines", "cluster", "moot"),
+    [
+        ("removal", [machine()], ManagedCluster(), False),
+        ("removal", [machine()], ManagedCluster(deleting=True), True),
+        ("removal", [], ManagedCluster(deleting=True), True),
+        ("rollout", [machine()], ManagedCluster(deleting=True), False),
+        ("removal", [machine()], None, True),
+        ("removal", [machine(node="b")], None, False),
+    ],
+)
+def test_a_teardown_ends_the_clusters_removals(kind, machines, cluster, moot):
+    operation = Status(
+        workflow_id="w", kind=kind, cluster="c", target="a", summary="", started_at=NOW
+    )
+    assert is_moot(operation, machines, cluster) is moot
