@@ -34,4 +34,6 @@ def _anonymous(value, key=""):
         return base64.b64encode(text).decode()
     if key == "stackTrace":
         return ""
-    return re.sub(r"\d+@\S+", "worker", value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return re.sub(r"\d+@\S+", "worker", value).replace(whoami(), "operator")
+    return value
