@@ -1,6 +1,6 @@
 """Whether a new machine has joined, and what a failed join left behind."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from datetime import timedelta
 
 from offramp.model.cluster import Node
@@ -70,22 +70,21 @@ def member_added(name: str, before: Collection[str], topology: Topology) -> Memb
     return found[0] if found else None
 
 
-def is_anothers(joining: Joining, node: Node, groups: Iterable[GroupRecord]) -> bool:
+def is_anothers(joining: Joining, node: Node, groups: Collection[GroupRecord]) -> bool:
     """A Node that is older than the decision, or spoken for already, is not the one we made."""
     if joining.decided_at and node.created < joining.decided_at - _CLOCKS_AGREE_WITHIN:
         return True
+    if any(node.uid in record.fleet for record in groups):
+        return True
     return any(
-        node.uid in record.fleet
-        or any(
-            node.uid == other.node_uid or node.name == other.request.machine.node
-            for other in record.joining.values()
-            if other.request.operation_id != joining.request.operation_id
-        )
+        node.uid == other.node_uid or node.name == other.request.machine.node
         for record in groups
+        for other in record.joining.values()
+        if other.request.operation_id != joining.request.operation_id
     )
 
 
-def left_behind(joining: Joining, topology: Topology, groups: Iterable[GroupRecord]) -> Victim:
+def left_behind(joining: Joining, topology: Topology, groups: Collection[GroupRecord]) -> Victim:
     """What a rollback may remove. A provider that printed another machine's identity is ignored."""
     request, name, node = joining.request, joining.node, topology.node(joining.node)
     if node and node.uid != joining.node_uid:

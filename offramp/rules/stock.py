@@ -59,12 +59,12 @@ def take_stock(
     """`removals` are all that are under way in the cluster, whoever started them."""
     spec = group.spec
     assert spec is not None
-    mine = _without_joiners(selected(spec, topology.nodes), record)
+    joiners = {joining.node for joining in record.joining.values()}
+    mine = _without_joiners(selected(spec, topology.nodes), joiners, record)
     record = _adopt(group, spec, record, mine, topology)
 
     going = {uid: entry.request.target for uid, entry in record.leaving.items()}
     member_uids = {known.member_id: uid for uid, known in record.fleet.items() if known.member_id}
-    joiners = {joining.node for joining in record.joining.values()}
     for victim in removals:
         uid = victim.node_uid or member_uids.get(victim.member_id or "")
         if uid in record.fleet or (victim.group == group.name and victim.name not in joiners):
@@ -99,8 +99,7 @@ def take_stock(
     )
 
 
-def _without_joiners(nodes: list[Node], record: GroupRecord) -> list[Node]:
-    names = {joining.node for joining in record.joining.values()}
+def _without_joiners(nodes: list[Node], names: set[str], record: GroupRecord) -> list[Node]:
     # Until `create` has answered, a stranger may be its machine under another name.
     unsure = any(not joining.created for joining in record.joining.values())
     # A Node of the fleet stays in it whatever a provider prints: that protects it from a rollback.
