@@ -1,8 +1,10 @@
-"""Workflows that earlier code began must replay on this code. See docs/development.md."""
+"""What a release stored must open on this code. See docs/development.md."""
 
+import base64
 import gzip
 import json
 from pathlib import Path
+from typing import get_type_hints
 
 import pytest
 from temporalio.client import WorkflowHistory
@@ -10,32 +12,106 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from offramp.model.removal import Step
+from activities.step import STEPS
+from offramp.kube.records import GROUP_RECORDS, LOCKS, REMOVALS
 from worker.cluster import WORKFLOWS
 
-RECORDED = sorted(Path(__file__).with_name("histories").glob("*/*.json.gz"))
+RELEASES = sorted(Path(__file__).with_name("histories").iterdir())
+RECORDED = [path for release in RELEASES for path in sorted(release.glob("*.json.gz"))]
+ACTIVITIES_OF_0_1 = """admit await-cluster-api await-hook-annotations await-join check-etcd-member
+close-removal create-machine delete-machine delete-node destroy-machine detach-volumes drain
+end-draining enrol give-up-on-join notify-blocked publish-events remove-etcd-member run-hook
+select-victim steer-group take-turn transfer-leadership undo""".split()  # noqa: SIM905
+STEPS_OF_0_1 = {
+    "removal": """admit transfer-leadership pre-drain-hooks drain detach-volumes
+        pre-terminate-hooks remove-etcd-member destroy-machine delete-node""",
+    "addition": "create-machine join min-ready",
+}
 
 
-@pytest.mark.parametrize("path", RECORDED, ids=lambda path: f"{path.parent.name}/{path.name}")
-async def test_a_recorded_history_replays(path):
-    recorded = json.loads(gzip.decompress(path.read_bytes()))
+def load(path):
+    return json.loads(gzip.decompress(path.read_bytes()))
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+async def test_every_recorded_history_replays(release):
     restrictions = SandboxRestrictions.default.with_passthrough_modules("offramp", "activities")
     replayer = Replayer(
         workflows=WORKFLOWS,
         data_converter=pydantic_data_converter,
         workflow_runner=SandboxedWorkflowRunner(restrictions),
     )
-    history = WorkflowHistory.from_json(recorded["workflowId"], recorded["history"])
-    assert (await replayer.replay_workflow(history)).replay_failure is None
+    paths = [path for path in RECORDED if path.parent == release]
+
+    async def histories():
+        for recorded in map(load, paths):
+            yield WorkflowHistory.from_json(recorded["workflowId"], recorded["history"])
+
+    async with replayer.workflow_replay_iterator(histories()) as results:
+        failures = [result.replay_failure async for result in results]
+    assert {p.name: str(f) for p, f in zip(paths, failures, strict=True) if f} == {}
 
 
-def test_every_workflow_is_recorded_finished_and_in_each_step_where_it_waits():
-    wanted = [f"removal-{step}" for step in Step]
-    wanted += [
-        "addition-create-machine",
-        "addition-join",
-        "addition-min-ready",
-        "rollout-select-victim",
+def test_0_1_is_recorded_finished_and_paused_in_each_step():
+    wanted = [
+        f"{kind}-{how}{step}"
+        for kind, steps in STEPS_OF_0_1.items()
+        for step in steps.split()
+        for how in ("", "paused-at-")
     ]
     wanted += [f"{kind}-succeeded" for kind in ("removal", "addition", "rollout")]
     assert [each for each in wanted if not any(p.name.startswith(each) for p in RECORDED)] == []
+
+
+@pytest.mark.parametrize("kind", ["Removal", "Addition", "Rollout"])
+@pytest.mark.parametrize("event", ["CANCELED", "CONTINUED_AS_NEW", "SIGNALED"])
+def test_each_kind_is_recorded_cancelled_continued_and_signalled(kind, event):
+    histories = (load(p)["history"] for p in RECORDED if p.name.startswith(kind.lower()))
+    types = {each["eventType"] for history in histories for each in history["events"]}
+    assert f"EVENT_TYPE_WORKFLOW_EXECUTION_{event}" in types
+
+
+def activity_payloads():
+    """Each activity's name, "input" or "result", and the JSON."""
+    for path in RECORDED:
+        names = {}
+        for event in load(path)["history"]["events"]:
+            if scheduled := event.get("activityTaskScheduledEventAttributes"):
+                names[event["eventId"]] = name = scheduled["activityType"]["name"]
+                yield name, "input", scheduled["input"]["payloads"][0]["data"]
+            elif completed := event.get("activityTaskCompletedEventAttributes"):
+                name = names[completed["scheduledEventId"]]
+                yield name, "result", completed["result"]["payloads"][0]["data"]
+
+
+def lost(stored, read, path=""):
+    """Where reading and writing again has dropped or changed something."""
+    if isinstance(stored, dict) and isinstance(read, dict):
+        return [p for key in stored for p in lost(stored[key], read.get(key, ...), f"{path}.{key}")]
+    if isinstance(stored, list) and isinstance(read, list) and len(stored) == len(read):
+        return [p for pair in zip(stored, read, strict=True) for p in lost(*pair, f"{path}[]")]
+    return [path] * (stored != read)
+
+
+def test_every_recorded_activity_input_and_result_is_read_whole():
+    models = {}
+    for step in STEPS:
+        given, returned = get_type_hints(step.function).values()
+        models |= {(step.name, "input"): given, (step.name, "result"): returned}
+    seen = set()
+    for name, side, data in set(activity_payloads()):
+        text = base64.b64decode(data)
+        read = models[name, side].model_validate_json(text).as_json()
+        assert lost(json.loads(text), read) == [], (name, side)
+        seen.add((name, side))
+    assert {(name, side) for name in ACTIVITIES_OF_0_1 for side in ("input", "result")} <= seen
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_every_recorded_record_is_read_whole(release):
+    stores = {store.kind: store for store in (REMOVALS, GROUP_RECORDS, LOCKS)}
+    recorded = json.loads((release / "records.json").read_text())
+    for each in recorded:
+        read = stores[each["kind"]].model.model_validate(each["record"]).as_json()
+        assert lost(each["record"], read) == [], each["lease"]
+    assert {each["kind"] for each in recorded} == stores.keys()

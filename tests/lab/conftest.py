@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 from contextlib import AsyncExitStack
+from datetime import UTC, datetime
 
 import pytest
 
@@ -9,6 +10,7 @@ from offramp.host.locks import is_held
 from offramp.lab.ground import Shape
 from offramp.lab.lab import Lab
 from offramp.temporal.embedded import Embedded
+from tests.harness import histories
 from tests.harness.world import World
 
 USUAL = {"workers": 0, "pod_seconds": 0.2, "heartbeat_seconds": 2, "audit": True}
@@ -50,10 +52,11 @@ async def world(labs, request, monkeypatch, tmp_path):
     world = await labs.world(Shape(**USUAL | (marker.kwargs if marker else {})))
     for name, value in world.lab.exports().items():
         monkeypatch.setenv(name, value)
-    sound = False
+    sound, began = False, datetime.now(UTC)
     try:
         async with world.scene(tmp_path):
             yield world
+            await histories.keep_all(world, request.node.name, began)
         sound = request.node.passed and not world.spoiled
     finally:
         if not sound:
