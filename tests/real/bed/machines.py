@@ -1,0 +1,133 @@
+"""One machine of the bed: a root folder, namespaces and cgroups of its own."""
+
+import json
+import os
+import shutil
+import signal
+import uuid
+from pathlib import Path
+
+from tests.real.bed import programs
+from tests.real.bed.network import GATEWAY, address_of
+from tests.real.bed.processes import PATH, BedError, Namespace, run, until, write
+
+_FILES = Path(__file__).with_name("machine")
+_FOLDERS = (
+    *("usr", "local/bin", "local/sbin", "opt/cache", "proc", "sys", "dev", "run", "tmp", "mnt"),
+    *("root", "var/log", "var/lib", "etc/kubernetes/manifests"),
+)
+_LINKED = (
+    *("debian/usr/bin/containerd", "debian/usr/bin/containerd-shim-runc-v2", "debian/usr/bin/ctr"),
+    *("debian/usr/sbin/runc", "etcd/bin/etcdctl"),
+)
+_SSHD = "HostKey /etc/ssh/key\nAuthorizedKeysFile /etc/ssh/key.pub\nPasswordAuthentication no"
+# etcd 3.4 has neither /livez nor /readyz.
+_ETCD_PATCH = [
+    {"op": "replace", "path": f"/spec/containers/0/{probe}Probe/httpGet/path", "value": "/health"}
+    for probe in ("liveness", "readiness", "startup")
+]
+
+
+class Machine:
+    def __init__(self, bed, name):
+        self.name, self.address = name, address_of(name)
+        self.is_control_plane = name.startswith("cp-")
+        self.root = bed.folder / name / "root"
+        self._bed = bed
+        self._cgroups = bed.cgroups.child(name)
+        self._namespace = Namespace(self.root.parent)
+
+    @property
+    def is_on(self):
+        return self._namespace.pid is not None
+
+    def prefix(self):
+        """The start of a command that runs on this machine."""
+        if not (pid := self._namespace.pid):
+            raise BedError(f"{self.name} is off")
+        clean = ("env", "-i", f"PATH={PATH}", "HOME=/root")
+        return [*self._cgroups.prefix(), "nsenter", "--all", "--target", pid, *clean]
+
+    def run(self, *command, **options):
+        return run(*self.prefix(), *command, **options)
+
+    def etcdctl(self, *arguments):
+        pki = "/etc/kubernetes/pki/etcd"
+        client = f"{pki}/healthcheck-client"
+        keys = (f"--cacert={pki}/ca.crt", f"--cert={client}.crt", f"--key={client}.key")
+        return json.loads(self.run("etcdctl", *keys, "--write-out=json", *arguments))
+
+    def power_on(self):
+        """Each start has a new boot ID. A new machine gets the oldest Kubernetes version."""
+        if self.is_on:
+            return
+        if is_new := not self.root.exists():
+            self._build()
+        self._cgroups.create()
+        unshare = ("unshare", "--net", "--mount", "--uts", "--ipc", "--cgroup", "--pid", "--fork")
+        boot = (_FILES / "boot", self.root, programs.CACHE)
+        pid = self._namespace.start(*self._cgroups.prefix(), *unshare, *boot)
+        self._bed.network.connect(self.name, pid)
+        socket = Path(f"/proc/{pid}/root/run/containerd/containerd.sock")
+        until(
+            f"containerd on {self.name}",
+            lambda: os.readlink(f"/proc/{pid}/cwd") == "/" and socket.exists(),
+            60,
+        )
+        if is_new:
+            self.run("install-kubernetes", programs.VERSIONS[0])
+
+    def power_off(self):
+        """The network goes first, so that no peer sees its connections close. The disk stays."""
+        if pid := self._namespace.pid:
+            self._bed.network.disconnect(self.name)
+            os.kill(pid, signal.SIGKILL)
+            self.thaw()
+            until(f"the end of {self.name}", lambda: not self.is_on, 60)
+        self._cgroups.remove()
+
+    def freeze(self):
+        self._cgroups.set("freezer.state", "FROZEN")
+
+    def thaw(self):
+        self._cgroups.set("freezer.state", "THAWED")
+
+    def _build(self):
+        root = self.root
+        for folder in _FOLDERS:
+            (root / folder).mkdir(parents=True)
+        for link in ("bin", "sbin", "lib", "lib64"):
+            (root / link).symlink_to(f"usr/{link}")
+        (root / "var/run").symlink_to("/run")
+        for name, text in self._etc().items():
+            write(root / "etc" / name, f"{text}\n")
+        for version, images in programs.install().items():
+            write(root / "etc/images" / version, images)
+        for key in ("key", "key.pub"):
+            shutil.copy(self._bed.folder / key, root / "etc/ssh")
+        for script in ("init", "systemctl", "sudo", "crictl", "install-kubernetes"):
+            shutil.copy(_FILES / script, root / "local/sbin")
+        for program in _LINKED:
+            (root / "local/bin" / Path(program).name).symlink_to(f"/opt/cache/{program}")
+
+    def _etc(self):
+        subnet = f"10.78.{self.address.rpartition('.')[2]}.0/24"
+        ipam = {"type": "host-local", "subnet": subnet, "dataDir": "/run/cni"}
+        cni = {"cniVersion": "0.4.0", "name": "bed", "plugins": [{"type": "ptp", "ipam": ipam}]}
+        return {
+            "hostname": self.name,
+            "address": self.address,
+            "gateway": GATEWAY,
+            "role": "ControlPlane" if self.is_control_plane else "Worker",
+            "machine-id": uuid.uuid4().hex,
+            "product_uuid": uuid.uuid4(),
+            "hosts": f"127.0.0.1 localhost\n{self.address} {self.name}",
+            "resolv.conf": "nameserver 127.0.0.1",
+            "passwd": "root:*:0:0::/root:/bin/bash\nsshd:*:100:65534::/run/sshd:/bin/false",
+            "group": "root:x:0:",
+            "os-release": Path("/etc/os-release").read_text(),
+            "containerd/config.toml": (_FILES / "containerd.toml").read_text(),
+            "cni/net.d/10-bed.conflist": json.dumps(cni),
+            "ssh/sshd_config": _SSHD,
+            "patches/etcd+json.json": json.dumps(_ETCD_PATCH),
+        }
