@@ -1,12 +1,21 @@
-"""The API's virtual address: a TCP proxy to whichever control-plane machines serve."""
+"""The API's virtual address: a TCP proxy to the control-plane machines, which acts as haproxy does.
+
+A server that has lost etcd gets new connections until its health checks have failed, and keeps
+those that it has. The lab's own clients have a second address, where such connections are cut.
+That stands in for the leader election that moves a real controller manager and scheduler.
+"""
 
 import asyncio
 import itertools
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from offramp.lab.ground import Ground
 from offramp.lab.machine import Machine
+
+_HEALTH_CHECK_SECONDS = 3.0
 
 
 class Balancer:
@@ -14,38 +23,53 @@ class Balancer:
         self._ground = ground
         self._machines = machines
         self._turns = itertools.count()
-        self._open: dict[asyncio.StreamWriter, Machine] = {}
+        self._open: dict[asyncio.StreamWriter, tuple[Machine, str]] = {}
+        self._last_healthy: dict[Machine, float] = {}
         self.pinned: Machine | None = None
         """Holds the address whatever its health, as a VIP does until it fails over."""
 
     async def run(self) -> None:
-        server = await asyncio.start_server(
-            self._relay, self._ground.address, self._ground.api_port
-        )
+        ground = self._ground
+        servers = [
+            await asyncio.start_server(partial(self._relay, address), address, ground.api_port)
+            for address in (ground.address, ground.own_address)
+        ]
         try:
             while True:
                 await asyncio.sleep(0.1)
-                self._cut_the_dead()
+                self._check_health()
         finally:
-            server.close()
+            for server in servers:
+                server.close()
             self.cut()
 
     def cut(self, which: Callable[[Machine], bool] = lambda _: True) -> None:
-        for writer, machine in list(self._open.items()):
+        for writer, (machine, _) in list(self._open.items()):
             if which(machine):
                 writer.transport.abort()
 
-    def _cut_the_dead(self) -> None:
-        backends = self._backends()
-        self.cut(lambda machine: machine not in backends)
+    def _check_health(self) -> None:
+        healthy = self._backends(self._ground.own_address)
+        self._last_healthy |= dict.fromkeys(healthy, time.monotonic())
+        for writer, (machine, address) in list(self._open.items()):
+            if address == self._ground.own_address and machine not in healthy:
+                writer.transport.abort()
 
-    def _backends(self) -> list[Machine]:
-        return [self.pinned] if self.pinned else [m for m in self._machines() if m.serves]
+    def _backends(self, address: str) -> list[Machine]:
+        if address == self._ground.own_address:
+            return [machine for machine in self._machines() if machine.serves]
+        if self.pinned:
+            return [self.pinned]
+        since = time.monotonic() - _HEALTH_CHECK_SECONDS
+        return [m for m in self._machines() if m.serves or self._last_healthy.get(m, 0) > since]
 
-    async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _relay(
+        self, address: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         with suppress(OSError, asyncio.CancelledError):
-            if backends := self._backends():
-                self._open[writer] = machine = backends[next(self._turns) % len(backends)]
+            if backends := self._backends(address):
+                machine = backends[next(self._turns) % len(backends)]
+                self._open[writer] = machine, address
                 answers, requests = await asyncio.open_connection(
                     machine.address, self._ground.api_port
                 )

@@ -44,6 +44,9 @@ class Ground:
         self._network = 1 + secrets.randbelow(254)
         self._hosts = 0
         self.address = self.next_address()
+        """The API's virtual address."""
+        self.own_address = self.next_address()
+        """Another, for the lab's own clients."""
         self.etcd_port, self.peer_port, self.api_port, self.kubelet_port = (
             free_port(self.address, usual) for usual in (2379, 2380, 6443, 10250)
         )
@@ -59,7 +62,7 @@ class Ground:
         self.kubeconfig = self.write_kubeconfig(
             folder / "kubeconfig", self.address, _user(self.operator)
         )
-        self.own_kubeconfig = self.write_kubeconfig(folder / "pki" / "kubeconfig", self.address)
+        self.own_kubeconfig = self.write_kubeconfig(folder / "pki" / "kubeconfig", self.own_address)
         self.kube = Kube(Kubeconfig(self.own_kubeconfig))
 
     def next_address(self) -> str:

@@ -51,7 +51,9 @@ class Machine:
         if role is Role.CONTROL_PLANE:
             self.folder.mkdir(parents=True)
             self.etcd_pair = ground.etcd_ca.issue(self.folder.name, [self.address])
-            self.serving = ground.kube_ca.issue(self.folder.name, [self.address, ground.address])
+            self.serving = ground.kube_ca.issue(
+                self.folder.name, [self.address, ground.address, ground.own_address]
+            )
             # As with kubeadm, everything on this machine talks to this machine's API server.
             self.kube = Kube(
                 Kubeconfig(ground.write_kubeconfig(self.folder / "kubeconfig", self.address))

@@ -52,7 +52,8 @@ def readiness(machine: Machine, status: str) -> Json:
 
 def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json]:
     flavour, local = machine.ground.shape.flavour, "https://127.0.0.1:2379"
-    api_server = [f"--etcd-servers={local}"]
+    port = f"--secure-port={machine.ground.api_port}"
+    api_server = [f"--etcd-servers={local}", port]
     commands = {
         Distribution.KUBEADM: {
             "kube-apiserver": api_server,
@@ -70,6 +71,7 @@ def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json
             "kube-apiserver": [
                 f"--etcd-servers={etcd_servers}",
                 "--etcd-cafile=/etc/ssl/etcd/ssl/ca.pem",
+                port,
             ]
         },
         Distribution.RKE2: {
@@ -77,6 +79,8 @@ def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json
             "etcd": ["--config-file=/var/lib/rancher/rke2/server/db/etcd/config"],
         },
     }.get(flavour, {})
+    if commands:  # The lab runs one of each for the whole cluster, beside the machines.
+        commands |= {"kube-controller-manager": [], "kube-scheduler": []}
     owner = {
         "apiVersion": "v1",
         "kind": "Node",
