@@ -2,6 +2,7 @@
 
 from activities.hooks import retry
 from activities.protocol import Ask, Progress
+from activities.record import own_group
 from activities.step import step
 from activities.wait import Wait
 from offramp.kube.nodes import read_node, set_metadata
@@ -65,6 +66,8 @@ async def _joining(site: Site, request: AdditionRequest, **changes: object) -> J
         record.joining[name] = record.joining[name].but(**changes)
         return record
 
+    if stored := await GROUP_RECORDS.read(site.kube, request.group):
+        await own_group(site, stored.value)
     return (await GROUP_RECORDS.update(site.kube, request.group, change)).joining[name]
 
 
@@ -186,6 +189,8 @@ async def enrol(site: Site, ask: AboutJoin, wait: Wait) -> Progress:
             record.fleet[joining.node_uid] = Known(name=joining.node, stamp=stamp, newcomer=True)
         return record
 
+    if stored := await GROUP_RECORDS.read(site.kube, ask.request.group):
+        await own_group(site, stored.value)
     await GROUP_RECORDS.update(site.kube, ask.request.group, change)
     return Progress(done=True)
 

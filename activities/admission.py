@@ -3,6 +3,7 @@
 import uuid
 
 from pydantic import Field
+from temporalio import activity
 
 from activities.protocol import AboutVictim, Ask, Progress
 from activities.record import own_machine, own_record
@@ -14,11 +15,12 @@ from offramp.kube.nodes import ALL_NODES, read_node
 from offramp.kube.records import REMOVALS
 from offramp.model.cluster_api import ABORTED, PRE_TERMINATE_HOOK
 from offramp.model.config import Phase
-from offramp.model.errors import BadInput, Refused
+from offramp.model.errors import BadInput, Refused, Trouble
 from offramp.model.limits import Inherited
 from offramp.model.names import Target, WorkflowId
 from offramp.model.removal import RemovalRecord, RemovalRequest, Victim
 from offramp.model.status import Blocker
+from offramp.ownership import refuse_if_owned
 from offramp.rules.admission import (
     why_control_plane_needs,
     why_never,
@@ -26,6 +28,7 @@ from offramp.rules.admission import (
     why_not_this_worker,
 )
 from offramp.rules.cluster_api import inherit
+from offramp.rules.control_plane import unknowns
 from offramp.rules.departure import may_overtake, needed, why_it_must_wait
 from offramp.rules.topology import Topology
 from offramp.site import Site
@@ -65,7 +68,8 @@ async def admit(site: Site, ask: Admit, wait: Wait) -> Admission:
     except BadInput as error:
         raise Refused(error.cause, error.remedy) from None
 
-    record = pinned.record
+    record, is_new = pinned.record, pinned.record is None
+    notes: list[str] = []
     if record is None:
         victim = pinned.victim.but(group=request.group or pinned.victim.group)
         if request.machine and not victim.node_uid:
@@ -82,14 +86,30 @@ async def admit(site: Site, ask: Admit, wait: Wait) -> Admission:
         record = RemovalRecord(operation_id=str(uuid.uuid4()), victim=victim)
         if topology.etcd and victim.member_id and not request.owner_uid:
             record.voters_after = len(topology.etcd.without(victim.member_id).voters)
-        wait.notes.append(f"admitted {_describe(victim)}")
+            if request.group and pinned.group and pinned.group.spec:
+                # A group that shrinks may lose a dead member meanwhile, and need not replace it.
+                record.voters_after = min(record.voters_after, pinned.group.spec.replicas)
+        notes = [f"admitted {_describe(victim)}", *unknowns(victim, topology).values()]
     elif refusal := why_not_as_planned(record.victim, expected):
         raise refusal
     elif record.run not in ("", ask.envelope.run):
-        wait.notes.append(f"took up an earlier removal of {_describe(record.victim)}")
+        if record.run != expected.abandoned_run:
+            await refuse_if_owned(site, activity.client(), request.target, record.run, record.by)
+        notes = [f"took up an earlier removal of {_describe(record.victim)}"]
 
-    def claim(current: RemovalRecord | None, new: RemovalRecord = record) -> RemovalRecord:
-        mine = (current or new).but(run=ask.envelope.run, aborting=False)
+    # The rollback of a failed join has a record and no run. Its member must go in any case.
+    if (provider := record.victim.provider) and not record.committed and (record.run or is_new):
+        checked = await site.commands(record.operation_id).check(provider, record.victim.machine)
+        if checked.refusal and not request.is_patient:
+            raise checked.refusal
+        if checked.refusal:
+            raise Trouble(checked.refusal.cause, checked.refusal.remedy)
+        notes += filter(None, [checked.warning])
+
+    def claim(current: RemovalRecord | None, seen: RemovalRecord = record) -> RemovalRecord:
+        if current and current.run not in (seen.run, ask.envelope.run):
+            return current  # Another run has claimed it since we looked.
+        mine = (current or seen).but(run=ask.envelope.run, by=request.by, aborting=False)
         return mine.but(voters_after=expected.voters_after or mine.voters_after)
 
     wait.fence()
@@ -100,7 +120,10 @@ async def admit(site: Site, ask: Admit, wait: Wait) -> Admission:
         await management.annotate(machine, {ABORTED: None, **hook})
         inherited = inherit(inherited, await management.lineage(machine, management.fresh))
     record = await REMOVALS.update(site.kube, record.victim.target, claim)
-    return Admission(done=True, record=record, inherited=inherited, hooks=hooks)
+    if record.run != ask.envelope.run:
+        wait.again_in(0)
+        return Admission()
+    return Admission(done=True, notes=notes, record=record, inherited=inherited, hooks=hooks)
 
 
 async def _topology(site: Site, target: Target, wait: Wait) -> Topology:

@@ -19,6 +19,12 @@ async def follow_children(site: Site, record: GroupRecord) -> Children:
         return dict(zip(ids, await asyncio.gather(*map(latest_run, ids)), strict=True))
 
     runs = await runs_of(list(record.decisions()))
-    victims = [removal.victim for removal in await REMOVALS.all(site.kube)]
-    others = {removal_id(site.name, v.target) for v in victims if v.group == record.name}
-    return Children(runs | await runs_of(sorted(others - runs.keys())), victims)
+    removals, unreadable = await REMOVALS.listing(site.kube)
+    ours = [removal for removal in removals if removal.victim.group == record.name]
+    others = {removal_id(site.name, removal.victim.target) for removal in ours}
+    return Children(
+        runs | await runs_of(sorted(others - runs.keys())),
+        [removal.victim for removal in removals],
+        max((removal.voters_after for removal in ours if not removal.committed), default=0),
+        unreadable,
+    )

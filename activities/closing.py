@@ -1,7 +1,7 @@
 """Clearing away a removal's record and locks, after it has finished or by undoing it."""
 
 from activities.protocol import AboutVictim, Ask, Progress
-from activities.record import own_machine
+from activities.record import own_machine, taken_over
 from activities.step import step
 from activities.wait import Wait
 from offramp.kube import nodes
@@ -16,6 +16,7 @@ class Undo(Ask):
     target: str
     why: str
     owner_uid: str | None = None
+    admitted: bool = False
 
 
 class Undoing(Progress):
@@ -26,17 +27,19 @@ class Undoing(Progress):
 
 @step("close-removal")
 async def close_removal(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
-    await _release_locks(site, ask.operation_id, ask.victim.control_plane)
     stored = await REMOVALS.read(site.kube, ask.victim.target)
-    if stored and stored.value.operation_id == ask.operation_id:
-        return Progress(done=await REMOVALS.delete(site.kube, ask.victim.target, stored))
-    return Progress(done=True)
+    if stored is None or stored.value.run != ask.envelope.run:
+        return Progress(done=True)
+    await _release_locks(site, ask.operation_id, ask.victim.control_plane)
+    return Progress(done=await REMOVALS.delete(site.kube, ask.victim.target, stored))
 
 
 @step("undo")
 async def undo(site: Site, ask: Undo, wait: Wait) -> Undoing:
     """Takes back exactly what the record says was ours."""
     stored = await REMOVALS.read(site.kube, ask.target)
+    if ask.admitted and stored and stored.value.run != ask.envelope.run:
+        raise taken_over(stored.value)
     if stored is None or stored.value.run != ask.envelope.run:
         machines: list[Managed] = []
         if ask.owner_uid and site.management:

@@ -3,22 +3,23 @@
 import time
 from collections import deque
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from pydantic import Field
 from temporalio import activity
 
+from activities.cordon import cordon
 from activities.protocol import AboutVictim, Progress
 from activities.record import own_node, own_record, watch_own_node
 from activities.step import step
 from activities.wait import Wait
 from offramp.kube import pods as pod_api
-from offramp.kube.nodes import ALL_NODES, set_out_of_service
+from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.kube.volumes import ALL_ATTACHMENTS, read_volumes
 from offramp.model.cluster import LONG_AGO, Budget, Node, Pod
+from offramp.model.errors import Trouble
 from offramp.model.limits import Inherited
-from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
 from offramp.model.removal import Power, RemovalRecord
 from offramp.model.status import Blocker
 from offramp.model.wording import count, some
@@ -39,6 +40,8 @@ from offramp.survey.owners import Wishes, wishes
 
 _MOST_AT_ONCE = 16
 _ASK_PROVIDER_SECONDS = 30
+_PROVIDER_ANSWERS_WITHIN = timedelta(seconds=20)
+_OWNERSHIP_SECONDS = 1.0  # Another run can take over only after far longer a silence.
 
 
 class Limited(AboutVictim):
@@ -62,24 +65,6 @@ class Draining(Progress):
     @property
     def urgent(self) -> bool:
         return super().urgent or self.inherited is not None or self.again
-
-
-async def _cordon(
-    site: Site, ask: AboutVictim, record: RemovalRecord, node: Node, wait: Wait
-) -> RemovalRecord:
-    cordon, exclude = not node.cordoned, EXCLUDE_FROM_LOAD_BALANCERS not in node.labels
-    record = await own_record(
-        site,
-        ask,
-        cordoned=record.cordoned or cordon,
-        excluded=record.excluded or exclude,
-        cordoned_at=record.cordoned_at or site.kube.now().replace(microsecond=0),
-    )
-    if cordon or exclude:
-        wait.fence()
-        await set_out_of_service(site.kube, node.name, node.uid, True, cordon, exclude)
-        wait.mention(f"cordoned {node.name} and took it out of load balancers")
-    return record
 
 
 async def _wishes(site: Site, ask: Limited, wait: Wait) -> Wishes:
@@ -107,7 +92,20 @@ class _Drainer:
         self._in_flight: set[str] = set()
         self._daemon_sets: dict[str, bool] = {}
         self._forced: list[str] = []
-        self._power = ("", 0.0)
+        self._power: Power | None = None
+        self._ask_again_at = 0.0
+        self._owned_at = time.monotonic()
+
+    @property
+    def came_back(self) -> dict[str, datetime]:
+        """A pod that landed while somebody had lifted the cordon has not come back past it."""
+        since = (self.record.cordoned_at if self.record else None) or LONG_AGO
+        return {owner: born for owner, born in self.result.came_back.items() if born >= since}
+
+    async def keep_cordoned(self, node: Node | None) -> None:
+        assert self.record is not None
+        if node and not node.cordoned and (fresh := await own_node(self._site, self._ask.victim)):
+            self.record = await cordon(self._site, self._ask, self.record, fresh, self._wait)
 
     async def look(self, node: Node | None, pods: list[Pod], budgets: list[Budget]) -> Look:
         ask, kube = self._ask, self._site.kube
@@ -118,7 +116,7 @@ class _Drainer:
             kube.now(),
             orphaned={uid for uid, orphaned in self._daemon_sets.items() if orphaned},
             give_up=node is None or node.unreachable or ask.mode is Mode.FORCE,
-            came_back=self.result.came_back,
+            came_back=self.came_back,
             rules=self.wished.rules,
             namespaces=self.wished.namespaces,
         )
@@ -136,7 +134,10 @@ class _Drainer:
         budgets = await self._site.fresh(ALL_BUDGETS) if self.result.came_back else []
         return (await self.look(node, pods, budgets)).empty
 
-    def send(self, look: Look) -> None:
+    async def send(self, look: Look) -> None:
+        if look.send and time.monotonic() - self._owned_at > _OWNERSHIP_SECONDS:
+            await own_record(self._site, self._ask)
+            self._owned_at = time.monotonic()
         self.queue.extend(look.send)
         for _ in look.send[: _MOST_AT_ONCE - len(self._in_flight)]:
             self._wait.fence()
@@ -180,19 +181,27 @@ class _Drainer:
             self._wait.notes.append(f"deleted {pods}")
             self._forced = []
 
-    async def machine(self) -> str:
-        victim, said = self._ask.victim, self._power[0]
-        if not victim.provider:
+    def machine(self) -> str:
+        """What the provider last said. It is asked in the background, since it may hang."""
+        provider = self._ask.victim.provider
+        if not provider:
             return "there is no provider to ask about its machine"
-        if not said or time.monotonic() - self._power[1] > _ASK_PROVIDER_SECONDS:
-            commands = self._site.commands(self._ask.operation_id)
-            power, _ = await commands.power(victim.provider, victim.machine)
-            said = (
-                "cannot say how its machine is" if power is Power.UNKNOWN else f"reports it {power}"
-            )
-            self._power = (said, time.monotonic())
-        self._wait.again_in(_ASK_PROVIDER_SECONDS)
-        return f"provider {victim.provider} {said}"
+        if time.monotonic() >= self._ask_again_at:
+            self._ask_again_at = time.monotonic() + _ASK_PROVIDER_SECONDS
+            self._wait.ask(self._ask_provider(provider))
+        self._wait.again_in(self._ask_again_at - time.monotonic())
+        if self._power is None:
+            return f"provider {provider} has not yet said how its machine is"
+        if self._power is Power.UNKNOWN:
+            return f"provider {provider} cannot say how its machine is"
+        return f"provider {provider} reports it {self._power}"
+
+    async def _ask_provider(self, provider: str) -> None:
+        commands, machine = self._site.commands(self._ask.operation_id), self._ask.victim.machine
+        try:
+            self._power, _ = await commands.power(provider, machine, _PROVIDER_ANSWERS_WITHIN)
+        except Trouble:
+            self._power = Power.UNKNOWN
 
 
 @step("drain", long=True)
@@ -211,10 +220,11 @@ async def drain(site: Site, ask: Drain, wait: Wait) -> Draining:
         if (record := await own_record(site, ask)).drained:
             return Draining(skipped="it was drained before")
         node = await own_node(site, victim)
-        drainer.record = await _cordon(site, ask, record, node, wait) if node else record
+        drainer.record = await cordon(site, ask, record, node, wait) if node else record
 
     # Pods outlive a deleted Node for a while, and their budgets still count.
     node = await watch_own_node(site, victim, wait)
+    await drainer.keep_cordoned(node)
     drainer.see(await wait.watch(pods_on(victim.name)))
     budgets = await wait.watch(ALL_BUDGETS, lambda budget: any(map(budget.covers, drainer.pods)))
     look = await drainer.look(node, drainer.pods, budgets)
@@ -229,12 +239,12 @@ async def drain(site: Site, ask: Drain, wait: Wait) -> Draining:
             wait.notes.append(f"left {pods}, which {RETURNING} whenever it is evicted")
         result.done, result.blockers = True, []
         return result
-    drainer.send(look)
+    await drainer.send(look)
     if look.again_at:
         wait.again_in((look.again_at - site.kube.now()).total_seconds())
     result.blockers = look.blockers
     if look.blockers and node and node.unreachable:
-        result.blockers.append(node_is_dead(victim.target, await drainer.machine()))
+        result.blockers.append(node_is_dead(victim.target, drainer.machine()))
     if ask.mode is Mode.HOLD:
         result.blockers.append(limit_reached(victim.target))
     return result
@@ -253,6 +263,8 @@ async def detach_volumes(site: Site, ask: Limited, wait: Wait) -> Draining:
     devices = node.volumes if node else ()
     if not devices and not any(attachment.attached for attachment in attachments):
         return Draining(done=True)
+    if node and not node.cordoned and not wished.no_drain:
+        await cordon(site, ask, await own_record(site, ask), node, wait)
     await wait.watch_node(victim.name)
     pods = await wait.watch(pods_on(victim.name))
     around = Surroundings(
@@ -282,11 +294,18 @@ async def detach_volumes(site: Site, ask: Limited, wait: Wait) -> Draining:
 async def end_draining(site: Site, ask: Drain, wait: Wait) -> Draining:
     """The last look for pods. After it nothing drains again, for the kubelet may be cut off."""
     victim = ask.victim
-    if victim.node_uid and not (await own_record(site, ask)).drained:
-        node = await own_node(site, victim)
-        drainer = _Drainer(site, ask, wait)
+    if (record := await own_record(site, ask)).drained:
+        return Draining(done=True)
+    node, drainer = await own_node(site, victim), _Drainer(site, ask, wait)
+    drainer.record = record
+    if victim.node_uid:
         drainer.wished = await _wishes(site, ask, wait)
-        if not drainer.wished.no_drain and not await drainer.finds_nothing(node):
-            return Draining(again=True)
-    await own_record(site, ask, drained=True)
+        if not drainer.wished.no_drain:
+            await drainer.keep_cordoned(node)
+            if not await drainer.finds_nothing(node):
+                return Draining(again=True)
+    volumes = list(node.volumes) if node else []
+    await own_record(
+        site, ask, drained=True, returning=sorted(drainer.came_back), volumes_left=volumes
+    )
     return Draining(done=True)

@@ -6,19 +6,24 @@ from dataclasses import dataclass
 from pydantic import Field
 from temporalio import activity
 
-from activities.hooks import annotation_blockers
+from activities.cordon import changes_since_drain
 from activities.protocol import AboutVictim, Progress
-from activities.record import own_node, own_record
+from activities.record import own_record
 from activities.runs import as_holder, is_closed
 from activities.step import step
 from activities.wait import Wait
 from offramp.etcd.cluster import Sighting
 from offramp.etcd.errors import EtcdError, EtcdTrouble, Fault
-from offramp.kube.records import REMOVALS
-from offramp.model.config import Phase
+from offramp.kube.records import GROUP_RECORDS, REMOVALS
 from offramp.model.removal import RemovalRecord, Victim
 from offramp.model.status import Blocker
-from offramp.rules.departure import FRESH_SECONDS, may_withdraw, member_namesake, why_it_must_wait
+from offramp.rules.departure import (
+    FRESH_SECONDS,
+    may_withdraw,
+    member_namesake,
+    why_it_must_wait,
+    why_it_waits_for_a_join,
+)
 from offramp.rules.successor import successors
 from offramp.rules.topology import Topology
 from offramp.site import Site
@@ -26,16 +31,6 @@ from offramp.site import Site
 
 class AboutMember(AboutVictim):
     successors: list[str] = Field(default_factory=list)
-    released: list[str] = Field(default_factory=list)
-
-
-class MemberRemoval(Progress):
-    withdrawn: bool = False
-    """It turned out unsafe and nothing is in flight, so abort is possible again."""
-
-    @property
-    def urgent(self) -> bool:
-        return super().urgent or self.withdrawn
 
 
 @step("transfer-leadership")
@@ -61,7 +56,7 @@ async def _move_leadership_away(
         raise EtcdTrouble("etcd has no agreed leader", "Check its members: offramp doctor")
     if view.leader != member.id:
         return False
-    leaving = [record.victim.member_id or "" for record in await REMOVALS.all(site.kube)]
+    leaving = [record.victim.member_id or "" for record in await REMOVALS.readable(site.kube)]
     for heir in successors(view, member.id, leaving, ask.successors):
         wait.fence()
         try:
@@ -90,10 +85,14 @@ async def check_member(site: Site, ask: AboutMember, wait: Wait) -> Progress:
     victim, record = ask.victim, await own_record(site, ask)
     if record.committed and (record.member_gone or not victim.owner):
         return Progress(done=True) if victim.member_id else Progress(skipped="it has no member")
-    node = await own_node(site, victim)
+    blockers = await changes_since_drain(site, ask, record, wait)
     topology = await site.with_etcd(await site.topology(), victim)
-    blockers = annotation_blockers(victim, node, Phase.PRE_TERMINATE, ask.released)
-    obstacle = why_it_must_wait(victim, record, topology) or member_namesake(victim, topology)
+    group = await GROUP_RECORDS.read(site.kube, victim.group) if victim.group else None
+    obstacle = (
+        why_it_waits_for_a_join(victim, group.value if group else None, topology)
+        or why_it_must_wait(victim, record, topology)
+        or member_namesake(victim, topology)
+    )
     if not obstacle and victim.member_id:
         obstacle = await site.membership.obstacle(ask.envelope.run, is_closed)
     if blockers := blockers + ([obstacle] if obstacle else []):
@@ -115,31 +114,36 @@ class _InFlight:
 
 
 @step("remove-etcd-member")
-async def remove_member(site: Site, ask: AboutMember, wait: Wait) -> MemberRemoval:
+async def remove_member(site: Site, ask: AboutMember, wait: Wait) -> Progress:
     """Under the lock, and all in one attempt: probe, move leadership, probe, remove."""
     victim, run = ask.victim, ask.envelope.run
     record = await own_record(site, ask)
     flight = wait.keep(_InFlight, lambda: _InFlight(time.monotonic() if record.committed else None))
     if not record.member_gone:
+        if not record.committed and (
+            blockers := await changes_since_drain(site, ask, record, wait)
+        ):
+            await site.membership.release(run)
+            return Progress(blockers=blockers, withdrawn=True)
         if blocker := await site.membership.obstacle(run, is_closed):
-            return MemberRemoval(blockers=[blocker], withdrawn=not record.committed)
+            return Progress(blockers=[blocker], withdrawn=not record.committed)
         if progress := await _attempt(site, ask, record, flight, wait):
             return progress
         await own_record(site, ask, committed=True, member_gone=True)
         wait.notes.append(f"removed etcd member {victim.member_id}")
     await site.membership.release(run)
     await site.etcd.tidy(victim)
-    return MemberRemoval(done=True)
+    return Progress(done=True)
 
 
 async def _attempt(
     site: Site, ask: AboutMember, record: RemovalRecord, flight: _InFlight, wait: Wait
-) -> MemberRemoval | None:
+) -> Progress | None:
     """None once the member is confirmed gone."""
     victim, me = ask.victim, as_holder(ask)
     wait.again_in(0.5)
     if (held := await site.membership.take(me)) is None:
-        return MemberRemoval()
+        return Progress()
     topology = await site.topology()
     try:
         sighting = await site.etcd.sight(topology, victim, to_remove=flight.since is None)
@@ -150,10 +154,12 @@ async def _attempt(
     if blocker := member_namesake(victim, topology):
         return await _withdraw(site, ask, record, flight, blocker, listed=False)
     if await sighting.has_left(victim):
+        if sighting.registry:  # It acted in its own time, after we had reconnected.
+            site.kube.reconnect()
         return None
     if (said := await sighting.standing_request(victim)) is not None:
         wait.again_in(0.25)
-        return MemberRemoval(blockers=[_with_the_distribution(victim, topology, said)])
+        return Progress(blockers=[_with_the_distribution(victim, topology, said)])
     listed = sighting.view.confirmed and sighting.view.member(victim.member_id) is not None
     if blocker := why_it_must_wait(victim, record, topology):
         return await _withdraw(site, ask, record, flight, blocker, listed)
@@ -164,17 +170,17 @@ async def _attempt(
         )
     if not sighting.view.probed and flight.since is not None:
         flight.since = None  # No request stands after all; look again, at fresh heartbeats.
-        return MemberRemoval()
+        return Progress()
     try:
         if await _move_leadership_away(site, ask, topology, sighting, wait):
             wait.again_in(0)
-            return MemberRemoval()
+            return Progress()
     except EtcdTrouble as trouble:
-        return MemberRemoval(blockers=[Blocker.of(trouble)])
+        return Progress(blockers=[Blocker.of(trouble)])
 
     await own_record(site, ask, committed=True)
     if not await site.membership.renew(me, held):
-        return MemberRemoval()
+        return Progress()
     if time.monotonic() - probed_at > FRESH_SECONDS:
         raise EtcdTrouble("the API server is too slow for a verdict on quorum to stay fresh")
     wait.fence()
@@ -185,7 +191,10 @@ async def _attempt(
         if error.fault in (Fault.NOT_NOW, Fault.NEEDS_A_PERSON):
             flight.since = earlier
         if error.fault is not Fault.GONE:
-            return MemberRemoval(blockers=[Blocker.of(error)])
+            return Progress(blockers=[Blocker.of(error)])
+    finally:
+        if flight.since is not earlier:
+            site.kube.reconnect()  # The victim's API server hangs from this moment on.
     if flight.accepted:
         raise EtcdTrouble(
             f"the removal of member {victim.member_id} was reported done, but etcd still lists it",
@@ -193,7 +202,7 @@ async def _attempt(
         )
     flight.accepted = True
     wait.again_in(0)
-    return MemberRemoval()
+    return Progress()
 
 
 async def _withdraw(
@@ -203,14 +212,14 @@ async def _withdraw(
     flight: _InFlight,
     blocker: Blocker,
     listed: bool,
-) -> MemberRemoval:
+) -> Progress:
     """Steps back if it may, so that a repair can have the lock."""
     if not may_withdraw(flight.age, listed):
-        return MemberRemoval(blockers=[blocker])
+        return Progress(blockers=[blocker])
     if record.committed and not ask.victim.owner:  # A Machine's deletion cannot be withdrawn.
         await own_record(site, ask, committed=False)
     await site.membership.release(ask.envelope.run)
-    return MemberRemoval(blockers=[blocker], withdrawn=True)
+    return Progress(blockers=[blocker], withdrawn=True)
 
 
 def _with_the_distribution(victim: Victim, topology: Topology, said: str) -> Blocker:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import Field
+from temporalio import activity
 
 from activities.children import follow_children
-from activities.hooks import unfinished_hook
+from activities.gate import Gate
 from activities.protocol import Ask, Progress
 from activities.runs import latest_run
 from activities.step import step
@@ -18,7 +19,7 @@ from activities.wait import Wait
 from offramp.kube import groups as group_api
 from offramp.kube.groups import ALL_GROUPS, read_groups
 from offramp.kube.nodes import ALL_NODES, set_finalizer, set_outdated_taint
-from offramp.kube.records import GROUP_RECORDS, REMOVALS, Stored
+from offramp.kube.records import GROUP_RECORDS, REMOVALS, Stored, Unreadable
 from offramp.kube.resources import GROUPS
 from offramp.kube.watch import Scope
 from offramp.model.cluster import Node, Role
@@ -26,10 +27,12 @@ from offramp.model.config import Phase
 from offramp.model.errors import Refused
 from offramp.model.group import NodeGroup
 from offramp.model.limits import AppliedLimits, Limits
+from offramp.model.names import shortened
 from offramp.model.removal import RemovalRequest
 from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Leaving
 from offramp.model.status import Blocker, Subject
 from offramp.model.wording import count
+from offramp.ownership import refuse_if_owned
 from offramp.rules.children import Children
 from offramp.rules.conditions import group_status
 from offramp.rules.limits import applied_limits
@@ -44,7 +47,6 @@ from offramp.survey.victims import provider_of
 
 _MOST_STARTS = 50
 _AT_ONCE = 16
-_GATE_SECONDS = 3
 _NEWS: tuple[Scope[Any], ...] = (ALL_NODES, ALL_GROUPS, GROUP_RECORDS.scope, REMOVALS.scope)
 
 
@@ -52,6 +54,8 @@ class Advance(Ask):
     group: str
     children: list[str] = Field(default_factory=list)
     """Those that the workflow knows to be running."""
+    gate: Gate | None = None
+    """The between-nodes hooks that the workflow is running."""
 
 
 class Advancing(Progress):
@@ -66,17 +70,18 @@ class Advancing(Progress):
     """These two are to be started now."""
     children: list[str] | None = None
     """Set when those running are not the ones that the workflow knows."""
+    gate: Gate | None = None
+    gate_changed: bool = False
 
     @property
     def urgent(self) -> bool:
-        return super().urgent or bool(self.removals or self.additions) or self.children is not None
+        starts = bool(self.removals or self.additions or self.warnings) or self.gate_changed
+        return super().urgent or starts or self.children is not None
 
 
 @dataclass
 class _Pacing:
     next_pass: float = 0.0
-    next_gate: float = 0.0
-    gate: list[Blocker] = field(default_factory=list)
 
 
 @step("select-victim", long=True)
@@ -94,6 +99,17 @@ async def advance(site: Site, ask: Advance, wait: Wait) -> Advancing:
         pacing.next_pass = time.monotonic() + min(2 * (time.monotonic() - began), 2)
 
 
+async def claim_group(site: Site, name: str, run: str) -> Stored[GroupRecord] | None:
+    """The group's record. Refuses while a rollout on another Temporal server has the group."""
+    while (stored := await GROUP_RECORDS.read(site.kube, name)) and stored.value.run not in (
+        "",
+        run,
+    ):
+        await refuse_if_owned(site, activity.client(), f"group/{name}", stored.value.run)
+        await GROUP_RECORDS.write(site.kube, name, stored.value.but(run=run), stored)
+    return stored
+
+
 @dataclass
 class _Pass:
     site: Site
@@ -105,10 +121,11 @@ class _Pass:
     async def run(self) -> Advancing:
         site, name = self.site, self.ask.group
         # In this order: a child that is seen closed has left its marks on what is read after.
-        stored = await GROUP_RECORDS.read(site.kube, name)
+        stored = await claim_group(site, name, self.ask.envelope.run)
         record = stored.value.model_copy(deep=True) if stored else GroupRecord(name=name)
         self._ever_ours = set(record.fleet)
         children = await follow_children(site, record)
+        warnings = children.warnings(record)
         groups, topology = await asyncio.gather(read_groups(site.kube), site.topology())
         record = children.settle(record, topology.nodes)
         group = groups.get(name)
@@ -116,6 +133,9 @@ class _Pass:
         if group is None or group.deleting:
             return await self._disband(group, stored, record, children, topology.nodes, result)
 
+        for known in record.fleet.values():  # It may be leaving, and would count as available.
+            if (lease := REMOVALS.lease_name(known.name)) in children.unreadable:
+                raise Unreadable(lease)
         result.subject = Subject(kind="NodeGroup", name=name, uid=group.uid) if group.uid else None
         result.limits = applied_limits(Limits(), inherited_from(group))
         stock, spec = None, group.spec
@@ -127,7 +147,13 @@ class _Pass:
             can_create = provider is not None and site.config.providers[provider].can_create
             try:
                 stock = take_stock(
-                    group, record, topology, children.victims, can_create, site.kube.now()
+                    group,
+                    record,
+                    topology,
+                    children.victims,
+                    can_create,
+                    site.kube.now(),
+                    children.voters_promised,
                 )
             except Refused as refusal:
                 invalid = ambiguous(refusal)
@@ -138,8 +164,10 @@ class _Pass:
         else:
             record = stock.record
             await self._decide(group, stock, children, result)
-        if result.done and not result.refused and not group.uid:
-            record.spec = None
+        if result.done and not result.refused:
+            record.await_shutdown = None
+            record.spec = record.spec if group.uid else None
+        record.run = "" if result.done else self.ask.envelope.run
 
         busy = bool(record.leaving or record.joining or children.running)
         if group.uid and busy != group.held:
@@ -148,6 +176,7 @@ class _Pass:
         await self._mark_nodes(group, stock, record, topology.nodes)
         if (stored or stock) and not await self._save(stored, record):
             return Advancing(blockers=result.blockers)
+        result.warnings = warnings
         # Only now. An edit made on seeing it Ready must find its Nodes already stamped.
         if group.uid:
             status = group_status(group, topology.nodes, stock, result.blockers, site.kube.now())
@@ -174,13 +203,9 @@ class _Pass:
         moves = next_moves(standing)
         result.blockers += moves.blockers
         victims = moves.remove
-        if past_the_gate(victims, record.gate_due) != victims:
-            ran = await self._run_gate(group, record)
-            result.blockers += self.pacing.gate
-            if ran:  # It may have taken minutes, so these moves are stale. Look again.
-                self.wait.again_in(0)
-                return
-            victims = past_the_gate(victims, record.gate_due)
+        ungated = past_the_gate(victims, record.gate_due)
+        if ungated != victims and self._gate_holds(stock, result):
+            victims = ungated
         site = self.site
         requests = GroupRequests(site.name, site.uid, provider_of(site, group) or "", stock)
         for seat, why in victims[: record.room_for()]:
@@ -198,25 +223,20 @@ class _Pass:
                 decided_at=self.site.kube.now(),
             )
 
-    async def _run_gate(self, group: NodeGroup, record: GroupRecord) -> bool:
-        """Runs the between-nodes hooks if it is time to. True if any ran."""
-        pacing, role = self.pacing, group.spec.role if group.spec else ""
-        if pacing.gate and time.monotonic() < pacing.next_gate:
+    def _gate_holds(self, stock: Stock, result: Advancing) -> bool:
+        record, hooks = stock.record, self.site.config.hooks_in(Phase.BETWEEN_NODES)
+        if all(hook.name in record.released for hook in hooks):
+            record.gate_due, record.gate_blocker, record.released = False, None, []
             return False
-        commands = self.site.commands(self.ask.envelope.run)
-        hooks = [
-            h
-            for h in self.site.config.hooks_in(Phase.BETWEEN_NODES)
-            if h.name not in record.released
-        ]
-        for hook in hooks:
-            reply = await commands.hook(hook.phase, hook.name, None, group=group.name, role=role)
-            if not reply.done:
-                pacing.gate = [unfinished_hook(reply, f"group/{group.name}", hook.name, self.wait)]
-                pacing.next_gate = time.monotonic() + _GATE_SECONDS
-                return True
-        record.gate_due, record.released, pacing.gate = False, [], []
-        return bool(hooks)
+        if (blocker := record.gate_blocker) and blocker.name not in record.released:
+            result.blockers.append(blocker)
+        result.gate = Gate(
+            group=record.name,
+            role=stock.standing.spec.role,
+            departures=record.departures,
+            released=record.released,
+        )
+        return True
 
     async def _mark_nodes(
         self,
@@ -274,7 +294,8 @@ class _Pass:
         return await GROUP_RECORDS.write(self.site.kube, record.name, record, stored) is not None
 
     def _finished(self, result: Advancing, children: Children, polling: bool) -> Advancing:
-        starting = [request.workflow_id for request in result.removals + result.additions]
+        result.gate_changed = result.gate != self.ask.gate
+        starting = [shortened(each.workflow_id) for each in result.removals + result.additions]
         if (running := sorted([*children.running, *starting])) != self.ask.children:
             result.children = running
         # Neither etcd's health nor the close of a child workflow shows in any watch.

@@ -1,8 +1,7 @@
 """Hooks: configured commands, annotations that hold a Node, and the `blocked` notification."""
 
+import asyncio
 from collections.abc import Collection
-
-from pydantic import Field
 
 from activities.protocol import AboutVictim, Ask, Progress
 from activities.record import own_machine, own_node, own_record, watch_own_node
@@ -26,7 +25,6 @@ class RunHook(AboutVictim):
 
 class AwaitAnnotations(AboutVictim):
     phase: Phase
-    released: list[str] = Field(default_factory=list)
 
 
 class Notify(Ask):
@@ -107,11 +105,14 @@ def _holding(
 @step("notify-blocked", long=True)
 async def notify_blocked(site: Site, ask: Notify, wait: Wait) -> Progress:
     """A notification that fails is noted. It never holds the operation."""
-    commands, notes = site.commands(ask.operation_id), []
-    for hook in site.config.hooks_in(Phase.BLOCKED):
-        reply = await commands.hook(hook.phase, hook.name, ask.machine, status=ask.status.as_json())
-        notes.append(reply.message)
-    return Progress(done=True, notes=notes)
+    commands, status = site.commands(ask.operation_id), ask.status.as_json()
+    replies = await asyncio.gather(
+        *(
+            commands.hook(hook.phase, hook.name, ask.machine, status=status)
+            for hook in site.config.hooks_in(Phase.BLOCKED)
+        )
+    )
+    return Progress(done=True, notes=[reply.message for reply in replies])
 
 
 @step("publish-events")

@@ -1,19 +1,39 @@
 """Destroying the machine, and deleting its Node."""
 
+from activities.cordon import changes_since_drain
 from activities.hooks import retry
 from activities.protocol import AboutVictim, Progress
-from activities.record import commit
+from activities.record import own_record
 from activities.step import step
 from activities.wait import Wait
 from offramp.kube import nodes
 from offramp.model.config import ProviderType
 from offramp.model.removal import Power
 from offramp.model.status import Blocker
-from offramp.rules.departure import machine_is_gone
+from offramp.rules.departure import machine_is_gone, rejoined
 from offramp.rules.hooks import release_command
+from offramp.rules.shutdown import left_running
 from offramp.site import Site
 
 DESTROY = "destroy"
+
+
+async def _commit_if_unchanged(site: Site, ask: AboutVictim, wait: Wait) -> Progress | None:
+    """Checks, before every attempt, what the earlier steps established."""
+    victim, record = ask.victim, await own_record(site, ask)
+    blockers = await changes_since_drain(site, ask, record, wait)
+    if record.committed:  # A hook can no longer hold it, but a pod must still not be lost.
+        blockers = [blocker for blocker in blockers if blocker.kind != "hook"]
+    if record.member_gone and not victim.owner:
+        topology = await site.topology()
+        if topology.distribution.rejoins:
+            blockers += filter(None, [rejoined(victim, await site.with_etcd(topology))])
+    if blockers:
+        wait.back_off(most=5)
+        return Progress(blockers=blockers, withdrawn=not record.committed)
+    if not record.committed:
+        await own_record(site, ask, committed=True)
+    return None
 
 
 @step("destroy-machine", long=True)
@@ -21,7 +41,8 @@ async def destroy_machine(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
     victim, commands = ask.victim, site.commands(ask.operation_id)
     machine, name = victim.machine, victim.provider or ""
     provider = commands.provider(name)
-    await commit(site, ask)
+    if obstacle := await _commit_if_unchanged(site, ask, wait):
+        return obstacle
 
     def waiting(message: str, first: str = "If it is gone") -> Progress:
         remedy = f"{first}: {release_command(victim.target, DESTROY)}"
@@ -32,7 +53,12 @@ async def destroy_machine(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
     if provider.type is ProviderType.MANUAL:
         wait.again_in(3600)
         identity = machine.identity or "no provider ID"
-        return waiting(f"a person must destroy {machine.node} ({identity})", "When it is gone")
+        message = f"a person must destroy {machine.node} ({identity})"
+        if victim.member_id:
+            message += "; be quick, for " + left_running(
+                victim, (await site.topology()).distribution
+            )
+        return waiting(message, "When it is gone")
     node = await nodes.read_node(site.kube, victim.name)
     if node and node.uid != victim.node_uid:
         # A provider may go by name, and would then destroy the newcomer.
@@ -55,7 +81,10 @@ async def destroy_machine(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
 async def delete_node(site: Site, ask: AboutVictim, wait: Wait) -> Progress:
     victim = ask.victim
     assert victim.node_uid is not None
-    await commit(site, ask)
+    if victim.provider:  # Its machine has gone, and with it anything that could be lost.
+        await own_record(site, ask, committed=True)
+    elif obstacle := await _commit_if_unchanged(site, ask, wait):
+        return obstacle
     wait.fence()
     node = await nodes.delete_node(site.kube, victim.name, victim.node_uid)
     notes = [f"deleted Node {victim.name}"]

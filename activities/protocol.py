@@ -9,7 +9,7 @@ from pydantic import Field
 
 from offramp.model.base import Model
 from offramp.model.duration import Duration
-from offramp.model.removal import Victim
+from offramp.model.removal import DrainState, Victim
 from offramp.model.status import Blocker, Subject
 
 
@@ -32,6 +32,9 @@ class Envelope(Model):
     news: list[News] = Field(default_factory=list)
     """To be published as Events on the subject."""
     first: bool = False
+    target: str = ""
+    drain: DrainState | None = None
+    """To be copied to the target's record before anything else."""
 
 
 class Ask(Model):
@@ -41,6 +44,8 @@ class Ask(Model):
 class AboutVictim(Ask):
     operation_id: str
     victim: Victim
+    released: list[str] = Field(default_factory=list)
+    """The blockers that a person has released."""
 
 
 class Setup(Model):
@@ -49,6 +54,8 @@ class Setup(Model):
     searchable: bool = False
     blocked_after: Duration | None = None
     """None if no `blocked` hook is configured."""
+    slow_after: Duration | None = None
+    """How long a hook or a provider may run before status shows it as a blocker."""
 
 
 class Progress(Model):
@@ -57,9 +64,12 @@ class Progress(Model):
     """Why there was nothing to do."""
     blockers: list[Blocker] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    withdrawn: bool = False
+    """It stopped short of the point of no return, so abort is possible again."""
     setup: Setup | None = None
 
     @property
     def urgent(self) -> bool:
         """Whether the workflow must hear of it at once."""
-        return self.done or bool(self.skipped)
+        return self.done or self.withdrawn or bool(self.skipped)

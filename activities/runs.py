@@ -6,6 +6,7 @@ from activities.protocol import AboutVictim
 from activities.step import STATION
 from offramp.model.removal import Holder
 from offramp.rules.children import Run
+from offramp.temporal import operations
 from offramp.temporal.operations import describe, pollers, remembered_status
 
 
@@ -19,10 +20,8 @@ async def latest_run(workflow_id: str) -> Run | None:
 
 async def is_closed(holder: Holder) -> bool | None:
     """None if this server has never heard of the run: "not found" is not closed."""
-    latest = await latest_run(holder.workflow_id)
-    if latest and latest.first == holder.run:
-        return not latest.open
-    return True if await describe(activity.client(), holder.workflow_id, holder.run) else None
+    is_open = await operations.is_open(activity.client(), holder.workflow_id, holder.run)
+    return None if is_open is None else not is_open
 
 
 def as_holder(ask: AboutVictim) -> Holder:

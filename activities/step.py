@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, Generic, TypeVar, get_type_hints
 
 from temporalio import activity
@@ -15,6 +16,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from activities.protocol import Ask, Envelope, Progress, Setup
 from activities.wait import Wait
 from offramp.kube.events import announce
+from offramp.kube.records import REMOVALS
 from offramp.model.config import Phase
 from offramp.model.errors import OfframpError, Refused, Superseded, Trouble
 from offramp.model.status import Blocker, State, fingerprint
@@ -22,6 +24,8 @@ from offramp.site import Site
 
 A = TypeVar("A", bound=Ask)
 P = TypeVar("P", bound=Progress)
+
+SLOW_COMMAND = timedelta(seconds=5)
 
 
 @dataclass
@@ -42,7 +46,7 @@ class Step(Generic[A, P]):
     name: str
     result: type[P]
     long: bool
-    """It may wait for weeks, so it must not take a slot from the steps that guard etcd."""
+    """It runs on the second task queue, apart from the steps that guard etcd."""
     function: Callable[[A], Awaitable[P]]
 
 
@@ -50,12 +54,16 @@ STEPS: list[Step[Any, Any]] = []
 Attempt = Callable[[Site, A, Wait], Awaitable[P]]
 
 
-def step(name: str, long: bool = False) -> Callable[[Attempt[A, P]], Step[A, P]]:
+def step(
+    name: str, long: bool = False, reports: bool = True
+) -> Callable[[Attempt[A, P]], Step[A, P]]:
+    """One that does not report returns only when it is done, whatever blocks it."""
+
     def define(attempt: Attempt[A, P]) -> Step[A, P]:
         hints = get_type_hints(attempt)
 
         async def function(ask: A) -> P:
-            return await _until_news(attempt, hints["return"], ask)
+            return await _until_news(attempt, hints["return"], ask, reports)
 
         function.__annotations__ = {"ask": hints["ask"], "return": hints["return"]}
         defined = Step(name, hints["return"], long, activity.defn(name=name)(function))
@@ -65,7 +73,7 @@ def step(name: str, long: bool = False) -> Callable[[Attempt[A, P]], Step[A, P]]
     return define
 
 
-async def _until_news(attempt: Attempt[A, P], result: type[P], ask: A) -> P:
+async def _until_news(attempt: Attempt[A, P], result: type[P], ask: A, reports: bool) -> P:
     station, envelope = STATION.get(), ask.envelope
     if envelope.news and activity.info().attempt == 1:
         task = asyncio.create_task(_publish(station.site, envelope))
@@ -77,7 +85,7 @@ async def _until_news(attempt: Attempt[A, P], result: type[P], ask: A) -> P:
             progress = await _try(attempt, result, station.site, ask, wait)
             if progress.urgent:
                 break
-            if wait.notes or fingerprint(progress.blockers) != envelope.known:
+            if reports and (wait.notes or fingerprint(progress.blockers) != envelope.known):
                 report_at = report_at or time.monotonic() + envelope.patience
             else:
                 report_at = None
@@ -87,13 +95,16 @@ async def _until_news(attempt: Attempt[A, P], result: type[P], ask: A) -> P:
     if envelope.first:
         config = station.site.config
         after = config.blocked_after if config.hooks_in(Phase.BLOCKED) else None
-        progress.setup = Setup(searchable=station.searchable(), blocked_after=after)
+        progress.setup = Setup(
+            searchable=station.searchable(), blocked_after=after, slow_after=SLOW_COMMAND
+        )
     return progress
 
 
 async def _try(attempt: Attempt[A, P], result: type[P], site: Site, ask: A, wait: Wait) -> P:
     try:
         wait.begin_attempt()
+        await _save_drain_state(site, ask.envelope)
         return await attempt(site, ask, wait)
     except (Refused, Superseded) as ending:
         raise ApplicationError(
@@ -115,6 +126,18 @@ async def _try(attempt: Attempt[A, P], result: type[P], site: Site, ask: A, wait
         )
         wait.back_off(least=2, most=10)
     return result(blockers=[Blocker.of(trouble)])
+
+
+async def _save_drain_state(site: Site, envelope: Envelope) -> None:
+    while (state := envelope.drain) and state.at:
+        stored = await REMOVALS.read(site.kube, envelope.target)
+        if stored is None or stored.value.run != envelope.run:
+            break
+        if (old := stored.value.drain) and old.at and old.at > state.at:
+            break
+        if await REMOVALS.write(site.kube, envelope.target, stored.value.but(drain=state), stored):
+            break
+    envelope.drain = None
 
 
 async def _publish(site: Site, envelope: Envelope) -> None:

@@ -35,6 +35,7 @@ class Wait:
         self._changed = self._watching.changed
         self._kept: dict[object, Any] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._questions: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
         self._again: float | None = None
         self._backoff = 0.0
@@ -51,6 +52,9 @@ class Wait:
         self._over = True
         self._watching.close()
         self._heart.cancel()
+        for question in self._questions:
+            question.cancel()
+        await asyncio.gather(*self._questions, return_exceptions=True)
         # Work in flight is let finish, so that nothing lands after the workflow has moved on.
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
@@ -90,6 +94,13 @@ class Wait:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._reap)
+
+    def ask(self, question: Coroutine[Any, Any, None]) -> None:
+        """Runs a read beside the attempts. It holds nothing, and is dropped with the activity."""
+        task = asyncio.create_task(question)
+        self._questions.add(task)
+        task.add_done_callback(self._questions.discard)
+        task.add_done_callback(lambda _: self._changed.set())
 
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

@@ -383,6 +383,14 @@ rules:
   - create
   - patch
   - delete
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  verbs:
+  - get
+  resourceNames:
+  - kubeadm-config
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -9,18 +9,18 @@ async with Offramp.open() as offramp:
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from offramp.files.manifests import load_group
-from offramp.host.processes import whoami
+from offramp.host.processes import this_host, whoami
 from offramp.model.controls import checked
 from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.limits import GivenLimits, Limits
-from offramp.model.names import Target, addition_id
+from offramp.model.names import Target, addition_id, shortened
 from offramp.model.plan import Plan
 from offramp.model.removal import Holder
 from offramp.model.rollout import Confirmation, GroupRecord, RolloutRequest
@@ -29,6 +29,9 @@ from offramp.reach import Reach
 from offramp.temporal import operations
 from offramp.temporal.connection import configured
 from offramp.temporal.handle import Operation
+
+if TYPE_CHECKING:
+    from offramp.survey.plans import Setting
 
 __all__ = [
     "BadInput",
@@ -81,16 +84,24 @@ class Offramp:
         return (await self._reach.session()).ui
 
     async def plan_removal(
-        self, targets: Sequence[str], provider: str | None = None, **limits: Unpack[GivenLimits]
+        self,
+        targets: Sequence[str],
+        provider: str | None = None,
+        *,
+        await_shutdown: bool | None = None,
+        **limits: Unpack[GivenLimits],
     ) -> Plan:
-        """Only reads. A `provider` of "" leaves the machines on."""
+        """Only reads. A `provider` of "" leaves the machines on.
+
+        `await_shutdown` applies unless offramp.yaml sets `awaitShutdown`.
+        """
         from offramp.survey.plans import plan_removal
 
         parsed, given = [Target.parse(target) for target in targets], checked(Limits, dict(limits))
         if provider:
             self._reach.settings.config.provider(provider)
         return await plan_removal(
-            await self._reach.site(), parsed, provider, given, _temporal_address()
+            await self._reach.site(), parsed, provider, given, self._setting(await_shutdown)
         )
 
     async def remove(self, plan: Plan, reason: str | None = None) -> list[Operation]:
@@ -101,23 +112,35 @@ class Offramp:
             raise BadInput("that is a rollout's plan", "Pass it to rollout, which keeps capacity.")
         _check(plan)
         session, launch = await self._reach.session(), await self._reach.launch()
+        await session.client(launch)
+        targets = [removal.victim.target for removal in plan.removals if removal.resumes]
+        abandoned = dict(
+            zip(targets, await asyncio.gather(*map(self._abandoned_run, targets)), strict=True)
+        )
         started, before = [], None
         for removal in plan.removals:
             victim = removal.victim
             request = removal_request(plan, removal, whoami(), reason or "", before)
-            given = request.limits.model_dump(exclude_none=True)
-            if given and removal.resumes and (running := await self.running(victim.target)):
+            request.expected.abandoned_run = abandoned.get(victim.target)
+            running = await self.running(victim.target) if removal.resumes else None
+            if running and (given := request.limits.model_dump(exclude_none=True)):
                 await running.set_timeouts(reason=reason or None, **given)
-            workflow_id = await session.start(request, launch)
-            started.append(Operation(session, workflow_id))
-            before = workflow_id if victim.control_plane else before
+            if running and running.workflow_id != shortened(request.workflow_id):
+                started.append(running)
+            else:
+                started.append(Operation(session, await session.start(request, launch)))
+            before = request.workflow_id if victim.control_plane else before
         return started
 
-    async def plan_rollout(self, group: NodeGroup) -> RolloutPlan:
+    async def plan_rollout(
+        self, group: NodeGroup, *, await_shutdown: bool | None = None
+    ) -> RolloutPlan:
         """Only reads. `load_group` makes a NodeGroup from a manifest."""
         from offramp.survey.plans import plan_rollout
 
-        plan, seen = await plan_rollout(await self._reach.site(), group, _temporal_address())
+        plan, seen = await plan_rollout(
+            await self._reach.site(), group, self._setting(await_shutdown)
+        )
         return RolloutPlan(plan, group, seen)
 
     async def rollout(self, planned: RolloutPlan) -> Operation:
@@ -134,6 +157,7 @@ class Offramp:
             await self._reach.launch(),
         )
         await session.client(launch)
+        abandoned = await self._abandoned_run(f"group/{name}")
         existing = (await read_groups(kube)).get(name)
         is_object = bool(existing and existing.uid)
         if existing and is_object:
@@ -141,6 +165,8 @@ class Offramp:
 
         def confirm(old: GroupRecord | None) -> GroupRecord:
             record = (old or GroupRecord(name=name)).resumed(planned._seen)
+            record.await_shutdown = planned.plan.await_shutdown
+            record.run = "" if record.run == abandoned else record.run
             return record if is_object else record.but(spec=spec)
 
         await GROUP_RECORDS.update(kube, name, confirm)
@@ -155,7 +181,9 @@ class Offramp:
             await self._reach.session(),
         )
         if parsed.kind == "group":
-            return Operation(session, parsed.workflow_id(cluster), lambda: self._wake(parsed.name))
+            return Operation(
+                session, shortened(parsed.workflow_id(cluster)), lambda: self._wake(parsed.name)
+            )
         if session.may_have_operations:
             client = await session.client()
             ids = (parsed.workflow_id(cluster), addition_id(cluster, parsed.name))
@@ -172,7 +200,7 @@ class Offramp:
         if not session.may_have_open_operations:
             return None
         run = await operations.describe(await session.client(), workflow_id)
-        return Operation(session, workflow_id) if run and run.close_time is None else None
+        return Operation(session, run.id) if run and run.close_time is None else None
 
     async def operations(self, finished: int = 10) -> list[Status]:
         """Brief statuses of all open operations, then of the latest finished ones."""
@@ -207,6 +235,46 @@ class Offramp:
             freed.append(held.value)
         return freed
 
+    async def _abandoned_run(self, target: str) -> str | None:
+        """The run that began this and has since closed or vanished. Refuses if it is elsewhere."""
+        from offramp.kube.errors import ApiError
+        from offramp.kube.records import GROUP_RECORDS, REMOVALS
+        from offramp.ownership import refuse_if_owned
+
+        site, parsed = await self._reach.site(), Target.parse(target)
+        client = await (await self._reach.session()).client()
+        try:
+            if parsed.kind == "group":
+                group = await GROUP_RECORDS.read(site.kube, parsed.name)
+                run, by = group.value.run if group else "", ""
+            else:
+                removal = await REMOVALS.read(site.kube, target)
+                run, by = (removal.value.run, removal.value.by) if removal else ("", "")
+            if not run or await operations.is_open(client, parsed.workflow_id(site.name), run):
+                return None
+            await refuse_if_owned(site, client, target, run, by)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return None  # The service has the rights to ask, and does.
+        return run
+
+    def _setting(self, await_shutdown: bool | None) -> "Setting":
+        from offramp.survey.plans import Setting
+
+        given = self._reach.settings.config.await_shutdown
+        address = str((configured() or {}).get("target_host", "127.0.0.1"))
+        return Setting(address, await_shutdown if given is None else given, self._service_runs_here)
+
+    async def _service_runs_here(self) -> bool:
+        """True unless Temporal says that every service for this cluster is on another host."""
+        session = await self._reach.session()
+        with suppress(OfframpError):
+            if session.embedded is None:
+                services = await operations.pollers(await session.client(), await self.cluster())
+                return not services or any(each.endswith(this_host()) for each in services)
+        return True
+
     async def _runs(self, holder: Holder) -> bool:
         run = await operations.describe(
             await (await self._reach.session()).client(), holder.workflow_id
@@ -226,10 +294,6 @@ class Offramp:
             )
         request = RolloutRequest(cluster=await self.cluster(), group=group)
         await (await self._reach.session()).start(request, await self._reach.launch())
-
-
-def _temporal_address() -> str:
-    return str((configured() or {}).get("target_host", "127.0.0.1"))
 
 
 def _check(plan: Plan) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,6 +68,7 @@ class Reach:
             config=self.settings.config.but(context=kubeconfig.context),
             file=self.settings.file,
             kubeconfigs=kubeconfig.search_path,
+            release=version("offramp"),
         )
 
     def _remembered_cluster(self) -> str | None:

@@ -12,6 +12,8 @@ from offramp.etcd.distributions import K0s
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
+from offramp.kube.endpoints import control_plane_endpoint, own_server
+from offramp.kube.errors import ApiError
 from offramp.kube.lock import Lock
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import static_pods
@@ -19,6 +21,7 @@ from offramp.kube.resources import NAMESPACES, SYSTEM
 from offramp.kube.watch import Scope, Watches
 from offramp.model.cluster import Node
 from offramp.model.errors import Trouble
+from offramp.model.etcd import Distribution
 from offramp.model.removal import Victim
 from offramp.providers.cluster_api import Management
 from offramp.providers.machines import Commands
@@ -106,6 +109,8 @@ class Site:
         )
 
     async def with_etcd(self, topology: Topology, victim: Victim | None = None) -> Topology:
+        """Adds what only a control-plane machine's removal needs: etcd, and the API's addresses."""
+        topology = await self._with_endpoints(topology)
         if self.etcd.external:
             return topology
         try:
@@ -113,6 +118,17 @@ class Site:
         except Trouble as trouble:
             return replace(topology, etcd_trouble=trouble)
         return replace(topology, etcd=sighting.view, etcd_access=sighting.access)
+
+    async def _with_endpoints(self, topology: Topology) -> Topology:
+        topology = replace(topology, own_server=await own_server(self.kube))
+        if topology.distribution not in (Distribution.KUBEADM, Distribution.KUBESPRAY):
+            return topology
+        try:
+            return replace(topology, control_plane_endpoint=await control_plane_endpoint(self.kube))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return replace(topology, endpoint_is_hidden=True)
 
     async def with_members(self, topology: Topology) -> Topology:
         """Enough to notice a member on a worker, where the configuration leads to etcd anyway."""

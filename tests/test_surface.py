@@ -17,7 +17,7 @@ from offramp.kube import crd
 from offramp.model.config import Config
 from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.plan import Plan
-from offramp.model.removal import Holder, RemovalRecord
+from offramp.model.removal import Holder, Inquiry, RemovalRecord
 from offramp.model.rollout import GroupRecord
 from offramp.model.status import State, Status
 from offramp.temporal.embedded import Launch
@@ -50,10 +50,21 @@ def fields(schema, definitions, path):
             yield from fields(schema[key], definitions, f"{path}[]")
 
 
+def calls(method):
+    """Its parameters; and those that it had before any optional keyword was added at the end."""
+    parameters = list(inspect.signature(method).parameters.values())
+    while True:
+        yield ", ".join(parameter.name for parameter in parameters)
+        optional = [p for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is not p.empty]
+        if not optional:
+            return
+        parameters.remove(optional[-1])
+
+
 def surface():
     yield from commands(typer.main.get_command(app), "offramp")
     yield from (f"exit {state}: {state.exit_status}" for state in State)
-    stored = (RemovalRecord, GroupRecord, Holder, Launch)
+    stored = (RemovalRecord, GroupRecord, Holder, Inquiry, Launch)
     for model in (Status, Plan, Report, Config, Control, Release, SetTimeouts, *stored):
         schema = model.model_json_schema()
         yield from fields(schema, schema.get("$defs"), model.__name__)
@@ -69,8 +80,7 @@ def surface():
     for owner in (client.Offramp, client.Operation):
         for name, method in inspect.getmembers(owner, callable):
             if not name.startswith("_"):
-                parameters = ", ".join(inspect.signature(method).parameters)
-                yield f"python {owner.__name__}.{name}({parameters})"
+                yield from (f"python {owner.__name__}.{name}({each})" for each in calls(method))
 
 
 def test_nothing_that_was_released_has_gone():

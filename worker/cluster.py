@@ -18,12 +18,15 @@ from temporalio.worker import (
 
 from activities.step import STATION, STEPS, Station
 from offramp.model.names import task_queue, waits_queue
+from worker.inquiries import InquiryController
 from workflows.addition import Addition
 from workflows.removal import Removal
 from workflows.rollout import Rollout
 
 WORKFLOWS = (Removal, Addition, Rollout)
-_MOST_WAITS = 1000
+# An activity that waits costs only a coroutine. With any real limit, enough waiting steps would
+# take every slot, and a repair or an abort could not run.
+_ACTIVITY_SLOTS = 1_000_000
 
 
 class _AtStation(Interceptor):
@@ -49,6 +52,7 @@ async def working(
     cluster = station.site.name
     shared: dict[str, Any] = {
         "interceptors": [*interceptors, _AtStation(station)],
+        "max_concurrent_activities": _ACTIVITY_SLOTS,
         "max_heartbeat_throttle_interval": timedelta(milliseconds=200),
         # Each poll that a frozen worker leaves open swallows one task until it times out.
         "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
@@ -68,14 +72,15 @@ async def working(
         client,
         task_queue=waits_queue(cluster),
         activities=[step.function for step in STEPS if step.long],
-        max_concurrent_activities=_MOST_WAITS,
         **shared,
     )
     async with asyncio.TaskGroup() as running:
         for worker in (steps, waits):
             running.create_task(worker.run())
+        answering = running.create_task(InquiryController(station.site, client).run())
         try:
             yield
         finally:
+            answering.cancel()
             await asyncio.gather(steps.shutdown(), waits.shutdown())
     await asyncio.gather(*station.background)

@@ -30,7 +30,7 @@ class GroupController(Watching):
         groups: list[NodeGroup] = await read(ALL_GROUPS)
         if self._told is None:
             # A group that was deleted while we were down has left only its record.
-            records = await GROUP_RECORDS.all(self.site.kube)
+            records = await GROUP_RECORDS.readable(self.site.kube)
             self._told = {record.name: None for record in records if record.object_uid}
         nodes = await read(ALL_NODES) if groups else []
         # One group's selector can make another overlap, or stop overlapping.
@@ -58,5 +58,7 @@ class GroupController(Watching):
 def _essence(group: NodeGroup, nodes: list[Node]) -> object:
     """What a change must touch to be real. Status updates and heartbeats do not."""
     mine = selected(group.spec, nodes) if group.spec else []
-    facts = {(n.uid, n.ready, n.version, n.deleted, FINALIZER in n.finalizers) for n in mine}
+    facts = {
+        (n.uid, n.ready, n.unusable, n.version, n.deleted, FINALIZER in n.finalizers) for n in mine
+    }
     return group.uid, group.generation, group.deleting, facts

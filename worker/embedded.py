@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 from activities.step import Station
 from offramp.files.settings import Settings
 from offramp.host import programs
-from offramp.host.folders import write_whole
+from offramp.host.folders import DiskFull, has_room, require_room, write_whole
 from offramp.host.locks import try_lock
 from offramp.host.processes import Child, free_port
 from offramp.model.errors import OfframpError
@@ -40,36 +40,55 @@ async def serve(cluster: str, stop: asyncio.Event) -> None:
         await asyncio.sleep(0.05)  # A command holds it for an instant when it looks.
     with alive:
         os.chdir(embedded.folder)
-        launch, before = embedded.launch, embedded.address
-        assert launch is not None
-        os.environ["KUBECONFIG"] = launch.kubeconfigs
-        # The same ports as last time, if they are free, so that a bookmark of the UI holds.
-        port = free_port(preferred=before.port if before else 0)
-        address = Address(
-            pid=os.getpid(), port=port, ui_port=free_port(preferred=before.ui_port if before else 0)
-        )
-        program = (await programs.provide(programs.TEMPORAL))["temporal"]
-        server = await start_server(program, embedded.folder, address.port, address.ui_port)
-        alone = None
-        try:
-            seal = Seal(_key(embedded))
-            target = f"127.0.0.1:{address.port}"
-            client = await connect({"target_host": target}, metrics.runtime(None), seal)
-            await _keep_history(client)
-            settings = Settings(launch.config.but(cluster=cluster), launch.file)
-            async with Site.open(settings) as site:
-                site.uid = launch.cluster_uid
-                async with working(
-                    client, Station(site, target, lambda: True), [OnlyGranted(embedded, seal)]
-                ):
-                    embedded.publish(address.but(ready=True))
-                    alone = await _until_idle(embedded, client, server, stop)
-                    embedded.publish(address)
-        finally:
-            await server.stop(grace=3)
-            if alone:
-                alive.close()
-                alone.close()
+        address = embedded.address
+        while not stop.is_set():
+            # The same ports as last time, if they are free, so that a bookmark of the UI holds.
+            port, ui_port = (address.port, address.ui_port) if address else (0, 0)
+            address = Address(
+                pid=os.getpid(),
+                port=free_port(preferred=port),
+                ui_port=free_port(preferred=ui_port),
+            )
+            try:
+                await _serve_until_idle(embedded, address, alive, stop)
+                return
+            except* DiskFull:
+                embedded.withdraw()
+            # Temporal does not reliably recover from failed writes, so it starts afresh.
+            while not stop.is_set() and not has_room(embedded.folder):
+                await asyncio.sleep(0.5)
+
+
+async def _serve_until_idle(
+    embedded: Embedded, address: Address, alive: IO[str], stop: asyncio.Event
+) -> None:
+    launch = embedded.launch
+    assert launch is not None
+    os.environ["KUBECONFIG"] = launch.kubeconfigs
+    program = (await programs.provide(programs.TEMPORAL))["temporal"]
+    server = await start_server(program, embedded.folder, address.port, address.ui_port)
+    alone = None
+    try:
+        seal = Seal(_key(embedded))
+        target = f"127.0.0.1:{address.port}"
+        client = await connect({"target_host": target}, metrics.runtime(None), seal)
+        await _keep_history(client)
+        settings = Settings(launch.config.but(cluster=embedded.cluster), launch.file)
+        async with Site.open(settings) as site:
+            site.uid = launch.cluster_uid
+            station = Station(site, target, lambda: True)
+            async with working(client, station, [OnlyGranted(embedded, seal)]):
+                embedded.publish(address.but(ready=True))
+                alone = await _until_idle(embedded, client, server, stop)
+                embedded.publish(address)
+    except Exception:
+        require_room(embedded.folder)  # Whatever failed, a full disk is the cause to name.
+        raise
+    finally:
+        await server.stop(grace=3)
+        if alone:
+            alive.close()
+            alone.close()
 
 
 def _key(embedded: Embedded) -> bytes:
@@ -94,6 +113,9 @@ async def _until_idle(
     """When idle, returns the lock that keeps commands waiting until we have gone."""
     busy_at = time.monotonic()
     while not stop.is_set():
+        if not has_room(embedded.folder):
+            embedded.withdraw()
+            raise DiskFull(embedded.folder)
         if not server.alive:
             raise OfframpError("the embedded Temporal has died", f"See {server.log}.")
         alone = try_lock(embedded.users_lock)

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from temporalio import workflow
 
 from activities.addition import (
+    CREATE,
     AboutJoin,
     Create,
     GiveUp,
@@ -22,6 +23,7 @@ from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.duration import format_duration
 from offramp.model.rollout import AdditionRequest
 from offramp.model.status import Blocker, State, Status
+from offramp.rules.hooks import still_running
 from offramp.temporal.operations import ADDITION
 from workflows.children import start_child
 from workflows.journal import new_journal
@@ -33,6 +35,8 @@ _CREATE, _JOIN, _SOAK, _ROLL_BACK = "create-machine", "join", "min-ready", "roll
 
 class AdditionMemory(Memory):
     confirmed: bool = False
+    rolling_back: tuple[State, str] | None = None
+    rolled_back: bool = False
 
 
 class _Failed(Exception):
@@ -63,16 +67,21 @@ class Addition(Operation):
         return await self.conduct(self._add)
 
     async def _add(self) -> str:
-        try:
-            if self.status.step != _SOAK:
-                await self._create()
-                await self._join()
-            await self._soak()
-            await self.checkpoint()  # An abort may have come with the last step's answer.
-        except Aborted:
-            raise Ended(State.ABORTED, await self._roll_back("aborted")) from None
-        except _Failed as failure:
-            raise Ended(State.FAILED, await self._roll_back(str(failure))) from None
+        memory = self.memory
+        if self.status.reversible:
+            try:
+                if self.status.step != _SOAK:
+                    await self._create()
+                    await self._join()
+                await self._soak()
+                await self.checkpoint()  # An abort may have come with the last step's answer.
+            except Aborted:
+                memory.rolling_back = State.ABORTED, "aborted"
+            except _Failed as failure:
+                memory.rolling_back = State.FAILED, str(failure)
+        if memory.rolling_back:
+            state, why = memory.rolling_back
+            raise Ended(state, await self._roll_back(why))
         self.status.reversible = False
         self.become_unstoppable()
         await self.do(enrol, "Count it in its group", AboutJoin(request=self.request))
@@ -86,6 +95,7 @@ class Addition(Operation):
             create_machine,
             f"Create the machine through provider {request.provider}",
             lambda: Create(request=request, confirmed=memory.confirmed),
+            still_running("provider", CREATE, request.machine.node),
         )
 
     async def _join(self) -> None:
@@ -117,6 +127,13 @@ class Addition(Operation):
         self.become_unstoppable()
         self.journal.enter(_ROLL_BACK)
         await self.settle()
+        if not self.memory.rolled_back and (unfinished := await self._remove_what_it_left(why)):
+            return unfinished
+        self.memory.rolled_back = True
+        await self.do(enrol, "Strike it from its group", AboutJoin(request=self.request))
+        return f"{why}; its member and machine were removed"
+
+    async def _remove_what_it_left(self, why: str) -> str | None:
         ask = GiveUp(request=self.request, why=why)
         rollback = (await self.do(give_up, "Find what the join left behind", ask)).rollback
         assert rollback is not None
@@ -135,12 +152,19 @@ class Addition(Operation):
         await self.wait(removing.done)
         if removing.exception() or not removing.result():
             return f"{why}; its rollback did not finish: offramp status {rollback.target}"
-        await self.do(enrol, "Strike it from its group", AboutJoin(request=self.request))
-        return f"{why}; its member and machine were removed"
+        return None
 
-    async def _in_time(self, step: Step[A, Joined], summary: str, ask: Callable[[], A]) -> Joined:
+    async def _in_time(
+        self,
+        step: Step[A, Joined],
+        summary: str,
+        ask: Callable[[], A],
+        if_slow: Blocker | None = None,
+    ) -> Joined:
         limit = self.request.join_timeout
-        progress = await self.until(step, summary, lambda: ask().but(last=self.ran_out(limit)))
+        progress = await self.until(
+            step, summary, lambda: ask().but(last=self.ran_out(limit)), if_slow=if_slow
+        )
         assert progress is not None
         if progress.failed:
             raise _Failed(progress.failed)

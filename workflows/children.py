@@ -6,6 +6,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from offramp.model.names import shortened
 from offramp.model.removal import RemovalRequest
 from offramp.model.rollout import AdditionRequest
 from offramp.model.wording import as_markdown
@@ -14,11 +15,14 @@ from offramp.temporal.operations import ADDITION, REMOVAL
 
 async def start_child(request: RemovalRequest | AdditionRequest) -> asyncio.Task[Any] | None:
     """None if it is already running."""
+    workflow_id = request.workflow_id
+    if workflow_id != shortened(workflow_id) and workflow.patched("short-ids"):
+        workflow_id = shortened(workflow_id)
     try:
         child: asyncio.Task[Any] = await workflow.start_child_workflow(
             REMOVAL if isinstance(request, RemovalRequest) else ADDITION,
             request.but(parent_run=workflow.info().run_id),
-            id=request.workflow_id,
+            id=workflow_id,
             # Continue-as-new closes a parent too, and by default would terminate its children.
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,
             cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,

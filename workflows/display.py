@@ -10,6 +10,8 @@ from offramp.model.status import Status
 from offramp.model.wording import as_markdown
 from offramp.temporal.attributes import MEMO, attributes
 
+_RELEASES = {"provider": "If that has been done", "shutdown": "If it has stopped"}
+
 
 def details(status: Status) -> str:
     lines = [f"**{status.state.capitalize()}** at `{status.step}`: {as_markdown(status.message)}"]
@@ -34,6 +36,7 @@ def details(status: Status) -> str:
         ]
         lines += ["", f"**Done:** {', '.join(done)}"] if done else []
     for title, entries in (
+        ("Warnings", status.warnings),
         ("Under way", status.children[:20]),
         ("Overrides", [f"{o.what}, by {o.by}. {o.reason}" for o in status.overrides[-5:]]),
         ("Rejected signals", [note.text for note in status.rejected[-3:]]),
@@ -54,9 +57,12 @@ def _remedy(text: str) -> str:
 def _signals(status: Status) -> list[tuple[str, str, dict[str, str]]]:
     kinds = {blocker.kind for blocker in status.blockers}
     signals = [
-        ("To go on without it", "release", {"hook": blocker.name, "reason": "why"})
-        for blocker in status.blockers
-        if blocker.kind in ("hook", "provider")
+        (
+            _RELEASES.get(blocker.kind, "To go on without it"),
+            "release",
+            {"hook": blocker.name, "reason": "why"},
+        )
+        for blocker in status.releasable()
     ][:3]
     if status.step == "drain" and kinds - {"api"}:
         payload = {"drainTimeout": "1s", "onDrainTimeout": "Force", "reason": "why"}

@@ -20,6 +20,8 @@ class Steered(Protocol):
 
     def accept(self, name: str, control: Control) -> None: ...
 
+    def is_repeat(self, control: Control) -> bool: ...
+
     def reject(self, name: str, why: str) -> None: ...
 
     async def applied(self) -> None: ...
@@ -37,21 +39,25 @@ def control(
             given = model.read(payloads[0] if payloads else None)
         except ValidationError as error:
             raise ApplicationError(explain(error), type="BadInput") from None
-        if refusal := self.why_not(name, given):
+        if update := workflow.current_update_info():
+            given.id = given.id or update.id
+        if not self.is_repeat(given) and (refusal := self.why_not(name, given)):
             raise ApplicationError(refusal[1], type=refusal[0])
         return given
 
     @workflow.signal(name=name, description=description)
     def on_signal(self: Steered, *payloads: Any) -> None:
         try:
-            self.accept(name, read(self, payloads))
+            if not self.is_repeat(given := read(self, payloads)):
+                self.accept(name, given)
         except ApplicationError as error:
             self.reject(name, error.message)
 
     @workflow.update(name=name, description=description)
     async def on_update(self: Steered, *payloads: Any) -> Status:
-        self.accept(name, read(self, payloads))
-        await self.applied()
+        if not self.is_repeat(given := read(self, payloads)):
+            self.accept(name, given)
+            await self.applied()
         return self.status
 
     @on_update.validator

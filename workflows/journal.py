@@ -53,6 +53,11 @@ class Journal(Model):
         del status.notes[:-_MOST_KEPT]
         self._tell(status.step.title().replace("-", ""), text, warning)
 
+    def warn(self, text: str) -> None:
+        if text not in self.status.warnings:
+            self.status.warnings = [*self.status.warnings, text][-_MOST_NEWS:]
+            self._tell("ActionNeeded", text, warning=True)
+
     def override(self, what: str, control: Control) -> None:
         by = control.by or "a Temporal client (the history names it)"
         reason = control.reason or ""

@@ -16,7 +16,8 @@ from activities.step import Step
 from activities.wait import HEARTBEAT_TIMEOUT_SECONDS
 from offramp.model.base import Json, Request
 from offramp.model.names import task_queue, waits_queue
-from offramp.model.status import State, Status, fingerprint
+from offramp.model.removal import DrainState
+from offramp.model.status import Blocker, State, Status, fingerprint
 from offramp.rules.attention import needs_a_person_at
 from workflows.display import Display
 from workflows.steering import Memory, Steerable
@@ -27,6 +28,7 @@ P = TypeVar("P", bound=Progress)
 # Only a lost worker makes an activity fail, and the next one should take over at once.
 _RETRY = RetryPolicy(timedelta(milliseconds=100), maximum_interval=timedelta(seconds=1))
 _NO_LIMIT = timedelta(days=3650)
+CONTINUES_ANYWHERE = "continue-as-new-in-any-step"
 
 
 class Aborted(Exception):
@@ -49,10 +51,19 @@ class Operation(Steerable):
         self._request = request
         self._display = Display()
         self._unsettled: list[asyncio.Future[Any]] = []
+        self._notifying: asyncio.Future[Any] | None = None
+        self._cancel_absorbed = False
+        self._handing_over = False
+        self._slow: tuple[datetime, Blocker] | None = None
+        self._saved = DrainState()
 
     def alarm(self) -> tuple[datetime, str] | None:
         """The next moment at which the current step's question changes by itself."""
         return None
+
+    def drain_state(self) -> DrainState:
+        """What a later run should know, if this one is terminated."""
+        return DrainState()
 
     async def until(
         self,
@@ -62,20 +73,28 @@ class Operation(Steerable):
         heard: Callable[[P], None] = lambda _: None,
         hurry: Callable[[], bool] = lambda: False,
         interruptible: bool = True,
+        if_slow: Blocker | None = None,
+        on_stop: Callable[[], None] | None = None,
     ) -> P | None:
         """Runs a step until it has something urgent to say, or until `ask` gives None.
 
         Whenever a control or a deadline changes what `ask` gives, the activity is stopped and
         asked again. We wait for it to stop, unless `hurry` says that it can do no harm.
+        `if_slow` is shown while the step's command takes long to answer.
         """
+        clear_blockers = on_stop or (lambda: self.journal.block([]))
         while True:
             self.status.message = summary
             if interruptible:
                 await self.checkpoint()
+            elif self._history_is_long and workflow.patched(CONTINUES_ANYWHERE):
+                raise _HistoryIsLong
             if (asked := ask()) is None:
-                self.journal.block([])
+                clear_blockers()
                 return None
             running = self._start(step, asked, summary)
+            if if_slow and (setup := self.memory.setup) and setup.slow_after:
+                self._slow = (workflow.now() + setup.slow_after, if_slow)
             while not running.done():
                 await self._next_event(running.done)
                 if interruptible and not running.done() and (self._must_stop() or ask() != asked):
@@ -84,10 +103,25 @@ class Operation(Steerable):
                     if self._must_stop() or not hurry():
                         await self.wait(running.done)
                     break
+                # Any step may be stopped, as its worker may. This one starts again at once.
+                if (
+                    not interruptible
+                    and not running.done()
+                    and self._history_is_long
+                    and workflow.patched(CONTINUES_ANYWHERE)
+                ):
+                    running.cancel()
+                    await self.wait(running.done)
+            self._slow = None
             if running.done() and (progress := self._result(running)):
                 for note in progress.notes:
                     self.journal.note(note)
-                self.journal.block(progress.blockers)
+                for warning in progress.warnings:
+                    self.journal.warn(warning)
+                if progress.blockers or interruptible:
+                    self.journal.block(progress.blockers)
+                else:
+                    clear_blockers()
                 self.memory.setup = self.memory.setup or progress.setup
                 heard(progress)
                 if progress.urgent:
@@ -145,12 +179,18 @@ class Operation(Steerable):
             except Ended as ended:
                 return ended.state, str(ended)
             except _HistoryIsLong:
+                self._handing_over = True
                 await self.settle()
                 await self.wait(
                     lambda: workflow.all_handlers_finished() or not self.can_hand_over()
                 )
                 if self.can_hand_over():
+                    if self._notifying and not self._notifying.done():
+                        self.memory.notified = (
+                            False  # It ends with this run, so the next repeats it.
+                        )
                     self._continue_as_new(self.memory.as_json())
+                self._handing_over = False
 
     def _continue_as_new(self, carried: Json | None) -> None:
         first = workflow.info().first_execution_run_id
@@ -180,13 +220,26 @@ class Operation(Steerable):
         return False
 
     def can_hand_over(self) -> bool:
-        return not self._unstoppable
+        return not self._unstoppable or workflow.patched(CONTINUES_ANYWHERE)
 
     async def _next_event(self, condition: Callable[[], bool]) -> None:
         """Sleeps until the condition holds, a message arrives, or an alarm is due."""
-        self._show()
         seen, now = self._messages, workflow.now()
-        alarms = [a for a in (self.alarm(), self._notice_due()) if a and a[0] > now]
+        slow = (
+            (self._slow[0], "Show a slow command")
+            if self._slow and not self.status.blockers
+            else None
+        )
+        if self._slow and slow and slow[0] <= now:
+            self.journal.block([self._slow[1]])
+        self._show()
+        if (
+            (notice := self._notice_due())
+            and notice[0] <= now
+            and workflow.patched("notify-if-due")
+        ):
+            self._notify()
+        alarms = [a for a in (self.alarm(), self._notice_due(), slow) if a and a[0] > now]
         due, why = min(alarms) if alarms and not self.is_paused else (None, None)
         try:
             with suppress(TimeoutError):
@@ -196,8 +249,11 @@ class Operation(Steerable):
                     timeout_summary=why,
                 )
         except asyncio.CancelledError:
-            if not self._notice_cancel():
+            # A checkpoint may have seen the request before Temporal cancels this task for it.
+            if workflow.cancellation_reason() is None or self._cancel_absorbed:
                 raise
+            self._cancel_absorbed = True
+            self._notice_cancel()
         if (notice := self._notice_due()) and notice[0] <= workflow.now():
             self._notify()
         if self._messages != seen and not condition():
@@ -223,7 +279,10 @@ class Operation(Steerable):
             status=self.status.brief(), operation_id=memory.operation_id, machine=memory.machine
         )
         running = self._start(notify_blocked, ask, "Tell the blocked hooks")
-        self._unsettled.append(running)
+        if workflow.patched("notifications-hold-nothing"):
+            self._notifying = running
+        else:
+            self._unsettled.append(running)
 
         def note_outcome(_: object) -> None:
             for note in progress.notes if (progress := self._result(running)) else ():
@@ -245,6 +304,8 @@ class Operation(Steerable):
             news=self.journal.take_news() if self.memory.subject else [],
             first=self.memory.setup is None,
         )
+        if (state := self.drain_state()) != self._saved:
+            envelope.target, envelope.drain = self.status.target, state.but(at=workflow.now())
         running: asyncio.Task[P] = workflow.start_activity(
             step.name,
             ask.but(envelope=envelope),
@@ -256,7 +317,16 @@ class Operation(Steerable):
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=summary,
         )
-        running.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+        def finished(done: "asyncio.Task[P]") -> None:
+            if (
+                not done.cancelled()
+                and not done.exception()
+                and not any(b.kind == "api" for b in done.result().blockers)
+            ):
+                self._saved = state
+
+        running.add_done_callback(finished)
         return running
 
     @staticmethod

@@ -1,20 +1,26 @@
 """Taking one machine out of service. `_runbook` is the whole order."""
 
+from collections.abc import Awaitable, Callable
+
 from temporalio import workflow
 
 from activities.admission import Admit, admit, take_turn
 from activities.closing import Undo, close_removal, undo
 from activities.cluster_api import await_last_hook, delete_machine
+from activities.cordon import check_drained
 from activities.drain import Drain, Limited, detach_volumes, drain, end_draining
 from activities.etcd import AboutMember, check_member, remove_member, transfer_leadership
 from activities.hooks import AwaitAnnotations, RunHook, await_annotations, run_hook
 from activities.machine import DESTROY, delete_node, destroy_machine
-from activities.protocol import AboutVictim
+from activities.protocol import AboutVictim, Progress
+from activities.shutdown import AwaitShutdown, await_shutdown
 from offramp.model.config import Phase
 from offramp.model.removal import RemovalRequest, Step
 from offramp.model.status import Blocker, State, Status, Subject
 from offramp.model.wording import count, some
 from offramp.rules.drain import Mode
+from offramp.rules.hooks import still_running
+from offramp.rules.shutdown import SHUTDOWN
 from offramp.temporal.operations import REMOVAL
 from workflows.operation import Aborted, Ended
 from workflows.removal_state import RemovalState
@@ -43,12 +49,16 @@ class Removal(RemovalState):
             Step.DESTROY_MACHINE: self._destroy_machine,
             # Last, or a kubelet that restarted would register it again, uncordoned.
             Step.DELETE_NODE: self._delete_node,
+            # After that, because kubeadm reset is quick only when it finds no Node.
+            Step.AWAIT_SHUTDOWN: self._await_shutdown,
         }
 
         def next_step() -> Step | None:
             return next((step for step in steps if step not in self.memory.done), None)
 
         while step := next_step():
+            if step is Step.AWAIT_SHUTDOWN and not self._leaves_api_server():
+                break
             self.journal.enter(step)
             if skipped := await steps[step]():
                 self.journal.skip(skipped)
@@ -56,17 +66,24 @@ class Removal(RemovalState):
                 self.memory.done.append(step)
 
     async def _remove(self) -> str:
-        try:
-            await self._runbook()
-        except Aborted:
-            by = self.memory.abort.by if self.memory.abort else None
-            if ending := await self._undo(f"aborted by {by}" if by else "aborted"):
-                raise Ended(State.ABORTED, ending) from None
+        memory = self.memory
+        if memory.undoing is None:
+            try:
+                await self._runbook()
+            except Aborted:
+                by = memory.abort.by if memory.abort else None
+                memory.undoing = State.ABORTED, f"aborted by {by}" if by else "aborted"
+            except Ended as ended:
+                if memory.victim is None:
+                    raise
+                memory.undoing = ended.state, str(ended)
+        if memory.undoing:
+            state, why = memory.undoing
+            ending = await self._undo(why)
+            if ending or state is not State.ABORTED:
+                raise Ended(state, ending if ending and state is State.ABORTED else why)
+            memory.undoing = None
             return await self._remove()
-        except Ended as ended:
-            if self.memory.victim:
-                await self._undo(str(ended))
-            raise
         self.become_unstoppable()
         await self.do(close_removal, "Release locks and records", AboutVictim(**self._about))
         stays = "" if self._victim.provider else "; its machine is still on"
@@ -88,6 +105,8 @@ class Removal(RemovalState):
             )
         if request.chosen_because:
             self.journal.note(f"chosen by group {request.group}: {request.chosen_because}")
+        if record.drain:
+            self._take_up(record.drain)
         self._apply_limits()
         if request.hold and not record.committed:
             await self._await_resume(request.hold)
@@ -141,6 +160,7 @@ class Removal(RemovalState):
             f"Run hook {name}",
             lambda: None if name in self._released() else ask,
             hurry=lambda: True,
+            if_slow=still_running("hook", name, self.request.target),
         )
         self._hook = ""
 
@@ -196,28 +216,28 @@ class Removal(RemovalState):
     async def _remove_member(self) -> str:
         if not self._victim.control_plane:
             return "a worker"
-        owner = self._victim.owner
-
-        def ask() -> AboutMember:
-            successors = self.request.successors
-            return AboutMember(**self._about, successors=successors, released=self._released())
-
+        memory, owner, ask = self.memory, self._victim.owner, self._ask_after_drain
         while True:
-            checked = await self.until(check_member, "Check quorum again", ask, hurry=lambda: True)
-            if checked and checked.skipped:
-                return checked.skipped
-            if owner and not owner.member_is_ours:
-                await self._transfer_leadership()  # Weeks may have passed.
-                return "its control plane provider removes the member"
-            await self._last_chance_to_stop()
-            if owner and (theirs := await self._await_cluster_api()):
-                return theirs
+            if not memory.removing_member:
+                checked = await self.until(
+                    check_member, "Check quorum again", ask, hurry=lambda: True
+                )
+                if checked and checked.skipped:
+                    return checked.skipped
+                if owner and not owner.member_is_ours:
+                    await self._transfer_leadership()  # Weeks may have passed.
+                    return "its control plane provider removes the member"
+                await self._last_chance_to_stop()
+                if owner and (theirs := await self._await_cluster_api()):
+                    return theirs
+            memory.removing_member = True
             removal = await self.do(
                 remove_member,
                 "Remove the etcd member (point of no return)",
                 ask(),
                 interruptible=False,
             )
+            memory.removing_member = False
             if not removal.withdrawn:
                 return ""
             self.status.reversible = owner is None
@@ -229,25 +249,54 @@ class Removal(RemovalState):
     async def _destroy_machine(self) -> str:
         if not (provider := self._victim.provider):
             return "no provider: the machine stays on"
-        await self._last_chance_to_stop()
-        ask = AboutVictim(**self._about)
         if owner := self._victim.owner:
+            await self._last_chance_to_stop()
+            ask = AboutVictim(**self._about)
             await self.do(delete_machine, f"Delete Machine {owner.name}, and follow it", ask)
             return ""
-        await self.until(
-            destroy_machine,
-            f"Destroy the machine through provider {provider}",
-            lambda: None if DESTROY in self._released() else ask,
-            hurry=lambda: True,
+        await self._irreversibly(
+            lambda: self.until(
+                destroy_machine,
+                f"Destroy the machine through provider {provider}",
+                lambda: None if DESTROY in self._released() else self._ask_after_drain(),
+                hurry=lambda: DESTROY in self._released(),
+                if_slow=still_running("provider", DESTROY, self.request.target),
+            )
         )
         return ""
 
     async def _delete_node(self) -> str:
         if not self._victim.node_uid:
             return "no Node"
-        await self._last_chance_to_stop()
-        await self.do(delete_node, "Delete the Node", AboutVictim(**self._about))
+        await self._irreversibly(
+            lambda: self.until(delete_node, "Delete the Node", self._ask_after_drain)
+        )
         return ""
+
+    def _leaves_api_server(self) -> bool:
+        victim = self._victim
+        return victim.control_plane and not victim.provider and workflow.patched("await-shutdown")
+
+    async def _await_shutdown(self) -> str:
+        ask = AwaitShutdown(**self._about, wait=self.request.await_shutdown)
+        progress = await self.until(
+            await_shutdown,
+            "Wait until its API server has stopped",
+            lambda: None if SHUTDOWN in self._released() else ask,
+            hurry=lambda: True,
+        )
+        return progress.skipped if progress else ""
+
+    async def _irreversibly(self, step: Callable[[], Awaitable[Progress | None]]) -> None:
+        """If the step finds that the node is no longer empty, it waits where abort still works."""
+        while True:
+            await self._last_chance_to_stop()
+            if (progress := await step()) is None or not progress.withdrawn:
+                return
+            self.status.reversible = True
+            await self.until(
+                check_drained, "Wait until the node is empty again", self._ask_after_drain
+            )
 
     async def _last_chance_to_stop(self) -> None:
         await self.checkpoint()
@@ -263,7 +312,12 @@ class Removal(RemovalState):
         """How it ended, or None if an earlier run had already passed the point of no return."""
         self.become_unstoppable()
         await self.settle()
-        ask = Undo(target=self.request.target, why=why, owner_uid=self.request.owner_uid)
+        ask = Undo(
+            target=self.request.target,
+            why=why,
+            owner_uid=self.request.owner_uid,
+            admitted=self.memory.victim is not None,
+        )
         undone = await self.do(undo, "Undo the cordon, labels and locks", ask)
         if undone.too_late:
             self.become_stoppable()

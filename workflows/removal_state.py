@@ -6,13 +6,15 @@ from pydantic import Field
 from temporalio import workflow
 
 from activities.drain import Drain, Draining
+from activities.etcd import AboutMember
 from activities.machine import DESTROY
 from offramp.model.base import Json
 from offramp.model.config import Phase
 from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.duration import format_duration
 from offramp.model.limits import AppliedLimits, Inherited, Limits, OnDrainTimeout
-from offramp.model.removal import RemovalRequest, Step, Victim
+from offramp.model.removal import DrainState, RemovalRequest, Step, Victim
+from offramp.model.status import State
 from offramp.rules.drain import Mode
 from offramp.rules.limits import answerable_for, applied_limits, setters
 from workflows.journal import new_journal
@@ -37,6 +39,9 @@ class RemovalMemory(Memory):
     drain_clock: datetime | None = None
     mode: Mode = Mode.EVICT
     resumed: bool = False
+    removing_member: bool = False
+    undoing: tuple[State, str] | None = None
+    """How it will end and why, once it has begun to undo."""
 
 
 class RemovalState(Operation):
@@ -62,14 +67,41 @@ class RemovalState(Operation):
     def obey(self, name: str, control: Control) -> None:
         if name == "resume" and self.memory.paused_at and self.memory.drain_clock:
             self.memory.drain_clock += workflow.now() - self.memory.paused_at  # It may yet go on.
+        if name == "resume" and self.request.hold and not self.memory.resumed:
+            # The resume that ends a pause does not also confirm the mass deletion.
+            self.memory.resumed = not (
+                self.memory.paused_at and workflow.patched("one-resume-each")
+            )
         super().obey(name, control)
-        self.memory.resumed |= name == "resume"
         if isinstance(control, SetTimeouts):
             self.memory.limits = self.memory.limits.but(**control.changes())
             self.memory.set_by = setters(self.memory.set_by, control)
             self._apply_limits()
         elif isinstance(control, Release):
             self.memory.released.append(f"{self._phase}/{control.hook}")
+
+    def drain_state(self) -> DrainState:
+        memory = self.memory
+        if memory.victim is None:  # It has no record yet.
+            return DrainState()
+        clock = (
+            memory.clock if self.status.step == Step.DRAIN and memory.clock else memory.drain_clock
+        )
+        paused_at = memory.paused_at if clock else None
+        return DrainState(
+            limits=memory.limits, set_by=memory.set_by, clock=clock, paused_at=paused_at
+        )
+
+    def _take_up(self, earlier: DrainState) -> None:
+        """What this run was given wins over what an earlier one was."""
+        memory = self.memory
+        memory.limits = earlier.limits.but(**{k: v for k, v in memory.limits if v is not None})
+        memory.set_by = {
+            k: v for k, v in earlier.set_by.items() if k not in memory.set_by
+        } | memory.set_by
+        if earlier.clock:
+            now = memory.paused_at or workflow.now()
+            memory.drain_clock = earlier.clock + (now - (earlier.paused_at or now))
 
     def releasable(self) -> list[str]:
         destroying = self.status.step == Step.DESTROY_MACHINE and not self._victim.owner
@@ -103,6 +135,14 @@ class RemovalState(Operation):
         """A release is for one phase: a later hook of the same name is another hook."""
         prefix = f"{self._phase}/"
         return [key.removeprefix(prefix) for key in self.memory.released if key.startswith(prefix)]
+
+    def _ask_after_drain(self) -> AboutMember:
+        """The last checks before an irreversible step honour every release since the drain."""
+        early = f"{Step.PRE_DRAIN_HOOKS}/"
+        released = [
+            key.partition("/")[2] for key in self.memory.released if not key.startswith(early)
+        ]
+        return AboutMember(**self._about, successors=self.request.successors, released=released)
 
     @property
     def _phase(self) -> str:

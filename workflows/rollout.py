@@ -1,13 +1,17 @@
 """Bringing a group to its spec: observe, select a victim or place a machine, start it, repeat."""
 
+import asyncio
 from contextlib import suppress
+from functools import partial
 
 from pydantic import Field
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError, FailureError
 
+from activities.gate import Gate, run_gate
 from activities.group import Advance, Advancing, advance
 from activities.group_controls import Steer, steer
+from activities.protocol import Progress
 from offramp.model.base import Model
 from offramp.model.controls import Control
 from offramp.model.rollout import RolloutRequest
@@ -15,7 +19,7 @@ from offramp.model.status import State, Status
 from offramp.temporal.operations import CHANGED, ROLLOUT
 from workflows.children import start_child
 from workflows.journal import new_journal
-from workflows.operation import Ended, Operation
+from workflows.operation import CONTINUES_ANYWHERE, Ended, Operation
 from workflows.steering import Memory
 
 
@@ -24,6 +28,7 @@ class Pending(Model):
 
     ask: Steer
     turned_down: str = ""
+    refused: bool = False
 
 
 class RolloutMemory(Memory):
@@ -47,6 +52,7 @@ class Rollout(Operation):
         super().__init__(request, memory)
         self.request = request.but(carried=None)
         self._unseen_change = False
+        self._gate: tuple[Gate, asyncio.Task[Progress]] | None = None
 
     @workflow.run
     async def run(self, request: RolloutRequest) -> Status:
@@ -73,13 +79,20 @@ class Rollout(Operation):
                 lambda: (
                     None
                     if memory.pending
-                    else Advance(group=self.request.group, children=self.status.children)
+                    else Advance(
+                        group=self.request.group,
+                        children=self.status.children,
+                        gate=self._gate[0] if self._gate else None,
+                    )
                 ),
                 self._hear,
                 hurry=lambda: True,
+                on_stop=self._drop_blockers,
             )
             if moves is None:
                 continue
+            if moves.gate_changed:
+                self._run_gate(moves.gate)
             await self._start_children(moves)
             if moves.done:
                 await self.settle()
@@ -105,6 +118,13 @@ class Rollout(Operation):
         if moves.purpose and not moves.done:
             status.summary = f"{self.request.summary}: {moves.purpose}"
 
+    def _run_gate(self, gate: Gate | None) -> None:
+        if self._gate:
+            self._gate[1].cancel()
+        self._gate = (
+            (gate, self._start(run_gate, gate, "Run the between-nodes hooks")) if gate else None
+        )
+
     async def _start_children(self, moves: Advancing) -> None:
         for removal in moves.removals:
             self.journal.note(f"selected {removal.target}: {removal.chosen_because}")
@@ -117,10 +137,17 @@ class Rollout(Operation):
         pending = self.memory.pending
         while pending:
             control = pending[0].ask
-            outcome = await self.do(steer, f"Record {control.name}", control, interruptible=False)
+            outcome = await self.until(
+                steer,
+                f"Record {control.name}",
+                partial(Steer.but, control),
+                interruptible=False,
+                on_stop=self._drop_blockers,
+            )
+            assert outcome is not None
             self._hear(outcome)
             if outcome.skipped:
-                pending[0].turned_down = outcome.skipped
+                pending[0].turned_down, pending[0].refused = outcome.skipped, bool(outcome.refused)
                 self.reject(control.name, outcome.skipped)
                 if control.name == "abort":
                     self.memory.aborted_by = None
@@ -129,6 +156,13 @@ class Rollout(Operation):
                     self._abort(child, control.payload) for child in self.status.children
                 )
             pending.pop(0)
+
+    def _drop_blockers(self) -> None:
+        """A control takes away only the blockers that it answers. The rest keep their `since`."""
+        control, blockers = self.memory.pending[0].ask, self.status.blockers
+        kinds = {"resume": ("resume", "pause"), "release": ("hook",)}.get(control.name, ())
+        keeps = blockers and workflow.patched("controls-keep-blockers")
+        self.journal.block([blocker for blocker in blockers if keeps and blocker.kind not in kinds])
 
     async def _abort(self, child: str, payload: object) -> None:
         with suppress(FailureError):  # It has just finished.
@@ -144,15 +178,28 @@ class Rollout(Operation):
     async def applied(self) -> None:
         pending = self.memory.pending
         sent = pending[-1]
-        await workflow.wait_condition(lambda: not pending or self.status.state.is_final)
+        await workflow.wait_condition(
+            lambda: (
+                not pending
+                or self.status.state.is_final
+                or (self._handing_over and self._is_stuck_on_a_control())
+            )
+        )
         if sent.turned_down:
-            raise ApplicationError(sent.turned_down, type="BadInput")
+            raise ApplicationError(sent.turned_down, type="Refused" if sent.refused else "BadInput")
 
     def must_look_again(self) -> bool:
         return self._unseen_change and self.status.state is not State.ABORTED
 
     def can_hand_over(self) -> bool:
-        return super().can_hand_over() and not self.memory.pending
+        return super().can_hand_over() and (
+            not self.memory.pending or self._is_stuck_on_a_control()
+        )
+
+    def _is_stuck_on_a_control(self) -> bool:
+        """It cannot be recorded for now. The next run goes on trying."""
+        failing = any(blocker.kind in ("api", "error") for blocker in self.status.blockers)
+        return failing and workflow.patched(CONTINUES_ANYWHERE)
 
     def shows_paused(self) -> bool:
         return any(blocker.kind == "pause" for blocker in self.status.blockers)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from pydantic import Field
 from temporalio import workflow
 from temporalio.common import RawValue
 
@@ -29,7 +30,8 @@ class Memory(Model):
     clock: datetime | None = None
     """When the current step's limit began to count, moved on by every pause."""
     abort: Control | None = None
-    cancel_seen: bool = False
+    applied: list[str] = Field(default_factory=list)
+    """The ids of the latest controls."""
     notified: bool = False
 
 
@@ -42,6 +44,7 @@ class Steerable:
         self.status = memory.journal.status
         self._messages = 0
         self._unstoppable = False
+        self._cancel_noticed = False
 
     set_timeouts_signal, set_timeouts_update = control(
         "set_timeouts",
@@ -81,7 +84,10 @@ class Steerable:
         return f"{self.status.target} is past the point of no return, at {self.status.step}"
 
     def releasable(self) -> list[str]:
-        return [b.name for b in self.status.blockers if b.kind in ("hook", "provider")]
+        return [blocker.name for blocker in self.status.releasable()]
+
+    def is_repeat(self, control: Control) -> bool:
+        return control.id in self.memory.applied
 
     def accept(self, name: str, control: Control) -> None:
         what = name
@@ -89,6 +95,8 @@ class Steerable:
             what = f"set {control.describe()}"
         elif isinstance(control, Release):
             what = f"release {control.hook}"
+        if control.id:
+            self.memory.applied = [*self.memory.applied[-99:], control.id]
         self.journal.override(what, control)
         self.obey(name, control)
         self.wake()
@@ -133,9 +141,9 @@ class Steerable:
     def _notice_cancel(self) -> bool:
         """Cancelling the workflow is an abort, and is refused where an abort would be."""
         reason = workflow.cancellation_reason()
-        if reason is None or self.memory.cancel_seen:
+        if reason is None or self._cancel_noticed:
             return False
-        self.memory.cancel_seen = True
+        self._cancel_noticed = True
         cancel = Control(by="cancelling the workflow", reason=reason)
         if refusal := self.why_not("abort", cancel):
             self.reject("cancel", refusal[1])

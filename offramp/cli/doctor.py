@@ -1,8 +1,6 @@
 """`doctor`: tries everything that a removal will need, and says how to mend what fails."""
 
 import asyncio
-import os
-import shutil
 from collections.abc import AsyncIterator, Iterator
 from typing import Literal
 
@@ -10,13 +8,18 @@ from offramp.cli.text import print_json, wrapped
 from offramp.cli.where import Where
 from offramp.files.settings import Settings
 from offramp.host import programs
-from offramp.kube.records import REMOVALS
+from offramp.host.commands import why_it_cannot_start
+from offramp.host.folders import require_room
+from offramp.kube.records import GROUP_RECORDS, REMOVALS, Unreadable
 from offramp.kube.rights import RIGHTS, missing_verbs
 from offramp.model.base import Model
+from offramp.model.cluster import Role
 from offramp.model.errors import OfframpError
 from offramp.model.etcd import Distribution
+from offramp.model.removal import Machine
 from offramp.model.wording import count, some
 from offramp.reach import Reach
+from offramp.rules.alarms import DISARM, describe_alarm
 from offramp.rules.quorum import tally
 from offramp.rules.topology import Topology
 from offramp.site import Site
@@ -89,8 +92,13 @@ async def _cluster(reach: Reach, report: Report) -> AsyncIterator[Check]:
             f"Cluster {management.provider.cluster} has {count(len(machines), 'Machine')}, by {api}"
         )
         yield Check(name="cluster-api", result="ok" if machines else "failed", message=message)
-    if rights[0].result == "ok":
-        for record in await REMOVALS.all(site.kube):
+    for check in await _provider_status(site, topology):
+        yield check
+    if all(check.result != "failed" for check in rights):
+        removals, unreadable = await REMOVALS.listing(site.kube)
+        for lease in unreadable + (await GROUP_RECORDS.listing(site.kube))[1]:
+            yield _failed("records", Unreadable(lease))
+        for record in removals:
             target = record.victim.target
             remedy = f"To follow it or take it up: offramp remove {target}"
             yield Check(
@@ -109,6 +117,29 @@ async def _cluster(reach: Reach, report: Report) -> AsyncIterator[Check]:
             )
 
 
+async def _provider_status(site: Site, topology: Topology) -> list[Check]:
+    """Asks each provider's `status` about one Node, which changes nothing."""
+    checks = []
+    node = next((node for node in topology.nodes if node.ready), None)
+    for name, provider in site.config.providers.items():
+        if (
+            not node
+            or not provider.status
+            or why_it_cannot_start(provider.status, site.settings.folder)
+        ):
+            continue
+        role = Role.CONTROL_PLANE if topology.may_be_control_plane(node) else Role.WORKER
+        checked = await site.commands("doctor").check_status(name, Machine.of(node, role))
+        if checked.refusal:
+            checks.append(_failed("providers", checked.refusal))
+        elif checked.warning:
+            checks.append(Check(name="providers", result="warning", message=checked.warning))
+        else:
+            message = f"provider {name} says that {node.name} is {checked.power}"
+            checks.append(Check(name="providers", result="ok", message=message))
+    return checks
+
+
 async def _rights(site: Site, topology: Topology) -> list[Check]:
     needed = [
         r for r in RIGHTS if "k0s" not in r.group or topology.distribution is Distribution.K0S
@@ -117,7 +148,7 @@ async def _rights(site: Site, topology: Topology) -> list[Check]:
     return [
         Check(
             name="rights",
-            result="failed",
+            result="warning" if right.optional else "failed",
             message=f"may not {', '.join(verbs)} {right.path}"
             + (f" in {right.namespace}" if right.namespace else "")
             + f", to {right.why}",
@@ -153,6 +184,10 @@ def _etcd(site: Site, topology: Topology) -> Iterator[Check]:
         yield Check(name="etcd", result="warning", message=message, remedy=remedy)
     else:
         yield Check(name="etcd", result="ok", message=message)
+    for alarm in view.alarms:
+        yield Check(
+            name="etcd", result="failed", message=describe_alarm(view, alarm), remedy=DISARM
+        )
     for member in view.members:
         try:
             node = topology.links.node_of(member)
@@ -179,6 +214,7 @@ def _etcd(site: Site, topology: Topology) -> Iterator[Check]:
 async def _temporal(reach: Reach) -> AsyncIterator[Check]:
     session = await reach.session()
     if session.embedded:
+        require_room(session.embedded.folder)
         message = f"embedded, started on demand; its data is in {session.embedded.folder}"
         if not programs.find(programs.TEMPORAL):
             message += "; the first operation downloads the Temporal program"
@@ -216,18 +252,18 @@ def _commands(settings: Settings) -> list[Check]:
         Check(
             name="commands",
             result="failed",
-            message=f"{label}: cannot run {program}",
+            message=f"{label}: cannot run {command[0]}: {why}",
             remedy="Check its path, which is relative to offramp.yaml, and chmod +x it.",
         )
-        for label, (program, *_) in commands.items()
-        if not shutil.which(str(settings.folder / program) if os.sep in program else program)
+        for label, command in commands.items()
+        if (why := why_it_cannot_start(command, settings.folder))
     ]
     if commands and not checks:
         checks = [
             Check(
                 name="commands",
                 result="ok",
-                message=f"{count(len(commands), 'command')} found; none was run",
+                message=f"{count(len(commands), 'command')} found; only a provider's status is run",
             )
         ]
     if config.default_provider:

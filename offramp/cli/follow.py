@@ -24,7 +24,7 @@ def live(page: Callable[[], str], stream: TextIO) -> Iterator[None]:
         for pattern, style in (
             (r"(?m)^\S.* — .*$", "bold"),
             (r"(?m)^  (✓|Succeeded)", "green"),
-            (r"(?m)^  (● \S+|Waits for|Paused)", "bold yellow"),
+            (r"(?m)^  (● \S+|Waits for|Paused|Warning)", "bold yellow"),
             (r"(?m)^  (✗|Failed|Refused|Aborted|Rejected)", "red"),
             (r"(?m)^  - .*$", "dim"),
             (r"(?<=: )offramp .*", "cyan"),
@@ -51,7 +51,8 @@ async def follow(operations: Sequence[Operation], stream: TextIO | None = None) 
     def page() -> str:
         statuses = list(latest.values())
         if len(operations) > _MOST_PAGES:
-            return describe_all(statuses)
+            warnings = [f"Warning: {each}" for status in statuses for each in status.warnings]
+            return "\n".join([describe_all(statuses), *warnings])
         return "\n\n".join(map(describe_status, statuses))
 
     if stream.isatty():

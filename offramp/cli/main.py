@@ -398,3 +398,9 @@ def main() -> None:
     except OfframpError as error:
         print(f"offramp: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except OSError as error:
+        from offramp.host.folders import DiskFull, is_disk_full, state_folder
+
+        if not is_disk_full(error):
+            raise
+        sys.exit(f"offramp: {DiskFull(error.filename or state_folder())}")

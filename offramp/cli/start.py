@@ -17,7 +17,7 @@ from offramp.client import Offramp, Operation
 from offramp.files.manifests import load_group
 from offramp.model.base import Json
 from offramp.model.errors import BadInput, Refused
-from offramp.model.names import Target, WorkflowId
+from offramp.model.names import Target
 from offramp.model.plan import Plan
 from offramp.model.status import State
 from offramp.model.wording import some
@@ -31,6 +31,11 @@ class How:
     dry_run: bool
     yes: bool
     detach: bool
+
+    @property
+    def await_shutdown(self) -> bool | None:
+        """With --yes the next command may be the one that stops the machine, even in a terminal."""
+        return True if sys.stdin.isatty() and not self.yes else None
 
 
 async def remove(
@@ -47,12 +52,15 @@ async def remove(
             if joined and limits:
                 names = some(target for target in running if running[target])
                 print(f"Running already, and to be given these limits: {names}", file=_prose(where))
-            started = []
+            started, planned = [], []
             if fresh := [target for target in targets if not running.get(target)]:
-                plan = await offramp.plan_removal(fresh, provider, **limits)
+                plan = await offramp.plan_removal(
+                    fresh, provider, await_shutdown=how.await_shutdown, **limits
+                )
                 if (status := _review(plan, where, how)) is not None:
                     return status
                 started = await offramp.remove(plan, reason)
+                planned = [removal.victim.target for removal in plan.removals]
             elif (limits or not sys.stdin.isatty()) and not (
                 how.yes or _agreed("It is running already. Apply these limits to it?", where)
             ):
@@ -61,7 +69,8 @@ async def remove(
                 print(f"Attaching to {operation.workflow_id}", file=_prose(where))
                 if limits:
                     await operation.set_timeouts(reason=reason or None, **limits)
-        return await _follow(offramp, joined + started, where, how)
+        followed = [target for target in targets if running.get(target)] + planned
+        return await _follow(offramp, joined + started, followed, where, how)
 
 
 async def rollout(
@@ -72,11 +81,11 @@ async def rollout(
         with exporting("offramp", root="offramp rollout"):
             if not how.dry_run:
                 await offramp.running(f"group/{group.name}")  # Fail before asking, if we will.
-            planned = await offramp.plan_rollout(group)
+            planned = await offramp.plan_rollout(group, await_shutdown=how.await_shutdown)
             if (status := _review(planned.plan, where, how)) is not None:
                 return status
             operation = await offramp.rollout(planned)
-        return await _follow(offramp, [operation], where, how)
+        return await _follow(offramp, [operation], [f"group/{group.name}"], where, how)
 
 
 def _prose(where: Where) -> TextIO:
@@ -114,10 +123,15 @@ def _agreed(question: str, where: Where) -> bool:
     return agreed
 
 
-async def _follow(offramp: Offramp, operations: Sequence[Operation], where: Where, how: How) -> int:
+async def _follow(
+    offramp: Offramp,
+    operations: Sequence[Operation],
+    targets: Sequence[str],
+    where: Where,
+    how: How,
+) -> int:
     def way_back() -> None:
-        for operation in operations:
-            target = WorkflowId.parse(operation.workflow_id).target
+        for target in targets:
             for purpose, words in (
                 ("follow", ["status", target, "--watch"]),
                 ("undo", ["abort", target]),

@@ -50,6 +50,8 @@ def _page(status: Status, now: datetime) -> Iterator[str]:
         yield from field("Override", f"{_clock(override.at)} {_override(override)}")
     for note in status.rejected:
         yield from field("Rejected", f"{_clock(note.at)} {note.text}")
+    for warning in status.warnings:
+        yield from field("Warning", warning)
 
 
 def _step(status: Status, record: StepRecord, now: datetime) -> str:
@@ -127,6 +129,7 @@ class Narrator:
             )
         if status.state.is_final:
             events.append((status.finished_at or now, 3, f"{status.state}: {status.message}"))
+            events += [(status.finished_at or now, 4, f"warning: {w}") for w in status.warnings]
         fresh = sorted((event for event in events if event not in self._told), key=lambda e: e[:2])
         self._told.update(fresh)
         return [f"{_clock(at)} {status.target} {text}".rstrip() for at, _, text in fresh]

@@ -1,12 +1,15 @@
 """Laying out text for a terminal. Nothing that we print is ever read as markup."""
 
 import json
+import re
 import shutil
 import sys
 import textwrap
 from collections.abc import Iterable
 
 from offramp.model.base import Model
+
+_COMMAND = re.compile(r"(?<=: )(offramp|kubectl|etcdctl|kubeadm|k0s|systemctl) .*?(?=\. |$)")
 
 
 def width() -> int:
@@ -15,9 +18,7 @@ def width() -> int:
 
 def wrapped(text: str, first: str = "", rest: str | None = None) -> list[str]:
     """Never breaks a name, and keeps a command on one line so that it can be pasted."""
-    head, found, command = text.rpartition(": offramp ")
-    if found:
-        text = f"{head}: " + f"offramp {command}".replace(" ", "\0")
+    text = _COMMAND.sub(lambda command: command[0].replace(" ", "\0"), text)
     lines = textwrap.wrap(
         text,
         width(),

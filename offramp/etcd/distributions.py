@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from offramp.etcd.errors import EtcdTrouble
 from offramp.kube import facts
 from offramp.kube.api import Kube
 from offramp.kube.nodes import ALL_NODES, read_node, set_metadata
@@ -89,6 +90,12 @@ class Rancher:
             address = node.annotations.get(self._prefix + "node-address", "")
             # A kubelet can write annotations, but not role labels.
             if name and node.labelled_control_plane:
+                if not node.labelled_api_server:
+                    raise EtcdTrouble(
+                        f"{node.name} runs etcd and no API server, so its Lease is renewed through "
+                        "another server and proves nothing about its etcd member",
+                        "Set etcd.endpoints with a certificate, or etcd.command, in offramp.yaml.",
+                    )
                 # They publish no member IDs. The name's random suffix serves as well.
                 members.append(
                     (Member(digest(name), name, (address_url(address, 2380),)), node.name)

@@ -1,6 +1,5 @@
 """YAML and JSON files, in any encoding an editor saves, with errors that name their line."""
 
-import codecs
 import json
 import re
 import sys
@@ -120,16 +119,8 @@ def parse_documents(content: bytes, source: str) -> list[Document]:
 
 
 def _decode(content: bytes, source: str) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
     try:
-        text = content.decode(encoding)
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{source}:{line}: not UTF-8 or UTF-16 text", "Save it as UTF-8.") from None

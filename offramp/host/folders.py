@@ -1,9 +1,44 @@
 """Where Offramp keeps things on this machine."""
 
+import errno
 import os
+import tempfile
 from pathlib import Path
 
-from offramp.model.errors import OfframpError
+from offramp.model.errors import OfframpError, Trouble
+
+_ROOM = 1 << 20
+
+
+class DiskFull(Trouble):
+    kind = "disk"
+    subject = "disk"
+
+    def __init__(self, path: object) -> None:
+        super().__init__(
+            f"the disk that holds {path} is full",
+            "Free some space there. Operations keep their place, and then go on.",
+        )
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def has_room(folder: Path) -> bool:
+    """Tries a write, which also finds a quota that is used up, or a lack of inodes."""
+    existing = next(each for each in (folder, *folder.parents) if each.exists())
+    try:
+        with tempfile.TemporaryFile(dir=existing) as probe:
+            probe.write(bytes(_ROOM))
+    except OSError as error:
+        return not is_disk_full(error)
+    return True
+
+
+def require_room(folder: Path) -> None:
+    if not has_room(folder):
+        raise DiskFull(folder)
 
 
 def _base(variable: str, default: str) -> Path:
@@ -24,6 +59,8 @@ def make_private(folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o700)  # Fails unless it is ours.
     except OSError as error:
+        if is_disk_full(error):
+            raise DiskFull(folder) from None
         raise OfframpError(
             f"cannot use {folder}: {error.strerror}",
             "Point XDG_STATE_HOME and XDG_CACHE_HOME at folders of your own.",

@@ -99,6 +99,11 @@ def boot_id() -> str:
         return ""
 
 
+def this_host() -> str:
+    """The end of a Temporal client's identity. The boot ID tells which Node it runs on."""
+    return f"@{socket.gethostname()}/{boot_id()}"
+
+
 def whoami() -> str:
     try:
         user = os.environ.get("SUDO_USER") or getpass.getuser()

@@ -23,6 +23,7 @@ class Finished:
     fault: str = ""
     stdout: bytes = field(default=b"", repr=False)
     stderr: bytes = field(default=b"", repr=False)
+    started: bool = True
 
 
 class _Tail(asyncio.SubprocessProtocol):
@@ -57,7 +58,7 @@ async def run(
         )
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", "invalid arguments")
-        return Finished(None, f"could not be started ({command[0]}: {why})")
+        return Finished(None, f"could not be started ({command[0]}: {why})", started=False)
     try:
         pipe = transport.get_pipe_transport(0)
         assert isinstance(pipe, asyncio.WriteTransport)

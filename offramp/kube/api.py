@@ -17,13 +17,15 @@ import aiohttp
 
 from offramp.kube.credentials import Credentials, Kubeconfig
 from offramp.kube.errors import ApiError
-from offramp.kube.resources import Resource
+from offramp.kube.pool import Pool
+from offramp.kube.resources import NAMESPACES, SYSTEM, Resource
 from offramp.model.base import Json
 from offramp.model.wording import one_line
 from offramp.tracing import span
 
 _TIMEOUT = 10.0
 _PAGE = 500
+_CLOSE = {"Connection": "close"}
 
 
 class Kube:
@@ -31,12 +33,18 @@ class Kube:
         self.kubeconfig = kubeconfig
         self._credentials: Credentials | None = None
         self._loading = asyncio.Lock()
-        self._session: aiohttp.ClientSession | None = None
+        self._pool = Pool()
+        self._watches: set[aiohttp.ClientResponse] = set()
         self._skew = timedelta(0)
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        await self._pool.close()
+
+    def reconnect(self) -> None:
+        """Leaves every open connection, since it may lead to a server that has lost etcd."""
+        self._pool.reset()
+        for watch in self._watches:
+            watch.close()
 
     def now(self) -> datetime:
         """The API server's time, against which its timestamps can be compared."""
@@ -154,12 +162,32 @@ class Kube:
         return answer
 
     @asynccontextmanager
+    async def watch(
+        self, path: str, query: Mapping[str, str], silence: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A server that has lost etcd still serves watches, from a cache that no longer changes.
+
+        So a watch's connection ends with it, and the load balancer places the next one.
+        """
+        timeout = aiohttp.ClientTimeout(connect=_TIMEOUT, sock_read=silence)
+        async with self.open("GET", path, _CLOSE, params=query, timeout=timeout) as response:
+            self._watches.add(response)
+            try:
+                yield response
+            finally:
+                self._watches.discard(response)
+
+    @asynccontextmanager
     async def open(
         self, method: str, path: str, headers: Mapping[str, str], **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         for renewed in (False, True):
             async with (
-                self.connection(headers) as (session, server, access),
+                self.connection(headers, reusable=headers is not _CLOSE) as (
+                    session,
+                    server,
+                    access,
+                ),
                 session.request(
                     method, server + path, allow_redirects=False, **access, **options
                 ) as response,
@@ -175,26 +203,33 @@ class Kube:
 
     @asynccontextmanager
     async def connection(
-        self, headers: Mapping[str, str]
+        self, headers: Mapping[str, str], reusable: bool = False
     ) -> AsyncIterator[tuple[aiohttp.ClientSession, str, dict[str, Any]]]:
         """A session, the server, and the options that authenticate a request to it."""
         credentials = await self.credentials()
-        if self._session is None:
-            self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         secure = credentials.server.startswith("https")
-        access = {
-            "headers": {"User-Agent": "offramp", **credentials.headers, **headers},
+        common = {"User-Agent": "offramp", **credentials.headers}
+        access: dict[str, Any] = {
+            "headers": common,
             "ssl": credentials.tls,
             "server_hostname": credentials.server_name if secure else None,
             "proxy": credentials.proxy,
         }
+
+        async def read_from_etcd(session: aiohttp.ClientSession) -> None:
+            async with session.get(credentials.server + NAMESPACES.path(SYSTEM), **access) as reply:
+                await reply.read()
+
         try:
-            yield self._session, credentials.server, access
+            async with self._pool.session(read_from_etcd, reusable) as session:
+                yield session, credentials.server, access | {"headers": {**common, **headers}}
         except aiohttp.WSServerHandshakeError as error:
             if error.status == 401:
                 self._credentials = None
             raise ApiError(error.status, f"the API server answered {error.status}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
+            if isinstance(error, TimeoutError) and not self._pool.is_checking:
+                self.reconnect()
             raise _unreachable(credentials.server, error) from None
 
     async def credentials(self) -> Credentials:

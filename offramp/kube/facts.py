@@ -1,5 +1,6 @@
 """Kubernetes's JSON, reduced to the facts in offramp.model.cluster."""
 
+import re
 from datetime import datetime
 
 from offramp.model.base import Json
@@ -8,6 +9,12 @@ from offramp.model.selector import Selector
 
 _SYSTEM_CRITICAL = 2_000_000_000
 _MIRROR = "kubernetes.io/config.mirror"
+_CORDON = "node.kubernetes.io/unschedulable"
+_BAD_CONDITIONS = ("NetworkUnavailable", "DiskPressure", "MemoryPressure", "PIDPressure")
+# Taints that say a Node is broken or not yet set up. Other taints reserve it for some pods.
+_BAD_TAINTS = re.compile(
+    r"node\.kubernetes\.io/(?!unschedulable$).*|.*/(uninitialized|unregistered|.*not-ready)"
+)
 
 
 def moment(text: str | None) -> datetime:
@@ -49,7 +56,18 @@ def node(raw: Json) -> Node:
         cordoned=spec.get("unschedulable", False),
         deleted=deleted(meta),
         volumes=tuple(volume["name"] for volume in status.get("volumesAttached", ())),
+        unusable=_why_unusable(spec, status),
     )
+
+
+def _why_unusable(spec: Json, status: Json) -> str:
+    for kind in _BAD_CONDITIONS:
+        if condition(status, kind).get("status") == "True":
+            return f"has the condition {kind}"
+    for taint in spec.get("taints", ()):
+        if taint.get("effect") != "PreferNoSchedule" and _BAD_TAINTS.fullmatch(taint["key"]):
+            return f"has the taint {taint['key']}"
+    return ""
 
 
 def pod(raw: Json) -> Pod:
@@ -72,10 +90,16 @@ def pod(raw: Json) -> Pod:
         mirror=_MIRROR in meta.get("annotations", {}),
         critical=spec.get("priority", 0) >= _SYSTEM_CRITICAL,
         empty_dir=any("emptyDir" in volume for volume in volumes),
+        tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),
         claims=tuple(f"{meta['namespace']}/{claim}" for claim in claims),
         finalizers=tuple(meta.get("finalizers", ())),
         deadline=deleted(meta),
     )
+
+
+def _tolerates_cordon(toleration: Json) -> bool:
+    key = toleration.get("key") or (_CORDON if toleration.get("operator") == "Exists" else "")
+    return key == _CORDON and toleration.get("effect", "") in ("", "NoSchedule")
 
 
 def static_pod(raw: Json) -> StaticPod:

@@ -31,8 +31,11 @@ def _group(raw: Json) -> NodeGroup:
 
 
 def _recorded(raw: Json) -> NodeGroup:
-    record = GROUP_RECORDS.scope.read(raw).value
-    return NodeGroup(name=record.name, spec=record.spec)
+    """A record that cannot be read declares no group. Only that group's own rollout waits."""
+    stored = GROUP_RECORDS.scope.read(raw)
+    if isinstance(stored, str):
+        return NodeGroup(name=stored)
+    return NodeGroup(name=stored.value.name, spec=stored.value.spec)
 
 
 ALL_GROUPS = Scope(GROUPS, _group)
@@ -49,19 +52,23 @@ async def read_groups(kube: Kube) -> dict[str, NodeGroup]:
 
 async def save_spec(kube: Kube, group: NodeGroup, spec: GroupSpec) -> None:
     """Replaces the spec wherever it lives, unless somebody has changed it since it was read."""
-    if not group.uid:
-        await GROUP_RECORDS.update(
-            kube, group.name, lambda record: (record or GroupRecord(name=group.name)).but(spec=spec)
-        )
-        return
+    edited = BadInput(f"group {group.name} was edited meanwhile", "Try again.")
 
-    def change(raw: Json) -> Json:
+    def change_record(record: GroupRecord | None) -> GroupRecord:
+        if record is None or record.spec != group.spec:
+            raise edited
+        return record.but(spec=spec)
+
+    def change_object(raw: Json) -> Json:
         if raw["metadata"]["generation"] != group.generation:
-            raise BadInput(f"NodeGroup {group.name} was edited meanwhile", "Try again.")
+            raise edited
         before = group.spec.as_json() if group.spec else raw["spec"]
         return {"spec": _difference(before, spec.as_json())}
 
-    await kube.edit(GROUPS, group.name, group.uid, change)
+    if group.uid:
+        await kube.edit(GROUPS, group.name, group.uid, change_object)
+    else:
+        await GROUP_RECORDS.update(kube, group.name, change_record)
 
 
 def _difference(before: Json, after: Json) -> Json:

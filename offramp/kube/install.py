@@ -15,6 +15,7 @@ from offramp.kube.nodes import (
 from offramp.kube.records import KEY, REMOVALS
 from offramp.kube.resources import (
     CLAIMS,
+    CONFIG_MAPS,
     DEFINITIONS,
     GROUPS,
     LEASES,
@@ -31,7 +32,7 @@ from offramp.model.wording import some
 
 NAME = "offramp"
 _RBAC = "rbac.authorization.k8s.io"
-_CONFIG_MAPS, _DEPLOYMENTS = Resource("v1", "configmaps"), Resource("apps/v1", "deployments")
+_DEPLOYMENTS = Resource("apps/v1", "deployments")
 _OURS = {"app.kubernetes.io/name": NAME}
 
 
@@ -91,7 +92,7 @@ async def refuse_while_removing(kube: Kube) -> None:
 
 
 async def uninstall(kube: Kube) -> AsyncIterator[str]:
-    removals = await REMOVALS.all(kube)
+    removals = await REMOVALS.readable(kube)
     # The groups go first, or a worker that still runs would put its finalizers back.
     if await kube.delete(DEFINITIONS, crd.NAME):
         while await kube.get(DEFINITIONS, crd.NAME):
@@ -129,7 +130,7 @@ async def _users_things(kube: Kube) -> list[str]:
     """Every Namespace gets a ConfigMap with the cluster's CA."""
     return [
         f"{resource.plural}/{name}"
-        for resource in (PODS, SECRETS, CLAIMS, _CONFIG_MAPS, _DEPLOYMENTS)
+        for resource in (PODS, SECRETS, CLAIMS, CONFIG_MAPS, _DEPLOYMENTS)
         for item in await kube.items(resource, NAME)
         if (name := item["metadata"]["name"]) != "kube-root-ca.crt"
     ]

@@ -27,7 +27,8 @@ def pods_on(node: str) -> Scope[Pod]:
 
 
 async def static_pods(kube: Kube) -> list[StaticPod]:
-    found = await kube.items(PODS, SYSTEM, labelSelector="component in (etcd,kube-apiserver)")
+    components = "etcd,kube-apiserver,kube-controller-manager,kube-scheduler"
+    found = await kube.items(PODS, SYSTEM, labelSelector=f"component in ({components})")
     return [facts.static_pod(raw) for raw in found if facts.is_mirror(raw)]
 
 

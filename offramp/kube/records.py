@@ -4,9 +4,10 @@ A kubelet cannot touch them, and the right to write Leases, unlike ConfigMaps, g
 over how the cluster is configured. Every write is a compare-and-swap.
 """
 
+import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
@@ -17,7 +18,7 @@ from offramp.kube.resources import LEASES, SYSTEM
 from offramp.kube.watch import Scope
 from offramp.model.base import FORMAT, Json, Record, digest
 from offramp.model.errors import Trouble
-from offramp.model.removal import Holder, RemovalRecord
+from offramp.model.removal import Holder, Inquiry, RemovalRecord
 from offramp.model.rollout import GroupRecord
 
 KEY = "offramp.dev/record"
@@ -29,6 +30,17 @@ R = TypeVar("R", bound=Record)
 class Stored(Generic[R]):
     value: R
     revision: str
+    text: str = field(default="", compare=False)
+    """As it is stored, with any keys that only a later release knows."""
+
+
+class Unreadable(Trouble):
+    def __init__(self, lease: str) -> None:
+        super().__init__(
+            f"cannot read the record in Lease {SYSTEM}/{lease}",
+            "Upgrade Offramp if a newer release wrote it; otherwise delete that Lease.",
+        )
+        self.lease = lease
 
 
 @dataclass(frozen=True)
@@ -37,26 +49,43 @@ class Records(Generic[R]):
     model: type[R]
 
     @property
-    def scope(self) -> Scope[Stored[R]]:
-        return Scope(LEASES, self._parse, SYSTEM, labels=f"{KEY}={self.kind}")
+    def scope(self) -> Scope[Stored[R] | str]:
+        """A Lease that cannot be read is given by its name."""
+        return Scope(LEASES, self._parse_or_name, SYSTEM, labels=f"{KEY}={self.kind}")
 
     async def all(self, kube: Kube) -> list[R]:
-        return [stored.value for stored in await self.scope.fetch(kube)]
+        """For decisions that must not overlook any record."""
+        records, unreadable = await self.listing(kube)
+        if unreadable:
+            raise Unreadable(unreadable[0])
+        return records
+
+    async def readable(self, kube: Kube) -> list[R]:
+        return (await self.listing(kube))[0]
+
+    async def listing(self, kube: Kube) -> tuple[list[R], list[str]]:
+        """The records, and the names of the Leases that cannot be read."""
+        found = await self.scope.fetch(kube)
+        records = [each.value for each in found if isinstance(each, Stored)]
+        return records, [each for each in found if isinstance(each, str)]
 
     async def read(self, kube: Kube, key: str) -> Stored[R] | None:
-        raw = await kube.get(LEASES, self._name(key), SYSTEM)
+        raw = await kube.get(LEASES, self.lease_name(key), SYSTEM)
         return self._parse(raw) if raw else None
 
     async def write(
         self, kube: Kube, key: str, value: R, over: Stored[R] | None, spec: Json | None = None
     ) -> Stored[R] | None:
         """None if somebody else wrote first."""
-        name = self._name(key)
+        name = self.lease_name(key)
+        content = _dump(value)
+        if over:
+            _keep_unknown_keys(json.loads(over.text), _dump(over.value), content)
         metadata = {
             "name": name,
             "namespace": SYSTEM,
             "labels": {KEY: self.kind},
-            "annotations": {KEY: value.model_dump_json(exclude_none=True)},
+            "annotations": {KEY: json.dumps(content, ensure_ascii=False, separators=(",", ":"))},
         }
         lease = {"metadata": metadata, "spec": spec or {}}
         try:
@@ -78,27 +107,48 @@ class Records(Generic[R]):
                 return value
 
     async def delete(self, kube: Kube, key: str, stored: Stored[R]) -> bool:
-        return await kube.delete(LEASES, self._name(key), SYSTEM, resourceVersion=stored.revision)
+        return await kube.delete(
+            LEASES, self.lease_name(key), SYSTEM, resourceVersion=stored.revision
+        )
 
-    def _name(self, key: str) -> str:
+    def lease_name(self, key: str) -> str:
         if len(key) > 200 or not re.fullmatch(r"[a-z0-9.-]+", key):
             key = f"{re.sub('[^a-z0-9]', '-', key[:180])}-{digest(key)}"
         return f"offramp-{self.kind}-{key}"
 
     def _parse(self, raw: Json) -> Stored[R]:
         meta = raw["metadata"]
+        text = meta.get("annotations", {}).get(KEY, "")
         try:
-            value = self.model.model_validate_json(meta.get("annotations", {}).get(KEY, ""))
+            value = self.model.model_validate_json(text)
         except ValidationError:
-            value = None
-        if value is None or value.format > FORMAT:
-            raise Trouble(
-                f"cannot read the record in Lease {SYSTEM}/{meta['name']}",
-                "Upgrade Offramp if a newer release wrote it; otherwise delete that Lease.",
-            )
-        return Stored(value, meta["resourceVersion"])
+            raise Unreadable(meta["name"]) from None
+        if value.format > FORMAT:
+            raise Unreadable(meta["name"])
+        return Stored(value, meta["resourceVersion"], text)
+
+    def _parse_or_name(self, raw: Json) -> Stored[R] | str:
+        try:
+            return self._parse(raw)
+        except Unreadable as error:
+            return error.lease
+
+
+def _dump(record: Record) -> Json:
+    return record.model_dump(mode="json", exclude_none=True)
+
+
+def _keep_unknown_keys(stored: Json, understood: Json, new: Json) -> None:
+    """Copies into `new` each key that reading dropped, if the object that held it remains."""
+    for key, value in stored.items():
+        if key not in understood:
+            if value is not None:
+                new.setdefault(key, value)
+        elif all(isinstance(each.get(key), dict) for each in (stored, understood, new)):
+            _keep_unknown_keys(value, understood[key], new[key])
 
 
 REMOVALS = Records("removal", RemovalRecord)
 GROUP_RECORDS = Records("group", GroupRecord)
 LOCKS = Records("lock", Holder)
+INQUIRIES = Records("inquiry", Inquiry)

@@ -24,6 +24,7 @@ NODES = Resource("v1", "nodes")
 PODS = Resource("v1", "pods")
 NAMESPACES = Resource("v1", "namespaces")
 EVENTS = Resource("v1", "events")
+CONFIG_MAPS = Resource("v1", "configmaps")
 SECRETS = Resource("v1", "secrets")
 VOLUMES = Resource("v1", "persistentvolumes")
 CLAIMS = Resource("v1", "persistentvolumeclaims")
@@ -39,3 +40,4 @@ CONTROL_NODES = Resource("autopilot.k0sproject.io/v1beta2", "controlnodes", opti
 
 SYSTEM = "kube-system"
 NODE_LEASES = "kube-node-lease"
+KUBEADM_CONFIG = "kubeadm-config"

@@ -16,6 +16,8 @@ class Right:
     namespace: str = ""
     subresource: str = ""
     name: str = ""
+    optional: bool = False
+    """Without it, a plan lists what it cannot see as unknown."""
 
     @property
     def group(self) -> str:
@@ -47,6 +49,14 @@ RIGHTS = (
     Right(r.CONTROL_NODES, "get delete", "remove k0s controllers"),
     Right(r.LEASES, "get list watch create patch delete", "keep locks and records", r.SYSTEM),
     Right(r.LEASES, "get", "see whether a kubelet is alive", r.NODE_LEASES),
+    Right(
+        r.CONFIG_MAPS,
+        "get",
+        "see whether kubeadm's controlPlaneEndpoint is the victim",
+        r.SYSTEM,
+        name=r.KUBEADM_CONFIG,
+        optional=True,
+    ),
     Right(r.EVENTS, "create", "publish Events", "default"),
 )
 

@@ -10,8 +10,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-import aiohttp
-
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.resources import Resource
@@ -22,9 +20,10 @@ T = TypeVar("T")
 Interest = Callable[[T], bool]
 
 _LINGER = 10.0  # An activity that returns to report is back within moments.
-# A quiet resource gets no bookmarks. So the server is asked to end each watch after a minute,
-# and one that stays silent for longer is on a dead server.
-_LIFETIME, _SILENCE = 60, 90.0
+# A quiet resource gets no bookmarks. So the server is asked to end each watch after a while, and
+# one that stays silent for longer is on a server that has hung. There are many watches of single
+# nodes' pods, so those last longer, and the shared ones notice a hung server for them.
+_LIFETIME, _NARROW_LIFETIME, _LATE = 30, 60, 10
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 _SPREAD_EACH, _LONGEST_SPREAD = 0.025, 5.0
 _LOOK_FOR_CRD = 5.0
@@ -118,13 +117,10 @@ class Mirror(Generic[T]):
     async def _watch(self, version: str) -> str:
         scope = self._scope
         query = {"watch": "1", "allowWatchBookmarks": "true", "resourceVersion": version}
-        async with self._kube.open(
-            "GET",
-            scope.resource.path("", scope.namespace),
-            {},
-            params=scope.query | query | {"timeoutSeconds": str(_LIFETIME)},
-            timeout=aiohttp.ClientTimeout(connect=10, sock_read=_SILENCE),
-        ) as response:
+        lifetime = _NARROW_LIFETIME if scope.fields else _LIFETIME
+        query |= scope.query | {"timeoutSeconds": str(lifetime)}
+        path = scope.resource.path("", scope.namespace)
+        async with self._kube.watch(path, query, silence=lifetime + _LATE) as response:
             if not self._open:
                 self._open = True
                 self._stands(None)

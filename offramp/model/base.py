@@ -25,6 +25,8 @@ class Model(BaseModel):
     )
 
     def but(self, **changes: object) -> Self:
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
         return self.model_copy(update=changes)
 
     def as_json(self) -> Json:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from offramp.model.base import Choice
-from offramp.model.names import CONTROL_PLANE_LABELS, ZONE_LABEL
+from offramp.model.names import API_SERVER_LABELS, CONTROL_PLANE_LABELS, ZONE_LABEL
 from offramp.model.selector import Selector
 
 LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
@@ -40,6 +40,8 @@ class Node:
     cordoned: bool = False
     deleted: datetime | None = None
     volumes: tuple[str, ...] = ()
+    unusable: str = ""
+    """Why it can take no ordinary pod even when it is Ready and not cordoned."""
 
     @property
     def identity(self) -> str:
@@ -52,6 +54,10 @@ class Node:
     @property
     def labelled_control_plane(self) -> bool:
         return any(label in self.labels for label in CONTROL_PLANE_LABELS)
+
+    @property
+    def labelled_api_server(self) -> bool:
+        return any(label in self.labels for label in API_SERVER_LABELS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +82,7 @@ class Pod:
     mirror: bool = False
     critical: bool = False
     empty_dir: bool = False
+    tolerates_cordon: bool = False
     claims: tuple[str, ...] = ()
     finalizers: tuple[str, ...] = ()
     deadline: datetime | None = None

@@ -162,6 +162,11 @@ class Config(Typed):
     hooks: list[Hook] = Field(default_factory=list)
     blocked_after: Duration = timedelta(minutes=1)
     """How long an operation waits before the `blocked` hooks hear of it."""
+    await_shutdown: bool | None = None
+    """Whether a removal with no provider waits until the machine's API server has stopped.
+
+    By default it waits only if a person confirmed its plan at a terminal.
+    """
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

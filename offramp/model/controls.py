@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self, TypeVar
 
-from pydantic import AfterValidator, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from offramp.model.base import Json, Typed, explain
 from offramp.model.duration import format_limit
@@ -19,6 +19,8 @@ class Control(Typed):
 
     reason: Remark | None = None
     by: Remark | None = None
+    id: Remark | None = Field(None, exclude=True)
+    """A control with the id of one that was applied, as a signal or as an update, is ignored."""
 
     @classmethod
     def read(cls, payload: object) -> Self:

@@ -23,6 +23,11 @@ class Distribution(StrEnum):
     def node_deletion_removes_member(self) -> bool:
         return self in (Distribution.K3S, Distribution.RKE2)
 
+    @property
+    def rejoins(self) -> bool:
+        """A removed server writes a tombstone file, and joins as a new member when it restarts."""
+        return self in (Distribution.K3S, Distribution.RKE2)
+
 
 @dataclass(frozen=True, slots=True)
 class Member:
@@ -59,6 +64,13 @@ class Report:
     errors: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, slots=True, order=True)
+class Alarm:
+    kind: str
+    member_id: str
+    """The member that raised it. The alarm stays when that member leaves."""
+
+
 @dataclass(frozen=True, slots=True)
 class EtcdView:
     members: tuple[Member, ...]
@@ -67,6 +79,7 @@ class EtcdView:
     """The list came through a quorum, so whoever it lacks is really gone."""
     probed: bool = True
     """False when etcd cannot be reached and a distribution's objects speak for it."""
+    alarms: tuple[Alarm, ...] = ()
 
     @property
     def voters(self) -> tuple[Member, ...]:
@@ -80,4 +93,4 @@ class EtcdView:
 
     def without(self, member_id: str) -> "EtcdView":
         members = tuple(member for member in self.members if member.id != member_id)
-        return EtcdView(members, self.leader, self.confirmed, self.probed)
+        return replace(self, members=members)

@@ -53,7 +53,7 @@ class AppliedLimits(Model):
     on_drain_timeout: OnDrainTimeout = OnDrainTimeout.FORCE
     volume_detach_timeout: Duration = timedelta(0)
     sources: dict[str, str] = Field(default_factory=dict)
-    """For each key above: "operator", "default", or the owner's name."""
+    """For each key above: "operator", "earlier run", "default", or the owner's name."""
 
     def given_by(self, source: str) -> Limits:
         fields = Limits.model_fields.items()

@@ -1,5 +1,6 @@
 """Names that scripts and stored data rely on: targets, workflow ids, queues, labels."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
@@ -12,13 +13,13 @@ OUTDATED_TAINT = "offramp.dev/outdated"
 DRAIN_LABEL = "cluster.x-k8s.io/drain"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
-CONTROL_PLANE_LABELS = tuple(
-    f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd")
-)
+API_SERVER_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+CONTROL_PLANE_LABELS = (*API_SERVER_LABELS, "node-role.kubernetes.io/etcd")
 CLUSTER_API_MACHINE = "cluster.x-k8s.io/machine"
 
 OBJECT_NAME = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
 PLAIN_NAME = r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$"
+_LONGEST_ID = 255
 
 
 def is_object_name(name: str) -> bool:
@@ -75,6 +76,14 @@ class WorkflowId(NamedTuple):
     @property
     def target(self) -> str:
         return f"group/{self.name}" if self.verb == "rollout" else self.name
+
+
+def shortened(workflow_id: str) -> str:
+    """The id as Temporal gets it. Its PostgreSQL and MySQL schemas hold 255 characters."""
+    if len(workflow_id) <= _LONGEST_ID:
+        return workflow_id
+    suffix = "~" + hashlib.sha256(workflow_id.encode()).hexdigest()[:12]
+    return workflow_id[: _LONGEST_ID - len(suffix)] + suffix
 
 
 def removal_id(cluster: str, target: str) -> str:

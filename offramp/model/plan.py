@@ -70,6 +70,8 @@ class Plan(Model):
     cluster_uid: str
     distribution: str
     summary: str
+    await_shutdown: bool | None = None
+    """Whether removals wait for an API server that only a person can stop."""
     order: list[str] = Field(default_factory=list)
     removals: list[PlannedRemoval] = Field(default_factory=list)
     additions: list[PlannedAddition] = Field(default_factory=list)

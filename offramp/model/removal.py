@@ -7,6 +7,7 @@ from pydantic import Field
 
 from offramp.model.base import Model, Record, Request
 from offramp.model.cluster import Node, Role
+from offramp.model.controls import Control
 from offramp.model.limits import Limits
 from offramp.model.names import removal_id
 
@@ -23,6 +24,7 @@ class Step(StrEnum):
     REMOVE_ETCD_MEMBER = "remove-etcd-member"
     DESTROY_MACHINE = "destroy-machine"
     DELETE_NODE = "delete-node"
+    AWAIT_SHUTDOWN = "await-shutdown"
 
 
 class Power(StrEnum):
@@ -97,6 +99,8 @@ class Expected(Model):
     member_id: str | None = None
     voters_after: int | None = None
     hooks: list[str] = Field(default_factory=list)
+    abandoned_run: str | None = None
+    """An earlier run that the command has already found to be over."""
 
 
 class RemovalRequest(Request):
@@ -119,6 +123,8 @@ class RemovalRequest(Request):
     """Set by the controller: the Cluster API Machine that is to leave."""
     hold: str = ""
     """Why it must wait for `resume` before it changes anything."""
+    await_shutdown: bool | None = None
+    """None leaves it to the service's configuration."""
 
     @property
     def is_patient(self) -> bool:
@@ -134,6 +140,17 @@ class RemovalRequest(Request):
         return f"Remove {self.target}" + (f": {self.reason}" if self.reason else "")
 
 
+class DrainState(Model):
+    """The operator's limits and the drain's clock, copied to the record for a later run."""
+
+    at: datetime | None = None
+    """When the workflow made this copy. An older one never replaces it."""
+    limits: Limits = Limits()
+    set_by: dict[str, Control] = Field(default_factory=dict)
+    clock: datetime | None = None
+    paused_at: datetime | None = None
+
+
 class RemovalRecord(Record):
     """What must outlive a terminated workflow. Each field is written before its effect."""
 
@@ -141,12 +158,18 @@ class RemovalRecord(Record):
     victim: Victim
     voters_after: int = 0
     run: str = ""
-    """The first run ID of the workflow that last took this removal up."""
+    """The first run ID of the workflow that owns this removal. No other may have an effect."""
+    by: str = ""
+    drain: DrainState | None = None
     cordoned: bool = False
     excluded: bool = False
     """These two are true only if the change is ours to undo."""
     cordoned_at: datetime | None = None
     drained: bool = False
+    returning: list[str] = Field(default_factory=list)
+    """The UIDs of controllers whose pods the drain left, because they kept coming back."""
+    volumes_left: list[str] | None = None
+    """The volumes that were still attached when the drain ended."""
     committed: bool = False
     """Past the point of no return."""
     member_gone: bool = False
@@ -161,3 +184,13 @@ class Holder(Record):
     run: str
     operation_id: str
     target: str
+
+
+class Inquiry(Record):
+    """Asks every Temporal server's Offramp service whether it still has a run."""
+
+    target: str
+    run: str
+    is_open: bool | None = None
+    """Set by the service whose Temporal server knows the run."""
+    where: str = ""

@@ -11,6 +11,7 @@ from offramp.model.duration import Duration
 from offramp.model.group import GroupSpec
 from offramp.model.names import Target, addition_id
 from offramp.model.removal import Machine, RemovalRequest
+from offramp.model.status import Blocker
 
 _RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
 _DECISION_BYTES = 1500
@@ -101,6 +102,9 @@ class Confirmation(Model):
 
 class GroupRecord(Record):
     name: str
+    run: str = ""
+    """The first run ID of the rollout that owns the group, while it has work to do."""
+    await_shutdown: bool | None = None
     spec: GroupSpec | None = None
     """Given to `offramp rollout`, and kept until it is met. A NodeGroup object wins over it."""
     object_uid: str = ""
@@ -123,6 +127,9 @@ class GroupRecord(Record):
     """The group's size when it was last at rest."""
     gate_due: bool = False
     """A machine has left since the between-nodes hooks last passed."""
+    departures: int = 0
+    """How many machines have left. Hooks that began before the last one left prove nothing."""
+    gate_blocker: Blocker | None = None
     released: list[str] = Field(default_factory=list)
 
     def decisions(self) -> dict[str, Leaving | Joining]:
@@ -132,6 +139,9 @@ class GroupRecord(Record):
 
     def resumed(self, seen: Confirmation) -> "GroupRecord":
         return self.but(paused=False, stopped="", confirmation=seen)
+
+    def past_gate(self) -> "GroupRecord":
+        return self.but(gate_due=False, gate_blocker=None, released=[])
 
     def after_abort_of(self, target: str, why: str) -> "GroupRecord":
         if any(each.ended for each in self.leaving.values() if each.request.target == target):

@@ -96,8 +96,17 @@ class Status(Model):
     overrides: list[Override] = Field(default_factory=list)
     rejected: list[Note] = Field(default_factory=list)
     """Signals that were malformed or refused, and so changed nothing."""
+    warnings: list[str] = Field(default_factory=list)
+    """What a person must still do, although the operation has gone on."""
     children: list[str] = Field(default_factory=list)
     """Workflow ids of a rollout's running removals and additions."""
+
+    def releasable(self) -> list[Blocker]:
+        """A group's own `provider` blocker asks for an edit to its spec, and not for a release."""
+        kinds = (
+            ("hook",) if self.kind == "rollout" else ("hook", "provider", "new-pods", "shutdown")
+        )
+        return [blocker for blocker in self.blockers if blocker.kind in kinds]
 
     def brief(self) -> "Status":
         """The part kept in the workflow's memo, which can be read while no worker runs."""

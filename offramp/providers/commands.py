@@ -14,6 +14,7 @@ from offramp.model.wording import one_line
 from offramp.tracing import span
 
 _NOT_YET = 75  # EX_TEMPFAIL
+_CANNOT_RUN = (126, 127)  # What a shell exits with.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Reply:
     fields: Json = field(default_factory=dict, repr=False)
     exited: bool = True
     """False if it was cut short, so that what it did is unknown."""
+    started: bool = True
+    """False if it, or a program that it needs, was not found or could not be run."""
 
 
 async def call(
@@ -57,6 +60,7 @@ async def call(
         f"{label} {outcome}{said}",
         fields,
         exited=finished.status is not None and finished.status >= 0,
+        started=finished.started and finished.status not in _CANNOT_RUN,
     )
 
 

@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterable
 
 from offramp.model.cluster import Node, Pod, Role
 from offramp.model.errors import BadInput, Refused
-from offramp.model.etcd import Distribution, Member
+from offramp.model.etcd import Member
 from offramp.model.names import CLUSTER_API_MACHINE, Target
 from offramp.model.removal import Expected, Machine, RemovalRequest, Victim
 from offramp.model.wording import some
+from offramp.rules.alarms import why_stale_alarm_blocks
+from offramp.rules.control_plane import why_clients_need, why_components_need
 from offramp.rules.quorum import why_member_must_stay
 from offramp.rules.topology import Topology
 
@@ -130,35 +132,13 @@ def why_control_plane_needs(victim: Victim, topology: Topology) -> Refused | Non
             f"{topology.distribution} lists no etcd member for {victim.name}, which proves nothing",
             f"Configure a way to etcd, or set etcd.members: {{{victim.name}: none}}.",
         )
+    if view and (refusal := why_stale_alarm_blocks(view)):
+        return refusal
     if view and member and (why := why_member_must_stay(view, member)):
         last = len(view.voters) == 1
         mend = "Mend or remove the unhealthy members first."
         return Refused(why, "Add another control-plane machine first." if last else mend)
-    if not _api_servers(topology) - {victim.name}:
-        return Refused(
-            f"no other working API server would remain without {victim.name}",
-            "Add or mend another control-plane machine first.",
-        )
-    return None
-
-
-def _api_servers(topology: Topology) -> set[str]:
-    members = topology.links.members
-    if topology.distribution is Distribution.K0S and members:
-        return {member.name for member in members if member.healthy}
-    pods = [pod for pod in topology.static_pods if pod.component == "kube-apiserver"]
-    serving = {pod.node for pod in pods if pod.ready}
-    if not pods:
-        roles = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
-        serving = {node.name for node in topology.nodes if any(r in node.labels for r in roles)}
-    # A stacked API server dies with its own member, long before its pod says so.
-    return {
-        node.name
-        for node in topology.nodes
-        if node.name in serving
-        and node.ready
-        and not any(topology.links.names(m, node.name) and not m.healthy for m in members)
-    }
+    return why_components_need(victim, topology) or why_clients_need(victim, topology)
 
 
 def why_it_carries_us(

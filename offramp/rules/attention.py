@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from offramp.model.status import Blocker
+from offramp.rules.hooks import STILL_RUNNING
 
-_ONLY_A_PERSON = ("limit", "resume")
+_ONLY_A_PERSON = ("limit", "resume", "shutdown")
 # Another operation speaks for these, or a person chose them.
 _NOT_OURS = ("turn", "child", "pause", "settling")
 
@@ -15,7 +16,10 @@ def needs_a_person_at(blockers: Iterable[Blocker], after: timedelta) -> datetime
         (
             blocker.since + (timedelta(0) if blocker.kind in _ONLY_A_PERSON else after)
             for blocker in blockers
-            if blocker.since and blocker.kind not in _NOT_OURS
+            if blocker.since
+            and blocker.kind not in _NOT_OURS
+            # A machine may take minutes to destroy. A command that hangs fails at its timeout.
+            and not blocker.message.endswith(STILL_RUNNING)
         ),
         default=None,
     )

@@ -18,6 +18,7 @@ class Run:
     first: str
     open: bool
     status: Status
+    """Its `workflow_id` is the one that Temporal has, which may be shortened."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,22 @@ class Children:
     runs: dict[str, Run | None]
     victims: list[Victim]
     """Of every removal under way in the cluster."""
+    voters_promised: int = 0
+    """The most voters that must remain after one of this group's removals."""
+    unreadable: Collection[str] = ()
+    """The names of removals' Leases that cannot be read."""
 
     @property
     def running(self) -> list[str]:
-        return [workflow_id for workflow_id, run in self.runs.items() if run and run.open]
+        return [run.status.workflow_id for run in self.runs.values() if run and run.open]
+
+    def warnings(self, record: GroupRecord) -> list[str]:
+        """What this group's finished removals have left for a person to do."""
+        runs = [(self.runs.get(each.request.workflow_id), each) for each in record.leaving.values()]
+        closed = [
+            run for run, each in runs if run and not run.open and run.first != each.earlier_run
+        ]
+        return [warning for run in closed for warning in run.status.warnings]
 
     @cached_property
     def _begun(self) -> set[str]:
@@ -66,7 +79,7 @@ class Children:
     def to_start(
         self, record: GroupRecord, most: int
     ) -> tuple[list[RemovalRequest], list[AdditionRequest]]:
-        running = set(self.running)
+        running = {workflow_id for workflow_id, run in self.runs.items() if run and run.open}
         due = [each.request for key, each in record.decisions().items() if key not in running]
         removals = [request for request in due if isinstance(request, RemovalRequest)]
         additions = [request for request in due if isinstance(request, AdditionRequest)]

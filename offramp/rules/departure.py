@@ -2,6 +2,7 @@
 
 from offramp.model.errors import Refused
 from offramp.model.removal import Power, RemovalRecord, Victim
+from offramp.model.rollout import GroupRecord
 from offramp.model.status import Blocker
 from offramp.rules.admission import why_control_plane_needs
 from offramp.rules.quorum import why_plan_no_longer_holds
@@ -20,10 +21,24 @@ def why_it_must_wait(victim: Victim, record: RemovalRecord, topology: Topology) 
     view = topology.etcd
     member = view.member(victim.member_id) if view else None
     if view and member and (why := why_plan_no_longer_holds(view, member, record.voters_after)):
-        again = f"resume group/{victim.group}" if victim.group else f"remove {victim.target}"
-        remedy = f"Add a member. Or, for a new plan, abort it and then: offramp {again}"
+        remedy = (
+            f"Add a member. Or, for a new plan, abort it and then: offramp remove {victim.target}"
+        )
+        if victim.group:
+            remedy = f"Its group adds a member first. See: offramp status group/{victim.group}"
         return Blocker(kind="quorum", name=victim.name, message=why, remedy=remedy)
     return None
+
+
+def why_it_waits_for_a_join(
+    victim: Victim, group: GroupRecord | None, topology: Topology
+) -> Blocker | None:
+    """A new member counts only once it has been Ready for minReady, which ends its join."""
+    joining = [each.node for each in group.joining.values() if not each.failed] if group else []
+    if not joining or victim.name in joining or may_overtake(victim, topology):
+        return None
+    message, remedy = f"{joining[0]} joins first", f"See how it goes: offramp status {joining[0]}"
+    return Blocker(kind="turn", name=joining[0], message=message, remedy=remedy)
 
 
 def needed(victim: Victim, refusal: Refused) -> Blocker:
@@ -43,6 +58,20 @@ def member_namesake(victim: Victim, topology: Topology) -> Blocker | None:
                 remedy="Remove that one with etcdctl, or abort and remove again.",
             )
     return None
+
+
+def rejoined(victim: Victim, topology: Topology) -> Blocker | None:
+    """Destroying a machine whose server has joined etcd again could cost quorum."""
+    if topology.etcd_trouble:
+        return Blocker.of(topology.etcd_trouble)
+    if (blocker := member_namesake(victim, topology)) is None:
+        return None
+    name = topology.distribution
+    annotate = f"kubectl annotate node {victim.name} etcd.{name}.cattle.io/remove=true --overwrite"
+    return blocker.but(
+        message=f"{name} has restarted on {victim.name} and joined etcd again",
+        remedy=f"Disable its service so that it cannot restart, and remove the member: {annotate}",
+    )
 
 
 def may_overtake(victim: Victim, topology: Topology) -> bool:

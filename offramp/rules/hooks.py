@@ -4,6 +4,9 @@ import shlex
 from collections.abc import Mapping
 
 from offramp.model.config import Phase
+from offramp.model.status import Blocker
+
+STILL_RUNNING = "is still running"
 
 
 def holding_annotations(annotations: Mapping[str, str], phase: Phase) -> dict[str, str]:
@@ -18,3 +21,11 @@ def holding_annotations(annotations: Mapping[str, str], phase: Phase) -> dict[st
 
 def release_command(target: str, hook: str) -> str:
     return shlex.join(["offramp", "release", target, hook])
+
+
+def still_running(kind: str, name: str, target: str) -> Blocker:
+    """For a hook, or a provider's `create` or `destroy`, that has not answered yet."""
+    what = f"hook {name}" if kind == "hook" else f"the provider's {name} command"
+    first = "To go on without it" if kind == "hook" else "If it has done its work"
+    remedy = f"{first}: {release_command(target, name)}"
+    return Blocker(kind=kind, name=name, message=f"{what} {STILL_RUNNING}", remedy=remedy)

@@ -32,8 +32,10 @@ def why_not_joined(node: Node, topology: Topology | None, stacked: bool) -> str 
     """A Ready Node proves nothing about its member, which may be a learner or far behind."""
     if not node.ready:
         return f"Node {node.name} is not Ready"
+    if node.unusable:
+        return f"Node {node.name} is Ready, but {node.unusable}, so it can take no pod"
     if topology is None:
-        return None
+        return f"Node {node.name} is cordoned" if node.cordoned else None
     if down := [p.component for p in topology.static_pods if p.node == node.name and not p.ready]:
         return f"{node.name}'s {down[0]} is not Ready"
     if stacked:

@@ -6,12 +6,20 @@ from offramp.model.controls import Control, SetTimeouts
 from offramp.model.limits import AppliedLimits, Inherited, Limits
 
 
-def applied_limits(operator: Limits, inherited: Inherited) -> AppliedLimits:
+def applied_limits(
+    operator: Limits, inherited: Inherited, earlier: Limits | None = None
+) -> AppliedLimits:
+    """`earlier` is for a plan: the limits that a run which it takes up had been given."""
     values, sources = {}, {}
+    layers = {
+        inherited.source: inherited.limits,
+        "earlier run": earlier or Limits(),
+        "operator": operator,
+    }
     for name, field in Limits.model_fields.items():
         key = field.alias or name
         sources[key] = "default"
-        for source, limits in ((inherited.source, inherited.limits), ("operator", operator)):
+        for source, limits in layers.items():
             if (value := getattr(limits, name)) is not None:
                 values[name], sources[key] = value, source
     return AppliedLimits(**values, sources=sources)

@@ -20,9 +20,12 @@ from offramp.model.plan import (
 )
 from offramp.model.removal import Step, Victim
 from offramp.model.wording import some
+from offramp.rules.alarms import DISARM, describe_alarm
+from offramp.rules.control_plane import unknowns
 from offramp.rules.hooks import holding_annotations
 from offramp.rules.pods import Action, Surroundings, classify, needs_budget
 from offramp.rules.quorum import tally
+from offramp.rules.shutdown import may_rejoin, planned_shutdown
 from offramp.rules.successor import successors
 from offramp.rules.topology import Topology
 
@@ -89,11 +92,24 @@ class Planner:
                     message=f"{message}, and will be lost",
                 )
             )
-        if not victim.provider:
+        distribution, has_member = (
+            self._topology.distribution,
+            self._config.etcd.access != "external" and victim.control_plane,
+        )
+        if has_member and not victim.provider:
+            message = planned_shutdown(victim, distribution, bool(self._plan.await_shutdown))
+            removal.warnings.insert(0, Finding(kind="machine", name=victim.name, message=message))
+        elif not victim.provider:
             message = "no provider is configured, so the machine stays on"
             if victim.node_uid:
                 message += "; stop its kubelet, or a restart registers the Node again"
             removal.warnings.append(Finding(kind="machine", name=victim.name, message=message))
+        if has_member and distribution.rejoins and not victim.owner:
+            message = may_rejoin(victim, distribution)
+            removal.warnings.append(Finding(kind="rejoin", name=victim.name, message=message))
+        for name, message in unknowns(victim, self._topology).items():
+            if all(finding.name != name for finding in self._plan.unknown):
+                self._plan.unknown.append(Finding(kind="control-plane", name=name, message=message))
         ours = victim.owner is None or victim.owner.member_is_ours
         if ours and (victim.member_id or (victim.control_plane and self._topology.etcd_trouble)):
             removal.point_of_no_return = Step.REMOVE_ETCD_MEMBER
@@ -214,6 +230,10 @@ def _etcd_warnings(etcd: EtcdPlan, view: EtcdView) -> Iterator[Finding]:
     def warning(kind: str, message: str) -> Finding:
         return Finding(kind=kind, name="etcd", message=message)
 
+    for alarm in view.alarms:
+        if view.member(alarm.member_id):
+            stays = "It stays if that member is removed"
+            yield warning("alarm", f"{describe_alarm(view, alarm)}. {stays}. {DISARM}")
     if etcd.weakest.tolerated == 0 < etcd.before.tolerated:
         when = "afterwards" if etcd.after.tolerated == 0 else "part of the way through"
         yield warning("fault-tolerance", f"{when}, one more failure takes etcd and the API down")

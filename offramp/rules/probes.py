@@ -1,11 +1,11 @@
 """What one round of probes proves about etcd. Where members disagree, it proves less."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from offramp.model.etcd import EtcdView, Member, Report
+from offramp.model.etcd import Alarm, EtcdView, Member, Report
 from offramp.model.wording import some
 
 
@@ -44,34 +44,33 @@ def view_from(accounts: Sequence[Account]) -> EtcdView:
     listed = {member.id for member in best.members}
     # If two lists differ a change has just landed. Count only who is in both.
     agreed = listed.intersection(*({m.id for m in account.members} for account in current))
+    alarms = read_alarms(error for account in heard.values() for error in account.report.errors)
     members = tuple(
-        _judged(member, heard.get(member.id), member.id in agreed, listed)
+        _judged(member, heard.get(member.id), member.id in agreed, alarms)
         for member in sorted(best.members, key=lambda member: (member.name, member.id))
     )
     leaders = {account.report.leader for account in current}
-    return EtcdView(members, leaders.pop() if len(leaders) == 1 else None, best.ours)
+    leader = leaders.pop() if len(leaders) == 1 else None
+    return EtcdView(members, leader, confirmed=best.ours, alarms=alarms)
 
 
-def _judged(member: Member, account: Account | None, agreed: bool, listed: set[str]) -> Member:
+def _judged(
+    member: Member, account: Account | None, agreed: bool, alarms: Iterable[Alarm]
+) -> Member:
     if not member.name:
         return replace(member, answers=False, fault="has never started")
     if account is None:
         return replace(member, answers=False, fault="does not answer")
     if member.learner:
         return replace(member, fault="is a learner")
-    alarms = alarms_against(member.id, listed, account.report.errors)
-    fault = f"has the alarm {some(alarms)}" if alarms else account.fault
+    own = [alarm.kind for alarm in alarms if alarm.member_id == member.id]
+    fault = f"has the alarm {some(own)}" if own else account.fault
     if not fault and not (agreed and account.ours):
         fault = "disagrees with the other members"
     return replace(member, fault=fault)
 
 
-def alarms_against(member_id: str, listed: Collection[str], errors: Iterable[str]) -> list[str]:
-    """Every member reports all alarms. One that names no listed member is against them all."""
-    alarms = []
-    for error in errors:
-        if found := re.search(r"(?:memberID:(\d+)\s+)?alarm:(\w+)", error):
-            raised_by = f"{int(found[1] or 0):x}"
-            if raised_by == member_id or raised_by not in listed:
-                alarms.append(found[2])
-    return alarms
+def read_alarms(errors: Iterable[str]) -> tuple[Alarm, ...]:
+    """Every member reports all of the cluster's alarms, whoever raised them."""
+    matches = (re.search(r"(?:memberID:(\d+)\s+)?alarm:(\w+)", error) for error in errors)
+    return tuple(sorted({Alarm(m[2], f"{int(m[1] or 0):x}") for m in matches if m}))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from offramp.model.etcd import EtcdView, Member
 from offramp.model.plan import Voters
 from offramp.model.wording import count, some
+from offramp.rules.alarms import describe_alarm
 
 
 def quorum(voters: int) -> int:
@@ -47,6 +48,8 @@ def why_plan_no_longer_holds(view: EtcdView, victim: Member, voters_after: int) 
 
 def why_none_may_join(view: EtcdView) -> str | None:
     """etcd before 3.5.30 takes a new member only while every voter is connected."""
+    if view.alarms:
+        return describe_alarm(view, view.alarms[0])
     if learners := [member.label for member in view.members if member.learner]:
         return f"a join is unfinished: {some(learners)} is still a learner"
     if not all(member.healthy for member in view.voters):

@@ -31,6 +31,7 @@ def removal_request(
         reason=one_line(reason),
         successors=removal.successor_ids,
         after=after if victim.control_plane else None,
+        await_shutdown=plan.await_shutdown,
     )
 
 
@@ -57,6 +58,7 @@ class GroupRequests:
             group=record.name,
             machine=record.fleet[seat.node.uid].machine if lost else None,
             successors=heirs(standing) if standing.etcd else [],
+            await_shutdown=record.await_shutdown,
         )
 
     def addition(self, zone: str, operation_id: str) -> AdditionRequest:

@@ -31,6 +31,10 @@ class Standing:
     etcd: EtcdView | None = None
     size_before: int = 0
     can_create: bool = True
+    voters_promised: int = 0
+    """How many voters must remain after the removal that is under way."""
+    missing_controller: str | None = None
+    """A control-plane component that works on no machine."""
 
     @property
     def wants_change(self) -> bool:
@@ -91,8 +95,14 @@ def _control_plane(standing: Standing) -> Moves:
         return Moves()
     if repair := _repair(standing):
         return Moves(remove=[repair])
-    if standing.leaving:
+    if standing.leaving and not _removal_needs_a_member(standing):
         return Moves()
+    if component := standing.missing_controller:
+        message = f"no control-plane machine has a working {component}"
+        remedy = f"Mend it first: kubectl -n kube-system describe pods -l component={component}"
+        return Moves(
+            blockers=[Blocker(kind="quorum", name=component, message=message, remedy=remedy)]
+        )
     if view and standing.lost:
         stuck = (_etcd_needs(view, seat) for seat in standing.lost)
         return Moves(blockers=[blocker for blocker in stuck if blocker][:1])
@@ -103,6 +113,12 @@ def _control_plane(standing: Standing) -> Moves:
         remedy = "Mend that member, or remove it: offramp remove <its Node, or member/<id>>"
         return Moves(blockers=[Blocker(kind="etcd", name="join", message=why, remedy=remedy)])
     return moves
+
+
+def _removal_needs_a_member(standing: Standing) -> bool:
+    """A repair has overtaken it, and has left fewer voters than it was admitted with."""
+    view = standing.etcd
+    return view is not None and len(view.voters) - 1 < standing.voters_promised
 
 
 def _repair(standing: Standing) -> tuple[Seat, str] | None:
@@ -198,7 +214,7 @@ def _etcd_needs(view: EtcdView | None, seat: Seat) -> Blocker | None:
 
 def _too_few(standing: Standing) -> Blocker:
     down = some(
-        f"{seat.node.name} ({seat.sick or 'not yet Ready for minReady'})"
+        f"{seat.node.name} ({_why_unavailable(seat)})"
         for seat in standing.seats
         if not seat.available
     )
@@ -208,6 +224,10 @@ def _too_few(standing: Standing) -> Blocker:
         message=f"no more machines may be unavailable; already down: {down or 'none'}",
         remedy="Mend those Nodes, replace them with offramp remove, or raise maxUnavailable.",
     )
+
+
+def _why_unavailable(seat: Seat) -> str:
+    return seat.sick or ("cordoned" if seat.node.cordoned else "not yet Ready for minReady")
 
 
 def _bad_newcomer(seat: Seat) -> Blocker:

@@ -11,7 +11,8 @@ from offramp.model.removal import Machine, Victim
 from offramp.model.rollout import Confirmation, GroupRecord, Known
 from offramp.model.status import Blocker
 from offramp.model.wording import count, some
-from offramp.rules.holds import why_group_waits
+from offramp.rules.control_plane import missing_controller
+from offramp.rules.holds import why_deletions_wait, why_group_waits
 from offramp.rules.rollout import Standing
 from offramp.rules.skew import runs_another_version
 from offramp.rules.topology import Topology
@@ -40,6 +41,21 @@ def confirmation(spec: GroupSpec, nodes: Iterable[Node]) -> Confirmation:
     )
 
 
+def resume(
+    record: GroupRecord, spec: GroupSpec, nodes: Sequence[Node], now: datetime
+) -> GroupRecord:
+    """Lifts the one thing that status shows. Whatever it was hiding needs a `resume` of its own."""
+    if record.stopped or record.paused or spec.paused:
+        unpaused = record.spec.but(paused=False) if record.spec else None
+        return record.but(paused=False, stopped="", spec=unpaused)
+    seen, mine = confirmation(spec, nodes), selected(spec, nodes)
+    deleted = [node for node in mine if node.deleted and FINALIZER in node.finalizers]
+    hold = why_deletions_wait(deleted, len(mine), record.confirmed_deletions, now)
+    if hold and hold.kind == "resume":
+        return record.but(confirmed_deletions=seen.deleted)
+    return record if hold else record.but(confirmation=seen.but(deleted=[]))
+
+
 def group_of(node: Node, role: Role, groups: Iterable[NodeGroup]) -> NodeGroup | None:
     """A Node that two groups claim belongs to neither."""
     claims = [g for g in groups if g.spec and g.spec.selector.matches(node.labels)]
@@ -55,6 +71,7 @@ def take_stock(
     removals: Collection[Victim],
     can_create: bool,
     now: datetime,
+    voters_promised: int = 0,
 ) -> Stock:
     """`removals` are all that are under way in the cluster, whoever started them."""
     spec = group.spec
@@ -86,10 +103,12 @@ def take_stock(
         topology.etcd,
         max(record.size_before, len(mine)) if record.size_before == 0 else record.size_before,
         can_create,
+        voters_promised,
+        missing_controller(topology) if spec.role is Role.CONTROL_PLANE else None,
     )
     if standing.at_rest:
         fleet = {uid: known.but(newcomer=False) for uid, known in record.fleet.items()}
-        record = record.but(fleet=fleet, size_before=len(seats), gate_due=False, released=[])
+        record = record.but(fleet=fleet, size_before=len(seats)).past_gate()
     else:
         record = record.but(size_before=standing.size_before)
     if not standing.wants_change:
@@ -162,6 +181,7 @@ def _adopt(
         confirmation=None,
         confirmed_deletions=sorted(deleted & present),
         gate_due=record.gate_due or bool(vanished),
+        departures=record.departures + len(vanished),
     )
 
 
@@ -179,18 +199,21 @@ def _seat(spec: GroupSpec, node: Node, known: Known, topology: Topology, now: da
         sick = f"its etcd member {member.fault or 'does not answer'}"
     elif not node.ready:
         sick = "not Ready"
+    elif node.unusable and not outdated:  # An outdated Node still runs its pods until it goes.
+        sick = f"it {node.unusable}"
     elif down:
         sick = f"its {down[0]} is not Ready"
     elif topology.etcd and member is None and node.name in topology.hosts_etcd:
         sick, dead = "its etcd member is gone", True
     soaked = not known.newcomer or now - node.ready_since >= spec.rollout.min_ready
+    takes_no_pods = node.cordoned and spec.role is Role.WORKER and not (outdated or node.deleted)
     return Seat(
         node,
         outdated,
         sick,
         dead,
         known.member_id,
-        available=not sick and (soaked or not spec.rollout.min_ready),
+        available=not sick and not takes_no_pods and (soaked or not spec.rollout.min_ready),
         newcomer=known.newcomer,
         evicted=bool(
             node.deleted and FINALIZER in node.finalizers and spec.deletion.on_node_delete

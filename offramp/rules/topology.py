@@ -13,6 +13,18 @@ from offramp.rules.membership import Links
 
 
 @dataclass(frozen=True)
+class Endpoint:
+    """Where clients reach the API: a host, and the addresses that it resolves to."""
+
+    host: str
+    addresses: frozenset[str] = frozenset()
+
+    def leads_only_to(self, machine: Collection[str]) -> bool:
+        """`machine` is one machine's names and addresses."""
+        return self.host in machine or (bool(self.addresses) and self.addresses <= set(machine))
+
+
+@dataclass(frozen=True)
 class Topology:
     """A cluster's Nodes and control plane at one moment."""
 
@@ -28,6 +40,11 @@ class Topology:
     etcd_access: str = ""
     etcd_trouble: Trouble | None = None
     declared: Mapping[str, str] = field(default_factory=dict)
+    own_server: Endpoint | None = None
+    """The server in Offramp's kubeconfig."""
+    control_plane_endpoint: Endpoint | None = None
+    endpoint_is_hidden: bool = False
+    """These credentials may not read kubeadm's configuration."""
 
     @cached_property
     def hosts_etcd(self) -> frozenset[str]:

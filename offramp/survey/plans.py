@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from offramp.etcd.errors import NotPermitted
@@ -19,12 +19,13 @@ from offramp.model.group import NodeGroup
 from offramp.model.limits import Inherited, Limits
 from offramp.model.names import Target
 from offramp.model.plan import Finding, Plan
-from offramp.model.removal import Victim
+from offramp.model.removal import Power, RemovalRecord, Victim
 from offramp.model.rollout import Confirmation, GroupRecord
 from offramp.model.status import Blocker
 from offramp.model.wording import count, some
 from offramp.rules.admission import identify, why_control_plane_needs, why_not_ours
 from offramp.rules.cluster_api import replacement
+from offramp.rules.control_plane import why_clients_need
 from offramp.rules.forecast import forecast
 from offramp.rules.limits import applied_limits
 from offramp.rules.plan import Planner, Workloads
@@ -44,11 +45,20 @@ T = TypeVar("T")
 _FEW_NODES = 10
 
 
+@dataclass(frozen=True)
+class Setting:
+    """What a plan needs to know of how it will be run."""
+
+    temporal_address: str
+    await_shutdown: bool | None
+    service_runs_here: Callable[[], Awaitable[bool]]
+
+
 async def plan_removal(
-    site: Site, targets: Sequence[Target], provider: str | None, limits: Limits, temporal: str
+    site: Site, targets: Sequence[Target], provider: str | None, limits: Limits, setting: Setting
 ) -> Plan:
     topology = await survey(site, targets, await site.topology())
-    plan = await _blank(site, topology, f"Remove {some(map(str, targets), 5)}")
+    plan = await _blank(site, topology, f"Remove {some(map(str, targets), 5)}", setting)
     groups = await _if_allowed(read_groups(site.kube), "NodeGroups", plan.unknown) or {}
     pinned: dict[str, Pinned] = {}
     for target in targets:
@@ -70,16 +80,21 @@ async def plan_removal(
     for each in pinned.values():
         victim = each.victim
         if not (each.record and each.record.committed):
-            await _judge(site, plan, victim, replace(remaining, etcd=planner.etcd), temporal)
+            await _judge(
+                site, plan, victim, replace(remaining, etcd=planner.etcd), setting.temporal_address
+            )
         wished = Wishes(inherited_from(each.group))
         if victim.owner and site.management:
             wished = await wishes(site, victim, Inherited(), site.fresh, site.management.fresh)
-        applied = applied_limits(limits, wished.inherited)
+        earlier = each.record.drain if each.record else None
+        applied = applied_limits(limits, wished.inherited, earlier.limits if earlier else None)
         reason = "began earlier and goes on" if each.record else "asked for"
         around = Surroundings(site.kube.now(), rules=wished.rules, namespaces=wished.namespaces)
         removal = planner.remove(victim, reason, applied, leaving, (), around, not wished.no_drain)
         removal.warnings += _owners_say(victim, wished)
         removal.resumes = each.record is not None
+        if each.record:
+            removal.warnings += _taking_up(each.record)
         if each.group and each.group.spec:
             size = count(each.group.spec.replicas, "replica")
             message = f"group {each.group.name} stays at {size}, so it will replace this machine"
@@ -88,16 +103,20 @@ async def plan_removal(
             remaining = replace(
                 remaining, nodes=[n for n in remaining.nodes if n.uid != victim.node_uid]
             )
+    begun = {
+        each.victim.target for each in pinned.values() if each.record and each.record.committed
+    }
+    await _check_providers(site, plan, [v for v in victims if v.target not in begun], setting)
     return planner.finish()
 
 
-async def plan_rollout(site: Site, group: NodeGroup, temporal: str) -> tuple[Plan, Confirmation]:
+async def plan_rollout(site: Site, group: NodeGroup, setting: Setting) -> tuple[Plan, Confirmation]:
     spec = group.spec
     assert spec is not None
     topology = await site.topology()
     if spec.role is Role.CONTROL_PLANE:
         topology = await site.with_etcd(topology)
-    plan = await _blank(site, topology, f"Roll out group {group.name}")
+    plan = await _blank(site, topology, f"Roll out group {group.name}", setting)
     plan.kind = "rollout"
     seen = confirmation(spec, topology.nodes)
     groups = await _if_allowed(read_groups(site.kube), "NodeGroups", plan.unknown) or {}
@@ -112,7 +131,9 @@ async def plan_rollout(site: Site, group: NodeGroup, temporal: str) -> tuple[Pla
     stored = await _if_allowed(
         GROUP_RECORDS.read(site.kube, group.name), "its record", plan.unknown
     )
-    records = await _if_allowed(REMOVALS.all(site.kube), "earlier removals", plan.unknown) or []
+    records = (
+        await _if_allowed(REMOVALS.readable(site.kube), "earlier removals", plan.unknown) or []
+    )
     record = stored.value if stored else GroupRecord(name=group.name)
     provider = provider_of(site, group)
     try:
@@ -167,22 +188,64 @@ async def plan_rollout(site: Site, group: NodeGroup, temporal: str) -> tuple[Pla
             continue
         victim = victims[seat.node.uid]
         planner.remove(victim, why, limits, preferred=heirs(before) if before.etcd else ())
-        if refusal := why_not_ours(victim, topology) or await why_we_depend_on(
-            site, topology.node_of(victim), temporal
+        if (
+            refusal := why_not_ours(victim, topology)
+            or why_clients_need(victim, topology)
+            or await why_we_depend_on(site, topology.node_of(victim), setting.temporal_address)
         ):
             _refuse(plan, victim.target, refusal)
     for hook in site.config.hooks_in(Phase.BETWEEN_NODES) if len(victims) > 1 else ():
         message = f"hook {hook.name} must pass before each next victim: {' '.join(hook.command)}"
         plan.warnings.append(Finding(kind="gate", name=hook.name, message=message))
+    if provider and (victims or plan.additions):
+        await _check_provider(site, plan, provider, next(iter(victims.values()), None), setting)
     return planner.finish(), seen
 
 
-async def _blank(site: Site, topology: Topology, summary: str) -> Plan:
+async def _check_providers(
+    site: Site, plan: Plan, victims: Sequence[Victim], setting: Setting
+) -> None:
+    """Each is asked about its first victim. Admission asks about every one."""
+    for name, victim in {victim.provider: victim for victim in reversed(victims)}.items():
+        if name and name in site.config.providers:
+            await _check_provider(site, plan, name, victim, setting)
+
+
+async def _check_provider(
+    site: Site, plan: Plan, name: str, victim: Victim | None, setting: Setting
+) -> None:
+    machine = victim.machine if victim else None
+    checked = await site.commands("plan").check(name, machine, creates=bool(plan.additions))
+    if checked.refusal and await setting.service_runs_here():
+        _refuse(plan, name, checked.refusal)
+    elif checked.refusal:
+        message = f"{checked.refusal.cause}. The service runs elsewhere, and checks its own copy"
+        plan.unknown.append(Finding(kind="provider", name=name, message=message))
+    elif checked.warning:
+        plan.warnings.append(Finding(kind="provider", name=name, message=checked.warning))
+    elif victim and victim.node_uid and checked.power is Power.ABSENT:
+        message = f"provider {name} says that {victim.name} is absent; is it the right provider?"
+        plan.warnings.append(Finding(kind="provider", name=name, message=message))
+
+
+def _taking_up(record: RemovalRecord) -> list[Finding]:
+    by = f" by {record.by}" if record.by else ""
+    refused = "if that run is alive on another Temporal server, this one is refused"
+    said = {"takeover": f"it was begun{by}; {refused}"}
+    if record.drain and record.drain.clock and not record.drained:
+        said["clock"] = f"its drain limit counts from {record.drain.clock:%F %H:%M:%S} UTC"
+    return [
+        Finding(kind=kind, name=record.victim.name, message=text) for kind, text in said.items()
+    ]
+
+
+async def _blank(site: Site, topology: Topology, summary: str, setting: Setting) -> Plan:
     plan = Plan(
         cluster=await site.identify(),
         cluster_uid=site.uid,
         distribution=topology.distribution,
         summary=summary,
+        await_shutdown=setting.await_shutdown,
     )
     if isinstance(trouble := topology.etcd_trouble, NotPermitted):
         message = f"etcd's members, leader and quorum: {trouble}"

@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import functools
 import os
-import socket
 from typing import Any
 
 from temporalio.client import Client, Interceptor
@@ -14,7 +13,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import PayloadLimitsConfig
 
-from offramp.host.processes import boot_id
+from offramp.host.processes import this_host
 from offramp.model.errors import BadInput
 from offramp.model.wording import one_line
 from offramp.temporal.operations import TemporalTrouble
@@ -56,8 +55,7 @@ async def connect(
                 interceptors=interceptors,
                 runtime=runtime or _silent(),
                 payload_limits=PayloadLimitsConfig(memo_warn_size=1 << 15),
-                # The boot ID lets admission see whether every worker runs on the victim.
-                identity=f"{os.getpid()}@{socket.gethostname()}/{boot_id()}",
+                identity=f"{os.getpid()}{this_host()}",
             )
     except (RuntimeError, ValueError, TimeoutError) as error:
         text = str(error).lower()

@@ -19,7 +19,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from offramp.host import programs
-from offramp.host.folders import make_private, state_folder, write_whole
+from offramp.host.folders import make_private, require_room, state_folder, write_whole
 from offramp.host.locks import is_held, locked
 from offramp.host.processes import last_lines, module_command, start_detached
 from offramp.model.base import Model, digest
@@ -32,6 +32,8 @@ class Launch(Model):
     config: Config
     file: Path | None = None
     kubeconfigs: str
+    release: str = ""
+    """Offramp's version, so that a service from before an upgrade is replaced."""
 
 
 class Address(Model):
@@ -70,6 +72,10 @@ class Embedded:
     def publish(self, address: Address) -> None:
         write_whole(self.folder / "address.json", address.model_dump_json())
 
+    def withdraw(self) -> None:
+        """Needs no room on the disk."""
+        (self.folder / "address.json").unlink(missing_ok=True)
+
     def grant(self, workflow_id: str, first_run: str) -> None:
         write_whole(make_private(self.grants) / digest(workflow_id), f"{first_run} {workflow_id}")
 
@@ -80,6 +86,7 @@ class Embedded:
 
     @asynccontextmanager
     async def in_use(self) -> AsyncIterator[None]:
+        require_room(self.folder)
         make_private(state_folder())
         async with locked(make_private(self.folder) / self.users_lock.name, shared=True):
             yield
@@ -111,6 +118,7 @@ class Embedded:
     async def _start(self) -> Address:
         process = None
         while True:
+            require_room(self.folder)
             held, address = is_held(self.service_lock), self.address
             if held and address and address.ready:
                 return address

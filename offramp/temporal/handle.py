@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import timedelta
 from typing import Unpack
@@ -16,7 +17,9 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
+from offramp.host.folders import DiskFull
 from offramp.host.processes import whoami
+from offramp.model.base import Json
 from offramp.model.controls import Control, Release, SetTimeouts, checked
 from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.limits import GivenLimits
@@ -92,7 +95,10 @@ class Operation:
                     status = await self._ending(run)
             except TemporalTrouble as trouble:
                 status = last.but(state=State.WAITING, blockers=[Blocker.of(trouble)])
-                await self._session.revive()
+                try:
+                    await self._session.revive()
+                except DiskFull as full:
+                    status.blockers = [Blocker.of(full)]
             took = time.monotonic() - began
             if status != last:
                 yield (last := status)
@@ -134,17 +140,24 @@ class Operation:
         ending = await self.status()
         raise Refused(f"{ending.target} has already ended: {ending.state}")
 
-    async def _update(self, name: str, payload: object) -> Status | None:
+    async def _update(self, name: str, payload: Json) -> Status | None:
         """None if the workflow has closed."""
         client = await self._session.client()
-        handle = client.get_workflow_handle(self.workflow_id)
+        handle, key = client.get_workflow_handle(self.workflow_id), str(uuid.uuid4())
         try:
+            # An update needs a worker. Without one it would wait, and be overtaken by a later
+            # signal. A signal waits in Temporal too, but keeps its place.
+            if not await self._has_worker():
+                await handle.signal(name, payload, rpc_timeout=CALL)
+                return await self.status()
             try:
                 async with asyncio.timeout(CALL.total_seconds()):
-                    status: Status = await handle.execute_update(name, payload, result_type=Status)
+                    status: Status = await handle.execute_update(
+                        name, payload, id=key, result_type=Status
+                    )
             except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
-                # An update needs a worker. A signal waits in Temporal until there is one.
-                await handle.signal(name, payload, rpc_timeout=CALL)
+                # The update may still arrive. The workflow applies only the first with this id.
+                await handle.signal(name, payload | {"id": key}, rpc_timeout=CALL)
                 return await self.status()
         except WorkflowUpdateFailedError as error:
             cause = error.cause
@@ -158,6 +171,14 @@ class Operation:
                 return None
             raise unanswered(client, error) from None
         return status
+
+    async def _has_worker(self) -> bool:
+        handle = (await self._session.client()).get_workflow_handle(self.workflow_id)
+        try:
+            await handle.query("status", rpc_timeout=CALL)
+        except (RPCError, WorkflowQueryFailedError):
+            return False
+        return True
 
     async def _ending(self, run: WorkflowExecutionDescription) -> Status:
         """The whole final status is in the result, so no worker is needed."""

@@ -1,6 +1,7 @@
 """Operations as Temporal holds them: their workflow types, and reading them without a worker."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from pydantic import ValidationError
@@ -18,7 +19,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from offramp.model.errors import Trouble
-from offramp.model.names import WorkflowId, task_queue
+from offramp.model.names import WorkflowId, shortened, task_queue
 from offramp.model.removal import RemovalRequest
 from offramp.model.rollout import RolloutRequest
 from offramp.model.status import State, Status
@@ -48,7 +49,7 @@ async def start(
     return await client.start_workflow(
         REMOVAL if isinstance(request, RemovalRequest) else ROLLOUT,
         request,
-        id=request.workflow_id,
+        id=shortened(request.workflow_id),
         task_queue=task_queue(request.cluster),
         id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         start_signal=signal,
@@ -60,6 +61,17 @@ async def start(
 
 async def describe(
     client: Client, workflow_id: str, run_id: str | None = None
+) -> WorkflowExecutionDescription | None:
+    """Release 0.1 did not shorten long ids, so a run may be under either form."""
+    found = await _describe(client, shortened(workflow_id), run_id)
+    if found is None and workflow_id != shortened(workflow_id):
+        with suppress(TemporalTrouble):  # This server may refuse an id of that length.
+            return await _describe(client, workflow_id, run_id)
+    return found
+
+
+async def _describe(
+    client: Client, workflow_id: str, run_id: str | None
 ) -> WorkflowExecutionDescription | None:
     try:
         return await client.get_workflow_handle(workflow_id, run_id=run_id).describe(
@@ -114,6 +126,14 @@ async def remembered_status(execution: WorkflowExecution) -> Status:
             state=State.FAILED, message=message, blockers=[], finished_at=execution.close_time
         )
     return status
+
+
+async def is_open(client: Client, workflow_id: str, first_run: str) -> bool | None:
+    """None if this server has never heard of the run, which does not mean that it is closed."""
+    latest = await describe(client, workflow_id)
+    if latest and latest.raw_info.first_run_id == first_run:
+        return latest.close_time is None
+    return False if await describe(client, workflow_id, first_run) else None
 
 
 async def listed(

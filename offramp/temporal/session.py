@@ -86,8 +86,8 @@ class Session:
     async def _join_embedded(self, launch: Launch | None) -> None:
         assert self.embedded is not None
         if not self._using:
-            self._using = True
             await self._cleanup.enter_async_context(self.embedded.in_use())
+            self._using = True
         address = await self.embedded.ensure_running(launch)
         self.ui = f"http://127.0.0.1:{address.ui_port}"
         self._client = await connect({"target_host": f"127.0.0.1:{address.port}"})

@@ -136,11 +136,16 @@ class Referee:
         leaders = [who for who, role in roles if role == "leader"]
         if leaders[-1] == victim.member_id and victim.name not in self.unreachable:
             self.fouls.append(f"leadership: {victim.name} led when it was removed")
-        with suppress(Trouble, TimeoutError, StopIteration):
-            witness = next(m for m in others if m.serves and is_up(m))
-            left = await asyncio.wait_for(self._pods_left(witness.kube, victim.name), 3)
-            if left:
-                self.fouls.append(f"order: {victim.name}'s member went before its pods {left}")
+        if (left := await self._pods_left_by_any_witness(others, victim.name)) is None:
+            self.fouls.append(f"order: no API server could say what was left on {victim.name}")
+        elif left:
+            self.fouls.append(f"order: {victim.name}'s member went before its pods {left}")
+
+    async def _pods_left_by_any_witness(self, machines, node):
+        for witness in [m for m in machines if m.serves and is_up(m)] * 3:
+            with suppress(Trouble, TimeoutError):
+                return await asyncio.wait_for(self._pods_left(witness.kube, node), 3)
+        return None
 
     async def _pods_left(self, kube, node):
         def must_leave(pod):

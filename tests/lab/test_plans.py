@@ -48,7 +48,7 @@ async def test_a_dry_run_names_every_trap_at_80_columns_and_writes_nothing(world
         "After 2 voters, 2 healthy, tolerates 0 failures",
         "Leadership moves to cp-",
         "Evict 3 pods",
-        "Leave 2 pods (static pod)",
+        "Leave 4 pods (static pod)",
         "Hook pre-terminate move-vip: sh -c",
         f"Destroy {leader.provider_id}, by lab:",
         "No return from remove-etcd-member on",

@@ -4,6 +4,7 @@ import pytest
 
 from offramp.model.cluster import Volume
 from offramp.model.config import Config
+from offramp.model.etcd import Distribution
 from offramp.model.limits import AppliedLimits
 from offramp.model.names import Target
 from offramp.model.plan import Plan
@@ -125,14 +126,27 @@ def test_the_point_of_no_return_is_our_first_step_that_destroys(target, topology
     assert plan(target, topology, victim).removals[0].point_of_no_return == step
 
 
+def test_without_a_provider_a_workers_machine_stays_on():
+    (removal,) = plan("w-1", victim={"provider": None}).removals
+    message = "no provider is configured, so the machine stays on; stop its kubelet, or a restart "
+    assert said(removal) == [("machine", message + "registers the Node again")]
+    assert removal.commands == []
+
+
 @pytest.mark.parametrize(
-    ("target", "advice"),
-    [("cp-1", "; stop its kubelet, or a restart registers the Node again"), ("member/e4", "")],
+    ("distribution", "how"),
+    [
+        ("kubeadm", "as root on cp-1, run: kubeadm reset --force"),
+        ("k0s", "as root on cp-1, run: k0s stop && k0s reset"),
+        ("k3s", "as root on cp-1, run: systemctl disable --now k3s && k3s-killall.sh"),
+        ("unknown", "stop kube-apiserver on cp-1, or power the machine off"),
+    ],
 )
-def test_without_a_provider_the_machine_stays_on(target, advice):
-    (removal,) = plan(target, WITH_A_STRAY, {"provider": None}).removals
-    message = f"no provider is configured, so the machine stays on{advice}"
-    assert (said(removal), removal.commands) == ([("machine", message)], [])
+def test_without_a_provider_the_plan_says_how_to_stop_the_api_server(distribution, how):
+    cluster = stacked(distribution=Distribution(distribution))
+    kind, message = said(plan("cp-1", cluster, {"provider": None}).removals[0])[0]
+    assert kind == "machine" and "the machine stays on" in message
+    assert message.endswith(f"does not wait for that. After step delete-node, {how}")
 
 
 def test_hooks_and_provider_commands_are_listed_in_the_order_they_run():

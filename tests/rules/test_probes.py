@@ -1,7 +1,7 @@
 import pytest
 
-from offramp.model.etcd import Report
-from offramp.rules.probes import Account, alarms_against, best_of, view_from
+from offramp.model.etcd import Alarm, Report
+from offramp.rules.probes import Account, best_of, read_alarms, view_from
 from tests.rules.clusters import member
 
 THREE = [member(1), member(2), member(3)]
@@ -69,12 +69,17 @@ def test_an_etcd_is_another_clusters_only_if_no_account_could_be_ours():
 @pytest.mark.parametrize(
     ("error", "alarms"),
     [
-        ("memberID:10 alarm:NOSPACE ", ["NOSPACE"]),
-        ("memberID:11 alarm:NOSPACE ", []),
-        ("alarm:CORRUPT ", ["CORRUPT"]),  # etcd leaves out an ID of zero.
-        ("memberID:99 alarm:NOSPACE ", ["NOSPACE"]),  # It outlived the member that raised it.
-        ("etcdserver: no leader", []),
+        ("memberID:10 alarm:NOSPACE ", (Alarm("NOSPACE", "a"),)),
+        ("alarm:CORRUPT ", (Alarm("CORRUPT", "0"),)),  # etcd leaves out an ID of zero.
+        ("etcdserver: no leader", ()),
     ],
 )
-def test_an_alarm_counts_against_its_member_or_else_against_all(error, alarms):
-    assert alarms_against("a", {"a", "b"}, [error]) == alarms
+def test_an_alarm_is_read_once_however_many_members_report_it(error, alarms):
+    assert read_alarms([error, error]) == alarms
+
+
+@pytest.mark.parametrize(("owner", "healthy"), [(0xE2, [True, False, True]), (0x99, [True] * 3)])
+def test_an_alarm_counts_only_against_the_member_that_raised_it(owner, healthy):
+    view = view_from([says(n, errors=(f"memberID:{owner} alarm:NOSPACE",)) for n in (1, 2, 3)])
+    assert [each.healthy for each in view.members] == healthy
+    assert view.alarms == (Alarm("NOSPACE", f"{owner:x}"),)

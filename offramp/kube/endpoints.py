@@ -1,0 +1,41 @@
+"""Where Offramp and the kubelets reach the API."""
+
+import asyncio
+import socket
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import yaml
+
+from offramp.kube.api import Kube
+from offramp.kube.resources import CONFIG_MAPS, KUBEADM_CONFIG, SYSTEM
+from offramp.rules.topology import Endpoint
+
+_RESOLVE_SECONDS = 2
+
+
+async def own_server(kube: Kube) -> Endpoint:
+    return await _resolve((await kube.credentials()).server)
+
+
+async def control_plane_endpoint(kube: Kube) -> Endpoint | None:
+    """None if kubeadm did not build the cluster, or built it without one."""
+    found = await kube.get(CONFIG_MAPS, KUBEADM_CONFIG, SYSTEM) or {}
+    with suppress(yaml.YAMLError, LookupError, TypeError, ValueError):
+        if endpoint := yaml.safe_load(found["data"]["ClusterConfiguration"])[
+            "controlPlaneEndpoint"
+        ]:
+            return await _resolve(f"https://{endpoint}")
+    return None
+
+
+async def _resolve(url: str) -> Endpoint:
+    """A name that does not resolve here, as behind a proxy, is compared as a name only."""
+    host = urlsplit(url).hostname or ""
+    try:
+        async with asyncio.timeout(_RESOLVE_SECONDS):
+            loop = asyncio.get_running_loop()
+            found = await loop.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return Endpoint(host)
+    return Endpoint(host, frozenset(str(address[0]) for *_, address in found))
