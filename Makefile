@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: demo test lint test-faults test-ui bench lock
+.PHONY: demo test lint test-faults test-real test-ui bench lock
 
 demo: .venv/.ready
 	$(BIN)/offramp demo $(ARGS)
@@ -19,6 +19,10 @@ lint: .venv/.ready
 
 test-faults: .venv/.ready
 	$(BIN)/pytest -m faults $(ARGS)
+
+test-real: .venv/.ready
+	@$(BIN)/python -m tests.real.bed check
+	$(BIN)/pytest -m real -rP --show-capture=stdout $(ARGS)
 
 test-ui: .venv/.ready
 	$(BIN)/pytest -m ui $(ARGS)

@@ -18,6 +18,13 @@ groups:
           summary: "{{ $labels.cluster }}: a control-plane change has waited {{ $value | humanizeDuration }} on {{ $labels.cause }}."
           description: Run offramp status, and offramp doctor.
 
+      - alert: OfframpApiServerLeftRunning
+        expr: max by (cluster) (offramp_oldest_blocker_seconds{cause="shutdown"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.cluster }}: a removed machine's API server still runs, and other Nodes will go NotReady."
+          description: offramp status shows the command that stops it.
+
       - alert: OfframpNeedsAPerson
         expr: max by (cluster, cause) (offramp_oldest_blocker_seconds{cause=~"limit|resume"}) > 300
         labels: {severity: warning}
@@ -29,7 +36,7 @@ groups:
         # Left out: the causes above, waits on another operation, and waits that a person chose.
         expr: |
           max by (cluster, cause) (offramp_oldest_blocker_seconds{
-            cause!~"etcd|quorum|lock|limit|resume|turn|child|pause|settling"
+            cause!~"etcd|quorum|lock|shutdown|limit|resume|turn|child|pause|settling"
           }) > 3600
         labels: {severity: warning}
         annotations:
@@ -80,12 +87,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.task_queue }}: a workflow cannot make progress."
-          description: The Temporal UI shows the error. If it began with an upgrade, roll the workers back.
-
-      - alert: OfframpWorkerFull
-        expr: max by (task_queue) (temporal_worker_task_slots_available{task_queue=~"offramp-.*", worker_type="ActivityWorker"}) == 0
-        for: 10m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.task_queue }}: no worker has a free activity slot."
-          description: Run more workers.
+          description: The Temporal UI shows the error. Check that all workers are of one release.

@@ -10,16 +10,8 @@ MARKUP = "![x](https://example.com/a.png) <b>`*bold*`</b>\n# heading"
 
 
 def rendered(**fields):
-    status = Status(
-        workflow_id="w",
-        kind="removal",
-        cluster="c",
-        target="n",
-        summary="s",
-        step="drain",
-        started_at=NOW,
-        **fields,
-    )
+    fields = {"kind": "removal", "cluster": "c", "target": "n", "step": "drain"} | fields
+    status = Status(workflow_id="w", summary="s", started_at=NOW, **fields)
     return MarkdownIt().render(details(status))
 
 
@@ -41,3 +33,9 @@ def test_a_remedys_commands_can_be_pasted():
     )
     assert "<code>offramp set cp-1 --on-drain-timeout force</code>" in page
     assert "<code>offramp abort cp-1</code>" in page
+
+
+def test_a_release_is_offered_only_where_it_does_something():
+    blockers = [Blocker(kind="provider", name="create", message="no machine yet")]
+    assert "<code>release</code>" in rendered(kind="addition", blockers=blockers)
+    assert "release" not in rendered(kind="rollout", blockers=blockers)

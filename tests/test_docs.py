@@ -46,7 +46,7 @@ def test_commands_have_the_flags_that_are_shown():
     lines = [
         line
         for page in PAGES
-        for line in re.findall(r"(?m)(?:^|`)offramp ([a-z][^`#|>\n]*)", page.read_text())
+        for line in re.findall(r"(?m)(?:^|`)offramp ([a-z][^`#|>&\n]*)", page.read_text())
     ]
     assert lines
     for line in lines:

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from offramp.model.duration import format_duration, format_elapsed, parse_duration
 from offramp.model.errors import BadInput
+from offramp.model.limits import Limits
 from offramp.model.names import Target
 from offramp.model.selector import NodeSelector
 from offramp.model.version import Version, VersionText
@@ -207,3 +208,8 @@ def test_other_peoples_text_makes_no_link_or_html():
     assert as_markdown("![x](https://www.example.com) <b>") == (
         r"\!\[x\](https\://www\.example.com) \<b\>"
     )
+
+
+def test_a_copy_with_a_misspelt_field_is_an_error():
+    with pytest.raises(TypeError, match="has no field drain_timout"):
+        Limits().but(drain_timout="1s")

@@ -254,3 +254,28 @@ async def test_hooks_run_in_their_phases_and_each_is_released_separately(world):
         return True
 
     await eventually(told)
+
+
+@pytest.mark.faults
+async def test_controls_sent_while_the_service_is_down_apply_once_and_in_order(world):
+    node, removal = await wedged(world)
+    world.worker.kill()
+    ran = await world.cli("set", node.name, "--drain-timeout", "1s")
+    assert ran.status == 0 and "no worker has taken it up yet" in ran.out
+    await world.handle(removal).signal("set_timeouts", {"drainTimeout": "1h"})
+    world.restart_worker()
+
+    status = await removal.pause()  # It is answered only after both of those.
+    whats = [override.what for override in status.overrides]
+    assert whats == ["set drainTimeout 1s", "set drainTimeout 1h", "pause"]
+    assert [pod.deadline for pod in await world.pods(node)] == [None]
+
+
+async def test_a_control_that_arrives_as_an_update_and_again_as_a_signal_applies_once(world):
+    _, removal = await wedged(world, on_drain_timeout="hold")
+    handle = world.handle(removal)
+    await handle.execute_update("set_timeouts", {"drainTimeout": "1m"}, id="first")
+    await handle.signal("set_timeouts", {"drainTimeout": "1h"})
+    await handle.signal("set_timeouts", {"drainTimeout": "1m", "id": "first"})
+    status = await removal.status()
+    assert (status.limits.drain_timeout, status.rejected) == (timedelta(hours=1), [])

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import signal
+from datetime import timedelta
 
 import psutil
 import pytest
@@ -14,7 +15,7 @@ from offramp.host.locks import is_held
 from offramp.host.processes import free_port
 from offramp.kube.resources import GROUPS
 from offramp.temporal.server import start_server
-from tests.harness.operations import blocked, ended
+from tests.harness.operations import blocked, ended, last_deadline
 from tests.harness.trap import Trap, declare_dead
 from tests.harness.waiting import eventually
 from tests.lab.test_controls import wedged
@@ -22,6 +23,7 @@ from tests.lab.test_embedded import waiting_for
 from tests.lab.test_etcd import HOLD
 from tests.lab.test_groups import pool, removal_of, sizes
 from tests.lab.test_plans import ONLY_KUBECONFIG
+from tests.lab.test_records import stored
 
 pytestmark = pytest.mark.faults
 
@@ -187,8 +189,38 @@ async def test_terminated_and_started_again_it_remembers_its_cordon_and_never_dr
     await world.pod("late", node)
     world.referee.excused.add("late")
     await world.edit_node(node, annotations={HOLD: None})
-    await ended(await world.remove(node))
+    removal = await world.remove(node)
+    await blocked(removal, "new-pods")
+    await removal.release("new-pods")
+    await ended(removal)
     assert not any("/pods/late" in write for write in world.referee.writes())
+
+
+async def test_terminated_and_started_again_it_keeps_its_limits_and_its_drain_clock(world):
+    node, removal = await wedged(world, on_drain_timeout="hold")
+    await removal.set_timeouts(drain_timeout="1h", reason="the window closes")
+    deadline = await last_deadline(world, removal)
+
+    async def limit_is_recorded():
+        return "the window closes" in str(await stored(world, f"offramp-removal-{node.name}"))
+
+    await eventually(limit_is_recorded)
+    await world.handle(removal).terminate()
+    removal = await world.remove(node)
+    limits = (await blocked(removal, "budget")).limits
+    assert (limits.drain_timeout, limits.on_drain_timeout) == (timedelta(hours=1), "Hold")
+    assert abs(await last_deadline(world, removal) - deadline) < timedelta(milliseconds=100)
+
+
+async def test_a_cancel_before_the_first_workflow_task_is_an_abort(world):
+    node = await world.a_worker()
+    world.worker.kill()
+    removal = await world.remove(node)
+    await world.handle(removal).cancel()
+    world.restart_worker()
+    await ended(removal, "aborted")
+    await world.assert_untouched(node)
+    assert await world.records() == []
 
 
 async def reset(world, operation):

@@ -12,6 +12,7 @@ from offramp.model.cluster import Role
 from offramp.model.names import FINALIZER
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
+from tests.lab.test_etcd import HOLD
 from tests.lab.test_groups import guarded, pool, removal_of, sizes
 
 pytestmark = pytest.mark.faults
@@ -270,3 +271,40 @@ async def test_a_create_that_timed_out_is_not_repeated_if_the_machine_exists(wor
     await world.edit_group("pool", replicas=1)
     await world.group_says("pool", "UpToDate")
     assert len(world.provider_calls("create")) == 1
+
+
+async def test_a_removal_that_a_repair_overtook_goes_on_once_the_group_has_added_a_member(world):
+    await world.control_plane()
+    stuck, dead, _ = sorted(world.fleet.control_plane, key=lambda machine: machine.name)
+    await world.edit_node(stuck, annotations={HOLD: "", "offramp.dev/remove-first": ""})
+    await world.group("cp", "ControlPlane", replicas=3)
+    await world.group_says("cp", "UpToDate")
+    await world.edit_group("cp", template={"disk": "new"})
+    await blocked(removal := await removal_of(world, stuck), "hook")
+    await world.kill_etcd(dead)
+    await eventually(lambda: world.provider_calls("destroy", dead))
+    await removal.release("storage")
+    await ended(removal, seconds=120)
+    assert sizes(world.referee.story, 3)[:4] == [4, 3, 4, 3]
+    await world.group_says("cp", "UpToDate", seconds=120)
+    await world.assert_control_plane_agrees(3)
+
+
+async def test_a_control_sent_to_a_group_leaves_its_blockers_and_their_since(world):
+    (node,), rollout = await pool(world, 1)
+    await world.wedge(node)
+    await world.edit_group("pool", replicas=0)
+    before = (await blocked(rollout, "child")).blockers
+    assert (await rollout.set_timeouts(drain_timeout="1h")).blockers == before
+    assert (await blocked(rollout, "child")).blockers == before
+
+
+async def test_resuming_a_paused_group_does_not_confirm_a_mass_deletion_it_never_showed(world):
+    _, rollout = await pool(world, 3, deletion={"onNodeDelete": True})
+    await eventually(lambda: guarded(world, 3))
+    await rollout.pause()
+    await world.tool("kubectl", "delete", "node", "--selector=pool=pool", "--wait=false")
+    await world.group_says("pool", "Paused")
+    await rollout.resume()
+    await world.group_says("pool", "MassDeletion")
+    assert world.lab.cloud.calls == []

@@ -156,6 +156,7 @@ async def test_each_step_goes_on_after_continuing_as_new(world):
     await world.wedge(leader)
     removal = await world.remove(leader)
     await blocked(removal, "hook", "backup")
+    await eventually(lambda: world.hook_calls("page"))
     await removal.release("backup")
     await blocked(removal, "budget")
     await removal.set_timeouts(drain_timeout="1s", reason="the window closes")
@@ -177,3 +178,34 @@ async def test_each_step_goes_on_after_continuing_as_new(world):
     for operation in (removal, addition):
         info = (await world.handle(operation).describe()).raw_info
         assert info.first_run_id != info.execution.run_id
+
+
+async def continue_as_new(world, operation):
+    """Sends signals that change nothing, until its history is long enough for a new run."""
+    before = (await world.handle(operation).describe()).run_id
+
+    async def continued():
+        await world.handle(operation).signal("resume")
+        return (await world.handle(operation).describe()).run_id != before
+
+    await eventually(continued)
+
+
+@pytest.mark.lab(temporal_tuning=SHORT_HISTORIES)
+async def test_a_member_removal_continues_as_new_and_refuses_a_cancel_in_every_run(world):
+    _, victim, _ = await world.control_plane()
+    trap = await Trap(world).set()
+    trap.before = lambda effect: effect.startswith("etcd member remove")
+    removal = await world.remove(victim)
+    await waiting_at(removal, "remove-etcd-member")
+    for cancels in (1, 2):
+        await world.handle(removal).cancel()
+
+        async def refused(cancels=cancels):
+            return len((await removal.status()).rejected) == cancels
+
+        await eventually(refused)
+        await continue_as_new(world, removal)
+    trap.before = lambda effect: False
+    await ended(removal)
+    await world.assert_gone(victim)

@@ -39,6 +39,11 @@ class Bed:
     def machine(self, name):
         return Machine(self, name)
 
+    def control_plane(self):
+        """The control-plane machines that have a Node."""
+        names = self.kubectl("get", "nodes", "--output=jsonpath={.items[*].metadata.name}").split()
+        return [machine for machine in map(self.machine, names) if machine.is_control_plane]
+
     def operator(self):
         """The start of a command that runs in the bed's network, with admin.conf and ssh."""
         proxies = [f"--unset={name}" for name in os.environ if name.lower().endswith("_proxy")]
