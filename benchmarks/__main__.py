@@ -10,7 +10,7 @@ from dataclasses import replace
 from benchmarks import commands, control_plane, drains, fleet, reactions, waiting
 from benchmarks.figures import Figures
 from benchmarks.stage import staged
-from offramp.lab.ground import Shape
+from offramp.lab.infrastructure import Shape
 
 # In a real cluster, kubelets and replicas have cores of their own. Here they would take ours.
 _ONE = Shape(control_planes=1, workers=0, heartbeat_seconds=60)

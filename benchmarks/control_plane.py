@@ -8,7 +8,7 @@ from benchmarks.figures import Figures
 from benchmarks.stage import Stage
 from offramp.lab.machine import Machine
 from offramp.lab.writer import Writer
-from offramp.model.cluster import Role
+from offramp.model.kubernetes import Role
 
 _SCRIPT = Path(__file__).with_name("by_hand.sh")
 # etcd refuses to remove a live member for 5 s after another has started.
@@ -34,8 +34,8 @@ async def through_the_service(stage: Stage, victim: Machine) -> float:
 
 
 async def leader_leaves(stage: Stage, figures: Figures, runs: int) -> None:
-    ground = stage.lab.ground
-    ca, cert, key = ground.etcd_ca.cert, ground.etcd_client.cert, ground.etcd_client.key
+    infra = stage.lab.infra
+    ca, cert, key = infra.etcd_ca.cert, infra.etcd_client.cert, infra.etcd_client.key
 
     async def service(victim: Machine, survivor: Machine) -> float:
         return await through_the_service(stage, victim)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figures
 from benchmarks.stage import Stage, named
-from offramp.kube import facts
+from offramp.kube import parse
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.kube.resources import BUDGETS, PODS
 from offramp.kube.watch import Scope
@@ -36,12 +36,12 @@ async def _compare(stage: Stage, figures: Figures, runs: int, pods: int, budget:
         await stage.finished(*await stage.remove(node))
 
     async def floor(node: Machine) -> None:
-        await stage.run(sys.executable, _FLOOR, stage.lab.ground.kubeconfig, node.name)
+        await stage.run(sys.executable, _FLOOR, stage.lab.infra.kubeconfig, node.name)
 
     async def kubectl(node: Machine) -> None:
         await stage.run("kubectl", "drain", node.name)
 
-    kube, ours = stage.lab.kube, Scope(PODS, facts.pod, "default")
+    kube, ours = stage.lab.kube, Scope(PODS, parse.pod, "default")
     (node,) = await stage.workers(1)
     await kube.create(workloads.DEPLOYMENTS, workloads.deployment("web", pods))
     if budget:

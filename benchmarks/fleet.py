@@ -8,7 +8,7 @@ import psutil
 
 from benchmarks.figures import Figures
 from benchmarks.stage import Stage
-from offramp.kube import facts
+from offramp.kube import parse
 from offramp.kube.install import install
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.resources import GROUPS
@@ -17,7 +17,7 @@ from offramp.model.base import Json
 
 SMALL, LARGE = 50, 500
 _AT_A_TIME = 10
-_READY = Scope(GROUPS, lambda raw: facts.condition(raw.get("status", {}), "Ready").get("reason"))
+_READY = Scope(GROUPS, lambda raw: parse.condition(raw.get("status", {}), "Ready").get("reason"))
 
 
 async def scale_down(stage: Stage, figures: Figures, runs: int) -> None:

@@ -12,8 +12,8 @@ from offramp.kube.credentials import Kubeconfig
 from offramp.kube.pods import ALL_BUDGETS, evict, pods_on
 from offramp.kube.resources import NODES
 from offramp.kube.watch import Watches
-from offramp.model.cluster import Pod
-from offramp.rules.eviction import Answer, Meaning
+from offramp.model.kubernetes import Pod
+from offramp.rules.drain.eviction import EvictionOutcome, EvictionResponse
 
 _AT_ONCE = 16  # With no bound it is slower, for each eviction then costs a TLS handshake.
 
@@ -22,7 +22,7 @@ async def drain(kubeconfig: Path, node: str) -> None:
     kube, changed = Kube(Kubeconfig(kubeconfig)), asyncio.Event()
     watches, slots = Watches(kube), asyncio.Semaphore(_AT_ONCE)
 
-    async def evict_in_turn(pod: Pod) -> Answer:
+    async def evict_in_turn(pod: Pod) -> EvictionResponse:
         async with slots:
             return await evict(kube, pod)
 
@@ -35,7 +35,9 @@ async def drain(kubeconfig: Path, node: str) -> None:
             allowed = min((budget.allowed for budget in await budgets.items()), default=len(pods))
             answers = await asyncio.gather(*(evict_in_turn(pod) for pod in pods[:allowed]))
             refused = [
-                p for p, a in zip(pods, answers, strict=False) if a.meaning != Meaning.LEAVING
+                p
+                for p, a in zip(pods, answers, strict=False)
+                if a.outcome != EvictionOutcome.LEAVING
             ]
             if pods := refused + pods[allowed:]:
                 await changed.wait()

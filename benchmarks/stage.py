@@ -14,17 +14,17 @@ from typing import TypeVar
 from temporalio.client import Client
 
 from offramp.client import Offramp, Operation
-from offramp.host.processes import Child, module_command
-from offramp.kube import facts
+from offramp.host.processes import ChildProcess, module_command
+from offramp.kube import parse
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import ALL_BUDGETS
 from offramp.kube.resources import BUDGETS, NODES, PODS
 from offramp.kube.watch import Scope, Watches
 from offramp.lab import workloads
-from offramp.lab.ground import Shape
+from offramp.lab.infrastructure import Shape
 from offramp.lab.lab import Lab
 from offramp.lab.machine import Machine
-from offramp.model.cluster import Node, Role
+from offramp.model.kubernetes import Node, Role
 from offramp.temporal.connection import connect
 
 T = TypeVar("T")
@@ -33,14 +33,14 @@ _AT_ONCE = 16
 
 
 class Stage:
-    worker: Child
+    worker: ChildProcess
 
     def __init__(self, lab: Lab, offramp: Offramp, temporal: Client) -> None:
         self.lab, self.offramp, self.temporal = lab, offramp, temporal
         self.watches = Watches(lab.kube)
         self._numbers = itertools.count(1000)
 
-    async def start_worker(self) -> Child:
+    async def start_worker(self) -> ChildProcess:
         log = self.lab.folder / f"{self.name('service')}.log"
         worker = self.lab.start_worker(log=log)
         while '"serving"' not in log.read_text():
@@ -142,7 +142,7 @@ async def staged(shape: Shape) -> AsyncIterator[Stage]:
 
 
 def named(name: str) -> Scope[Node]:
-    return Scope(NODES, facts.node, fields=f"metadata.name={name}")
+    return Scope(NODES, parse.node, fields=f"metadata.name={name}")
 
 
 async def each(work: Callable[[T], Awaitable[object]], things: Sequence[T]) -> None:

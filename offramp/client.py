@@ -14,24 +14,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from offramp.connections import Connections
 from offramp.files.manifests import load_group
 from offramp.host.processes import this_host, whoami
+from offramp.model.claim import Holder
 from offramp.model.controls import checked
 from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.group import NodeGroup
+from offramp.model.kinds import KINDS
 from offramp.model.limits import GivenLimits, Limits
-from offramp.model.names import Target, addition_id, shortened
+from offramp.model.names import Target, shortened
 from offramp.model.plan import Plan
-from offramp.model.removal import Holder
 from offramp.model.rollout import Confirmation, GroupRecord, RolloutRequest
 from offramp.model.status import State, Status
-from offramp.reach import Reach
 from offramp.temporal import operations
 from offramp.temporal.connection import configured
 from offramp.temporal.handle import Operation
 
 if TYPE_CHECKING:
-    from offramp.survey.plans import Setting
+    from offramp.cluster.plans import PlanOptions
 
 __all__ = [
     "BadInput",
@@ -59,8 +60,8 @@ class RolloutPlan:
 class Offramp:
     """One cluster. Make it with `Offramp.open`."""
 
-    def __init__(self, reach: Reach) -> None:
-        self._reach = reach
+    def __init__(self, connections: Connections) -> None:
+        self._connections = connections
 
     @classmethod
     @asynccontextmanager
@@ -72,16 +73,16 @@ class Offramp:
     ) -> AsyncIterator["Offramp"]:
         """Connects to nothing until it is needed."""
         files = [Path(file) if file else None for file in (config, kubeconfig)]
-        async with Reach.open(files[0], files[1], context) as reach:
-            yield cls(reach)
+        async with Connections.open(files[0], files[1], context) as connections:
+            yield cls(connections)
 
     async def cluster(self) -> str:
         """Its readable name."""
-        return await self._reach.cluster()
+        return await self._connections.cluster_name()
 
     async def ui(self) -> str | None:
         """The embedded Temporal's UI, once an operation has been started or looked at."""
-        return (await self._reach.session()).ui
+        return (await self._connections.session()).ui
 
     async def plan_removal(
         self,
@@ -95,23 +96,27 @@ class Offramp:
 
         `await_shutdown` applies unless offramp.yaml sets `awaitShutdown`.
         """
-        from offramp.survey.plans import plan_removal
+        from offramp.cluster.plans import plan_removal
 
         parsed, given = [Target.parse(target) for target in targets], checked(Limits, dict(limits))
         if provider:
-            self._reach.settings.config.provider(provider)
+            self._connections.settings.config.provider(provider)
         return await plan_removal(
-            await self._reach.site(), parsed, provider, given, self._setting(await_shutdown)
+            await self._connections.cluster(),
+            parsed,
+            provider,
+            given,
+            self._plan_options(await_shutdown),
         )
 
     async def remove(self, plan: Plan, reason: str | None = None) -> list[Operation]:
         """Starts what the plan shows, or joins it. Control-plane machines go in its order."""
-        from offramp.rules.requests import removal_request
+        from offramp.rules.node.request import removal_request
 
         if plan.kind != "removal":
             raise BadInput("that is a rollout's plan", "Pass it to rollout, which keeps capacity.")
         _check(plan)
-        session, launch = await self._reach.session(), await self._reach.launch()
+        session, launch = await self._connections.session(), await self._connections.launch()
         await session.client(launch)
         targets = [removal.victim.target for removal in plan.removals if removal.resumes]
         abandoned = dict(
@@ -136,10 +141,10 @@ class Offramp:
         self, group: NodeGroup, *, await_shutdown: bool | None = None
     ) -> RolloutPlan:
         """Only reads. `load_group` makes a NodeGroup from a manifest."""
-        from offramp.survey.plans import plan_rollout
+        from offramp.cluster.plans import plan_rollout
 
         plan, seen = await plan_rollout(
-            await self._reach.site(), group, self._setting(await_shutdown)
+            await self._connections.cluster(), group, self._plan_options(await_shutdown)
         )
         return RolloutPlan(plan, group, seen)
 
@@ -152,9 +157,9 @@ class Offramp:
         name, spec = planned.group.name, planned.group.spec
         assert spec is not None
         kube, session, launch = (
-            (await self._reach.site()).kube,
-            await self._reach.session(),
-            await self._reach.launch(),
+            (await self._connections.cluster()).kube,
+            await self._connections.session(),
+            await self._connections.launch(),
         )
         await session.client(launch)
         abandoned = await self._abandoned_run(f"group/{name}")
@@ -178,7 +183,7 @@ class Offramp:
         parsed, cluster, session = (
             Target.parse(target),
             await self.cluster(),
-            await self._reach.session(),
+            await self._connections.session(),
         )
         if parsed.kind == "group":
             return Operation(
@@ -186,7 +191,9 @@ class Offramp:
             )
         if session.may_have_operations:
             client = await session.client()
-            ids = (parsed.workflow_id(cluster), addition_id(cluster, parsed.name))
+            ids = [
+                k.workflow_id(cluster, str(parsed)) for k in KINDS.values() if not k.targets_group
+            ]
             found = await asyncio.gather(*(operations.describe(client, each) for each in ids))
             if runs := [run for run in found if run]:
                 latest = max(runs, key=lambda run: (run.close_time is None, run.start_time))
@@ -195,7 +202,7 @@ class Offramp:
 
     async def running(self, target: str) -> Operation | None:
         """The target's removal or rollout, if it is open."""
-        session = await self._reach.session()
+        session = await self._connections.session()
         workflow_id = Target.parse(target).workflow_id(await self.cluster())
         if not session.may_have_open_operations:
             return None
@@ -204,7 +211,7 @@ class Offramp:
 
     async def operations(self, finished: int = 10) -> list[Status]:
         """Brief statuses of all open operations, then of the latest finished ones."""
-        session, cluster = await self._reach.session(), await self.cluster()
+        session, cluster = await self._connections.session(), await self.cluster()
         if not session.may_have_operations:
             return []
         client = await session.client()
@@ -214,8 +221,8 @@ class Offramp:
 
     async def unlock(self) -> list[Holder]:
         """Frees the cluster's locks, once any attempt in flight has had time to end."""
-        site, freed = await self._reach.site(), []
-        for lock in (site.membership, site.turn):
+        cluster, freed = await self._connections.cluster(), []
+        for lock in (cluster.membership_lock, cluster.control_plane_lock):
             if (held := await lock.read()) is None:
                 continue
             if (await self.running(held.value.target)) and await self._runs(held.value):
@@ -238,37 +245,39 @@ class Offramp:
     async def _abandoned_run(self, target: str) -> str | None:
         """The run that began this and has since closed or vanished. Refuses if it is elsewhere."""
         from offramp.kube.errors import ApiError
-        from offramp.kube.records import GROUP_RECORDS, REMOVALS
+        from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
         from offramp.ownership import refuse_if_owned
 
-        site, parsed = await self._reach.site(), Target.parse(target)
-        client = await (await self._reach.session()).client()
+        cluster, parsed = await self._connections.cluster(), Target.parse(target)
+        client = await (await self._connections.session()).client()
         try:
             if parsed.kind == "group":
-                group = await GROUP_RECORDS.read(site.kube, parsed.name)
+                group = await GROUP_RECORDS.read(cluster.kube, parsed.name)
                 run, by = group.value.run if group else "", ""
             else:
-                removal = await REMOVALS.read(site.kube, target)
+                removal = await NODE_CLAIMS.read(cluster.kube, target)
                 run, by = (removal.value.run, removal.value.by) if removal else ("", "")
-            if not run or await operations.is_open(client, parsed.workflow_id(site.name), run):
+            if not run or await operations.is_open(client, parsed.workflow_id(cluster.name), run):
                 return None
-            await refuse_if_owned(site, client, target, run, by)
+            await refuse_if_owned(cluster, client, target, run, by)
         except ApiError as error:
             if error.status != 403:
                 raise
             return None  # The service has the rights to ask, and does.
         return run
 
-    def _setting(self, await_shutdown: bool | None) -> "Setting":
-        from offramp.survey.plans import Setting
+    def _plan_options(self, await_shutdown: bool | None) -> "PlanOptions":
+        from offramp.cluster.plans import PlanOptions
 
-        given = self._reach.settings.config.await_shutdown
+        given = self._connections.settings.config.await_shutdown
         address = str((configured() or {}).get("target_host", "127.0.0.1"))
-        return Setting(address, await_shutdown if given is None else given, self._service_runs_here)
+        return PlanOptions(
+            address, await_shutdown if given is None else given, self._service_runs_here
+        )
 
     async def _service_runs_here(self) -> bool:
         """True unless Temporal says that every service for this cluster is on another host."""
-        session = await self._reach.session()
+        session = await self._connections.session()
         with suppress(OfframpError):
             if session.embedded is None:
                 services = await operations.pollers(await session.client(), await self.cluster())
@@ -277,7 +286,7 @@ class Offramp:
 
     async def _runs(self, holder: Holder) -> bool:
         run = await operations.describe(
-            await (await self._reach.session()).client(), holder.workflow_id
+            await (await self._connections.session()).client(), holder.workflow_id
         )
         return run is not None and run.raw_info.first_run_id == holder.run
 
@@ -287,13 +296,13 @@ class Offramp:
 
         if await self.running(f"group/{group}"):
             return
-        if group not in await read_groups((await self._reach.site()).kube):
+        if group not in await read_groups((await self._connections.cluster()).kube):
             raise BadInput(
                 f"there is no NodeGroup {group}, and no unfinished rollout of that name",
                 "See: kubectl get nodegroups, or offramp status",
             )
         request = RolloutRequest(cluster=await self.cluster(), group=group)
-        await (await self._reach.session()).start(request, await self._reach.launch())
+        await (await self._connections.session()).start(request, await self._connections.launch())
 
 
 def _check(plan: Plan) -> None:

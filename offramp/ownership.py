@@ -10,27 +10,29 @@ from contextlib import suppress
 
 from temporalio.client import Client
 
+from offramp.cluster.cluster import Cluster
 from offramp.host.processes import whoami
 from offramp.kube.records import GROUP_RECORDS, INQUIRIES
+from offramp.model.claim import Inquiry
 from offramp.model.errors import Refused
 from offramp.model.names import Target
-from offramp.model.removal import Inquiry
-from offramp.site import Site
 from offramp.temporal.operations import describe, is_open
 
 ANSWER_SECONDS = 15
 _POLL_SECONDS = 0.1
 
 
-async def refuse_if_owned(site: Site, client: Client, target: str, run: str, by: str = "") -> None:
+async def refuse_if_owned(
+    cluster: Cluster, client: Client, target: str, run: str, by: str = ""
+) -> None:
     """Returns if `run` is on this Temporal server, has closed, or has no service to speak for it.
 
     In the last case the run may come back. It then finds that it has lost its claim, and stops.
     """
-    workflow_id = Target.parse(target).workflow_id(site.name)
+    workflow_id = Target.parse(target).workflow_id(cluster.name)
     if not run or await is_open(client, workflow_id, run) is not None:
         return
-    if (answer := await _ask(site, Inquiry(target=target, run=run))) and answer.is_open:
+    if (answer := await _ask(cluster, Inquiry(target=target, run=run))) and answer.is_open:
         started = f", started by {by}" if by else ""
         raise Refused(
             f"{target} has an operation on another Temporal server{started}: {answer.where}",
@@ -38,8 +40,8 @@ async def refuse_if_owned(site: Site, client: Client, target: str, run: str, by:
         )
 
 
-async def _ask(site: Site, inquiry: Inquiry) -> Inquiry | None:
-    kube, key = site.kube, inquiry.run
+async def _ask(cluster: Cluster, inquiry: Inquiry) -> Inquiry | None:
+    kube, key = cluster.kube, inquiry.run
     await INQUIRIES.update(kube, key, lambda _: inquiry)
     stored = None
     with suppress(TimeoutError):
@@ -56,17 +58,17 @@ async def _ask(site: Site, inquiry: Inquiry) -> Inquiry | None:
     return answers[0] if answers else None
 
 
-async def answer_for(site: Site, client: Client, inquiry: Inquiry) -> Inquiry | None:
+async def answer_for(cluster: Cluster, client: Client, inquiry: Inquiry) -> Inquiry | None:
     """None if this Temporal server does not know the run."""
     target = Target.parse(inquiry.target)
-    workflow_id = target.workflow_id(site.name)
+    workflow_id = target.workflow_id(cluster.name)
     if (alive := await is_open(client, workflow_id, inquiry.run)) is None:
         return None
     if not alive and target.kind == "group":
         # A rollout's removals and additions outlive it.
-        stored = await GROUP_RECORDS.read(site.kube, target.name)
+        stored = await GROUP_RECORDS.read(cluster.kube, target.name)
         children = (
-            [await describe(client, each) for each in stored.value.decisions()] if stored else []
+            [await describe(client, each) for each in stored.value.children()] if stored else []
         )
         alive = any(child and child.close_time is None for child in children)
     address = client.service_client.config.target_host

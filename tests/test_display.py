@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 from markdown_it import MarkdownIt
 
 from offramp.model.status import Blocker, Override, Status
-from workflows.display import details
+from workflows.runtime.display import details
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 MARKUP = "![x](https://example.com/a.png) <b>`*bold*`</b>\n# heading"

@@ -12,9 +12,12 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from activities.step import STEPS
-from offramp.kube.records import GROUP_RECORDS, LOCKS, REMOVALS
+from activities.runtime.definition import ACTIVITIES
+from offramp.kube.records import GROUP_RECORDS, LOCKS, NODE_CLAIMS
 from worker.cluster import WORKFLOWS
+from workflows.group.rollout import RolloutState
+from workflows.node.addition import AdditionState
+from workflows.node.operation import NodeOperationState
 
 RELEASES = sorted(Path(__file__).with_name("histories").iterdir())
 RECORDED = [path for release in RELEASES for path in sorted(release.glob("*.json.gz"))]
@@ -95,7 +98,7 @@ def lost(stored, read, path=""):
 
 def test_every_recorded_activity_input_and_result_is_read_whole():
     models = {}
-    for step in STEPS:
+    for step in ACTIVITIES:
         given, returned = get_type_hints(step.function).values()
         models |= {(step.name, "input"): given, (step.name, "result"): returned}
     seen = set()
@@ -109,9 +112,21 @@ def test_every_recorded_activity_input_and_result_is_read_whole():
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_every_recorded_record_is_read_whole(release):
-    stores = {store.kind: store for store in (REMOVALS, GROUP_RECORDS, LOCKS)}
+    stores = {store.kind: store for store in (NODE_CLAIMS, GROUP_RECORDS, LOCKS)}
     recorded = json.loads((release / "records.json").read_text())
     for each in recorded:
         read = stores[each["kind"]].model.model_validate(each["record"]).as_json()
         assert lost(each["record"], read) == [], each["lease"]
     assert {each["kind"] for each in recorded} == stores.keys()
+
+
+def test_every_state_that_was_handed_to_a_next_run_is_read_whole():
+    models = {"Removal": NodeOperationState, "Addition": AdditionState, "Rollout": RolloutState}
+    seen = set()
+    for path in RECORDED:
+        started = load(path)["history"]["events"][0]["workflowExecutionStartedEventAttributes"]
+        kind, (request,) = started["workflowType"]["name"], started["input"]["payloads"]
+        if state := json.loads(base64.b64decode(request["data"]))["carried"]:
+            assert lost(state, models[kind].model_validate(state).as_json()) == [], path.name
+            seen.add(kind)
+    assert seen == models.keys()

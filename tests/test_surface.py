@@ -9,21 +9,22 @@ from pathlib import Path
 import typer
 from temporalio.workflow import _Definition
 
-from activities.step import STEPS
+from activities.runtime.definition import ACTIVITIES
 from offramp import client
 from offramp.cli.doctor import Report
 from offramp.cli.main import app
 from offramp.kube import crd
+from offramp.model.claim import Claim, Holder, Inquiry
 from offramp.model.config import Config
 from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.plan import Plan
-from offramp.model.removal import Holder, Inquiry, RemovalRecord
 from offramp.model.rollout import GroupRecord
 from offramp.model.status import State, Status
 from offramp.temporal.embedded import Launch
 from worker.cluster import WORKFLOWS
 
 RECORDED = Path(__file__).with_name("surface.txt")
+NAMES = {Claim: "RemovalRecord"}  # As it was recorded.
 
 
 def commands(command, path):
@@ -64,10 +65,10 @@ def calls(method):
 def surface():
     yield from commands(typer.main.get_command(app), "offramp")
     yield from (f"exit {state}: {state.exit_status}" for state in State)
-    stored = (RemovalRecord, GroupRecord, Holder, Inquiry, Launch)
+    stored = (Claim, GroupRecord, Holder, Inquiry, Launch)
     for model in (Status, Plan, Report, Config, Control, Release, SetTimeouts, *stored):
         schema = model.model_json_schema()
-        yield from fields(schema, schema.get("$defs"), model.__name__)
+        yield from fields(schema, schema.get("$defs"), NAMES.get(model, model.__name__))
     (version,) = crd.definition()["spec"]["versions"]
     yield from fields(version["schema"]["openAPIV3Schema"], {}, f"NodeGroup/{version['name']}")
     for definition in map(_Definition.must_from_class, WORKFLOWS):
@@ -75,7 +76,7 @@ def surface():
             yield from (
                 f"{definition.name} {kind} {name}" for name in getattr(definition, kind) if name
             )
-    yield from (f"activity {step.name}{' (waits)' * step.long}" for step in STEPS)
+    yield from (f"activity {step.name}{' (waits)' * step.waits_long}" for step in ACTIVITIES)
     yield from (f"python {name}" for name in client.__all__)
     for owner in (client.Offramp, client.Operation):
         for name, method in inspect.getmembers(owner, callable):

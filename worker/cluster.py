@@ -16,12 +16,12 @@ from temporalio.worker import (
     Worker,
 )
 
-from activities.step import STATION, STEPS, Station
+from activities.runtime.definition import ACTIVITIES, CONTEXT, ActivityContext
 from offramp.model.names import task_queue, waits_queue
-from worker.inquiries import InquiryController
-from workflows.addition import Addition
-from workflows.removal import Removal
-from workflows.rollout import Rollout
+from worker.inquiry_controller import InquiryController
+from workflows.group.rollout import Rollout
+from workflows.node.addition import Addition
+from workflows.node.removal import Removal
 
 WORKFLOWS = (Removal, Addition, Rollout)
 # An activity that waits costs only a coroutine. With any real limit, enough waiting steps would
@@ -29,29 +29,29 @@ WORKFLOWS = (Removal, Addition, Rollout)
 _ACTIVITY_SLOTS = 1_000_000
 
 
-class _AtStation(Interceptor):
-    def __init__(self, station: Station) -> None:
-        self._station = station
+class _SetContext(Interceptor):
+    def __init__(self, context: ActivityContext) -> None:
+        self._context = context
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        station = self._station
+        context = self._context
 
         class Inbound(ActivityInboundInterceptor):
             async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-                STATION.set(station)
+                CONTEXT.set(context)
                 return await self.next.execute_activity(input)
 
         return Inbound(next)
 
 
 @asynccontextmanager
-async def working(
-    client: Client, station: Station, interceptors: Sequence[Interceptor] = ()
+async def run_workers(
+    client: Client, context: ActivityContext, interceptors: Sequence[Interceptor] = ()
 ) -> AsyncIterator[None]:
     """On leaving, running activities are cancelled and so handed to another worker at once."""
-    cluster = station.site.name
+    name = context.cluster.name
     shared: dict[str, Any] = {
-        "interceptors": [*interceptors, _AtStation(station)],
+        "interceptors": [*interceptors, _SetContext(context)],
         "max_concurrent_activities": _ACTIVITY_SLOTS,
         "max_heartbeat_throttle_interval": timedelta(milliseconds=200),
         # Each poll that a frozen worker leaves open swallows one task until it times out.
@@ -60,9 +60,9 @@ async def working(
     }
     steps = Worker(
         client,
-        task_queue=task_queue(cluster),
+        task_queue=task_queue(name),
         workflows=WORKFLOWS,
-        activities=[step.function for step in STEPS if not step.long],
+        activities=[step.function for step in ACTIVITIES if not step.waits_long],
         # The sandbox imports the workflows anew for each run. The replay tests use it instead.
         workflow_runner=UnsandboxedWorkflowRunner(),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
@@ -70,17 +70,17 @@ async def working(
     )
     waits = Worker(
         client,
-        task_queue=waits_queue(cluster),
-        activities=[step.function for step in STEPS if step.long],
+        task_queue=waits_queue(name),
+        activities=[step.function for step in ACTIVITIES if step.waits_long],
         **shared,
     )
     async with asyncio.TaskGroup() as running:
         for worker in (steps, waits):
             running.create_task(worker.run())
-        answering = running.create_task(InquiryController(station.site, client).run())
+        answering = running.create_task(InquiryController(context.cluster, client).run())
         try:
             yield
         finally:
             answering.cancel()
             await asyncio.gather(steps.shutdown(), waits.shutdown())
-    await asyncio.gather(*station.background)
+    await asyncio.gather(*context.background)

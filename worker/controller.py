@@ -1,64 +1,53 @@
-"""Watches in, signals out. It decides nothing, so two replicas only say the same thing twice."""
+"""The loop that both controllers share: look whenever a watch has news, and retry what fails."""
 
-import time
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from contextlib import closing, suppress
 
 from temporalio.client import Client
+from temporalio.service import RPCError
 
-from offramp.kube.groups import ALL_GROUPS
-from offramp.kube.nodes import ALL_NODES
-from offramp.kube.records import GROUP_RECORDS
-from offramp.model.cluster import Node
-from offramp.model.group import NodeGroup
-from offramp.model.names import FINALIZER
-from offramp.model.rollout import RolloutRequest
-from offramp.rules.stock import selected
-from offramp.site import Site
-from offramp.temporal.operations import CHANGED, start
-from offramp.tracing import begin
-from worker.watching import RESYNC_SECONDS, Watching
+from offramp.cluster.cluster import Cluster
+from offramp.kube.watch import Subscriber, Watches
+from offramp.model.errors import OfframpError
+from offramp.providers.cluster_api import Reader
+
+RESYNC_SECONDS = 60.0
+_GATHER_SECONDS = 0.2
+_RETRY_SECONDS = 1.0
 
 
-class GroupController(Watching):
-    def __init__(self, site: Site, client: Client) -> None:
-        super().__init__(site, client)
-        self._told: dict[str, object] | None = None
-        """What each group's workflow last heard of. A change is struck off only once sent."""
-        self._resynced = time.monotonic()
+class Controller(ABC):
+    def __init__(self, cluster: Cluster, client: Client) -> None:
+        self.cluster = cluster
+        self.client = client
+        self._watching = Subscriber()
+        self._patience = RESYNC_SECONDS
 
-    async def look(self) -> None:
-        read = self.reader(self.site.watches)
-        groups: list[NodeGroup] = await read(ALL_GROUPS)
-        if self._told is None:
-            # A group that was deleted while we were down has left only its record.
-            records = await GROUP_RECORDS.readable(self.site.kube)
-            self._told = {record.name: None for record in records if record.object_uid}
-        nodes = await read(ALL_NODES) if groups else []
-        # One group's selector can make another overlap, or stop overlapping.
-        selectors = sorted(str(group.spec.selector) for group in groups if group.spec)
-        now = {group.name: (_essence(group, nodes), selectors) for group in groups}
-        for name in sorted(now.keys() | self._told.keys()):
-            if name not in now or now[name] != self._told.get(name):
-                await self._start(name, CHANGED)
-                self._told[name] = now.get(name)
-                if name not in now:
-                    del self._told[name]
-        if time.monotonic() - self._resynced >= RESYNC_SECONDS:
-            # Brings back a rollout that was terminated in mid-flight. A running one hears nothing.
-            for group in groups:
-                if group.held:
-                    await self._start(group.name, None)
-            self._resynced = time.monotonic()
+    @abstractmethod
+    async def reconcile(self) -> None: ...
 
-    async def _start(self, group: str, signal: str | None) -> None:
-        await self.site.identify()
-        with begin("controller: group changed", cluster=self.site.name, group=group):
-            await start(self.client, RolloutRequest(cluster=self.site.name, group=group), signal)
+    def reader(self, watches: Watches) -> Reader:
+        return lambda scope: self._watching.read(watches, scope)
 
+    def again_soon(self) -> None:
+        self._patience = _RETRY_SECONDS
 
-def _essence(group: NodeGroup, nodes: list[Node]) -> object:
-    """What a change must touch to be real. Status updates and heartbeats do not."""
-    mine = selected(group.spec, nodes) if group.spec else []
-    facts = {
-        (n.uid, n.ready, n.unusable, n.version, n.deleted, FINALIZER in n.finalizers) for n in mine
-    }
-    return group.uid, group.generation, group.deleting, facts
+    async def run(self) -> None:
+        complaint = ""
+        with closing(self._watching):
+            while True:
+                self._watching.changed.clear()
+                self._patience = RESYNC_SECONDS
+                try:
+                    await self.reconcile()
+                    complaint = ""
+                except (OfframpError, RPCError) as error:
+                    if complaint != (complaint := str(error)):
+                        where = {"cluster": self.cluster.name}
+                        logging.getLogger(__name__).warning("controller: %s", error, extra=where)
+                    self.again_soon()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._watching.changed.wait(), self._patience)
+                await asyncio.sleep(_GATHER_SECONDS)

@@ -14,21 +14,21 @@ from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from activities.step import Station
+from activities.runtime.definition import ActivityContext
+from offramp.cluster.cluster import Cluster
 from offramp.files.settings import Settings
 from offramp.host import programs
 from offramp.host.folders import DiskFull, has_room, require_room, write_whole
 from offramp.host.locks import try_lock
-from offramp.host.processes import Child, free_port
+from offramp.host.processes import ChildProcess, free_port
 from offramp.model.errors import OfframpError
-from offramp.site import Site
 from offramp.temporal.connection import connect
 from offramp.temporal.embedded import Address, Embedded
-from offramp.temporal.operations import CALL, TemporalTrouble, describe, listed
+from offramp.temporal.operations import CALL, TemporalError, describe, listed
 from offramp.temporal.server import start_server
 from worker import metrics
-from worker.cluster import working
-from worker.guard import OnlyGranted, Seal
+from worker.cluster import run_workers
+from worker.embedded_auth import GrantInterceptor, SigningCodec
 
 _IDLE_SECONDS = 3.0
 _RETENTION = timedelta(days=90)
@@ -69,15 +69,15 @@ async def _serve_until_idle(
     server = await start_server(program, embedded.folder, address.port, address.ui_port)
     alone = None
     try:
-        seal = Seal(_key(embedded))
+        codec = SigningCodec(_key(embedded))
         target = f"127.0.0.1:{address.port}"
-        client = await connect({"target_host": target}, metrics.runtime(None), seal)
+        client = await connect({"target_host": target}, metrics.runtime(None), codec)
         await _keep_history(client)
         settings = Settings(launch.config.but(cluster=embedded.cluster), launch.file)
-        async with Site.open(settings) as site:
-            site.uid = launch.cluster_uid
-            station = Station(site, target, lambda: True)
-            async with working(client, station, [OnlyGranted(embedded, seal)]):
+        async with Cluster.open(settings) as cluster:
+            cluster.uid = launch.cluster_uid
+            context = ActivityContext(cluster, target, lambda: True)
+            async with run_workers(client, context, [GrantInterceptor(embedded, codec)]):
                 embedded.publish(address.but(ready=True))
                 alone = await _until_idle(embedded, client, server, stop)
                 embedded.publish(address)
@@ -108,7 +108,7 @@ async def _keep_history(client: Client) -> None:
 
 
 async def _until_idle(
-    embedded: Embedded, client: Client, server: Child, stop: asyncio.Event
+    embedded: Embedded, client: Client, server: ChildProcess, stop: asyncio.Event
 ) -> IO[str] | None:
     """When idle, returns the lock that keeps commands waiting until we have gone."""
     busy_at = time.monotonic()
@@ -125,7 +125,7 @@ async def _until_idle(
             elif time.monotonic() - busy_at > _IDLE_SECONDS:
                 embedded.open_marker.unlink(missing_ok=True)
                 return alone
-        except TemporalTrouble:
+        except TemporalError:
             busy_at = time.monotonic()
         if alone:
             alone.close()

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from temporalio import activity, workflow
 
-from offramp.model.names import WorkflowId
+from offramp.model.kinds import WorkflowId
 
 
 class _Formatter(logging.Formatter):
@@ -20,8 +20,8 @@ class _Formatter(logging.Formatter):
         }
         workflow_id = getattr(record, "temporal_workflow", {}).get("workflow_id")
         if workflow_id := workflow_id or (activity.in_activity() and activity.info().workflow_id):
-            verb, cluster, name = WorkflowId.parse(workflow_id)
-            line |= {"cluster": cluster, "group" if verb == "rollout" else "node": name}
+            kind, cluster, name = WorkflowId.parse(workflow_id)
+            line |= {"cluster": cluster, "group" if kind.targets_group else "node": name}
             line["workflowId"] = workflow_id
         line |= {key: getattr(record, key) for key in ("cluster", "step") if hasattr(record, key)}
         if record.exc_info and record.exc_info[0]:

@@ -16,8 +16,9 @@ from temporalio.runtime import (
 )
 
 from offramp.model.errors import BadInput
+from offramp.model.kinds import KINDS
 from offramp.model.status import State
-from offramp.temporal.operations import TemporalTrouble, listed
+from offramp.temporal.operations import TemporalError, listed
 
 _EVERY_SECONDS = 5
 _SECONDS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400, 7 * 86400)
@@ -52,10 +53,10 @@ async def count(runtime: Runtime, client: Client, cluster: str) -> None:
     states = [state for state in State if not state.is_final]
     causes: set[str] = set()
     while True:
-        with suppress(TemporalTrouble):
+        with suppress(TemporalError):
             statuses = [status async for status in listed(client, cluster, running=True)]
             counts = Counter((status.kind, status.state) for status in statuses)
-            for kind in ("removal", "addition", "rollout"):
+            for kind in KINDS:
                 for state in states:
                     operations.set(counts[kind, state], {"kind": kind, "state": str(state)})
             now, waits = datetime.now(UTC), dict.fromkeys(causes, 0.0)

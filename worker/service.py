@@ -8,16 +8,16 @@ from contextlib import AsyncExitStack, suppress
 from temporalio.client import Client
 from temporalio.runtime import Runtime
 
-from activities.step import Station
+from activities.runtime.definition import ActivityContext
+from offramp.cluster.cluster import Cluster
 from offramp.files.settings import Settings
 from offramp.model.errors import BadInput, OfframpError
-from offramp.site import Site
 from offramp.temporal.connection import configured, connect
 from offramp.temporal.operations import pollers
-from worker import health, metrics, search
-from worker.cluster import working
-from worker.controller import GroupController
-from worker.machines import MachineController
+from worker import health, metrics, search_attributes
+from worker.cluster import run_workers
+from worker.group_controller import GroupController
+from worker.machine_controller import MachineController
 
 log = logging.getLogger(__name__)
 
@@ -32,31 +32,33 @@ class _Service:
         self.runtime = runtime
         self.measured = measured
         self.stop = stop
-        self.attributes = search.Attributes(client)
+        self.attributes = search_attributes.Attributes(client)
         self.clusters: dict[str, str] = {}
         """Each cluster's state, by its file until it is served and then by its name."""
 
     async def serve(self, settings: Settings, alone: bool) -> None:
-        async with Site.open(settings) as site, AsyncExitStack() as cleanup:
+        async with Cluster.open(settings) as cluster, AsyncExitStack() as cleanup:
             beside = []
-            if site.management:
-                machines = MachineController(site, site.management, self.client)
+            if cluster.management:
+                machines = MachineController(cluster, cluster.management, self.client)
                 beside.append(asyncio.create_task(machines.run()))
                 cleanup.callback(beside[0].cancel)
-            if not await self._reach(site, str(settings.file or "the cluster"), alone):
+            if not await self._await_api(cluster, str(settings.file or "the cluster"), alone):
                 return
-            if site.name in self.clusters:
-                raise BadInput(f"two files are for cluster {site.name}", "Give each its own name.")
-            self.clusters[site.name] = health.SERVING
-            beside.append(asyncio.create_task(self._keep_in_touch(site)))
+            if cluster.name in self.clusters:
+                raise BadInput(
+                    f"two files are for cluster {cluster.name}", "Give each its own name."
+                )
+            self.clusters[cluster.name] = health.SERVING
+            beside.append(asyncio.create_task(self._keep_in_touch(cluster)))
             address = self.client.service_client.config.target_host
-            station = Station(site, address, lambda: self.attributes.usable)
-            async with working(self.client, station):
-                log.info("serving", extra={"cluster": site.name})
-                beside.append(asyncio.create_task(GroupController(site, self.client).run()))
+            context = ActivityContext(cluster, address, lambda: self.attributes.usable)
+            async with run_workers(self.client, context):
+                log.info("serving", extra={"cluster": cluster.name})
+                beside.append(asyncio.create_task(GroupController(cluster, self.client).run()))
                 if self.measured:
                     beside.append(
-                        asyncio.create_task(metrics.count(self.runtime, self.client, site.name))
+                        asyncio.create_task(metrics.count(self.runtime, self.client, cluster.name))
                     )
                 stopping = asyncio.create_task(self.stop.wait())
                 done, _ = await asyncio.wait(
@@ -67,27 +69,29 @@ class _Service:
             for task in done:
                 task.result()
 
-    async def _keep_in_touch(self, site: Site) -> None:
+    async def _keep_in_touch(self, cluster: Cluster) -> None:
         while True:
             try:
-                await site.identify()
-                self.clusters[site.name] = health.SERVING
+                await cluster.identify()
+                self.clusters[cluster.name] = health.SERVING
             except OfframpError as error:
-                self.clusters[site.name] = str(error)
-            await asyncio.sleep(_CHECK_SECONDS if self.clusters[site.name] == health.SERVING else 2)
+                self.clusters[cluster.name] = str(error)
+            await asyncio.sleep(
+                _CHECK_SECONDS if self.clusters[cluster.name] == health.SERVING else 2
+            )
 
-    async def _reach(self, site: Site, label: str, alone: bool) -> bool:
+    async def _await_api(self, cluster: Cluster, label: str, alone: bool) -> bool:
         """False if told to stop first."""
         while not self.stop.is_set():
             try:
-                await site.identify()
+                await cluster.identify()
             except OfframpError as error:
                 if alone and isinstance(error, BadInput):
                     raise
                 if self.clusters.get(label) != str(error):
                     log.warning("%s: %s", label, error)
                 self.clusters[label] = str(error)
-                if not site.config.cluster:
+                if not cluster.config.cluster:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self.stop.wait(), 2)
                     continue

@@ -16,11 +16,11 @@ from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.kube.resources import BUDGETS, GROUPS
 from offramp.lab import workloads
-from offramp.lab.ground import Shape, until
+from offramp.lab.infrastructure import Shape, until
 from offramp.lab.lab import Lab
 from offramp.lab.writer import Writer
 from offramp.model.base import Json
-from offramp.model.errors import OfframpError, Trouble
+from offramp.model.errors import OfframpError, RetryableError
 
 _OLD, _NEW = programs.KUBERNETES_VERSIONS
 _ELECTION_TIMEOUT = 1.0
@@ -172,12 +172,12 @@ class _Demo:
     async def _protected(self, node: str) -> None:
         pods = [pod for pod in await pods_on(node).fetch(self.lab.kube) if not pod.mirror]
         if not pods or not any(budget.healthy for budget in await ALL_BUDGETS.fetch(self.lab.kube)):
-            raise Trouble("it is not running yet")
+            raise RetryableError("it is not running yet")
 
     async def _blocked(self, node: str) -> None:
         status = json.loads(await self.run("offramp", "status", node, "-o", "json", quiet=True))
         if not any(blocker["kind"] == "budget" for blocker in status["blockers"]):
-            raise Trouble(f"it is at {status['step']}")
+            raise RetryableError(f"it is at {status['step']}")
 
     async def _order_of_departure(self, name: str) -> bool:
         """Looks in reverse order, so that a later departure is never seen ahead of its time."""
@@ -187,7 +187,7 @@ class _Demo:
                 node = any(node.name == name for node in await ALL_NODES.fetch(lab.kube))
                 machine = name in lab.fleet.machines
                 member = any(member.name == name for member in await lab.fleet.members())
-            except Trouble:
+            except RetryableError:
                 continue
             if not member <= machine <= node or not node:
                 return not (member or machine or node)

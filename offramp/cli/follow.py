@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
-from offramp.cli.statuses import Narrator, describe_all, describe_status
+from offramp.cli.render_status import ProgressLog, describe_all, describe_status
 from offramp.client import Operation
 from offramp.model.status import Status
 
@@ -42,7 +42,7 @@ async def follow(operations: Sequence[Operation], stream: TextIO | None = None) 
     latest: dict[str, Status] = {}
 
     async def track(operation: Operation) -> None:
-        narrator = Narrator()
+        narrator = ProgressLog()
         async for status in operation.follow():
             latest[operation.workflow_id] = status
             for line in () if stream.isatty() else narrator.news(status):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from offramp.cli.where import Where
+from offramp.cli.options import GlobalOptions
 from offramp.host.memory import collect_seldom
 from offramp.model.errors import OfframpError
 
@@ -96,14 +96,14 @@ def _root(
         bool, _option("--version", help="Print the version.", callback=_version, is_eager=True)
     ] = False,
 ) -> None:
-    ctx.obj = Where(config, kubeconfig, context)
+    ctx.obj = GlobalOptions(config, kubeconfig, context)
 
 
-def _where(ctx: typer.Context, output: Output = Output.TEXT) -> Where:
+def _options(ctx: typer.Context, output: Output = Output.TEXT) -> GlobalOptions:
     """These flags are taken before the command as well as after it, as kubectl takes them."""
     outer, given = ctx.find_root().obj, ctx.params
     config, kubeconfig = given.get("config"), given.get("kubeconfig")
-    return Where(
+    return GlobalOptions(
         Path(config) if isinstance(config, str | Path) else outer.config,
         Path(kubeconfig) if kubeconfig else outer.kubeconfig,
         given.get("context") or outer.context,
@@ -134,11 +134,15 @@ def remove(
 
     Repeating it attaches to the running removal.
     """
-    from offramp.cli import start, steer
+    from offramp.cli import controls, start
 
-    limits = steer.limits(drain_timeout, on_drain_timeout, volume_timeout)
-    how = start.How(dry_run, yes, detach)
-    _run(lambda: start.remove(_where(ctx, output), how, targets, provider, limits, reason or ""))
+    limits = controls.limits(drain_timeout, on_drain_timeout, volume_timeout)
+    start_options = start.StartOptions(dry_run, yes, detach)
+    _run(
+        lambda: start.remove(
+            _options(ctx, output), start_options, targets, provider, limits, reason or ""
+        )
+    )
 
 
 @app.command()
@@ -164,8 +168,10 @@ def rollout(
     """
     from offramp.cli import start
 
-    how = start.How(dry_run, yes, detach)
-    _run(lambda: start.rollout(_where(ctx, output), how, file, group, replicas, version))
+    start_options = start.StartOptions(dry_run, yes, detach)
+    _run(
+        lambda: start.rollout(_options(ctx, output), start_options, file, group, replicas, version)
+    )
 
 
 @app.command()
@@ -181,7 +187,7 @@ def status(
     """Show what is leaving, and what it waits for."""
     from offramp.cli.status import show
 
-    _run(lambda: show(_where(ctx, output), target, watch))
+    _run(lambda: show(_options(ctx, output), target, watch))
 
 
 @app.command("set")
@@ -201,10 +207,10 @@ def set_limits(
 
     A limit counts from the start of its step. The value `clear` withdraws yours.
     """
-    from offramp.cli import steer
+    from offramp.cli import controls
 
-    limits = steer.limits(drain_timeout, on_drain_timeout, volume_timeout)
-    _run(lambda: steer.set_limits(_where(ctx, output), target, limits, reason))
+    limits = controls.limits(drain_timeout, on_drain_timeout, volume_timeout)
+    _run(lambda: controls.set_limits(_options(ctx, output), target, limits, reason))
 
 
 def _control(name: str, help: str) -> None:
@@ -218,9 +224,9 @@ def _control(name: str, help: str) -> None:
         kubeconfig: Kubeconfig = None,
         context: Context = None,
     ) -> None:
-        from offramp.cli import steer
+        from offramp.cli import controls
 
-        _run(lambda: steer.control(_where(ctx, output), name, target, reason))
+        _run(lambda: controls.control(_options(ctx, output), name, target, reason))
 
 
 _control("pause", "Stop a removal where it is, or a group between machines.")
@@ -240,9 +246,9 @@ def release(
     context: Context = None,
 ) -> None:
     """Let go of a hook, or confirm a manual provider's step."""
-    from offramp.cli import steer
+    from offramp.cli import controls
 
-    _run(lambda: steer.release(_where(ctx, output), target, hook, reason))
+    _run(lambda: controls.release(_options(ctx, output), target, hook, reason))
 
 
 @app.command()
@@ -256,7 +262,7 @@ def doctor(
     """Check access, rights, etcd, Temporal and providers."""
     from offramp.cli import doctor
 
-    _run(lambda: doctor.examine(_where(ctx, output)))
+    _run(lambda: doctor.run(_options(ctx, output)))
 
 
 @app.command()
@@ -268,9 +274,9 @@ def unlock(
     context: Context = None,
 ) -> None:
     """Free the locks of a removal that no longer runs."""
-    from offramp.cli import steer
+    from offramp.cli import controls
 
-    _run(lambda: steer.unlock(_where(ctx, output)))
+    _run(lambda: controls.unlock(_options(ctx, output)))
 
 
 @app.command()
@@ -291,12 +297,12 @@ def worker(
     """Run the service: Temporal worker and controller."""
     from offramp.host.processes import module_command, module_environment
 
-    where = _where(ctx)
+    options = _options(ctx)
     flags = [
         *(("config", path) for path in config or ()),
-        ("config", None if config else where.config),
-        ("kubeconfig", where.kubeconfig),
-        ("context", where.context),
+        ("config", None if config else options.config),
+        ("kubeconfig", options.kubeconfig),
+        ("context", options.context),
         ("health-address", health_address),
         ("metrics-address", metrics_address),
     ]
@@ -315,7 +321,7 @@ def install(
     """Install the NodeGroup CRD and the service's RBAC."""
     from offramp.cli import setup
 
-    _run(lambda: setup.install(_where(ctx), show))
+    _run(lambda: setup.install(_options(ctx), show))
 
 
 @app.command()
@@ -329,7 +335,7 @@ def uninstall(
     """Take everything of ours out, finalizers included."""
     from offramp.cli import setup
 
-    _run(lambda: setup.uninstall(_where(ctx), force))
+    _run(lambda: setup.uninstall(_options(ctx), force))
 
 
 @app.command()

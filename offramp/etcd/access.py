@@ -4,22 +4,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from offramp.etcd.errors import EtcdTrouble
+from offramp.etcd.client import Route
+from offramp.etcd.credentials import TlsCredentials, tls_context
+from offramp.etcd.errors import EtcdError
 from offramp.etcd.etcdctl import ByCommand, InPod
-from offramp.etcd.keys import Keys, tls_context
-from offramp.etcd.link import Route
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
-from offramp.model.cluster import StaticPod
 from offramp.model.config import Access, EtcdConfig
 from offramp.model.etcd import LOOPBACK, Member, address_url
+from offramp.model.kubernetes import StaticPod
 from offramp.rules.topology import Topology
 
 _LOCAL = "https://127.0.0.1:2379"
 
 
 @dataclass(frozen=True)
-class Way:
+class AccessMethod:
     access: Access
     seeds: Sequence[Route]
     routes_to: Callable[[Member], Sequence[Route]]
@@ -27,7 +27,7 @@ class Way:
     """Tried if every seed is silent: the configured member may be one that we removed."""
 
 
-def choose_access(config: EtcdConfig, topology: Topology, has_keys: bool) -> Access | None:
+def choose_access(config: EtcdConfig, topology: Topology, has_certificate: bool) -> Access | None:
     """What was configured beats what can be found. `external` is never inferred."""
     if config.access is not Access.AUTO:
         return config.access
@@ -36,18 +36,18 @@ def choose_access(config: EtcdConfig, topology: Topology, has_keys: bool) -> Acc
     if config.endpoints:
         return Access.DIRECT
     if _etcd_pods(topology):
-        return Access.PORT_FORWARD if has_keys else Access.EXEC
-    return Access.DIRECT if has_keys else None
+        return Access.PORT_FORWARD if has_certificate else Access.EXEC
+    return Access.DIRECT if has_certificate else None
 
 
-def find_way(
+def access_method(
     access: Access,
     kube: Kube,
     settings: Settings,
     topology: Topology,
-    keys: Keys,
+    credentials: TlsCredentials,
     avoid: str,
-) -> Way:
+) -> AccessMethod:
     """`avoid` names the victim, whose pod is the last to run anything in."""
     config = settings.config.etcd
     pods = tuple(sorted(_etcd_pods(topology), key=lambda p: (p.node == avoid, not p.ready, p.name)))
@@ -63,19 +63,19 @@ def find_way(
         hosts = config.hosts or (
             sorted(topology.control_plane) if by_name else [*topology.peers, *addresses]
         )
-        return Way(
+        return AccessMethod(
             access,
             [by_command(host, host) for host in hosts],
             lambda member: [by_command(host, member.name) for host in member.hosts if member.name],
         )
     if access is not Access.DIRECT and not pods:
-        raise EtcdTrouble(
+        raise EtcdError(
             f"etcd.access is {access}, but kube-system has no etcd pods", "Use direct or command."
         )
     if access is Access.EXEC:
         ready = {node.name for node in topology.nodes if node.ready} - {avoid}
         own = {pod.name: InPod(kube, [pod], f"pod {pod.name}", _own_url(pod)) for pod in pods}
-        return Way(
+        return AccessMethod(
             access,
             [own[pod.name] for pod in pods if pod.ready and pod.node in ready],
             lambda member: [InPod(kube, list(pods), url, url) for url in _remote_urls(member)],
@@ -84,17 +84,19 @@ def find_way(
 
     from offramp.etcd.direct import Direct, Forwarded  # gRPC is slow to import.
 
-    tls_context(keys)
+    tls_context(credentials)
     if access is Access.PORT_FORWARD:
-        tunnels = [Forwarded(kube, p.name, urlsplit(_own_url(p)).port or 2379, keys) for p in pods]
-        return Way(access, tunnels, lambda _: [])
+        tunnels = [
+            Forwarded(kube, p.name, urlsplit(_own_url(p)).port or 2379, credentials) for p in pods
+        ]
+        return AccessMethod(access, tunnels, lambda _: [])
     port = urlsplit(config.endpoints[0]).port if config.endpoints else 2379
     found = [*topology.etcd_servers, *(address_url(address, port) for address in addresses)]
-    return Way(
+    return AccessMethod(
         access,
-        [Direct(url, keys) for url in config.endpoints or topology.etcd_servers or found],
-        lambda member: [Direct(url, keys) for url in member.client_urls],
-        [Direct(url, keys) for url in found],
+        [Direct(url, credentials) for url in config.endpoints or topology.etcd_servers or found],
+        lambda member: [Direct(url, credentials) for url in member.client_urls],
+        [Direct(url, credentials) for url in found],
     )
 
 

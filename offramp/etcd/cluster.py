@@ -2,29 +2,29 @@
 
 from dataclasses import dataclass
 
-from offramp.etcd.access import choose_access, find_way
-from offramp.etcd.distributions import K0s, Rancher, heartbeats, registry
-from offramp.etcd.errors import EtcdError, EtcdTrouble, Fault
-from offramp.etcd.keys import Keys, read_keys
-from offramp.etcd.probe import Probed, Prober, Witness
+from offramp.etcd.access import access_method, choose_access
+from offramp.etcd.credentials import TlsCredentials, read_credentials
+from offramp.etcd.distributions import K0s, Rancher, heartbeats, member_manager
+from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
+from offramp.etcd.probe import ClusterMarker, Prober, ProbeResult
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
 from offramp.kube.resources import NAMESPACES, SYSTEM
 from offramp.model.config import Access
 from offramp.model.etcd import EtcdView
-from offramp.model.removal import Victim
-from offramp.providers.cluster_api import Management
+from offramp.model.node import Victim
+from offramp.providers.cluster_api import ManagementCluster
 from offramp.rules.topology import Topology
 
 
 @dataclass(frozen=True)
-class Sighting:
+class EtcdObservation:
     """etcd as just seen, and the means to act on exactly that."""
 
     view: EtcdView
     access: str
-    probed: Probed | None
-    registry: K0s | Rancher | None
+    probed: ProbeResult | None
+    member_manager: K0s | Rancher | None
 
     async def move_leader(self, to: str) -> None:
         assert self.probed is not None
@@ -35,58 +35,66 @@ class Sighting:
         member = self.view.member(victim.member_id)
         assert member is not None
         # They stop a live member cleanly. A dead one k0s leaves in place for five minutes.
-        theirs = self.registry and (member.answers or not self.probed)
-        if theirs and self.registry and await self.registry.ask_to_leave(victim):
+        theirs = self.member_manager and (member.answers or not self.probed)
+        if theirs and self.member_manager and await self.member_manager.ask_to_leave(victim):
             return
         if not self.probed:
-            raise EtcdError(
+            raise EtcdRequestError(
                 f"{self.access} has no object through which to remove {member.label}",
-                Fault.NEEDS_A_PERSON,
+                EtcdErrorKind.NEEDS_A_PERSON,
                 "Configure a way to etcd in offramp.yaml.",
             )
         await self.probed.remove(member.id)
 
     async def standing_request(self, victim: Victim) -> str | None:
-        return await self.registry.progress(victim) if self.registry else None
+        return await self.member_manager.progress(victim) if self.member_manager else None
 
     async def has_left(self, victim: Victim) -> bool:
         if self.view.member(victim.member_id) or not self.view.confirmed:
             return False
-        return bool(self.probed or (self.registry and await self.registry.has_left(victim)))
+        return bool(
+            self.probed or (self.member_manager and await self.member_manager.has_left(victim))
+        )
 
 
 class Etcd:
-    def __init__(self, kube: Kube, settings: Settings, management: Management | None) -> None:
+    def __init__(
+        self, kube: Kube, settings: Settings, management: ManagementCluster | None
+    ) -> None:
         self._management = management
         self._kube = kube
         self._settings = settings
         self._prober = Prober()
         self.external = settings.config.etcd.access is Access.EXTERNAL
 
-    async def sight(
+    async def observe(
         self, topology: Topology, victim: Victim | None = None, to_remove: bool = False
-    ) -> Sighting:
+    ) -> EtcdObservation:
         config = self._settings.config.etcd
-        theirs = registry(self._kube, topology.distribution)
+        theirs = member_manager(self._kube, topology.distribution)
         keyless = config.access in (Access.EXEC, Access.COMMAND) or (
             config.access is Access.AUTO and config.command
         )
-        keys = Keys("") if keyless else await read_keys(self._kube, config, self._management)
-        if access := choose_access(config, topology, has_keys=keys.cert is not None):
+        credentials = (
+            TlsCredentials("")
+            if keyless
+            else await read_credentials(self._kube, config, self._management)
+        )
+        if access := choose_access(config, topology, has_certificate=credentials.cert is not None):
             avoid = victim.name if victim else ""
-            way = find_way(access, self._kube, self._settings, topology, keys, avoid)
+            method = access_method(access, self._kube, self._settings, topology, credentials, avoid)
             namespace = await self._kube.request("GET", NAMESPACES.path(SYSTEM))
             meta = namespace["metadata"]
             key = f"{config.prefix.rstrip('/')}/namespaces/{SYSTEM}"
             probed = await self._prober.probe(
-                way, Witness(key, meta["uid"], meta["resourceVersion"])
+                method, ClusterMarker(key, meta["uid"], meta["resourceVersion"])
             )
-            return Sighting(probed.view, access, probed, theirs)
+            return EtcdObservation(probed.view, access, probed, theirs)
         if theirs:
             leaving = victim.member_id if victim and to_remove else None
             if (view := await heartbeats(self._kube, theirs, leaving)).members:
-                return Sighting(view, topology.distribution, None, theirs)
-        raise EtcdTrouble(
+                return EtcdObservation(view, topology.distribution, None, theirs)
+        raise EtcdError(
             "cannot reach etcd: kube-system has no etcd pods, and no other way is configured",
             "Set etcd.endpoints with a certificate, or etcd.command; "
             "or etcd.access: external if etcd runs on none of these machines.",

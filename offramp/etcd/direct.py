@@ -14,15 +14,15 @@ from etcd3aio.errors import EtcdError as ClientError
 from etcd3aio.kv import KVService
 from etcd3aio.maintenance import MaintenanceService
 
-from offramp.etcd.errors import EtcdError, Fault, read_error
-from offramp.etcd.keys import Keys, tls_context
-from offramp.etcd.link import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, Link, Value
+from offramp.etcd.client import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, MemberClient, Value
+from offramp.etcd.credentials import TlsCredentials, tls_context
+from offramp.etcd.errors import EtcdErrorKind, EtcdRequestError, read_error
 from offramp.kube.api import Kube
 from offramp.kube.streams import forward
-from offramp.model.etcd import Member, Report
+from offramp.model.etcd import Member, MemberStatus
 
 
-class GrpcLink:
+class GrpcClient:
     """One member, one attempt: the library's own retries would repeat a refused removal."""
 
     def __init__(self, channel: grpc.aio.Channel) -> None:
@@ -30,10 +30,10 @@ class GrpcLink:
         self.kv = KVService(channel, max_attempts=1)
         self.maintenance = MaintenanceService(channel, max_attempts=1)
 
-    async def status(self) -> Report:
+    async def status(self) -> MemberStatus:
         with translated():
             answer = await self.maintenance.status(timeout=PROBE_SECONDS)
-        return Report(
+        return MemberStatus(
             member_id=f"{answer.header.member_id:x}",
             cluster_id=f"{answer.header.cluster_id:x}",
             leader=f"{answer.leader:x}" if answer.leader else None,
@@ -74,26 +74,28 @@ def translated() -> Iterator[None]:
 @dataclass(frozen=True)
 class Direct:
     name: str
-    keys: Keys
+    credentials: TlsCredentials
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[GrpcLink]:
+    async def open(self) -> AsyncIterator[GrpcClient]:
         url = urlsplit(self.name)
         # A channel of its own each time: a shared one would sit out gRPC's reconnection backoff.
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         if url.scheme == "https":
-            keys = grpc.ssl_channel_credentials(self.keys.ca, self.keys.key, self.keys.cert)
-            channel = grpc.aio.secure_channel(url.netloc, keys, options)
+            credentials = grpc.ssl_channel_credentials(
+                self.credentials.ca, self.credentials.key, self.credentials.cert
+            )
+            channel = grpc.aio.secure_channel(url.netloc, credentials, options)
         else:
             channel = grpc.aio.insecure_channel(url.netloc, options)
         async with channel:
-            yield GrpcLink(channel)
+            yield GrpcClient(channel)
 
-    async def diagnose(self) -> EtcdError | None:
+    async def diagnose(self) -> EtcdRequestError | None:
         """Shakes hands the slow way, to tell a wrong certificate from a dead member."""
         if (url := urlsplit(self.name)).scheme != "https":
             return None
-        context = tls_context(self.keys)
+        context = tls_context(self.credentials)
 
         def greet() -> None:
             with (
@@ -107,15 +109,19 @@ class Direct:
             await asyncio.to_thread(greet)
         except ssl.SSLCertVerificationError as error:
             cause = f"the certificate of etcd at {self.name} is not trusted: {error.verify_message}"
-            remedy = f"Check the address, and that the CA in {self.keys.source} is etcd's own."
+            remedy = (
+                f"Check the address, and that the CA in {self.credentials.source} is etcd's own."
+            )
         except ssl.SSLError:
             cause = f"etcd at {self.name} rejected the client certificate"
-            remedy = f"Use one that etcd's CA signed and has not expired, in {self.keys.source}."
+            remedy = (
+                f"Use one that etcd's CA signed and has not expired, in {self.credentials.source}."
+            )
         except OSError:
             return None
         else:
             return None
-        return EtcdError(cause, Fault.NEEDS_A_PERSON, remedy)
+        return EtcdRequestError(cause, EtcdErrorKind.NEEDS_A_PERSON, remedy)
 
 
 @dataclass(frozen=True)
@@ -123,25 +129,25 @@ class Forwarded:
     kube: Kube
     pod: str
     port: int
-    keys: Keys
+    credentials: TlsCredentials
 
     @property
     def name(self) -> str:
         return f"pod {self.pod}"
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Link]:
-        async with self._tunnel() as direct, direct.open() as link:
-            yield link
+    async def open(self) -> AsyncIterator[MemberClient]:
+        async with self._tunnel() as direct, direct.open() as client:
+            yield client
 
-    async def diagnose(self) -> EtcdError | None:
+    async def diagnose(self) -> EtcdRequestError | None:
         async with self._tunnel() as direct:
             if error := await direct.diagnose():
                 cause = error.cause.replace(direct.name, self.name)
-                return EtcdError(cause, error.fault, error.remedy)
+                return EtcdRequestError(cause, error.fault, error.remedy)
         return None
 
     @asynccontextmanager
     async def _tunnel(self) -> AsyncIterator[Direct]:
         async with forward(self.kube, self.pod, self.port) as local:
-            yield Direct(f"https://127.0.0.1:{local}", self.keys)
+            yield Direct(f"https://127.0.0.1:{local}", self.credentials)

@@ -4,16 +4,16 @@ import asyncio
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from offramp.etcd.errors import EtcdTrouble
-from offramp.kube import facts
+from offramp.etcd.errors import EtcdError
+from offramp.kube import parse
 from offramp.kube.api import Kube
 from offramp.kube.nodes import ALL_NODES, read_node, set_metadata
 from offramp.kube.resources import CONTROL_NODES, ETCD_MEMBERS, LEASES, NODE_LEASES
 from offramp.model.base import Json, digest
-from offramp.model.cluster import Node
 from offramp.model.etcd import Distribution, EtcdView, Member, address_url
-from offramp.model.removal import Victim
-from offramp.rules.quorum import quorum
+from offramp.model.kubernetes import Node
+from offramp.model.node import Victim
+from offramp.rules.etcd.quorum import quorum
 
 _STALE = timedelta(seconds=60)
 _NEXT_BEAT_SECONDS = 30
@@ -39,7 +39,7 @@ class K0s:
             for raw in await self._kube.items(ETCD_MEMBERS)
             if (name := raw["metadata"]["name"])
             and raw.get("status", {}).get("memberID")
-            and facts.condition(raw["status"], "Joined").get("status") != "False"
+            and parse.condition(raw["status"], "Joined").get("status") != "False"
         ]
 
     async def ask_to_leave(self, victim: Victim) -> bool:
@@ -67,7 +67,7 @@ class K0s:
     async def has_left(self, victim: Victim) -> bool:
         """A missing object proves nothing."""
         raw = await self._object(victim)
-        return raw is not None and facts.condition(raw["status"], "Joined").get("status") == "False"
+        return raw is not None and parse.condition(raw["status"], "Joined").get("status") == "False"
 
     async def _object(self, victim: Victim) -> Json | None:
         for raw in await self._kube.items(ETCD_MEMBERS):
@@ -91,7 +91,7 @@ class Rancher:
             # A kubelet can write annotations, but not role labels.
             if name and node.labelled_control_plane:
                 if not node.labelled_api_server:
-                    raise EtcdTrouble(
+                    raise EtcdError(
                         f"{node.name} runs etcd and no API server, so its Lease is renewed through "
                         "another server and proves nothing about its etcd member",
                         "Set etcd.endpoints with a certificate, or etcd.command, in offramp.yaml.",
@@ -120,7 +120,7 @@ class Rancher:
         return node if node and node.uid == victim.node_uid else None
 
 
-def registry(kube: Kube, distribution: Distribution) -> K0s | Rancher | None:
+def member_manager(kube: Kube, distribution: Distribution) -> K0s | Rancher | None:
     if distribution is Distribution.K0S:
         return K0s(kube)
     return Rancher(kube, distribution) if distribution.node_deletion_removes_member else None
@@ -137,7 +137,7 @@ async def heartbeats(kube: Kube, of: K0s | Rancher, fresh_from_all_but: str | No
 
     async def renewals() -> dict[str, datetime]:
         leases = [await kube.get(LEASES, lease, NODE_LEASES) or {} for _, lease in listed]
-        times = [facts.moment(lease.get("spec", {}).get("renewTime")) for lease in leases]
+        times = [parse.timestamp(lease.get("spec", {}).get("renewTime")) for lease in leases]
         return {member.id: time for (member, _), time in zip(listed, times, strict=True)}
 
     first = await renewals()

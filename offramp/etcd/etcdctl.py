@@ -11,14 +11,14 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Protocol
 
-from offramp.etcd.errors import EtcdError, read_error
-from offramp.etcd.link import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, Link, Value
+from offramp.etcd.client import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, MemberClient, Value
+from offramp.etcd.errors import EtcdRequestError, read_error
 from offramp.host.running import run
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.streams import execute
-from offramp.model.cluster import StaticPod
-from offramp.model.etcd import Member, Report
+from offramp.model.etcd import Member, MemberStatus
+from offramp.model.kubernetes import StaticPod
 
 START_SECONDS = 4.0
 _RKE2 = "/var/lib/rancher/rke2/server/tls/etcd"
@@ -34,15 +34,15 @@ class Runner(Protocol):
 
 
 @dataclass(frozen=True)
-class EtcdctlLink:
+class EtcdctlClient:
     runner: Runner
 
-    async def status(self) -> Report:
+    async def status(self) -> MemberStatus:
         answer = await self._ask(PROBE_SECONDS, "endpoint", "status")
         with _well_formed():
             (only,) = answer  # With several endpoints we could not tell who answers what.
             status = only["Status"]
-            return Report(
+            return MemberStatus(
                 member_id=f"{status['header']['member_id']:x}",
                 cluster_id=f"{status['header']['cluster_id']:x}",
                 leader=f"{status['leader']:x}" if status.get("leader") else None,
@@ -92,7 +92,7 @@ def _well_formed() -> Iterator[None]:
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError):
-        raise EtcdError("did not print the JSON of etcdctl with one endpoint") from None
+        raise EtcdRequestError("did not print the JSON of etcdctl with one endpoint") from None
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,11 @@ class InPod:
     url: str
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Link]:
-        yield EtcdctlLink(self)
+    async def open(self) -> AsyncIterator[MemberClient]:
+        yield EtcdctlClient(self)
 
     async def run(self, arguments: Sequence[str], seconds: float) -> bytes:
-        failure: Exception = EtcdError("has no etcd pod to be asked from")
+        failure: Exception = EtcdRequestError("has no etcd pod to be asked from")
         # A change is sent once, through the pod that answered last. A question may try them all.
         for pod in self.pods[: None if "--write-out=json" in arguments else 1]:
             flags = _RKE2_FLAGS | dict(pod.flags)
@@ -130,7 +130,7 @@ class InPod:
                         self.kube, pod.name, pod.container, command
                     )
             except TimeoutError:
-                failure = EtcdError("does not answer")
+                failure = EtcdRequestError("does not answer")
             except ApiError as error:
                 failure = error
             else:
@@ -149,11 +149,11 @@ class ByCommand:
     member: str
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Link]:
+    async def open(self) -> AsyncIterator[MemberClient]:
         # These come from the cluster, and ssh would hand them to a shell.
         if not all(re.fullmatch(r"[A-Za-z0-9][\w.:-]*", text) for text in (self.name, self.member)):
-            raise EtcdError("has a name that is not safe to put in a command")
-        yield EtcdctlLink(self)
+            raise EtcdRequestError("has a name that is not safe to put in a command")
+        yield EtcdctlClient(self)
 
     async def run(self, arguments: Sequence[str], seconds: float) -> bytes:
         words = [

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from offramp.model.base import first_fault
+from offramp.model.base import first_error
 from offramp.model.errors import BadInput
 from offramp.model.wording import one_line
 
@@ -61,7 +61,7 @@ class Document:
         try:
             return model.model_validate(_without_blanks(self.data), context=context)
         except ValidationError as error:
-            place, text = first_fault(error)
+            place, text = first_error(error)
             raise self.fault(text, *place) from None
 
     def fault(self, text: str, *keys: str | int) -> BadInput:

@@ -7,7 +7,7 @@ from offramp.files.documents import Document, read_documents, read_standard_inpu
 from offramp.model.errors import BadInput
 from offramp.model.group import API_GROUP, API_VERSION, GroupSpec, NodeGroup
 from offramp.model.names import is_object_name
-from offramp.model.wording import some
+from offramp.model.wording import join_some
 
 _KEYS = ("apiVersion", "kind", "metadata", "spec", "status")
 
@@ -37,7 +37,7 @@ def read_group(
             f"It needs apiVersion: {API_GROUP}/{API_VERSION} and kind: NodeGroup.",
         )
     if len(chosen) > 1:
-        names = some(found for found, _ in chosen)
+        names = join_some(found for found, _ in chosen)
         raise BadInput(f"{source} holds several NodeGroups: {names}", "Pick one with --group.")
     name, document = chosen[0]
     if document.data.get("apiVersion") != f"{API_GROUP}/{API_VERSION}":

@@ -5,12 +5,12 @@ import os
 import tempfile
 from pathlib import Path
 
-from offramp.model.errors import OfframpError, Trouble
+from offramp.model.errors import OfframpError, RetryableError
 
 _ROOM = 1 << 20
 
 
-class DiskFull(Trouble):
+class DiskFull(RetryableError):
     kind = "disk"
     subject = "disk"
 

@@ -17,7 +17,7 @@ if sys.platform == "linux": ctypes.CDLL(None).prctl(1, 9)
 if os.getppid() == int(sys.argv[1]): os.execv(sys.argv[2], sys.argv[2:])"""
 
 
-class Child:
+class ChildProcess:
     """A server that cannot outlive this process. Its output goes to a log file."""
 
     def __init__(

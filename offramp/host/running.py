@@ -16,7 +16,7 @@ _GRACE = 2.0
 
 
 @dataclass(frozen=True)
-class Finished:
+class ProcessResult:
     """Output may hold secrets. It stays out of reprs, and so out of logs."""
 
     status: int | None
@@ -51,24 +51,24 @@ async def run(
     timeout: timedelta,
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
-) -> Finished:
+) -> ProcessResult:
     try:
         transport, tail = await asyncio.get_running_loop().subprocess_exec(
             _Tail, *command, cwd=folder, env=os.environ | dict(env or {}), start_new_session=True
         )
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", "invalid arguments")
-        return Finished(None, f"could not be started ({command[0]}: {why})", started=False)
+        return ProcessResult(None, f"could not be started ({command[0]}: {why})", started=False)
     try:
         pipe = transport.get_pipe_transport(0)
         assert isinstance(pipe, asyncio.WriteTransport)
         pipe.write(stdin)
         pipe.close()
         if not await _within(tail.exited, timeout.total_seconds()):
-            return Finished(None, f"did not finish within {format_duration(timeout)}")
+            return ProcessResult(None, f"did not finish within {format_duration(timeout)}")
         await _within(tail.drained, 0.5)  # A daemon that it started may hold the pipes for ever.
         status = transport.get_returncode()
-        return Finished(status, f"exited with status {status}", tail.output[1], tail.output[2])
+        return ProcessResult(status, f"exited with status {status}", tail.output[1], tail.output[2])
     finally:
         if not tail.exited.is_set():
             try:

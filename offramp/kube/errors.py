@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from offramp.model.errors import Trouble
+from offramp.model.errors import RetryableError
 
 
-class ApiError(Trouble):
+class ApiError(RetryableError):
     """Status 0 means that no answer came, so the request may or may not have landed."""
 
     kind = "api"

@@ -6,10 +6,12 @@ import time
 from offramp.kube.api import Kube
 from offramp.kube.resources import EVENTS, GROUPS
 from offramp.model.errors import OfframpError
-from offramp.model.status import Subject
+from offramp.model.status import InvolvedObject
 
 
-async def announce(kube: Kube, subject: Subject, reason: str, message: str, warning: bool) -> None:
+async def publish_event(
+    kube: Kube, subject: InvolvedObject, reason: str, message: str, warning: bool
+) -> None:
     """Best effort: a lost Event never holds up an operation."""
     now = kube.now().strftime("%Y-%m-%dT%H:%M:%SZ")
     api = "v1" if subject.kind == "Node" else GROUPS.api

@@ -82,7 +82,7 @@ def _difference(before: Json, after: Json) -> Json:
     return patch
 
 
-async def report(kube: Kube, group: NodeGroup, status: GroupStatus) -> None:
+async def write_status(kube: Kube, group: NodeGroup, status: GroupStatus) -> None:
     raw = await kube.get(GROUPS, group.name)
     if raw is None or raw["metadata"]["uid"] != group.uid:
         return

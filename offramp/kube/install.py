@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from offramp.kube import crd, facts
+from offramp.kube import crd, parse
 from offramp.kube.api import Kube
 from offramp.kube.nodes import (
     ALL_NODES,
@@ -12,9 +12,8 @@ from offramp.kube.nodes import (
     set_out_of_service,
     set_outdated_taint,
 )
-from offramp.kube.records import KEY, REMOVALS
+from offramp.kube.records import KEY, NODE_CLAIMS
 from offramp.kube.resources import (
-    CLAIMS,
     CONFIG_MAPS,
     DEFINITIONS,
     GROUPS,
@@ -22,13 +21,14 @@ from offramp.kube.resources import (
     PODS,
     SECRETS,
     SYSTEM,
+    VOLUME_CLAIMS,
     Resource,
 )
 from offramp.kube.rights import RIGHTS
 from offramp.model.base import Json
 from offramp.model.errors import Refused
 from offramp.model.names import OUTDATED_TAINT
-from offramp.model.wording import some
+from offramp.model.wording import join_some
 
 NAME = "offramp"
 _RBAC = "rbac.authorization.k8s.io"
@@ -78,21 +78,21 @@ async def install(kube: Kube) -> AsyncIterator[str]:
 
 async def until_established(kube: Kube, name: str) -> None:
     while found := await kube.get(DEFINITIONS, name):
-        if facts.condition(found.get("status", {}), "Established").get("status") == "True":
+        if parse.condition(found.get("status", {}), "Established").get("status") == "True":
             return
         await asyncio.sleep(0.1)
 
 
 async def refuse_while_removing(kube: Kube) -> None:
-    if removals := await REMOVALS.all(kube):
+    if removals := await NODE_CLAIMS.all(kube):
         raise Refused(
-            f"removals are under way: {some(record.victim.target for record in removals)}",
+            f"removals are under way: {join_some(claim.victim.target for claim in removals)}",
             "Finish or abort them, or pass --force to leave them where they stand.",
         )
 
 
 async def uninstall(kube: Kube) -> AsyncIterator[str]:
-    removals = await REMOVALS.readable(kube)
+    removals = await NODE_CLAIMS.readable(kube)
     # The groups go first, or a worker that still runs would put its finalizers back.
     if await kube.delete(DEFINITIONS, crd.NAME):
         while await kube.get(DEFINITIONS, crd.NAME):
@@ -104,13 +104,13 @@ async def uninstall(kube: Kube) -> AsyncIterator[str]:
     for lease in await kube.items(LEASES, SYSTEM, labelSelector=KEY):
         await kube.delete(LEASES, lease["metadata"]["name"], SYSTEM)
         yield f"deleted Lease {SYSTEM}/{lease['metadata']['name']}"
-    for record in removals:
-        victim = record.victim
-        if record.committed:
+    for claim in removals:
+        victim = claim.victim
+        if claim.committed:
             yield f"left {victim.target} half removed; docs/by-hand.md says how to finish"
         elif victim.node_uid:
             await set_out_of_service(
-                kube, victim.name, victim.node_uid, False, record.cordoned, record.excluded
+                kube, victim.name, victim.node_uid, False, claim.cordoned, claim.excluded
             )
     for node in await ALL_NODES.fetch(kube):
         if await release_node(kube, node):
@@ -119,7 +119,7 @@ async def uninstall(kube: Kube) -> AsyncIterator[str]:
             await set_outdated_taint(kube, node, False)
     for manifest in reversed(manifests()[1:]):
         if manifest["kind"] == "Namespace" and (held := await _users_things(kube)):
-            yield f"left Namespace {NAME}, which still holds {some(held)}"
+            yield f"left Namespace {NAME}, which still holds {join_some(held)}"
         elif await kube.delete(
             resource_of(manifest), NAME, manifest["metadata"].get("namespace", "")
         ):
@@ -130,7 +130,7 @@ async def _users_things(kube: Kube) -> list[str]:
     """Every Namespace gets a ConfigMap with the cluster's CA."""
     return [
         f"{resource.plural}/{name}"
-        for resource in (PODS, SECRETS, CLAIMS, CONFIG_MAPS, _DEPLOYMENTS)
+        for resource in (PODS, SECRETS, VOLUME_CLAIMS, CONFIG_MAPS, _DEPLOYMENTS)
         for item in await kube.items(resource, NAME)
         if (name := item["metadata"]["name"]) != "kube-root-ca.crt"
     ]

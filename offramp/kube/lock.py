@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from offramp.kube.api import Kube
 from offramp.kube.records import LOCKS, Stored
-from offramp.model.removal import Holder
+from offramp.model.claim import Holder
 from offramp.model.status import Blocker
 
 

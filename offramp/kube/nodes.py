@@ -3,26 +3,26 @@
 from collections.abc import Mapping
 from datetime import timedelta
 
-from offramp.kube import facts
+from offramp.kube import parse
 from offramp.kube.api import Kube
 from offramp.kube.resources import LEASES, NODE_LEASES, NODES, Resource
 from offramp.kube.watch import Scope
 from offramp.model.base import Json
-from offramp.model.cluster import Node
 from offramp.model.cluster_api import NODE_FINALIZER
+from offramp.model.kubernetes import Node
 from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS, FINALIZER, OUTDATED_TAINT
 
-ALL_NODES = Scope(NODES, facts.node)
+ALL_NODES = Scope(NODES, parse.node)
 
 
 async def read_node(kube: Kube, name: str) -> Node | None:
     raw = await kube.get(NODES, name)
-    return facts.node(raw) if raw else None
+    return parse.node(raw) if raw else None
 
 
 async def kubelet_is_alive(kube: Kube, node: Node) -> bool:
     lease = await kube.get(LEASES, node.name, NODE_LEASES) or {}
-    renewed = facts.moment(lease.get("spec", {}).get("renewTime"))
+    renewed = parse.timestamp(lease.get("spec", {}).get("renewTime"))
     return node.ready and kube.now() - renewed < timedelta(seconds=15)
 
 

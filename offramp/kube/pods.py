@@ -3,19 +3,19 @@
 import asyncio
 from collections.abc import Iterable
 
-from offramp.kube import facts
+from offramp.kube import parse
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.resources import BUDGETS, DAEMON_SETS, PODS, SYSTEM
 from offramp.kube.watch import Scope
 from offramp.model.base import Json
-from offramp.model.cluster import Pod, StaticPod
 from offramp.model.errors import OfframpError
-from offramp.rules.eviction import Answer, read_answer
-from offramp.rules.pods import is_daemon
+from offramp.model.kubernetes import Pod, StaticPod
+from offramp.rules.drain.eviction import EvictionResponse, read_response
+from offramp.rules.drain.pods import is_daemon
 
-ALL_PODS = Scope(PODS, facts.pod)
-ALL_BUDGETS = Scope(BUDGETS, facts.budget)
+ALL_PODS = Scope(PODS, parse.pod)
+ALL_BUDGETS = Scope(BUDGETS, parse.budget)
 
 # The API server retries a contended budget for ten seconds before it answers.
 _EVICTION_TIMEOUT = 15.0
@@ -23,13 +23,13 @@ _EVICTION_TIMEOUT = 15.0
 
 def pods_on(node: str) -> Scope[Pod]:
     """Before Kubernetes 1.31, or on an old etcd, a fresh list of these reads every pod."""
-    return Scope(PODS, facts.pod, fields=f"spec.nodeName={node}", from_cache=True)
+    return Scope(PODS, parse.pod, fields=f"spec.nodeName={node}", from_cache=True)
 
 
 async def static_pods(kube: Kube) -> list[StaticPod]:
     components = "etcd,kube-apiserver,kube-controller-manager,kube-scheduler"
     found = await kube.items(PODS, SYSTEM, labelSelector=f"component in ({components})")
-    return [facts.static_pod(raw) for raw in found if facts.is_mirror(raw)]
+    return [parse.static_pod(raw) for raw in found if parse.is_mirror(raw)]
 
 
 async def orphaned(kube: Kube, pods: Iterable[Pod]) -> set[str]:
@@ -42,7 +42,7 @@ async def orphaned(kube: Kube, pods: Iterable[Pod]) -> set[str]:
     return {owner.uid for (_, owner), raw in zip(owners, found, strict=True) if raw is None}
 
 
-async def evict(kube: Kube, pod: Pod) -> Answer:
+async def evict(kube: Kube, pod: Pod) -> EvictionResponse:
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -52,7 +52,7 @@ async def evict(kube: Kube, pod: Pod) -> Answer:
     return await _ask(kube, "POST", PODS.path(pod.name, pod.namespace, "eviction"), eviction)
 
 
-async def delete(kube: Kube, pod: Pod) -> Answer:
+async def delete(kube: Kube, pod: Pod) -> EvictionResponse:
     """Past any budget, but with the pod's own grace period."""
     return await _ask(kube, "DELETE", PODS.path(pod.name, pod.namespace), _only(pod))
 
@@ -61,12 +61,12 @@ def _only(pod: Pod) -> Json:
     return {"preconditions": {"uid": pod.uid}}
 
 
-async def _ask(kube: Kube, method: str, path: str, body: Json) -> Answer:
+async def _ask(kube: Kube, method: str, path: str, body: Json) -> EvictionResponse:
     try:
         await kube.request(method, path, body, timeout=_EVICTION_TIMEOUT)
     except ApiError as error:
         status = 502 if error.status == 404 and not error.absent else error.status
-        return read_answer(status, error.causes, error.cause, error.retry_after)
+        return read_response(status, error.causes, error.cause, error.retry_after)
     except OfframpError as error:  # Such as credentials that can no longer be read.
-        return read_answer(0, (), str(error), None)
-    return read_answer(200, (), "", None)
+        return read_response(0, (), str(error), None)
+    return read_response(200, (), "", None)

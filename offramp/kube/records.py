@@ -16,9 +16,9 @@ from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.resources import LEASES, SYSTEM
 from offramp.kube.watch import Scope
-from offramp.model.base import FORMAT, Json, Record, digest
-from offramp.model.errors import Trouble
-from offramp.model.removal import Holder, Inquiry, RemovalRecord
+from offramp.model.base import NEWEST_FORMAT, Json, Record, digest
+from offramp.model.claim import Claim, Holder, Inquiry
+from offramp.model.errors import RetryableError
 from offramp.model.rollout import GroupRecord
 
 KEY = "offramp.dev/record"
@@ -34,7 +34,7 @@ class Stored(Generic[R]):
     """As it is stored, with any keys that only a later release knows."""
 
 
-class Unreadable(Trouble):
+class UnreadableRecord(RetryableError):
     def __init__(self, lease: str) -> None:
         super().__init__(
             f"cannot read the record in Lease {SYSTEM}/{lease}",
@@ -57,7 +57,7 @@ class Records(Generic[R]):
         """For decisions that must not overlook any record."""
         records, unreadable = await self.listing(kube)
         if unreadable:
-            raise Unreadable(unreadable[0])
+            raise UnreadableRecord(unreadable[0])
         return records
 
     async def readable(self, kube: Kube) -> list[R]:
@@ -122,15 +122,15 @@ class Records(Generic[R]):
         try:
             value = self.model.model_validate_json(text)
         except ValidationError:
-            raise Unreadable(meta["name"]) from None
-        if value.format > FORMAT:
-            raise Unreadable(meta["name"])
+            raise UnreadableRecord(meta["name"]) from None
+        if value.format > NEWEST_FORMAT:
+            raise UnreadableRecord(meta["name"])
         return Stored(value, meta["resourceVersion"], text)
 
     def _parse_or_name(self, raw: Json) -> Stored[R] | str:
         try:
             return self._parse(raw)
-        except Unreadable as error:
+        except UnreadableRecord as error:
             return error.lease
 
 
@@ -148,7 +148,7 @@ def _keep_unknown_keys(stored: Json, understood: Json, new: Json) -> None:
             _keep_unknown_keys(value, understood[key], new[key])
 
 
-REMOVALS = Records("removal", RemovalRecord)
+NODE_CLAIMS = Records("removal", Claim)
 GROUP_RECORDS = Records("group", GroupRecord)
 LOCKS = Records("lock", Holder)
 INQUIRIES = Records("inquiry", Inquiry)

@@ -42,7 +42,7 @@ RIGHTS = (
     Right(r.DAEMON_SETS, "get", "tell a DaemonSet's pods from orphans"),
     Right(r.ATTACHMENTS, "list watch", "wait for volumes"),
     Right(r.VOLUMES, "get list", "wait for volumes"),
-    Right(r.CLAIMS, "get", "wait for volumes"),
+    Right(r.VOLUME_CLAIMS, "get", "wait for volumes"),
     Right(r.GROUPS, "get list watch patch", "follow NodeGroups"),
     Right(r.GROUPS, "patch", "report on NodeGroups", subresource="status"),
     Right(r.ETCD_MEMBERS, "list get patch delete", "remove k0s controllers"),

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from offramp.kube import facts
+from offramp.kube import parse
 from offramp.kube.api import Kube
-from offramp.kube.resources import ATTACHMENTS, CLAIMS, VOLUMES
+from offramp.kube.resources import ATTACHMENTS, VOLUME_CLAIMS, VOLUMES
 from offramp.kube.watch import Scope
-from offramp.model.cluster import Volume
+from offramp.model.kubernetes import Volume
 
-ALL_VOLUMES = Scope(VOLUMES, facts.volume)
-ALL_ATTACHMENTS = Scope(ATTACHMENTS, facts.attachment)
+ALL_VOLUMES = Scope(VOLUMES, parse.volume)
+ALL_ATTACHMENTS = Scope(ATTACHMENTS, parse.attachment)
 
 
 async def read_volumes(
@@ -19,7 +19,7 @@ async def read_volumes(
     wanted = set(names)
     for claim in claims:
         namespace, _, name = claim.partition("/")
-        found = await kube.get(CLAIMS, name, namespace) or {}
+        found = await kube.get(VOLUME_CLAIMS, name, namespace) or {}
         wanted.add(found.get("spec", {}).get("volumeName", ""))
     volumes = {name: await kube.get(VOLUMES, name) for name in wanted if name}
-    return {name: facts.volume(raw) for name, raw in volumes.items() if raw}
+    return {name: parse.volume(raw) for name, raw in volumes.items() if raw}

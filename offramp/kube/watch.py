@@ -14,7 +14,7 @@ from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.resources import Resource
 from offramp.model.base import Json
-from offramp.model.errors import OfframpError, Trouble
+from offramp.model.errors import OfframpError, RetryableError
 
 T = TypeVar("T")
 Interest = Callable[[T], bool]
@@ -50,13 +50,13 @@ class Scope(Generic[T]):
         return [self.read(item) async for page in pages for item in page["items"]]
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     def __init__(self, kube: Kube, scope: Scope[T], crowd: Callable[[], int] = lambda: 0) -> None:
         self._kube = kube
         self._scope = scope
         self._crowd = crowd
         self._items: dict[str, T] = {}
-        self._trouble: OfframpError | None = None
+        self._problem: OfframpError | None = None
         self._tried = asyncio.Event()
         self._open = False
         self._pause = _FIRST_PAUSE
@@ -68,8 +68,8 @@ class Mirror(Generic[T]):
     async def items(self) -> list[T]:
         """Raises while the watch is down: what it last saw is not what is."""
         await self._tried.wait()
-        if self._trouble:
-            raise self._trouble.with_traceback(None)
+        if self._problem:
+            raise self._problem.with_traceback(None)
         return list(self._items.values())
 
     async def _follow(self) -> None:
@@ -92,7 +92,7 @@ class Mirror(Generic[T]):
             except Exception as error:
                 if not isinstance(error, OfframpError):
                     logging.getLogger(__name__).exception("a watch failed")
-                    error = Trouble(f"cannot read {self._scope.resource.plural}")
+                    error = RetryableError(f"cannot read {self._scope.resource.plural}")
                 self._stands(error)
                 await asyncio.sleep(_LONGEST_PAUSE)
 
@@ -144,10 +144,10 @@ class Mirror(Generic[T]):
             self._wake_for([new] if old is None else [old, new])
         return str(raw["metadata"]["resourceVersion"])
 
-    def _stands(self, trouble: OfframpError | None) -> None:
-        if trouble is None and self._trouble is None and self._tried.is_set():
+    def _stands(self, problem: OfframpError | None) -> None:
+        if problem is None and self._problem is None and self._tried.is_set():
             return
-        self._trouble = trouble
+        self._problem = problem
         self._tried.set()
         for listener, _ in self.listeners:
             listener.set()
@@ -161,25 +161,25 @@ class Mirror(Generic[T]):
 class Watches:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._mirrors: dict[Scope[Any], Mirror[Any]] = {}
+        self._informers: dict[Scope[Any], Informer[Any]] = {}
 
     @contextmanager
     def listen(
         self, scope: Scope[T], changed: asyncio.Event, interest: Interest[T] | None = None
-    ) -> Iterator[Mirror[T]]:
+    ) -> Iterator[Informer[T]]:
         """With an `interest`, changes to other objects do not set `changed`."""
-        if scope not in self._mirrors:
-            self._mirrors[scope] = Mirror(self._kube, scope, lambda: len(self._mirrors))
-        mirror = self._mirrors[scope]
-        if mirror.expiry:
-            mirror.expiry.cancel()
-        mirror.listeners.add((changed, interest))
+        if scope not in self._informers:
+            self._informers[scope] = Informer(self._kube, scope, lambda: len(self._informers))
+        informer = self._informers[scope]
+        if informer.expiry:
+            informer.expiry.cancel()
+        informer.listeners.add((changed, interest))
         try:
-            yield mirror
+            yield informer
         finally:
-            mirror.listeners.discard((changed, interest))
-            if not mirror.listeners:
-                mirror.expiry = asyncio.get_running_loop().call_later(_LINGER, self._drop, scope)
+            informer.listeners.discard((changed, interest))
+            if not informer.listeners:
+                informer.expiry = asyncio.get_running_loop().call_later(_LINGER, self._drop, scope)
 
     def warm(self, *scopes: Scope[Any]) -> None:
         """Has these connect now, side by side, for a listener who is about to come."""
@@ -188,12 +188,12 @@ class Watches:
                 pass
 
     def _drop(self, scope: Scope[Any]) -> None:
-        if mirror := self._mirrors.pop(scope, None):
-            mirror.task.cancel()
+        if informer := self._informers.pop(scope, None):
+            informer.task.cancel()
 
     async def close(self) -> None:
-        tasks = [mirror.task for mirror in self._mirrors.values()]
-        for scope in list(self._mirrors):
+        tasks = [informer.task for informer in self._informers.values()]
+        for scope in list(self._informers):
             self._drop(scope)
         await asyncio.gather(*tasks, return_exceptions=True)
 
@@ -203,21 +203,21 @@ class Subscriber:
 
     def __init__(self) -> None:
         self.changed = asyncio.Event()
-        self._mirrors: dict[Scope[Any], Mirror[Any]] = {}
+        self._informers: dict[Scope[Any], Informer[Any]] = {}
         self._joined = ExitStack()
 
     @property
     def is_watching(self) -> bool:
-        return bool(self._mirrors)
+        return bool(self._informers)
 
     async def read(
         self, watches: Watches, scope: Scope[T], interest: Interest[T] | None = None
     ) -> list[T]:
         """It has one interest in each scope: the first that it gives."""
-        if scope not in self._mirrors:
+        if scope not in self._informers:
             listening = watches.listen(scope, self.changed, interest)
-            self._mirrors[scope] = self._joined.enter_context(listening)
-        return await self._mirrors[scope].items()
+            self._informers[scope] = self._joined.enter_context(listening)
+        return await self._informers[scope].items()
 
     def close(self) -> None:
         self._joined.close()

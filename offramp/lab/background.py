@@ -10,7 +10,7 @@ from pathlib import Path
 
 from offramp.host.folders import state_folder, write_whole
 from offramp.host.locks import locked
-from offramp.lab.ground import Shape
+from offramp.lab.infrastructure import Shape
 from offramp.lab.lab import Lab
 from offramp.model.errors import OfframpError
 from offramp.model.etcd import Distribution

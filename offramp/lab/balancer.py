@@ -12,15 +12,15 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
-from offramp.lab.ground import Ground
+from offramp.lab.infrastructure import Infrastructure
 from offramp.lab.machine import Machine
 
 _HEALTH_CHECK_SECONDS = 3.0
 
 
 class Balancer:
-    def __init__(self, ground: Ground, machines: Callable[[], Iterable[Machine]]) -> None:
-        self._ground = ground
+    def __init__(self, infra: Infrastructure, machines: Callable[[], Iterable[Machine]]) -> None:
+        self._infra = infra
         self._machines = machines
         self._turns = itertools.count()
         self._open: dict[asyncio.StreamWriter, tuple[Machine, str]] = {}
@@ -29,10 +29,10 @@ class Balancer:
         """Holds the address whatever its health, as a VIP does until it fails over."""
 
     async def run(self) -> None:
-        ground = self._ground
+        infra = self._infra
         servers = [
-            await asyncio.start_server(partial(self._relay, address), address, ground.api_port)
-            for address in (ground.address, ground.own_address)
+            await asyncio.start_server(partial(self._relay, address), address, infra.api_port)
+            for address in (infra.address, infra.own_address)
         ]
         try:
             while True:
@@ -49,14 +49,14 @@ class Balancer:
                 writer.transport.abort()
 
     def _check_health(self) -> None:
-        healthy = self._backends(self._ground.own_address)
+        healthy = self._backends(self._infra.own_address)
         self._last_healthy |= dict.fromkeys(healthy, time.monotonic())
         for writer, (machine, address) in list(self._open.items()):
-            if address == self._ground.own_address and machine not in healthy:
+            if address == self._infra.own_address and machine not in healthy:
                 writer.transport.abort()
 
     def _backends(self, address: str) -> list[Machine]:
-        if address == self._ground.own_address:
+        if address == self._infra.own_address:
             return [machine for machine in self._machines() if machine.serves]
         if self.pinned:
             return [self.pinned]
@@ -71,7 +71,7 @@ class Balancer:
                 machine = backends[next(self._turns) % len(backends)]
                 self._open[writer] = machine, address
                 answers, requests = await asyncio.open_connection(
-                    machine.address, self._ground.api_port
+                    machine.address, self._infra.api_port
                 )
                 await asyncio.gather(_pipe(reader, requests), _pipe(answers, writer))
         self._open.pop(writer, None)

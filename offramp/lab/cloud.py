@@ -10,16 +10,16 @@ from pathlib import Path
 
 from offramp.host.programs import KUBERNETES_VERSIONS
 from offramp.lab.fleet import Fleet
-from offramp.lab.ground import Ground
+from offramp.lab.infrastructure import Infrastructure
 from offramp.lab.machine import Machine
 from offramp.model.base import Json
-from offramp.model.cluster import Role
 from offramp.model.errors import OfframpError
+from offramp.model.kubernetes import Role
 
 
 class Cloud:
-    def __init__(self, ground: Ground, fleet: Fleet) -> None:
-        self._ground = ground
+    def __init__(self, infra: Infrastructure, fleet: Fleet) -> None:
+        self._infra = infra
         self._fleet = fleet
         self._token = secrets.token_hex(16)
         self._booting: dict[str, asyncio.Task[None]] = {}
@@ -30,14 +30,14 @@ class Cloud:
 
     def provider(self) -> Json:
         program = [sys.executable, "-IS", str(Path(__file__).with_name("machines.py"))]
-        command = [*program, str(self._ground.folder / "cloud.json")]
+        command = [*program, str(self._infra.folder / "cloud.json")]
         return {"type": "command", "create": command, "destroy": command, "status": command}
 
     async def run(self) -> None:
-        server = await asyncio.start_server(self._connected, self._ground.address, 0, backlog=1024)
+        server = await asyncio.start_server(self._connected, self._infra.address, 0, backlog=1024)
         host, port = server.sockets[0].getsockname()
         where = {"host": host, "port": port, "token": self._token}
-        (self._ground.folder / "cloud.json").write_text(json.dumps(where))
+        (self._infra.folder / "cloud.json").write_text(json.dumps(where))
         try:
             await asyncio.Event().wait()
         finally:

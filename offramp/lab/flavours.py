@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from offramp.kube import facts
+from offramp.kube import parse
 from offramp.kube.install import until_established
 from offramp.kube.resources import CONTROL_NODES, DEFINITIONS, ETCD_MEMBERS, NODES, Resource
-from offramp.lab.ground import Ground
+from offramp.lab.infrastructure import Infrastructure
 from offramp.lab.machine import Machine
 from offramp.model.base import Json
-from offramp.model.errors import Trouble
+from offramp.model.errors import RetryableError
 from offramp.model.etcd import Distribution
 
 
@@ -34,9 +34,9 @@ def open_definition(resource: Resource, kind: str, scope: str = "Cluster") -> Js
 class MemberController:
     """Like the real ones, it checks no quorum and never moves leadership."""
 
-    def __init__(self, ground: Ground, remove: Callable[[Machine], Awaitable[None]]) -> None:
-        self._kube = ground.kube
-        self._flavour = ground.shape.flavour
+    def __init__(self, infra: Infrastructure, remove: Callable[[Machine], Awaitable[None]]) -> None:
+        self._kube = infra.kube
+        self._flavour = infra.shape.flavour
         self._remove = remove
         self._joined: set[Machine] = set()
 
@@ -75,7 +75,7 @@ class MemberController:
             return
         while True:
             for machine in list(self._joined):
-                with suppress(Trouble):
+                with suppress(RetryableError):
                     await reconcile(machine)
             await asyncio.sleep(0.3)
 
@@ -88,7 +88,7 @@ class MemberController:
 
     async def _rancher(self, machine: Machine) -> None:
         prefix, raw = f"etcd.{self._flavour}.cattle.io/", await self._kube.get(NODES, machine.name)
-        node = facts.node(raw) if raw else None
+        node = parse.node(raw) if raw else None
         if node is None or node.deleted:
             await self._remove(machine)
             self._joined.discard(machine)

@@ -6,25 +6,25 @@ from contextlib import suppress
 from aiohttp import web
 
 from offramp.etcd.direct import translated
-from offramp.etcd.errors import EtcdError, EtcdTrouble, Fault
+from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
 from offramp.kube.resources import NODES
 from offramp.lab import manifests
 from offramp.lab.flavours import MemberController
-from offramp.lab.ground import Ground, until
+from offramp.lab.infrastructure import Infrastructure, until
 from offramp.lab.kubelet import Kubelets
 from offramp.lab.machine import Machine
 from offramp.lab.streaming import serve_streams
-from offramp.model.cluster import Role
 from offramp.model.etcd import Distribution, Member
+from offramp.model.kubernetes import Role
 
 
 class Fleet:
-    def __init__(self, ground: Ground) -> None:
-        self._ground = ground
+    def __init__(self, infra: Infrastructure) -> None:
+        self._infra = infra
         self.machines: dict[str, Machine] = {}
         self.in_service: list[Machine] = []
         """Those whose API server has been ready, for the balancer."""
-        self.controller = MemberController(ground, self.remove_member)
+        self.controller = MemberController(infra, self.remove_member)
         self.kubelets: dict[str, Kubelets] = {}
         """By control-plane machine; the workers share the one under ""."""
         self._streams: dict[str, web.AppRunner] = {}
@@ -37,11 +37,11 @@ class Fleet:
     def make(
         self, name: str, role: Role, version: str = "", zone: str = "", node: bool = True
     ) -> Machine:
-        version = version.partition("+")[0] or self._ground.shape.version
-        self.machines[name] = Machine(self._ground, name, role, version, zone, node)
+        version = version.partition("+")[0] or self._infra.shape.version
+        self.machines[name] = Machine(self._infra, name, role, version, zone, node)
         return self.machines[name]
 
-    async def found(self, machines: list[Machine]) -> None:
+    async def bootstrap(self, machines: list[Machine]) -> None:
         peers = {machine.member_name: machine.peer_url for machine in machines}
         for machine in machines:
             await machine.start_etcd(peers, "new")
@@ -53,9 +53,9 @@ class Fleet:
             await machine.start_etcd(await self.add_learner(machine))
             await self.promote(machine)
             await self._serve(machine)
-        await self.enlist(machine)
+        await self.join_cluster(machine)
 
-    async def enlist(self, machine: Machine) -> None:
+    async def join_cluster(self, machine: Machine) -> None:
         await self.start_kubelet(machine)
         if machine.role is Role.CONTROL_PLANE:
             await until("its member object", lambda: self.controller.join(machine))
@@ -67,10 +67,12 @@ class Fleet:
             members = await self.members()
             if any(machine.peer_url in member.peer_urls for member in members):
                 return members
-            async with (await self.leader()).link() as link:
+            async with (await self.leader()).etcd_client() as etcd_client:
                 with translated():
-                    await link.cluster.member_add([machine.peer_url], is_learner=True, timeout=5)
-                return await link.members()
+                    await etcd_client.cluster.member_add(
+                        [machine.peer_url], is_learner=True, timeout=5
+                    )
+                return await etcd_client.members()
 
         members = await until(f"etcd to take {machine.name}", add)
         machine.member_id = next(m.id for m in members if machine.peer_url in m.peer_urls)
@@ -78,10 +80,14 @@ class Fleet:
 
     async def promote(self, machine: Machine) -> None:
         async def promote() -> None:
-            async with (await self.leader()).link() as link:
-                if any(m.id == machine.member_id and m.learner for m in await link.members()):
+            async with (await self.leader()).etcd_client() as etcd_client:
+                if any(
+                    m.id == machine.member_id and m.learner for m in await etcd_client.members()
+                ):
                     with translated():
-                        await link.cluster.member_promote(int(machine.member_id, 16), timeout=5)
+                        await etcd_client.cluster.member_promote(
+                            int(machine.member_id, 16), timeout=5
+                        )
 
         await until(f"{machine.name} to catch up", promote, machine.etcd)
         await machine.await_etcd()
@@ -89,17 +95,17 @@ class Fleet:
     async def remove_member(self, machine: Machine) -> None:
         through = next(m for m in self.control_plane if m is not machine and m.serves)
         try:
-            async with through.link() as link:
-                await link.remove(machine.member_id)
-        except EtcdError as error:
-            if error.fault is not Fault.GONE:
+            async with through.etcd_client() as etcd_client:
+                await etcd_client.remove(machine.member_id)
+        except EtcdRequestError as error:
+            if error.fault is not EtcdErrorKind.GONE:
                 raise
 
     async def leader(self) -> Machine:
         async def leads(machine: Machine) -> Machine | None:
-            with suppress(EtcdError):
-                async with machine.link() as link:
-                    standing = await link.status()
+            with suppress(EtcdRequestError):
+                async with machine.etcd_client() as etcd_client:
+                    standing = await etcd_client.status()
                     return machine if standing.leader == standing.member_id else None
             return None
 
@@ -113,18 +119,18 @@ class Fleet:
         finally:
             for task in asking:
                 task.cancel()
-        raise EtcdTrouble("the lab's etcd has no leader")
+        raise EtcdError("the lab's etcd has no leader")
 
     async def members(self) -> list[Member]:
-        async with (await self.leader()).link() as link:
-            await link.read("/")
-            return await link.members()
+        async with (await self.leader()).etcd_client() as etcd_client:
+            await etcd_client.read("/")
+            return await etcd_client.members()
 
     async def start_kubelet(self, machine: Machine) -> None:
-        ground, own = self._ground, machine.name if machine.role is Role.CONTROL_PLANE else ""
+        infra, own = self._infra, machine.name if machine.role is Role.CONTROL_PLANE else ""
         if own not in self.kubelets:
-            self.kubelets[own] = Kubelets(machine.kube, ground.shape, own)
-        if own and ground.shape.flavour is Distribution.K0S and own not in self._tasks:
+            self.kubelets[own] = Kubelets(machine.kube, infra.shape, own)
+        if own and infra.shape.flavour is Distribution.K0S and own not in self._tasks:
             self._tasks[own] = asyncio.create_task(self.kubelets[own].beat(f"k0s-ctrl-{own}"))
         if machine.has_node:
             if own:
@@ -143,7 +149,7 @@ class Fleet:
             unknown = {"status": manifests.readiness(machine, "Unknown")}
             await until(
                 "its Node",
-                lambda: self._ground.kube.patch(NODES, machine.name, unknown, subresource="status"),
+                lambda: self._infra.kube.patch(NODES, machine.name, unknown, subresource="status"),
             )
 
     async def power_off(self, machine: Machine) -> None:

@@ -5,16 +5,16 @@ import random
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from offramp.kube import facts
+from offramp.kube import parse
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.resources import LEASES, NODE_LEASES, NODES, PODS, SYSTEM
-from offramp.kube.watch import Mirror, Scope
+from offramp.kube.watch import Informer, Scope
 from offramp.lab import manifests
-from offramp.lab.ground import Shape, until
+from offramp.lab.infrastructure import Shape, until
 from offramp.lab.machine import Machine
 from offramp.model.base import Json
-from offramp.model.cluster import Role
+from offramp.model.kubernetes import Role
 
 STOP_SECONDS = "lab.offramp.dev/stop-seconds"
 NEVER_READY = "lab.offramp.dev/never-ready"
@@ -29,7 +29,7 @@ class Kubelets:
         self._hearts: dict[str, asyncio.Task[None]] = {}
         self._work: dict[tuple[str, str, bool], asyncio.Task[None]] = {}
         fields = f"spec.nodeName={only}" if only else "spec.nodeName!="
-        self._watch = Mirror(kube, Scope(PODS, self._see, fields=fields)).task
+        self._watch = Informer(kube, Scope(PODS, self._see, fields=fields)).task
         self.failures = 0
         """Requests that their API server did not serve."""
 
@@ -70,7 +70,7 @@ class Kubelets:
             self.stop(name)
 
     def _see(self, raw: Json) -> None:
-        pod, notes = facts.pod(raw), raw["metadata"].get("annotations", {})
+        pod, notes = parse.pod(raw), raw["metadata"].get("annotations", {})
         key = (pod.node, pod.uid, pod.deadline is not None)
         if pod.node not in self._hearts or key in self._work or pod.mirror:
             return

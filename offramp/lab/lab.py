@@ -11,16 +11,16 @@ from typing import Any
 import yaml
 
 from offramp.host import programs
-from offramp.host.processes import Child, free_port, module_command, module_environment
+from offramp.host.processes import ChildProcess, free_port, module_command, module_environment
 from offramp.kube.resources import NODES
 from offramp.lab.balancer import Balancer
 from offramp.lab.cloud import Cloud
 from offramp.lab.fleet import Fleet
-from offramp.lab.ground import Ground, Shape, until
+from offramp.lab.infrastructure import Infrastructure, Shape, until
 from offramp.model.base import Json
-from offramp.model.cluster import Role
-from offramp.model.errors import BadInput, Trouble
+from offramp.model.errors import BadInput, RetryableError
 from offramp.model.etcd import Distribution
+from offramp.model.kubernetes import Role
 from offramp.temporal.server import start_server
 
 _ZONES = "abc"
@@ -65,11 +65,11 @@ class Lab:
     ) -> None:
         self.folder, self.shape, self.programs = folder, shape, found
         self._cleanup = cleanup
-        self.ground = Ground(folder, shape)
-        self.kube = self.ground.kube
-        self.fleet = Fleet(self.ground)
-        self.cloud = Cloud(self.ground, self.fleet)
-        self.balancer = Balancer(self.ground, lambda: self.fleet.in_service)
+        self.infra = Infrastructure(folder, shape)
+        self.kube = self.infra.kube
+        self.fleet = Fleet(self.infra)
+        self.cloud = Cloud(self.infra, self.fleet)
+        self.balancer = Balancer(self.infra, lambda: self.fleet.in_service)
         self.config_file = folder / "offramp.yaml"
         self._temporal_ports = (free_port(), free_port())
         self.temporal_address = f"127.0.0.1:{self._temporal_ports[0]}"
@@ -87,7 +87,7 @@ class Lab:
 
     def exports(self) -> dict[str, str]:
         return {
-            "KUBECONFIG": str(self.ground.kubeconfig),
+            "KUBECONFIG": str(self.infra.kubeconfig),
             "OFFRAMP_CONFIG": str(self.config_file),
             "TEMPORAL_ADDRESS": self.temporal_address,
             "TEMPORAL_CONFIG_FILE": str(self.folder / "temporal.toml"),
@@ -101,16 +101,16 @@ class Lab:
         return env | self.exports() | {"PATH": path, "NO_PROXY": "*", "no_proxy": "*"}
 
     def config(self) -> Json:
-        ground = self.ground
+        infra = self.infra
         etcd = {
             "endpoints": [machine.client_url for machine in self.fleet.control_plane],
-            "caFile": str(ground.etcd_ca.cert),
-            "certFile": str(ground.etcd_client.cert),
-            "keyFile": str(ground.etcd_client.key),
+            "caFile": str(infra.etcd_ca.cert),
+            "certFile": str(infra.etcd_client.cert),
+            "keyFile": str(infra.etcd_client.key),
         }
         return {
             "cluster": self.name,
-            "kubeconfig": str(ground.kubeconfig),
+            "kubeconfig": str(infra.kubeconfig),
             "etcd": etcd,
             "defaultProvider": "lab",
             "providers": {"lab": self.cloud.provider()},
@@ -118,10 +118,12 @@ class Lab:
 
     def start_worker(
         self, *arguments: object, env: dict[str, str] | None = None, log: Path | None = None
-    ) -> Child:
+    ) -> ChildProcess:
         command = module_command("worker", *arguments)
         return self._keep(
-            Child(command, log or self.folder / "worker.log", self.environment() | (env or {}))
+            ChildProcess(
+                command, log or self.folder / "worker.log", self.environment() | (env or {})
+            )
         )
 
     async def start_temporal(self) -> None:
@@ -146,7 +148,7 @@ class Lab:
         if shape.flavour in (Distribution.KUBESPRAY, Distribution.K0S) and len(founders) > 2:
             founders[-1].has_node = False  # An etcd host, or a controller, that runs no kubelet.
         await self.start_temporal()
-        await fleet.found(founders)
+        await fleet.bootstrap(founders)
         await fleet.controller.install()
         self._beside(fleet.controller.run())
         self._start_controllers()
@@ -155,7 +157,7 @@ class Lab:
             for index in range(shape.workers)
         ]
         for machine in founders + workers:
-            await fleet.enlist(machine)
+            await fleet.join_cluster(machine)
         self.config_file.write_text(yaml.safe_dump(self.config(), sort_keys=False))
         (self.folder / "temporal.toml").touch()
         (self.folder / "bin").mkdir()
@@ -164,20 +166,22 @@ class Lab:
         await until("the controller manager", self._schedulable)
 
     def _start_controllers(self) -> None:
-        common = [f"--kubeconfig={self.ground.own_kubeconfig}", *_UNTHROTTLED]
+        common = [f"--kubeconfig={self.infra.own_kubeconfig}", *_UNTHROTTLED]
         grace = max(60, 8 * self.shape.heartbeat_seconds)
         manager = [f"--controllers={_CONTROLLERS}", f"--node-monitor-grace-period={grace:g}s"]
         for name, flags in (("kube-controller-manager", manager), ("kube-scheduler", [])):
             self._keep(
-                Child([self.programs[name], *common, *flags], self.folder / f"{name}.log", {})
+                ChildProcess(
+                    [self.programs[name], *common, *flags], self.folder / f"{name}.log", {}
+                )
             )
 
     async def _schedulable(self) -> None:
         for node in await self.kube.items(NODES):
             if any(taint["key"].endswith("/not-ready") for taint in node["spec"].get("taints", ())):
-                raise Trouble(f"{node['metadata']['name']} is still tainted as not ready")
+                raise RetryableError(f"{node['metadata']['name']} is still tainted as not ready")
 
-    def _keep(self, child: Child) -> Child:
+    def _keep(self, child: ChildProcess) -> ChildProcess:
         self._cleanup.callback(child.kill)
         return child
 

@@ -6,14 +6,14 @@ import uuid
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from offramp.etcd.direct import Direct, GrpcLink
+from offramp.etcd.direct import Direct, GrpcClient
 from offramp.host import programs
-from offramp.host.processes import Child
+from offramp.host.processes import ChildProcess
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
-from offramp.lab.ground import Ground, until
-from offramp.model.cluster import Role
+from offramp.lab.infrastructure import Infrastructure, until
 from offramp.model.etcd import Distribution
+from offramp.model.kubernetes import Role
 
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -25,18 +25,24 @@ _AUDIT_POLICY = {
 
 class Machine:
     def __init__(
-        self, ground: Ground, name: str, role: Role, version: str, zone: str = "", node: bool = True
+        self,
+        infra: Infrastructure,
+        name: str,
+        role: Role,
+        version: str,
+        zone: str = "",
+        node: bool = True,
     ) -> None:
-        self.ground = ground
+        self.infra = infra
         self.name, self.role, self.version, self.zone = name, role, version, zone
         self.has_node = node
-        self.address = ground.next_address()
+        self.address = infra.next_address()
         self.uuid = str(uuid.uuid4())
         self.provider_id = f"lab://{name}/{self.uuid[:8]}"
-        self.folder = ground.folder / "machines" / f"{name}-{self.uuid[:8]}"
-        self.client_url = f"https://{self.address}:{ground.etcd_port}"
-        self.peer_url = f"https://{self.address}:{ground.peer_port}"
-        flavour = ground.shape.flavour
+        self.folder = infra.folder / "machines" / f"{name}-{self.uuid[:8]}"
+        self.client_url = f"https://{self.address}:{infra.etcd_port}"
+        self.peer_url = f"https://{self.address}:{infra.peer_port}"
+        flavour = infra.shape.flavour
         self.member_name = name
         if flavour.node_deletion_removes_member:
             self.member_name = f"{name}-{secrets.token_hex(4)}"
@@ -45,18 +51,18 @@ class Machine:
         self.member_id = ""
         self.is_off = False
         self.programs_in_etcd_pod = {"etcdctl"}  # The image has no shell.
-        self.etcd: Child | None = None
-        self.api_server: Child | None = None
-        self.kube = ground.kube
+        self.etcd: ChildProcess | None = None
+        self.api_server: ChildProcess | None = None
+        self.kube = infra.kube
         if role is Role.CONTROL_PLANE:
             self.folder.mkdir(parents=True)
-            self.etcd_pair = ground.etcd_ca.issue(self.folder.name, [self.address])
-            self.serving = ground.kube_ca.issue(
-                self.folder.name, [self.address, ground.address, ground.own_address]
+            self.etcd_pair = infra.etcd_ca.issue(self.folder.name, [self.address])
+            self.serving = infra.kube_ca.issue(
+                self.folder.name, [self.address, infra.address, infra.own_address]
             )
             # As with kubeadm, everything on this machine talks to this machine's API server.
             self.kube = Kube(
-                Kubeconfig(ground.write_kubeconfig(self.folder / "kubeconfig", self.address))
+                Kubeconfig(infra.write_kubeconfig(self.folder / "kubeconfig", self.address))
             )
 
     @property
@@ -65,14 +71,14 @@ class Machine:
             process is not None and process.alive for process in (self.etcd, self.api_server)
         )
 
-    def link(self) -> AbstractAsyncContextManager[GrpcLink]:
-        return Direct(self.client_url, self.ground.etcd_keys).open()
+    def etcd_client(self) -> AbstractAsyncContextManager[GrpcClient]:
+        return Direct(self.client_url, self.infra.etcd_credentials).open()
 
     async def start_etcd(self, peers: dict[str, str], state: str = "existing") -> None:
-        ground, pair = self.ground, self.etcd_pair
+        infra, pair = self.infra, self.etcd_pair
         advertised = self.client_url
-        if ground.shape.flavour is Distribution.K0S:
-            advertised = f"https://127.0.0.1:{ground.etcd_port}"
+        if infra.shape.flavour is Distribution.K0S:
+            advertised = f"https://127.0.0.1:{infra.etcd_port}"
         flags = {
             "name": self.member_name,
             "data-dir": self.folder / "etcd",
@@ -82,51 +88,51 @@ class Machine:
             "initial-advertise-peer-urls": self.peer_url,
             "initial-cluster": ",".join(f"{name}={url}" for name, url in peers.items()),
             "initial-cluster-state": state,
-            "initial-cluster-token": ground.address,
+            "initial-cluster-token": infra.address,
             "pre-vote": "true",
             "logger": "zap",
-            **ground.shape.etcd_flags,
+            **infra.shape.etcd_flags,
         }
         for side in ("", "peer-"):
             flags[f"{side}cert-file"], flags[f"{side}key-file"] = pair.cert, pair.key
-            flags[f"{side}trusted-ca-file"] = ground.etcd_ca.cert
+            flags[f"{side}trusted-ca-file"] = infra.etcd_ca.cert
             flags[f"{side}client-cert-auth"] = "true"
         self.etcd = self._run((await programs.provide(programs.ETCD))["etcd"], flags)
 
     async def await_etcd(self) -> None:
         async def answers() -> None:
-            async with self.link() as link:
-                self.member_id = (await link.status()).member_id
-                await link.read("/")
+            async with self.etcd_client() as etcd_client:
+                self.member_id = (await etcd_client.status()).member_id
+                await etcd_client.read("/")
 
         await until(f"etcd on {self.name}", answers, self.etcd)
 
     async def start_api_server(self) -> None:
-        ground = self.ground
+        infra = self.infra
         flags = {
             "bind-address": self.address,
             "advertise-address": self.address,
-            "secure-port": ground.api_port,
+            "secure-port": infra.api_port,
             "endpoint-reconciler-type": "none",  # It refuses to publish a loopback address.
             "etcd-servers": self.client_url,
-            "etcd-cafile": ground.etcd_ca.cert,
-            "etcd-certfile": ground.etcd_client.cert,
-            "etcd-keyfile": ground.etcd_client.key,
+            "etcd-cafile": infra.etcd_ca.cert,
+            "etcd-certfile": infra.etcd_client.cert,
+            "etcd-keyfile": infra.etcd_client.key,
             "tls-cert-file": self.serving.cert,
             "tls-private-key-file": self.serving.key,
-            "client-ca-file": ground.kube_ca.cert,
-            "kubelet-client-certificate": ground.admin.cert,
-            "kubelet-client-key": ground.admin.key,
-            "kubelet-certificate-authority": ground.kube_ca.cert,
+            "client-ca-file": infra.kube_ca.cert,
+            "kubelet-client-certificate": infra.admin.cert,
+            "kubelet-client-key": infra.admin.key,
+            "kubelet-certificate-authority": infra.kube_ca.cert,
             "kubelet-preferred-address-types": "InternalIP",
             "service-account-issuer": "https://lab.invalid",
-            "service-account-key-file": ground.tokens.key,
-            "service-account-signing-key-file": ground.tokens.key,
+            "service-account-key-file": infra.tokens.key,
+            "service-account-signing-key-file": infra.tokens.key,
             "service-cluster-ip-range": "10.96.0.0/16",
             "authorization-mode": "Node,RBAC",
             "disable-admission-plugins": "ServiceAccount",
         }
-        if ground.shape.audit:
+        if infra.shape.audit:
             (self.folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
             flags["audit-policy-file"] = self.folder / "audit.json"
             flags["audit-log-path"] = self.folder / "audit.log"
@@ -139,15 +145,15 @@ class Machine:
 
         await until(f"the API server on {self.name}", ready, self.api_server)
 
-    def _run(self, program: Path, flags: dict[str, object]) -> Child:
+    def _run(self, program: Path, flags: dict[str, object]) -> ChildProcess:
         command = [program, *(f"--{name}={value}" for name, value in flags.items())]
         # No inherited environment: a stray ETCD_* variable or proxy must not reach it.
-        return Child(command, self.folder / f"{program.name}.log", {})
+        return ChildProcess(command, self.folder / f"{program.name}.log", {})
 
     async def power_off(self) -> None:
         self.is_off = True
         for process in (self.api_server, self.etcd):
             if process:
                 process.kill()
-        if self.kube is not self.ground.kube:
+        if self.kube is not self.infra.kube:
             await self.kube.close()

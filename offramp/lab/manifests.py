@@ -2,8 +2,8 @@
 
 from offramp.lab.machine import Machine
 from offramp.model.base import Json
-from offramp.model.cluster import Role
 from offramp.model.etcd import Distribution
+from offramp.model.kubernetes import Role
 from offramp.model.names import ZONE_LABEL
 
 _SUFFIXES = {Distribution.K0S: "+k0s", Distribution.K3S: "+k3s1", Distribution.RKE2: "+rke2r1"}
@@ -12,7 +12,7 @@ _RKE2_PKI = "/var/lib/rancher/rke2/server/tls/etcd"
 
 
 def node(machine: Machine) -> Json:
-    flavour = machine.ground.shape.flavour
+    flavour = machine.infra.shape.flavour
     labels = {"kubernetes.io/hostname": machine.name, "kubernetes.io/os": "linux"}
     labels |= {ZONE_LABEL: machine.zone} if machine.zone else {}
     annotations, taints = {}, []
@@ -33,7 +33,7 @@ def node(machine: Machine) -> Json:
             "capacity": room,
             "allocatable": room,
             "addresses": [{"type": "InternalIP", "address": machine.address}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": machine.ground.kubelet_port}},
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": machine.infra.kubelet_port}},
             "nodeInfo": {
                 "kubeletVersion": machine.version + _SUFFIXES.get(flavour, ""),
                 "systemUUID": machine.uuid,
@@ -51,8 +51,8 @@ def readiness(machine: Machine, status: str) -> Json:
 
 
 def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json]:
-    flavour, local = machine.ground.shape.flavour, "https://127.0.0.1:2379"
-    port = f"--secure-port={machine.ground.api_port}"
+    flavour, local = machine.infra.shape.flavour, "https://127.0.0.1:2379"
+    port = f"--secure-port={machine.infra.api_port}"
     api_server = [f"--etcd-servers={local}", port]
     commands = {
         Distribution.KUBEADM: {
@@ -116,9 +116,9 @@ def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json
 
 def files_in_etcd_pod(machine: Machine) -> dict[str, str]:
     """Where each flavour keeps etcd's keys, and where they really are."""
-    ca, pair = machine.ground.etcd_ca.cert, machine.etcd_pair
+    ca, pair = machine.infra.etcd_ca.cert, machine.etcd_pair
     folder, ca_name, names = _KUBEADM_PKI, "ca", ("server", "peer")
-    if machine.ground.shape.flavour is Distribution.RKE2:
+    if machine.infra.shape.flavour is Distribution.RKE2:
         folder, ca_name, names = _RKE2_PKI, "server-ca", ("server-client", "peer-server-client")
     files = {f"{folder}/{ca_name}.crt": str(ca)}
     for name in names:

@@ -18,7 +18,7 @@ _PROTOCOLS = ("v4.channel.k8s.io",)
 
 
 async def serve_streams(machine: Machine) -> web.AppRunner:
-    ground = machine.ground
+    infra = machine.infra
     etcdctl = str((await programs.provide(programs.ETCD))["etcdctl"])
     # What paths and loopback mean inside the pod.
     inside = files_in_etcd_pod(machine) | {"https://127.0.0.1:2379": machine.client_url}
@@ -51,7 +51,7 @@ async def serve_streams(machine: Machine) -> web.AppRunner:
         try:
             if port != 2379:
                 raise ConnectionRefusedError
-            reader, writer = await asyncio.open_connection(machine.address, ground.etcd_port)
+            reader, writer = await asyncio.open_connection(machine.address, infra.etcd_port)
         except OSError:
             await socket.send_bytes(b"\1connection refused")
             return socket
@@ -72,7 +72,7 @@ async def serve_streams(machine: Machine) -> web.AppRunner:
             await asyncio.gather(answering, return_exceptions=True)
         return socket
 
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=ground.kube_ca.cert)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=infra.kube_ca.cert)
     tls.load_cert_chain(machine.serving.cert, machine.serving.key)
     tls.verify_mode = ssl.CERT_REQUIRED
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -81,5 +81,5 @@ async def serve_streams(machine: Machine) -> web.AppRunner:
     app.router.add_get("/portForward/kube-system/{pod:etcd-[^/]+}", forward)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
-    await web.TCPSite(runner, machine.address, ground.kubelet_port, ssl_context=tls).start()
+    await web.TCPSite(runner, machine.address, infra.kubelet_port, ssl_context=tls).start()
     return runner

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from offramp.etcd.direct import translated
-from offramp.etcd.errors import EtcdError
+from offramp.etcd.errors import EtcdRequestError
 from offramp.lab.machine import Machine
 
 _EVERY = 0.01
@@ -25,11 +25,11 @@ class Writer:
 
     @asynccontextmanager
     async def through(self, machine: Machine) -> AsyncIterator["Writer"]:
-        async with machine.link() as link:
+        async with machine.etcd_client() as etcd_client:
 
             async def put(key: str) -> None:
-                with suppress(EtcdError), translated():
-                    await link.kv.put(key, b"", timeout=_GIVE_UP)
+                with suppress(EtcdRequestError), translated():
+                    await etcd_client.kv.put(key, b"", timeout=_GIVE_UP)
                     self.acknowledged.append(key)
                     self._tick()
 

@@ -4,14 +4,16 @@ import difflib
 import hashlib
 import json
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
+from offramp.model.kinds import Kind
+
 Json = dict[str, Any]
-FORMAT = 1
+NEWEST_FORMAT = 2
 
 
 class Model(BaseModel):
@@ -36,20 +38,30 @@ class Model(BaseModel):
 class Record(Model):
     """Stored in the cluster. A release refuses one whose format is newer than its own."""
 
-    format: int = FORMAT
+    format: int = 1
 
 
 class Request(Model):
     """A workflow's one argument."""
 
+    kind: ClassVar[Kind]
+
     cluster: str
     parent_run: str | None = None
     """Set by the workflow that starts it: its own run, or its first when it continues as new."""
-    carried: Json | None = None
-    """Set only by the workflow itself, when it continues as new."""
+    saved_state: Json | None = Field(None, alias="carried")
+    """The workflow sets this for its next run when it continues as new."""
+
+    @property
+    def workflow_id(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def summary(self) -> str:
+        raise NotImplementedError
 
 
-class Typed(Model):
+class UserInput(Model):
     """Data that a person typed. A misspelt key must not silently mean the default."""
 
     @model_validator(mode="before")
@@ -66,7 +78,7 @@ class Typed(Model):
         return given
 
 
-class Choice(StrEnum):
+class LenientEnum(StrEnum):
     """An enum that accepts either letter case, with or without dashes."""
 
     @classmethod
@@ -77,7 +89,7 @@ class Choice(StrEnum):
         return next((member for member in cls if plain(member) == plain(value)), None)
 
 
-def first_fault(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
+def first_error(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
     """Where validation failed and why, without echoing the input."""
     fault = error.errors(include_input=False)[0]
     place = fault["loc"]
@@ -96,7 +108,7 @@ def first_fault(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
 
 
 def explain(error: ValidationError) -> str:
-    place, text = first_fault(error)
+    place, text = first_error(error)
     return f"{'.'.join(map(str, place))}: {text}" if place else text
 
 

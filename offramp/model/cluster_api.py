@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from offramp.model.cluster import Owner
+from offramp.model.kubernetes import Owner
 from offramp.model.limits import Limits
 from offramp.model.selector import Selector
 
@@ -18,7 +18,7 @@ EXCLUDE_VOLUMES = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"
 
 
 @dataclass(frozen=True, slots=True)
-class Managed:
+class ClusterApiObject:
     """A Machine, or one of its owners."""
 
     kind: str
@@ -32,9 +32,9 @@ class Managed:
     cluster: str = ""
     provider_id: str = ""
     node: str = ""
-    waits_for: str = ""
+    deleting_reason: str = ""
     """The reason on its Deleting condition."""
-    says: str = ""
+    deleting_message: str = ""
 
     @property
     def control_plane(self) -> bool:
@@ -49,7 +49,7 @@ class Managed:
 
 
 @dataclass(frozen=True, slots=True)
-class ManagedCluster:
+class ClusterApiCluster:
     labels: Mapping[str, str] = field(default_factory=dict)
     paused: bool = False
     deleting: bool = False

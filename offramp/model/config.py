@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from offramp.model.base import Choice, Typed
+from offramp.model.base import LenientEnum, UserInput
 from offramp.model.duration import Duration
 from offramp.model.errors import BadInput
 from offramp.model.names import PLAIN_NAME
@@ -50,7 +50,7 @@ Arguments = Annotated[list[str], BeforeValidator(_argument_list)]
 Name = Annotated[str, BeforeValidator(_name)]
 
 
-class Access(Choice):
+class Access(LenientEnum):
     AUTO = "auto"
     DIRECT = "direct"
     EXEC = "exec"
@@ -59,14 +59,14 @@ class Access(Choice):
     EXTERNAL = "external"
 
 
-class SecretRef(Typed):
+class SecretRef(UserInput):
     """A Secret with the keys ca.crt, tls.crt and tls.key."""
 
     name: str
     namespace: str = "kube-system"
 
 
-class EtcdConfig(Typed):
+class EtcdConfig(UserInput):
     access: Access = Access.AUTO
     endpoints: list[Annotated[str, AfterValidator(_url)]] = Field(default_factory=list)
     ca_file: File | None = None
@@ -90,13 +90,13 @@ class EtcdConfig(Typed):
         return self
 
 
-class ProviderType(Choice):
+class ProviderType(LenientEnum):
     COMMAND = "command"
     MANUAL = "manual"
     CLUSTER_API = "cluster-api"
 
 
-class Provider(Typed):
+class ProviderConfig(UserInput):
     type: ProviderType = ProviderType.COMMAND
     create: Arguments | None = None
     destroy: Arguments | None = None
@@ -115,7 +115,7 @@ class Provider(Typed):
     def _complete(self) -> Self:
         if self.type is ProviderType.COMMAND and not self.destroy:
             raise ValueError("a command provider needs destroy")
-        if self.type is not ProviderType.COMMAND and (self.create or self.destroy or self.status):
+        if self.type is not ProviderType.COMMAND and self.commands:
             raise ValueError(f"a {self.type} provider runs no commands; use type: command")
         if (self.type is ProviderType.CLUSTER_API) != (self.cluster is not None):
             raise ValueError("cluster, the Cluster object's name, goes with type: cluster-api")
@@ -128,18 +128,23 @@ class Provider(Typed):
         return self
 
     @property
+    def commands(self) -> dict[str, list[str]]:
+        commands = {"create": self.create, "destroy": self.destroy, "status": self.status}
+        return {action: command for action, command in commands.items() if command}
+
+    @property
     def can_create(self) -> bool:
         return self.type is ProviderType.MANUAL or self.create is not None
 
 
-class Phase(Choice):
+class Phase(LenientEnum):
     PRE_DRAIN = "pre-drain"
     PRE_TERMINATE = "pre-terminate"
     BETWEEN_NODES = "between-nodes"
     BLOCKED = "blocked"
 
 
-class Hook(Typed):
+class Hook(UserInput):
     name: Name
     phase: Phase
     command: Arguments
@@ -152,13 +157,13 @@ class Hook(Typed):
         return self
 
 
-class Config(Typed):
+class Config(UserInput):
     cluster: Name | None = None
     kubeconfig: File | None = None
     context: str | None = None
     etcd: EtcdConfig = Field(default_factory=EtcdConfig)
     default_provider: Name | None = None
-    providers: dict[Name, Provider] = Field(default_factory=dict)
+    providers: dict[Name, ProviderConfig] = Field(default_factory=dict)
     hooks: list[Hook] = Field(default_factory=list)
     blocked_after: Duration = timedelta(minutes=1)
     """How long an operation waits before the `blocked` hooks hear of it."""
@@ -185,7 +190,7 @@ class Config(Typed):
     def hooks_in(self, phase: Phase) -> list[Hook]:
         return [hook for hook in self.hooks if hook.phase is phase]
 
-    def provider(self, name: str) -> Provider:
+    def provider(self, name: str) -> ProviderConfig:
         if name not in self.providers:
             known = ", ".join(sorted(self.providers)) or "none"
             raise BadInput(

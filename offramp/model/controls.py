@@ -4,17 +4,17 @@ from typing import Annotated, Self, TypeVar
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
-from offramp.model.base import Json, Typed, explain
+from offramp.model.base import Json, UserInput, explain
 from offramp.model.duration import format_limit
 from offramp.model.errors import BadInput
 from offramp.model.limits import Limits
 from offramp.model.wording import one_line
 
-T = TypeVar("T", bound=Typed)
+T = TypeVar("T", bound=UserInput)
 Remark = Annotated[str, AfterValidator(one_line)]
 
 
-class Control(Typed):
+class Control(UserInput):
     """`pause`, `resume` and `abort` need no input; bare text is taken as the reason."""
 
     reason: Remark | None = None

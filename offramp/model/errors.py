@@ -24,7 +24,7 @@ class Superseded(OfframpError):
     """What an operation pinned has been replaced, so it must not touch anything more."""
 
 
-class Trouble(OfframpError):
+class RetryableError(OfframpError):
     """Something outside failed and may recover. An operation shows it as a blocker and retries."""
 
     kind = "error"

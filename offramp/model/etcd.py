@@ -55,7 +55,7 @@ class Member:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class MemberStatus:
     """What a member says of itself. It answers even without quorum."""
 
     member_id: str

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema, field_validator
 
-from offramp.model.base import Model, Typed, digest
-from offramp.model.cluster import Role
+from offramp.model.base import Model, UserInput, digest
 from offramp.model.duration import Duration
+from offramp.model.kubernetes import Role
 from offramp.model.limits import Limits
 from offramp.model.selector import NodeSelector
 from offramp.model.version import VersionText
@@ -32,7 +32,7 @@ Amount = Annotated[
 ]
 
 
-class Strategy(Typed):
+class Strategy(UserInput):
     max_surge: Amount = Field(1, description="Machines allowed above replicas. Default 1.")
     max_unavailable: Amount = Field(0, description="Machines allowed below replicas. Default 0.")
     min_ready: Duration = Field(
@@ -50,7 +50,7 @@ class Deletion(Limits):
     )
 
 
-class GroupSpec(Typed):
+class GroupSpec(UserInput):
     role: Role = Field(description="Whether the group's Nodes are control plane or workers.")
     selector: NodeSelector = Field(description="Which Nodes belong to the group.")
     replicas: StrictInt = Field(ge=0, le=1000, description="How many Nodes there should be.")
@@ -74,7 +74,7 @@ class GroupSpec(Typed):
         return template
 
     @property
-    def stamp(self) -> str:
+    def template_hash(self) -> str:
         return digest(self.template)
 
 

@@ -5,16 +5,16 @@ from typing import TypedDict
 
 from pydantic import Field
 
-from offramp.model.base import Choice, Model, Typed
+from offramp.model.base import LenientEnum, Model, UserInput
 from offramp.model.duration import Duration, format_limit
 
 
-class OnDrainTimeout(Choice):
+class OnDrainTimeout(LenientEnum):
     FORCE = "Force"
     HOLD = "Hold"
 
 
-class Limits(Typed):
+class Limits(UserInput):
     """One source's say. None is no opinion; a zero duration is "no limit"."""
 
     drain_timeout: Duration | None = Field(
@@ -39,7 +39,7 @@ class GivenLimits(TypedDict, total=False):
     volume_detach_timeout: timedelta | str | int | None
 
 
-class Inherited(Model):
+class InheritedLimits(Model):
     """Limits that a removal takes from its owner, such as its NodeGroup."""
 
     source: str = ""

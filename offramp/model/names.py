@@ -3,9 +3,10 @@
 import hashlib
 import re
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 from offramp.model.errors import BadInput
+from offramp.model.kinds import REMOVAL, ROLLOUT
 
 FINALIZER = "offramp.dev/removal"
 REMOVE_FIRST = ("offramp.dev/remove-first", "cluster.x-k8s.io/delete-machine")
@@ -59,23 +60,8 @@ class Target:
 
     def workflow_id(self, cluster: str) -> str:
         if self.kind == "group":
-            return f"rollout/{cluster}/{self.name}"
-        return f"remove/{cluster}/{self}"
-
-
-class WorkflowId(NamedTuple):
-    verb: str
-    cluster: str
-    name: str
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """Anyone can start a workflow under any id, so missing parts are empty."""
-        return cls(*[*text.split("/", 2), "", ""][:3])
-
-    @property
-    def target(self) -> str:
-        return f"group/{self.name}" if self.verb == "rollout" else self.name
+            return ROLLOUT.workflow_id(cluster, self.name)
+        return REMOVAL.workflow_id(cluster, str(self))
 
 
 def shortened(workflow_id: str) -> str:
@@ -84,14 +70,6 @@ def shortened(workflow_id: str) -> str:
         return workflow_id
     suffix = "~" + hashlib.sha256(workflow_id.encode()).hexdigest()[:12]
     return workflow_id[: _LONGEST_ID - len(suffix)] + suffix
-
-
-def removal_id(cluster: str, target: str) -> str:
-    return Target.parse(target).workflow_id(cluster)
-
-
-def addition_id(cluster: str, node: str) -> str:
-    return f"add/{cluster}/{node}"
 
 
 def task_queue(cluster: str) -> str:

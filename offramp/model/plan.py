@@ -6,7 +6,7 @@ from pydantic import Field
 
 from offramp.model.base import Model
 from offramp.model.limits import AppliedLimits
-from offramp.model.removal import Step, Victim
+from offramp.model.node import Step, Victim
 
 
 class Voters(Model):

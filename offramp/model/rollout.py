@@ -9,8 +9,8 @@ from pydantic import Field
 from offramp.model.base import Model, Record, Request
 from offramp.model.duration import Duration
 from offramp.model.group import GroupSpec
-from offramp.model.names import Target, addition_id
-from offramp.model.removal import Machine, RemovalRequest
+from offramp.model.kinds import ADDITION, ROLLOUT
+from offramp.model.node import Machine, RemovalRequest
 from offramp.model.status import Blocker
 
 _RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
@@ -20,11 +20,13 @@ _DECISION_BYTES = 1500
 class RolloutRequest(Request):
     """Only a name: the spec is read from the cluster, where Kubernetes guards it."""
 
+    kind = ROLLOUT
+
     group: str
 
     @property
     def workflow_id(self) -> str:
-        return Target("group", self.group).workflow_id(self.cluster)
+        return self.kind.workflow_id(self.cluster, self.group)
 
     @property
     def summary(self) -> str:
@@ -32,6 +34,8 @@ class RolloutRequest(Request):
 
 
 class AdditionRequest(Request):
+    kind = ADDITION
+
     group: str
     operation_id: str
     machine: Machine
@@ -46,18 +50,18 @@ class AdditionRequest(Request):
 
     @property
     def workflow_id(self) -> str:
-        return addition_id(self.cluster, self.machine.node)
+        return self.kind.workflow_id(self.cluster, self.machine.node)
 
     @property
     def summary(self) -> str:
         return f"Add {self.machine.node}: {self.reason}"
 
 
-class Known(Model):
+class RecordedNode(Model):
     """A Node that the group has adopted or made."""
 
     name: str
-    stamp: str
+    template_hash: str = Field(alias="stamp")
     newcomer: bool = False
     """Made since the group was last at rest."""
     member_id: str | None = None
@@ -65,7 +69,7 @@ class Known(Model):
     """Kept for control planes, to clear up after a Node that vanishes."""
 
 
-class Decided(Model):
+class ChildEntry(Model):
     """A decision, written down before its workflow starts so that no retry makes another."""
 
     earlier_run: str = ""
@@ -74,11 +78,11 @@ class Decided(Model):
     """Its workflow closed with the work undone, or was told to. `resume` starts it again."""
 
 
-class Leaving(Decided):
+class Leaving(ChildEntry):
     request: RemovalRequest
 
 
-class Joining(Decided):
+class Joining(ChildEntry):
     request: AdditionRequest
     members_before: list[str] | None = None
     """etcd's members before the join, to tell which one it added. None without etcd."""
@@ -109,8 +113,8 @@ class GroupRecord(Record):
     """Given to `offramp rollout`, and kept until it is met. A NodeGroup object wins over it."""
     object_uid: str = ""
     selector: str | None = None
-    """The selector under which `fleet` was gathered. None before adoption."""
-    fleet: dict[str, Known] = Field(default_factory=dict)
+    """The selector under which `nodes` was gathered. None before adoption."""
+    nodes: dict[str, RecordedNode] = Field(default_factory=dict, alias="fleet")
     """By Node UID."""
     leaving: dict[str, Leaving] = Field(default_factory=dict)
     """By Node UID."""
@@ -125,23 +129,23 @@ class GroupRecord(Record):
     confirmed_deletions: list[str] = Field(default_factory=list)
     size_before: int = 0
     """The group's size when it was last at rest."""
-    gate_due: bool = False
+    hooks_due: bool = Field(False, alias="gateDue")
     """A machine has left since the between-nodes hooks last passed."""
     departures: int = 0
     """How many machines have left. Hooks that began before the last one left prove nothing."""
-    gate_blocker: Blocker | None = None
+    hook_blocker: Blocker | None = None
     released: list[str] = Field(default_factory=list)
 
-    def decisions(self) -> dict[str, Leaving | Joining]:
+    def children(self) -> dict[str, Leaving | Joining]:
         """By the id of the workflow that carries each out."""
-        decided: list[Leaving | Joining] = [*self.leaving.values(), *self.joining.values()]
-        return {each.request.workflow_id: each for each in decided}
+        entry: list[Leaving | Joining] = [*self.leaving.values(), *self.joining.values()]
+        return {each.request.workflow_id: each for each in entry}
 
     def resumed(self, seen: Confirmation) -> "GroupRecord":
         return self.but(paused=False, stopped="", confirmation=seen)
 
-    def past_gate(self) -> "GroupRecord":
-        return self.but(gate_due=False, gate_blocker=None, released=[])
+    def after_hooks_passed(self) -> "GroupRecord":
+        return self.but(hooks_due=False, hook_blocker=None, released=[])
 
     def after_abort_of(self, target: str, why: str) -> "GroupRecord":
         if any(each.ended for each in self.leaving.values() if each.request.target == target):

@@ -6,19 +6,19 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from offramp.model.base import Choice, Typed
+from offramp.model.base import LenientEnum, UserInput
 
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 
 
-class Operator(Choice):
+class Operator(LenientEnum):
     IN = "In"
     NOT_IN = "NotIn"
     EXISTS = "Exists"
     DOES_NOT_EXIST = "DoesNotExist"
 
 
-class Requirement(Typed):
+class Requirement(UserInput):
     key: str
     operator: Operator
     values: list[str] = Field(default_factory=list)
@@ -34,7 +34,7 @@ class Requirement(Typed):
         return self.key if self.operator is Operator.EXISTS else f"!{self.key}"
 
 
-class Selector(Typed):
+class Selector(UserInput):
     """An empty selector matches everything."""
 
     match_labels: dict[str, str] = Field(default_factory=dict)

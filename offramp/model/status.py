@@ -3,16 +3,14 @@
 from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
 
 from pydantic import Field
 
 from offramp.model.base import Model, digest
-from offramp.model.errors import Trouble
+from offramp.model.errors import RetryableError
+from offramp.model.kinds import KINDS, KindName
 from offramp.model.limits import AppliedLimits
 from offramp.model.wording import one_line
-
-Kind = Literal["removal", "addition", "rollout"]
 
 
 class State(StrEnum):
@@ -41,12 +39,12 @@ class Blocker(Model):
     since: datetime | None = None
 
     @staticmethod
-    def of(trouble: Trouble) -> "Blocker":
+    def of(problem: RetryableError) -> "Blocker":
         return Blocker(
-            kind=trouble.kind,
-            name=trouble.subject,
-            message=one_line(trouble.cause, 500),
-            remedy=trouble.remedy,
+            kind=problem.kind,
+            name=problem.subject,
+            message=one_line(problem.cause, 500),
+            remedy=problem.remedy,
         )
 
 
@@ -77,7 +75,7 @@ class Override(Model):
 
 class Status(Model):
     workflow_id: str
-    kind: Kind
+    kind: KindName
     cluster: str
     target: str
     summary: str
@@ -101,11 +99,13 @@ class Status(Model):
     children: list[str] = Field(default_factory=list)
     """Workflow ids of a rollout's running removals and additions."""
 
+    @property
+    def targets_group(self) -> bool:
+        return KINDS[self.kind].targets_group
+
     def releasable(self) -> list[Blocker]:
         """A group's own `provider` blocker asks for an edit to its spec, and not for a release."""
-        kinds = (
-            ("hook",) if self.kind == "rollout" else ("hook", "provider", "new-pods", "shutdown")
-        )
+        kinds = ("hook",) if self.targets_group else ("hook", "provider", "new-pods", "shutdown")
         return [blocker for blocker in self.blockers if blocker.kind in kinds]
 
     def brief(self) -> "Status":
@@ -113,7 +113,7 @@ class Status(Model):
         return self.but(timeline=[], notes=[], overrides=[], rejected=[], children=[])
 
 
-class Subject(Model):
+class InvolvedObject(Model):
     """The object on which an operation publishes its Events."""
 
     kind: str

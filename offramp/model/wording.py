@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 
-def some(names: Iterable[str], most: int = 3) -> str:
+def join_some(names: Iterable[str], most: int = 3) -> str:
     listed = sorted(names)
     more = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more

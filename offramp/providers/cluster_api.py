@@ -12,10 +12,11 @@ from offramp.kube.errors import ApiError
 from offramp.kube.resources import SECRETS, Resource
 from offramp.kube.watch import Scope, Watches
 from offramp.model.base import Json
-from offramp.model.cluster_api import DrainRule, Managed, ManagedCluster
-from offramp.model.config import Provider
-from offramp.model.errors import BadInput, Trouble
-from offramp.providers import cluster_api_facts as facts
+from offramp.model.cluster_api import ClusterApiCluster, ClusterApiObject, DrainRule
+from offramp.model.config import ProviderConfig
+from offramp.model.errors import BadInput, RetryableError
+from offramp.model.node import MachineRef
+from offramp.providers import cluster_api_parse as parse
 
 GROUP = "cluster.x-k8s.io"
 _VERSIONS = ("v1beta2", "v1beta1")
@@ -33,20 +34,20 @@ _SAFE_IN_A_SECRET = {
 Reader = Callable[[Scope[Any]], Awaitable[list[Any]]]
 
 
-class ClusterApiTrouble(Trouble):
+class ClusterApiError(RetryableError):
     kind = "cluster-api"
     subject = "cluster-api"
 
 
 @dataclass(frozen=True)
 class Scopes:
-    machines: Scope[Managed]
-    cluster: Scope[ManagedCluster]
+    machines: Scope[ClusterApiObject]
+    cluster: Scope[ClusterApiCluster]
     rules: Scope[DrainRule]
 
 
-class Management:
-    def __init__(self, name: str, provider: Provider) -> None:
+class ManagementCluster:
+    def __init__(self, name: str, provider: ProviderConfig) -> None:
         self.name = name
         self.provider = provider
         self.kube = Kube(Kubeconfig(provider.kubeconfig, provider.context))
@@ -72,63 +73,54 @@ class Management:
                 served = []
             version = next((v for v in _VERSIONS if any(s["version"] == v for s in served)), None)
             if version is None:
-                raise ClusterApiTrouble(
+                raise ClusterApiError(
                     f"provider {self.name}'s cluster serves no {GROUP} {' or '.join(_VERSIONS)}",
                     "Point its kubeconfig at the management cluster.",
                 )
             api, namespace = f"{GROUP}/{version}", self._namespace
+            labels = f"{GROUP}/cluster-name={self._cluster}"
+            fields = f"metadata.name={self._cluster}"
             self._scopes = Scopes(
+                Scope(Resource(api, "machines"), parse.managed, namespace, labels=labels),
+                Scope(Resource(api, "clusters"), parse.cluster, namespace, fields=fields),
                 Scope(
-                    Resource(api, "machines"),
-                    facts.managed,
-                    namespace,
-                    labels=f"{GROUP}/cluster-name={self._cluster}",
-                ),
-                Scope(
-                    Resource(api, "clusters"),
-                    facts.cluster,
-                    namespace,
-                    f"metadata.name={self._cluster}",
-                ),
-                Scope(
-                    Resource(api, "machinedrainrules", optional=True), facts.drain_rule, namespace
+                    Resource(api, "machinedrainrules", optional=True), parse.drain_rule, namespace
                 ),
             )
         return self._scopes
 
-    async def machines(self, read: Reader) -> list[Managed]:
+    async def machines(self, read: Reader) -> list[ClusterApiObject]:
         return [m for m in await read((await self.scopes()).machines) if m.cluster == self._cluster]
 
-    async def machine(self, name: str, uid: str, read: Reader) -> Managed | None:
-        scope = Scope(
-            (await self.scopes()).machines.resource,
-            facts.managed,
-            self._namespace,
-            f"metadata.name={name}",
+    async def machine(self, ref: MachineRef, read: Reader | None = None) -> ClusterApiObject | None:
+        resource = (await self.scopes()).machines.resource
+        scope = Scope(resource, parse.managed, self._namespace, f"metadata.name={ref.name}")
+        return next(
+            (machine for machine in await (read or self.fresh)(scope) if machine.uid == ref.uid),
+            None,
         )
-        return next((machine for machine in await read(scope) if machine.uid == uid), None)
 
-    async def cluster(self, read: Reader) -> ManagedCluster | None:
+    async def cluster(self, read: Reader) -> ClusterApiCluster | None:
         return next(iter(await read((await self.scopes()).cluster)), None)
 
-    async def lineage(self, machine: Managed, read: Reader) -> list[Managed]:
+    async def owner_chain(self, machine: ClusterApiObject, read: Reader) -> list[ClusterApiObject]:
         """The Machine, then its MachineSet and MachineDeployment, or its control plane."""
-        lineage = [machine]
-        while (owner := lineage[-1].owner) and owner.kind != "Cluster" and len(lineage) < 4:
+        owner_chain = [machine]
+        while (owner := owner_chain[-1].owner) and owner.kind != "Cluster" and len(owner_chain) < 4:
             group = owner.api_version.partition("/")[0]
             api = (
                 (await self.scopes()).machines.resource.api if group == GROUP else owner.api_version
             )
             resource = Resource(api, f"{owner.kind.lower()}s", optional=True)
             found = await read(
-                Scope(resource, facts.managed, self._namespace, f"metadata.name={owner.name}")
+                Scope(resource, parse.managed, self._namespace, f"metadata.name={owner.name}")
             )
             if not found or found[0].uid != owner.uid:
                 break
-            lineage += found
-        return lineage
+            owner_chain += found
+        return owner_chain
 
-    async def annotate(self, machine: Managed, changes: Mapping[str, str | None]) -> None:
+    async def annotate(self, machine: ClusterApiObject, changes: Mapping[str, str | None]) -> None:
         """Touches only these keys, and adds no hook to a Machine that has begun to die."""
 
         def change(raw: Json) -> Json | None:
@@ -144,7 +136,7 @@ class Management:
         resource = (await self.scopes()).machines.resource
         await self.kube.edit(resource, machine.name, machine.uid, change, self._namespace)
 
-    async def delete(self, machine: Managed) -> None:
+    async def delete(self, machine: ClusterApiObject) -> None:
         resource = (await self.scopes()).machines.resource
         await self.kube.delete(resource, machine.name, self._namespace, uid=machine.uid)
 
@@ -157,9 +149,7 @@ class Management:
         source = f"Secret {self._namespace}/{self._cluster}-kubeconfig"
         documents = parse_documents((await self.secret("kubeconfig")).get("value", b""), source)
         if not documents or not isinstance(content := documents[0].data, dict):
-            raise ClusterApiTrouble(
-                f"{source} holds no kubeconfig", "Check the provider's cluster."
-            )
+            raise ClusterApiError(f"{source} holds no kubeconfig", "Check the provider's cluster.")
         for kind, safe in _SAFE_IN_A_SECRET.items():
             for entry in content.get(f"{kind}s") or ():
                 if unsafe := sorted(set(entry.get(kind) or ()) - safe):

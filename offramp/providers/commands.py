@@ -3,14 +3,17 @@
 import contextlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 
-from offramp.host.running import run
+from offramp.files.settings import Settings
+from offramp.host.running import ProcessResult, run
 from offramp.model.base import Json
-from offramp.model.removal import Machine
+from offramp.model.config import Phase
+from offramp.model.errors import RetryableError
+from offramp.model.node import Machine
 from offramp.model.wording import one_line
+from offramp.providers.provider import Reply
 from offramp.tracing import span
 
 _NOT_YET = 75  # EX_TEMPFAIL
@@ -18,50 +21,63 @@ _CANNOT_RUN = (126, 127)  # What a shell exits with.
 
 
 @dataclass(frozen=True)
-class Reply:
-    done: bool
-    not_yet: bool
-    message: str
-    """Fit for status and history: our own words, and the program's printed message."""
-    fields: Json = field(default_factory=dict, repr=False)
-    exited: bool = True
-    """False if it was cut short, so that what it did is unknown."""
-    started: bool = True
-    """False if it, or a program that it needs, was not found or could not be run."""
+class Commands:
+    """Runs configured commands for one operation, whose id is the same on every retry."""
+
+    settings: Settings
+    cluster: str
+    operation_id: str
+
+    async def run_hook(
+        self, phase: Phase, name: str, machine: Machine | None, **more: object
+    ) -> Reply:
+        for hook in self.settings.config.hooks_in(phase):
+            if hook.name == name:
+                more |= {"action": "hook", "phase": phase, "hook": name}
+                return await self.run(f"hook {name}", hook.command, hook.timeout, machine, **more)
+        raise not_configured(f"{phase} hook {name}")
+
+    async def run(
+        self,
+        label: str,
+        command: Sequence[str],
+        timeout: timedelta,
+        machine: Machine | None,
+        **request: object,
+    ) -> Reply:
+        about = machine or Machine(node="")
+        env = {
+            "OFFRAMP_CLUSTER": self.cluster,
+            "OFFRAMP_OPERATION_ID": self.operation_id,
+            "OFFRAMP_NODE": about.node,
+            "OFFRAMP_PROVIDER_ID": about.identity,
+            "OFFRAMP_ROLE": about.role if machine else str(request.get("role", "")),
+            "OFFRAMP_VERSION": about.version,
+            "OFFRAMP_ZONE": about.zone,
+        }
+        request |= {"cluster": self.cluster, "operationId": self.operation_id}
+        stdin = json.dumps((machine.as_json() if machine else {}) | request).encode() + b"\n"
+        with span(label):
+            return _reply(label, await run(command, self.settings.folder, timeout, stdin, env))
 
 
-async def call(
-    label: str,
-    command: Sequence[str],
-    folder: Path,
-    timeout: timedelta,
-    request: Json,
-    machine: Machine | None,
-) -> Reply:
-    env = {"OFFRAMP_CLUSTER": request["cluster"], "OFFRAMP_OPERATION_ID": request["operationId"]}
-    about = machine or Machine(node="")
-    env |= {
-        "OFFRAMP_NODE": about.node,
-        "OFFRAMP_PROVIDER_ID": about.identity,
-        "OFFRAMP_ROLE": about.role if machine else request.get("role", ""),
-        "OFFRAMP_VERSION": about.version,
-        "OFFRAMP_ZONE": about.zone,
-    }
-    stdin = json.dumps((machine.as_json() if machine else {}) | request).encode() + b"\n"
-    with span(label):
-        finished = await run(command, folder, timeout, stdin, env)
-    fields = _last_object(finished.stdout)
-    outcome = {0: "is done", _NOT_YET: "is not done yet"}.get(finished.status or 0, finished.fault)
-    outcome = finished.fault if finished.status is None else outcome
+def not_configured(what: str) -> RetryableError:
+    remedy = "Put it back in offramp.yaml, and restart the worker."
+    return RetryableError(f"{what} is not in this worker's configuration", remedy)
+
+
+def _reply(label: str, result: ProcessResult) -> Reply:
+    """Of the program's output, which may hold secrets, only its `message` is ever shown."""
+    fields = _last_object(result.stdout)
     said = f": {one_line(text)}" if isinstance(text := fields.get("message"), str) else ""
-    return Reply(
-        finished.status == 0,
-        finished.status == _NOT_YET,
-        f"{label} {outcome}{said}",
-        fields,
-        exited=finished.status is not None and finished.status >= 0,
-        started=finished.started and finished.status not in _CANNOT_RUN,
-    )
+    if result.status == 0:
+        return Reply("done", f"{label} is done{said}", fields)
+    if result.status == _NOT_YET:
+        return Reply("not-yet", f"{label} is not done yet{said}", fields)
+    message = f"{label} {result.fault}{said}"
+    if not result.started or result.status in _CANNOT_RUN:
+        return Reply("not-started", message)
+    return Reply("cut-short" if result.status is None or result.status < 0 else "failed", message)
 
 
 def _last_object(stdout: bytes) -> Json:

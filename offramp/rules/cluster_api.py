@@ -5,33 +5,33 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypeGuard
 
-from offramp.model.cluster import Node, Role
 from offramp.model.cluster_api import (
     ABORTED,
     NODE_FINALIZER,
     PAUSED,
     PRE_DRAIN_HOOK,
     PRE_TERMINATE_HOOK,
+    ClusterApiCluster,
+    ClusterApiObject,
     DrainRule,
-    Managed,
-    ManagedCluster,
 )
-from offramp.model.config import Phase, Provider
+from offramp.model.config import Phase, ProviderConfig
 from offramp.model.errors import Refused
-from offramp.model.limits import Inherited, Limits
+from offramp.model.kubernetes import Node, Role
+from offramp.model.limits import InheritedLimits, Limits
 from offramp.model.names import Target
-from offramp.model.removal import Machine, MachineRef, Victim
+from offramp.model.node import Machine, MachineRef, Victim
 from offramp.model.status import Status
-from offramp.model.wording import some
-from offramp.rules.admission import identify
-from offramp.rules.holds import why_deletions_wait
-from offramp.rules.hooks import holding_annotations
+from offramp.model.wording import join_some
+from offramp.rules.group.waiting import why_deletions_wait
+from offramp.rules.node.admission import identify
+from offramp.rules.node.hooks import holding_annotations
 from offramp.rules.topology import Topology
 
 _REMOVE_THEIR_OWN_MEMBERS = ("KubeadmControlPlane", "RKE2ControlPlane", "KThreesControlPlane")
 
 
-def machine_of(node: Node, machines: Iterable[Managed]) -> Managed | None:
+def machine_of(node: Node, machines: Iterable[ClusterApiObject]) -> ClusterApiObject | None:
     """By provider ID and node reference together. A Node's annotations are anyone's to write."""
     claims = [
         m for m in machines if m.node == node.name or (m.provider_id or None) == node.provider_id
@@ -44,7 +44,7 @@ def machine_of(node: Node, machines: Iterable[Managed]) -> Managed | None:
         or not node.provider_id
     ):
         raise Refused(
-            f"cannot tell which Machine {node.name} is: {some(map(str, claims))} "
+            f"cannot tell which Machine {node.name} is: {join_some(map(str, claims))} "
             "must be one Machine that matches both its name and its provider ID",
             "Correct or delete the stale Node or Machine.",
         )
@@ -52,7 +52,11 @@ def machine_of(node: Node, machines: Iterable[Managed]) -> Managed | None:
 
 
 def victim_of(
-    name: str, provider: Provider, machine: Managed, target: Target, topology: Topology
+    name: str,
+    provider: ProviderConfig,
+    machine: ClusterApiObject,
+    target: Target,
+    topology: Topology,
 ) -> Victim:
     """`name` and `provider` are those of the configured cluster-api provider."""
     node = topology.node(machine.node)
@@ -61,7 +65,9 @@ def victim_of(
     else:
         # The Node has gone ahead of its Machine. A member may remain.
         role = Role.CONTROL_PLANE if machine.control_plane else Role.WORKER
-        members = [m.id for m in topology.links.members if topology.links.names(m, machine.node)]
+        members = [
+            m.id for m in topology.matcher.members if topology.matcher.names(m, machine.node)
+        ]
         if node or len(members) > 1:
             raise Refused(
                 f"{machine} no longer matches {machine.node} alone", "Check which is stale."
@@ -84,13 +90,13 @@ def victim_of(
     return victim.but(provider=name, owner=owner)
 
 
-def others_hooks(machine: Managed, phase: Phase) -> dict[str, str]:
+def others_hooks(machine: ClusterApiObject, phase: Phase) -> dict[str, str]:
     hooks = holding_annotations(machine.annotations, phase).items()
     ours = (PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK)
     return {key: name for key, name in hooks if key not in ours and "cluster.x-k8s.io/" in key}
 
 
-def provider_removes_member(machine: Managed) -> bool:
+def provider_removes_member(machine: ClusterApiObject) -> bool:
     """Such a provider waits to be the last hook. If we did too, neither would ever go."""
     names = others_hooks(machine, Phase.PRE_TERMINATE).values()
     return any("cleanup" in name or "etcd" in name for name in names) or (
@@ -98,7 +104,7 @@ def provider_removes_member(machine: Managed) -> bool:
     )
 
 
-def we_remove_member(machine: Managed, provider: Provider) -> bool:
+def we_remove_member(machine: ClusterApiObject, provider: ProviderConfig) -> bool:
     return (
         provider.remove_etcd_members
         and machine.control_plane
@@ -106,20 +112,20 @@ def we_remove_member(machine: Managed, provider: Provider) -> bool:
     )
 
 
-def we_are_last(machine: Managed) -> bool:
+def we_are_last(machine: ClusterApiObject) -> bool:
     """Cluster API has drained, and no other hook holds the Machine."""
-    drained = machine.waits_for == "WaitingForPreTerminateHook"
+    drained = machine.deleting_reason == "WaitingForPreTerminateHook"
     return PRE_TERMINATE_HOOK not in machine.annotations or (
         drained and not others_hooks(machine, Phase.PRE_TERMINATE)
     )
 
 
-def is_paused(machine: Managed, cluster: ManagedCluster) -> bool:
+def is_paused(machine: ClusterApiObject, cluster: ClusterApiCluster) -> bool:
     return cluster.paused or PAUSED in machine.annotations
 
 
 def hook_changes(
-    machine: Managed, cluster: ManagedCluster | None, provider: Provider
+    machine: ClusterApiObject, cluster: ClusterApiCluster | None, provider: ProviderConfig
 ) -> dict[str, str | None]:
     """Hooks go on while a Machine lives. On a dying one they only ever come off."""
     if not is_alive(cluster):
@@ -138,11 +144,13 @@ def hook_changes(
     }
 
 
-def is_alive(cluster: ManagedCluster | None) -> TypeGuard[ManagedCluster]:
+def is_alive(cluster: ClusterApiCluster | None) -> TypeGuard[ClusterApiCluster]:
     return cluster is not None and not cluster.deleting
 
 
-def is_moot(operation: Status, machines: Sequence[Managed], cluster: ManagedCluster | None) -> bool:
+def is_obsolete(
+    operation: Status, machines: Sequence[ClusterApiObject], cluster: ClusterApiCluster | None
+) -> bool:
     """A teardown ends every removal, for its Machine may have gone while no worker ran."""
     if is_alive(cluster) or operation.kind != "removal":
         return False
@@ -150,7 +158,7 @@ def is_moot(operation: Status, machines: Sequence[Managed], cluster: ManagedClus
     return cluster is not None or any(machine.node == operation.target for machine in machines)
 
 
-def awaits_our_removal(machine: Managed, cluster: ManagedCluster | None) -> bool:
+def awaits_our_removal(machine: ClusterApiObject, cluster: ClusterApiCluster | None) -> bool:
     if not is_alive(cluster) or is_paused(machine, cluster):
         return False
     held = PRE_DRAIN_HOOK in machine.annotations or PRE_TERMINATE_HOOK in machine.annotations
@@ -158,23 +166,23 @@ def awaits_our_removal(machine: Managed, cluster: ManagedCluster | None) -> bool
 
 
 @dataclass
-class NodeDuties:
+class NodeActions:
     guard: list[Node] = field(default_factory=list)
     release: list[Node] = field(default_factory=list)
-    remove: list[tuple[Managed, str]] = field(default_factory=list)
+    remove: list[tuple[ClusterApiObject, str]] = field(default_factory=list)
     """Machines whose Node was deleted, each with why it must first wait for `resume`."""
     settling: bool = False
 
 
-def node_duties(
-    nodes: Iterable[Node], machines: Iterable[Managed], guarding: bool, now: datetime
-) -> NodeDuties:
-    claims: dict[tuple[str, str], list[Managed]] = {}
+def node_actions(
+    nodes: Iterable[Node], machines: Iterable[ClusterApiObject], guarding: bool, now: datetime
+) -> NodeActions:
+    claims: dict[tuple[str, str], list[ClusterApiObject]] = {}
     for machine in machines:
         if machine.provider_id and not machine.control_plane:
             claims.setdefault((machine.node, machine.provider_id), []).append(machine)
-    duties = NodeDuties()
-    pools: dict[str, list[tuple[Node, Managed]]] = {}
+    actions = NodeActions()
+    pools: dict[str, list[tuple[Node, ClusterApiObject]]] = {}
     for node in nodes:
         found, guarded = (
             claims.get((node.name, node.provider_id), []),
@@ -182,31 +190,31 @@ def node_duties(
         )
         # Once Cluster API is deleting the Machine, the Node is its to delete unhindered.
         if not guarding or len(found) != 1 or (found[0].deleted and not node.deleted):
-            duties.release += [node] * guarded
+            actions.release += [node] * guarded
             continue
-        duties.guard += [node] * (not guarded and not node.deleted)
+        actions.guard += [node] * (not guarded and not node.deleted)
         pools.setdefault(found[0].pool, []).append((node, found[0]))
     for pool in pools.values():
         deleted = [(n, m) for n, m in pool if n.deleted and NODE_FINALIZER in n.finalizers]
         hold = why_deletions_wait([node for node, _ in deleted], len(pool), (), now)
         if hold and hold.kind == "settling":
-            duties.settling = True
+            actions.settling = True
             continue
-        duties.remove += [
+        actions.remove += [
             (machine, hold.message if hold else "")
             for _, machine in deleted
             if not machine.deleted and ABORTED not in machine.annotations
         ]
-    return duties
+    return actions
 
 
-def inherit(before: Inherited, lineage: Sequence[Managed]) -> Inherited:
+def inherit(before: InheritedLimits, owner_chain: Sequence[ClusterApiObject]) -> InheritedLimits:
     """The latest edit to the Machine or to any owner wins; at first, the topmost that has a say.
 
     Cluster API copies limits downwards, but not from an owner that is being deleted.
     """
-    seen = {str(each): each.limits for each in lineage}
-    values, source = dict(before.limits), before.source or str(lineage[0])
+    seen = {str(each): each.limits for each in owner_chain}
+    values, source = dict(before.limits), before.source or str(owner_chain[0])
     for name, limits in seen.items():
         for key, value in limits:
             if name in before.seen:
@@ -215,11 +223,11 @@ def inherit(before: Inherited, lineage: Sequence[Managed]) -> Inherited:
                 edited = value is not None and not before.seen
             if edited and (value != values[key] or not before.seen):
                 values[key], source = value, name
-    return Inherited(source=source, limits=Limits(**values), seen=seen)
+    return InheritedLimits(source=source, limits=Limits(**values), seen=seen)
 
 
 def rules_for(
-    machine: Managed, cluster_labels: Mapping[str, str], rules: Iterable[DrainRule]
+    machine: ClusterApiObject, cluster_labels: Mapping[str, str], rules: Iterable[DrainRule]
 ) -> list[DrainRule]:
     """In the order of their names, in which the first that matches a pod decides."""
     return [
@@ -233,11 +241,11 @@ def rules_for(
     ]
 
 
-def replacement(lineage: Sequence[Managed]) -> str:
-    machine, top = lineage[0], lineage[-1]
+def replacement(owner_chain: Sequence[ClusterApiObject]) -> str:
+    machine, top = owner_chain[0], owner_chain[-1]
     if top is machine:
         return f"{machine} has no owner, so nothing will replace it"
-    if any(owner.deleted for owner in lineage[1:]):
+    if any(owner.deleted for owner in owner_chain[1:]):
         return f"{top} is being deleted, so it will not replace {machine}"
     if machine.deleted:
         return f"{machine} is being deleted already; {top} replaces it unless it has scaled down"

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from offramp.model.cluster import Budget, Pod, Volume
 from offramp.model.config import Config, Phase
 from offramp.model.etcd import EtcdView, Member
+from offramp.model.kubernetes import Budget, Pod, Volume
 from offramp.model.limits import AppliedLimits
+from offramp.model.node import Step, Victim
 from offramp.model.plan import (
     EtcdPlan,
     Finding,
@@ -18,15 +19,14 @@ from offramp.model.plan import (
     PlannedCommand,
     PlannedRemoval,
 )
-from offramp.model.removal import Step, Victim
-from offramp.model.wording import some
-from offramp.rules.alarms import DISARM, describe_alarm
-from offramp.rules.control_plane import unknowns
-from offramp.rules.hooks import holding_annotations
-from offramp.rules.pods import Action, Surroundings, classify, needs_budget
-from offramp.rules.quorum import tally
-from offramp.rules.shutdown import may_rejoin, planned_shutdown
-from offramp.rules.successor import successors
+from offramp.model.wording import join_some
+from offramp.rules.drain.pods import DrainContext, PodAction, classify, needs_budget
+from offramp.rules.etcd.alarms import DISARM, describe_alarm
+from offramp.rules.etcd.leadership import successors
+from offramp.rules.etcd.quorum import count_voters
+from offramp.rules.node.control_plane import unknowns
+from offramp.rules.node.hooks import holding_annotations
+from offramp.rules.node.shutdown import may_rejoin, planned_shutdown
 from offramp.rules.topology import Topology
 
 _LOSSES = {
@@ -71,7 +71,7 @@ class Planner:
         limits: AppliedLimits,
         leaving: Collection[str] = (),
         preferred: Sequence[str] = (),
-        around: Surroundings | None = None,
+        context: DrainContext | None = None,
         drains: bool = True,
     ) -> PlannedRemoval:
         removal = PlannedRemoval(
@@ -82,7 +82,7 @@ class Planner:
             point_of_no_return=Step.DESTROY_MACHINE if victim.provider else Step.DELETE_NODE,
         )
         if victim.node_uid and drains:
-            self._drain(removal, around or Surroundings(self._workloads.now))
+            self._drain(removal, context or DrainContext(self._workloads.now))
         for volume in self._workloads.bound.get(victim.name, ()) if victim.node_uid else ():
             message = f"volume {volume.name} (claim {volume.claim}) is bound to this node"
             removal.warnings.append(
@@ -111,7 +111,7 @@ class Planner:
             if all(finding.name != name for finding in self._plan.unknown):
                 self._plan.unknown.append(Finding(kind="control-plane", name=name, message=message))
         ours = victim.owner is None or victim.owner.member_is_ours
-        if ours and (victim.member_id or (victim.control_plane and self._topology.etcd_trouble)):
+        if ours and (victim.member_id or (victim.control_plane and self._topology.etcd_error)):
             removal.point_of_no_return = Step.REMOVE_ETCD_MEMBER
         if self.etcd and (member := self.etcd.member(victim.member_id)):
             self._remove_member(removal, self.etcd, member, leaving, preferred)
@@ -131,7 +131,7 @@ class Planner:
         plan = self._plan
         plan.unknown += self._workloads.unknown
         if len(self._views) > 1 or (self._views and plan.refusals):
-            tallies = [tally(view.voters) for view in self._views]
+            tallies = [count_voters(view.voters) for view in self._views]
             first = self._views[0]
             leader = first.member(first.leader)
             plan.etcd = EtcdPlan(
@@ -158,12 +158,12 @@ class Planner:
         preferred: Sequence[str],
     ) -> None:
         after = view.without(member.id)
-        heirs = successors(view, member.id, leaving, preferred)
-        removal.successor_ids = [heir.id for heir in heirs]
-        if view.leader == member.id and heirs:
-            after = replace(after, leader=heirs[0].id)
+        leader_candidates = successors(view, member.id, leaving, preferred)
+        removal.successor_ids = [candidate.id for candidate in leader_candidates]
+        if view.leader == member.id and leader_candidates:
+            after = replace(after, leader=leader_candidates[0].id)
             if member.answers:
-                removal.successor = heirs[0].label
+                removal.successor = leader_candidates[0].label
             else:
                 message = "leads etcd and cannot be reached, so removing it will cost an election"
                 removal.warnings.append(
@@ -172,11 +172,11 @@ class Planner:
         removal.voters_after = len(after.voters)
         self._project(after)
 
-    def _drain(self, removal: PlannedRemoval, around: Surroundings) -> None:
+    def _drain(self, removal: PlannedRemoval, context: DrainContext) -> None:
         name, workloads = removal.victim.name, self._workloads
         node = self._topology.node(name)
-        around = replace(
-            around, orphaned=workloads.orphaned, give_up=bool(node and node.unreachable)
+        context = replace(
+            context, orphaned=workloads.orphaned, give_up=bool(node and node.unreachable)
         )
         removal.pods_unknown = any(finding.name == "pods" for finding in workloads.unknown)
         covered: dict[str, tuple[Budget, list[str]]] = {}
@@ -185,18 +185,18 @@ class Planner:
             removal.warnings.append(Finding(kind=kind, name=about, message=message))
 
         for pod in sorted(workloads.pods.get(name, ()), key=lambda pod: pod.key):
-            verdict = classify(pod, around)
-            if verdict.action is Action.SKIP:
-                removal.skipped[pod.key] = verdict.why
+            pod_decision = classify(pod, context)
+            if pod_decision.action is PodAction.SKIP:
+                removal.skipped[pod.key] = pod_decision.why
                 continue
-            evicted = verdict.action is Action.EVICT and pod.deadline is None
+            evicted = pod_decision.action is PodAction.EVICT and pod.deadline is None
             (removal.evicted if evicted else removal.awaited).append(pod.key)
-            for loss in verdict.losses:
+            for loss in pod_decision.losses:
                 warn(loss, pod.key, f"pod {pod.key} {_LOSSES[loss]}")
-            if verdict.action is Action.EVICT and needs_budget(pod):
+            if pod_decision.action is PodAction.EVICT and needs_budget(pod):
                 budgets = [b for b in self._budgets[pod.namespace] if b.covers(pod)]
                 if len(budgets) > 1:
-                    names = some(budget.name for budget in budgets)
+                    names = join_some(budget.name for budget in budgets)
                     message = f"pod {pod.key} is under several budgets ({names})"
                     warn("budget-overlap", pod.key, f"{message}, so it can never be evicted")
                 for budget in budgets:
@@ -207,11 +207,13 @@ class Planner:
                 warn(
                     "budget-never",
                     key,
-                    f"budget {key} {needs}, so it will never let {some(pods)} go",
+                    f"budget {key} {needs}, so it will never let {join_some(pods)} go",
                 )
             elif budget.allowed <= 0:
                 warn(
-                    "budget", key, f"budget {key} allows no disruption now, and covers {some(pods)}"
+                    "budget",
+                    key,
+                    f"budget {key} allows no disruption now, and covers {join_some(pods)}",
                 )
 
     def _commands(self, victim: Victim) -> Iterator[PlannedCommand]:

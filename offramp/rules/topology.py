@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import urlsplit
 
-from offramp.model.cluster import Node, StaticPod
-from offramp.model.errors import Trouble
+from offramp.model.errors import RetryableError
 from offramp.model.etcd import LOOPBACK, Distribution, EtcdView
-from offramp.model.removal import Victim
-from offramp.rules.membership import Links
+from offramp.model.kubernetes import Node, StaticPod
+from offramp.model.node import Victim
+from offramp.rules.etcd.membership import MemberMatcher
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Topology:
     """Their addresses."""
     etcd: EtcdView | None = None
     etcd_access: str = ""
-    etcd_trouble: Trouble | None = None
+    etcd_error: RetryableError | None = None
     declared: Mapping[str, str] = field(default_factory=dict)
     own_server: Endpoint | None = None
     """The server in Offramp's kubeconfig."""
@@ -67,8 +67,8 @@ class Topology:
         return sorted(url for url in urls if urlsplit(url).hostname not in LOOPBACK)
 
     @cached_property
-    def links(self) -> Links:
-        return Links(
+    def matcher(self) -> MemberMatcher:
+        return MemberMatcher(
             self.etcd.members if self.etcd else (),
             self.nodes,
             self.control_plane,

@@ -16,7 +16,7 @@ from temporalio.service import PayloadLimitsConfig
 from offramp.host.processes import this_host
 from offramp.model.errors import BadInput
 from offramp.model.wording import one_line
-from offramp.temporal.operations import TemporalTrouble
+from offramp.temporal.operations import TemporalError
 
 _CONNECT_SECONDS = 8
 
@@ -67,4 +67,4 @@ async def connect(
             why = "it does not answer"
             remedy = "Check TEMPORAL_ADDRESS, or unset it to use the embedded Temporal."
         address = options["target_host"]
-        raise TemporalTrouble(f"cannot reach Temporal at {address}: {why}", remedy) from None
+        raise TemporalError(f"cannot reach Temporal at {address}: {why}", remedy) from None

@@ -26,12 +26,12 @@ from offramp.model.limits import GivenLimits
 from offramp.model.status import Blocker, State, Status
 from offramp.temporal.operations import (
     CALL,
-    TemporalTrouble,
+    TemporalError,
     describe,
     remembered_status,
     unanswered,
 )
-from offramp.temporal.session import Session
+from offramp.temporal.session import TemporalSession
 
 _QUERY = timedelta(seconds=4)
 _LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 0.2, 3.0
@@ -46,7 +46,7 @@ NO_WORKER = Blocker(
 class Operation:
     def __init__(
         self,
-        session: Session,
+        session: TemporalSession,
         workflow_id: str,
         revive: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
@@ -93,8 +93,8 @@ class Operation:
                     status = await self._status_of(run := latest)
                 else:
                     status = await self._ending(run)
-            except TemporalTrouble as trouble:
-                status = last.but(state=State.WAITING, blockers=[Blocker.of(trouble)])
+            except TemporalError as problem:
+                status = last.but(state=State.WAITING, blockers=[Blocker.of(problem)])
                 try:
                     await self._session.revive()
                 except DiskFull as full:

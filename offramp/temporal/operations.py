@@ -18,36 +18,32 @@ from temporalio.client import (
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
-from offramp.model.errors import Trouble
-from offramp.model.names import WorkflowId, shortened, task_queue
-from offramp.model.removal import RemovalRequest
-from offramp.model.rollout import RolloutRequest
+from offramp.model.base import Request
+from offramp.model.errors import RetryableError
+from offramp.model.kinds import WorkflowId
+from offramp.model.names import shortened, task_queue
 from offramp.model.status import State, Status
 from offramp.model.wording import as_markdown
 from offramp.temporal.attributes import MEMO
 
-REMOVAL = "Removal"
-ADDITION = "Addition"
-ROLLOUT = "Rollout"
 CHANGED = "changed"
 
 CALL = timedelta(seconds=10)
 # How long a killed worker can keep a workflow from the next.
 _TASK_TIMEOUT = timedelta(seconds=6)
-_KINDS = {REMOVAL: "removal", ADDITION: "addition", ROLLOUT: "rollout"}
 
 
-class TemporalTrouble(Trouble):
+class TemporalError(RetryableError):
     kind = "temporal"
     subject = "temporal"
 
 
 async def start(
-    client: Client, request: RemovalRequest | RolloutRequest, signal: str | None = None
+    client: Client, request: Request, signal: str | None = None
 ) -> WorkflowHandle[object, object]:
     """Starts the operation, or joins it if it is running."""
     return await client.start_workflow(
-        REMOVAL if isinstance(request, RemovalRequest) else ROLLOUT,
+        request.kind.workflow_type,
         request,
         id=shortened(request.workflow_id),
         task_queue=task_queue(request.cluster),
@@ -65,7 +61,7 @@ async def describe(
     """Release 0.1 did not shorten long ids, so a run may be under either form."""
     found = await _describe(client, shortened(workflow_id), run_id)
     if found is None and workflow_id != shortened(workflow_id):
-        with suppress(TemporalTrouble):  # This server may refuse an id of that length.
+        with suppress(TemporalError):  # This server may refuse an id of that length.
             return await _describe(client, workflow_id, run_id)
     return found
 
@@ -83,15 +79,15 @@ async def _describe(
         raise unanswered(client, error) from None
 
 
-def unanswered(client: Client, error: RPCError) -> TemporalTrouble:
+def unanswered(client: Client, error: RPCError) -> TemporalError:
     address = client.service_client.config.target_host
     if error.status is RPCStatusCode.NOT_FOUND:
         cause = f"Temporal at {address} has no namespace {client.namespace}"
-        return TemporalTrouble(cause, "Check TEMPORAL_NAMESPACE.")
+        return TemporalError(cause, "Check TEMPORAL_NAMESPACE.")
     if error.status in (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED):
         cause = f"Temporal at {address} refused our credentials"
-        return TemporalTrouble(cause, "Check TEMPORAL_API_KEY, or the client certificate.")
-    return TemporalTrouble(
+        return TemporalError(cause, "Check TEMPORAL_API_KEY, or the client certificate.")
+    return TemporalError(
         f"Temporal at {address} does not answer",
         "Operations keep their place, and go on when it is back.",
     )
@@ -103,25 +99,21 @@ async def remembered_status(execution: WorkflowExecution) -> Status:
         status = await execution.memo_value(MEMO, type_hint=Status)
     except (KeyError, ValidationError):
         named = WorkflowId.parse(execution.id)
-        status = Status.model_validate(
-            {
-                "workflowId": execution.id,
-                "kind": _KINDS.get(execution.workflow_type, "removal"),
-                "cluster": named.cluster,
-                "target": named.target,
-                "summary": f"{execution.workflow_type} of {named.target}",
-                "step": "select-victim" if execution.workflow_type == ROLLOUT else "admit",
-                "startedAt": execution.start_time,
-            }
+        status = Status(
+            workflow_id=execution.id,
+            kind=named.kind.name,
+            cluster=named.cluster,
+            target=named.target,
+            summary=f"{execution.workflow_type} of {named.target}",
+            step=named.kind.first_step,
+            started_at=execution.start_time,
         )
     assert isinstance(status, Status)
     how = execution.status.name.lower().replace("_", " ") if execution.status else "closed"
     if execution.close_time and not status.state.is_final and how != "continued as new":
-        again = "offramp resume" if status.group and status.kind != "removal" else "offramp remove"
-        subject = f"group/{status.group}" if again.endswith("resume") else status.target
-        message = (
-            f"its workflow was {how}, and nothing was undone. To take it up: {again} {subject}"
-        )
+        by_group = status.group and status.kind != "removal"
+        again = f"resume group/{status.group}" if by_group else f"remove {status.target}"
+        message = f"its workflow was {how}, and nothing was undone. To take it up: offramp {again}"
         return status.but(
             state=State.FAILED, message=message, blockers=[], finished_at=execution.close_time
         )

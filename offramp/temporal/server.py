@@ -4,11 +4,11 @@ import asyncio
 import os
 from pathlib import Path
 
-from offramp.host.processes import Child, last_lines
+from offramp.host.processes import ChildProcess, last_lines
 from offramp.model.errors import OfframpError
 from offramp.temporal.attributes import TYPES
 from offramp.temporal.connection import connect
-from offramp.temporal.operations import TemporalTrouble, pollers
+from offramp.temporal.operations import TemporalError, pollers
 
 # Its defaults throttle a server that has one history shard.
 _TUNING = {
@@ -22,9 +22,9 @@ _TUNING = {
 
 async def start_server(
     program: Path, folder: Path, port: int, ui_port: int, tuning: dict[str, int] | None = None
-) -> Child:
+) -> ChildProcess:
     settings = (_TUNING | (tuning or {})).items()
-    server = Child(
+    server = ChildProcess(
         [
             *(program, "server", "start-dev", "--ip=127.0.0.1", f"--port={port}"),
             *(f"--ui-port={ui_port}", f"--db-filename={folder / 'temporal.db'}"),
@@ -53,6 +53,6 @@ async def _serves(port: int) -> bool:
     """It listens some time before it knows its namespace."""
     try:
         await pollers(await connect({"target_host": f"127.0.0.1:{port}"}), "any")
-    except TemporalTrouble:
+    except TemporalError:
         return False
     return True

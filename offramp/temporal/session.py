@@ -6,15 +6,14 @@ from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.service import RPCError
 
 from offramp.files.settings import Settings
+from offramp.model.base import Request
 from offramp.model.names import task_queue
-from offramp.model.removal import RemovalRequest
-from offramp.model.rollout import RolloutRequest
 from offramp.temporal import operations
 from offramp.temporal.connection import configured, connect
 from offramp.temporal.embedded import Embedded, Launch
 
 
-class Session:
+class TemporalSession:
     def __init__(self, cluster: str, settings: Settings, cleanup: AsyncExitStack) -> None:
         self._options = configured()
         self._settings = settings
@@ -46,10 +45,7 @@ class Session:
             await self._join_embedded(None)
 
     async def start(
-        self,
-        request: RemovalRequest | RolloutRequest,
-        launch: Launch | None,
-        signal: str | None = None,
+        self, request: Request, launch: Launch | None, signal: str | None = None
     ) -> str:
         client = await self.client(launch)
         if self.embedded:
@@ -62,9 +58,7 @@ class Session:
             await self._grant(request, run)
         return handle.id
 
-    async def _grant(
-        self, request: RemovalRequest | RolloutRequest, run: WorkflowExecutionDescription
-    ) -> None:
+    async def _grant(self, request: Request, run: WorkflowExecutionDescription) -> None:
         """Only for a run that is what we asked for: another user may have got in first."""
         assert self.embedded is not None and self._client is not None
         first = run.raw_info.first_run_id

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from aiohttp import web
 
-from offramp.files.settings import load_settings
-from offramp.model.removal import Machine
-from offramp.providers.commands import Reply, call
+from offramp.files.settings import Settings, load_settings
+from offramp.model.config import Config
+from offramp.model.node import Machine
+from offramp.providers.commands import Commands
+from offramp.providers.provider import Reply
 
 ROOT = Path(__file__).parents[2]
 LIMIT = timedelta(seconds=120)
@@ -24,8 +26,8 @@ async def ask(
     operation: str = "op-1",
     **more: object,
 ) -> Reply:
-    request = {"cluster": "prod", "operationId": operation, "action": action, **more}
-    return await call(action, command, folder, LIMIT, request, machine)
+    commands = Commands(Settings(Config(), folder / "offramp.yaml"), "prod", operation)
+    return await commands.run(action, command, LIMIT, machine, action=action, **more)
 
 
 def provider_command(folder: Path, name: str, action: str) -> list[str]:

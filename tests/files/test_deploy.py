@@ -12,7 +12,7 @@ import yaml
 from aiohttp import web
 
 from offramp.host import programs
-from offramp.host.processes import Child, free_port
+from offramp.host.processes import ChildProcess, free_port
 from offramp.model.base import Json
 from offramp.temporal.server import start_server
 from tests.files.calling import ROOT, serving, until
@@ -139,7 +139,7 @@ async def test_the_worker_starts_as_deployed_without_its_optional_secrets(built,
         }
         Path(env["KUBECONFIG"]).write_text(json.dumps(kubeconfig))
         temporal = await start_server(program, tmp_path, port, free_port())
-        worker = Child([sys.executable, "-m", *command], tmp_path / "worker.log", env)
+        worker = ChildProcess([sys.executable, "-m", *command], tmp_path / "worker.log", env)
         try:
             await until(measured)
             for probe in ("startupProbe", "livenessProbe", "readinessProbe"):

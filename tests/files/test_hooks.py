@@ -9,13 +9,12 @@ from aiohttp import web
 
 from offramp.files.settings import load_settings
 from offramp.host import programs
-from offramp.host.processes import Child, free_port
-from offramp.model.cluster import Role
+from offramp.host.processes import ChildProcess, free_port
 from offramp.model.config import Phase
-from offramp.model.removal import Machine
+from offramp.model.kubernetes import Role
+from offramp.model.node import Machine
 from offramp.model.status import Blocker, Status
-from offramp.providers.commands import Reply
-from offramp.providers.machines import Commands
+from offramp.providers.commands import Commands, Reply
 from tests.files.calling import ask, serving, until
 
 VICTIM = Machine(node="cp-2", role=Role.CONTROL_PLANE)
@@ -31,7 +30,7 @@ async def etcd_programs() -> dict[str, Path]:
 async def etcd(etcd_programs, on_path, tmp_path):
     on_path("etcdctl", etcd_programs["etcdctl"])
     client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-    server = Child(
+    server = ChildProcess(
         [
             *(etcd_programs["etcd"], f"--data-dir={tmp_path / 'etcd'}"),
             *(f"--listen-client-urls={client}", f"--advertise-client-urls={client}"),
@@ -102,7 +101,7 @@ async def notify(examples: Path, url: str | None) -> Reply:
         started_at=datetime.now(UTC),
     )
     commands = Commands(load_settings(examples / "offramp.yaml"), "prod", "op-1")
-    return await commands.hook(Phase.BLOCKED, "chat", None, status=status.as_json())
+    return await commands.run_hook(Phase.BLOCKED, "chat", None, status=status.as_json())
 
 
 @pytest.mark.parametrize("code", [200, 302, 500])

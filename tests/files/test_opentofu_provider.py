@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from offramp.host.programs import Package, provide
-from offramp.model.removal import Machine
+from offramp.model.node import Machine
 from offramp.providers.commands import Reply
 from tests.files.calling import ask, provider_command, until
 
@@ -122,7 +122,7 @@ async def test_status_does_not_wait_behind_an_apply(module):
     assert await module.state("a") == "running"
     with (module.folder / ".offramp/lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        assert (await module.ask("status", "a")).not_yet
+        assert (await module.ask("status", "a")).outcome == "not-yet"
 
 
 async def test_an_apply_outlives_a_cancelled_call_and_the_retry_makes_nothing_twice(module):
@@ -147,7 +147,7 @@ async def test_an_apply_outlives_a_cancelled_call_and_the_retry_makes_nothing_tw
             await until(applying)
             first.cancel()
             await asyncio.wait([first])
-            assert (await module.ask("status", "d")).not_yet
+            assert (await module.ask("status", "d")).outcome == "not-yet"
         finally:
             opener.write(b"go\n")
         assert (await module.ask("create", "d")).done

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from offramp.model.cluster import Role
-from offramp.model.removal import Machine
+from offramp.model.kubernetes import Role
+from offramp.model.node import Machine
 from offramp.providers.commands import Reply
 from tests.files import stand_in_host
 from tests.files.calling import ask, provider_command

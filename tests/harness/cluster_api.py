@@ -12,8 +12,8 @@ from offramp.kube import resources as r
 from offramp.kube.install import until_established
 from offramp.kube.pods import evict
 from offramp.lab.flavours import open_definition
-from offramp.model.cluster import Role
-from offramp.model.errors import Trouble
+from offramp.model.errors import RetryableError
+from offramp.model.kubernetes import Role
 from tests.harness.waiting import eventually
 
 GROUP = "cluster.x-k8s.io"
@@ -66,15 +66,15 @@ class ClusterApi:
 
     async def configure(self, **options):
         """With no kubeconfig and no etcd settings of its own: both come from the Secrets."""
-        ground = self.world.lab.ground
+        infra = self.world.lab.infra
         files = {
-            "client-certificate-data": ground.operator.cert,
-            "client-key-data": ground.operator.key,
+            "client-certificate-data": infra.operator.cert,
+            "client-key-data": infra.operator.key,
         }
         await self.publish_kubeconfig(
             {key: encoded(path.read_bytes()) for key, path in files.items()}
         )
-        authority = ground.etcd_ca.cert
+        authority = infra.etcd_ca.cert
         await self.secret(
             "etcd",
             {
@@ -84,7 +84,7 @@ class ClusterApi:
         )
         provider = {
             "type": "cluster-api",
-            "kubeconfig": str(ground.kubeconfig),
+            "kubeconfig": str(infra.kubeconfig),
             "cluster": "prod",
             **options,
         }
@@ -97,7 +97,7 @@ class ClusterApi:
         cluster = content["clusters"][0]["cluster"]
         del cluster["certificate-authority"]
         cluster["certificate-authority-data"] = encoded(
-            self.world.lab.ground.kube_ca.cert.read_bytes()
+            self.world.lab.infra.kube_ca.cert.read_bytes()
         )
         await self.secret("kubeconfig", {"value": json.dumps(content).encode()})
 
@@ -161,7 +161,7 @@ class ClusterApi:
 
     async def _control(self):
         while True:
-            with suppress(Trouble):
+            with suppress(RetryableError):
                 for machine in await self.kube.items(self.resource("Machine"), "default"):
                     if "deletionTimestamp" in machine["metadata"]:
                         await self._delete(machine)

@@ -3,10 +3,10 @@
 import runpy
 import sys
 
-from activities import addition, etcd
+from activities.node import addition, etcd
 from offramp.kube import pods
-from offramp.rules import admission, departure
-from workflows.removal import Removal
+from offramp.rules.node import admission, last_checks
+from workflows.node import removal
 
 
 async def nothing(*_):
@@ -18,12 +18,11 @@ def no_leader_transfer():
 
 
 def member_before_drain():
-    Removal._drain, Removal._remove_member = Removal._remove_member, Removal._drain
-    Removal._detach_volumes = nothing
+    removal.drain_and_detach_volumes = removal.remove_etcd_member
 
 
 def no_quorum_check():
-    admission.why_member_must_stay = departure.why_plan_no_longer_holds = lambda *_: None
+    admission.why_member_must_stay = last_checks.why_plan_no_longer_holds = lambda *_: None
 
 
 def no_uid_precondition():
@@ -31,12 +30,10 @@ def no_uid_precondition():
 
 
 def second_create():
-    remembered = addition._joining
+    async def never_found(*_):
+        return None
 
-    async def forgetful(*arguments, **changes):
-        return (await remembered(*arguments, **changes)).but(asked=False)
-
-    addition._joining = forgetful
+    addition._find_existing = never_found
 
 
 globals()[sys.argv.pop()]()

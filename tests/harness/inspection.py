@@ -4,7 +4,7 @@ from offramp.kube import resources as r
 from offramp.kube.nodes import ALL_NODES, read_node
 from offramp.kube.pods import pods_on
 from offramp.kube.records import KEY
-from offramp.model.cluster import Role
+from offramp.model.kubernetes import Role
 from tests.harness.referee import Referee
 from tests.harness.waiting import eventually
 

@@ -13,7 +13,7 @@ import psutil
 
 from offramp.etcd.direct import translated
 from offramp.kube.resources import NODES, PODS
-from offramp.model.errors import Trouble
+from offramp.model.errors import RetryableError
 from tests.harness.waiting import eventually
 
 ROLE = re.compile(r"([0-9a-f]+) became (leader|follower|candidate) at term")
@@ -125,14 +125,14 @@ class Referee:
                         if judge and member in self._known:
                             await self._judge_removal(self._known[member], line["ts"])
 
-    async def _judge_removal(self, victim, moment):
+    async def _judge_removal(self, victim, timestamp):
         self.story.append(f"member {victim.name} removed")
         if victim.name in self.excused:
             return
         others = [m for i, m in self._known.items() if i and i not in self._judged and m.etcd]
         if 2 * sum(map(is_up, others)) <= len(others):
             self.fouls.append(f"quorum: removing {victim.name} left no working majority")
-        roles = [(who, role) for ts, who, role in self._roles if ts <= moment]
+        roles = [(who, role) for ts, who, role in self._roles if ts <= timestamp]
         leaders = [who for who, role in roles if role == "leader"]
         if leaders[-1] == victim.member_id and victim.name not in self.unreachable:
             self.fouls.append(f"leadership: {victim.name} led when it was removed")
@@ -143,7 +143,7 @@ class Referee:
 
     async def _pods_left_by_any_witness(self, machines, node):
         for witness in [m for m in machines if m.serves and is_up(m)] * 3:
-            with suppress(Trouble, TimeoutError):
+            with suppress(RetryableError, TimeoutError):
                 return await asyncio.wait_for(self._pods_left(witness.kube, node), 3)
         return None
 
@@ -201,8 +201,8 @@ class Referee:
     async def _write(self):
         while True:
             for machine in filter(is_up, self._lab.fleet.control_plane):
-                with suppress(Trouble), translated():
-                    async with machine.link() as link:
+                with suppress(RetryableError), translated():
+                    async with machine.etcd_client() as link:
                         while True:
                             key = f"{self._prefix}{secrets.token_hex(4)}"
                             await link.kv.put(key, b"", timeout=1)
@@ -211,7 +211,7 @@ class Referee:
             await asyncio.sleep(0.1)
 
     async def _stored(self):
-        async with (await self._lab.fleet.leader()).link() as link:
+        async with (await self._lab.fleet.leader()).etcd_client() as link:
             with translated():
                 found = await link.kv.get(self._prefix, self._prefix[:-1] + "0", timeout=5)
         return ({entry.key.decode() for entry in found.kvs},)

@@ -2,12 +2,12 @@
 
 import itertools
 
-from offramp.kube import facts
+from offramp.kube import parse
 from offramp.kube import resources as r
 from offramp.kube.install import install, resource_of
 from offramp.kube.pods import ALL_BUDGETS
 from offramp.lab import workloads
-from offramp.model.cluster import Role
+from offramp.model.kubernetes import Role
 from tests.harness.inspection import Inspection
 from tests.harness.waiting import eventually
 
@@ -49,7 +49,7 @@ class Staging(Inspection):
     async def make_leader(self, machine):
         async def lead():
             if (leader := await self.fleet.leader()) is not machine:
-                async with leader.link() as link:
+                async with leader.etcd_client() as link:
                     await link.move_leader(machine.member_id)
             return await self.fleet.leader() is machine
 
@@ -103,7 +103,7 @@ class Staging(Inspection):
 
         async def running():
             return (
-                pod := facts.pod(await self.kube.get(r.PODS, name, "default"))
+                pod := parse.pod(await self.kube.get(r.PODS, name, "default"))
             ).phase == "Running" and pod
 
         return await eventually(running)
@@ -138,7 +138,7 @@ class Staging(Inspection):
 
         async def look():
             group = await self.kube.get(r.GROUPS, name)
-            ready = facts.condition(group.get("status", {}), "Ready")
+            ready = parse.condition(group.get("status", {}), "Ready")
             seen = (ready.get("reason"), ready.get("observedGeneration"))
             assert seen == (reason, group["metadata"]["generation"]), ready
             assert message in ready["message"], ready
@@ -165,17 +165,17 @@ class Staging(Inspection):
         return issued["status"]["token"]
 
     def kubeconfig(self, name, **user):
-        return self.lab.ground.write_kubeconfig(self.folder / name, self.lab.ground.address, user)
+        return self.lab.infra.write_kubeconfig(self.folder / name, self.lab.infra.address, user)
 
     def etcdctl_flags(self, host):
-        ground = self.lab.ground
+        infra = self.lab.infra
         keys = {
-            "cacert": ground.etcd_ca.cert,
-            "cert": ground.etcd_client.cert,
-            "key": ground.etcd_client.key,
+            "cacert": infra.etcd_ca.cert,
+            "cert": infra.etcd_client.cert,
+            "key": infra.etcd_client.key,
         }
         return [
-            f"--endpoints=https://{host}:{ground.etcd_port}",
+            f"--endpoints=https://{host}:{infra.etcd_port}",
             *(f"--{k}={v}" for k, v in keys.items()),
         ]
 

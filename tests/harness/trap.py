@@ -40,8 +40,8 @@ class Trap:
         """The API server's cache knows no pod, and its watches of them say nothing."""
 
     async def set(self):
-        world, ground = self._world, self._world.lab.ground
-        self._kube = Kube(Kubeconfig(ground.kubeconfig))
+        world, infra = self._world, self._world.lab.infra
+        self._kube = Kube(Kubeconfig(infra.kubeconfig))
         world.stack.push_async_callback(self._kube.close)
         app = web.Application()
         app.router.add_post("/etcdctl", self._etcd)
@@ -54,7 +54,7 @@ class Trap:
         url = f"http://127.0.0.1:{runner.addresses[0][1]}"
         kubeconfig = world.kubeconfig("trapped", token="none")
         kubeconfig.write_text(
-            kubeconfig.read_text().replace(f"https://{ground.address}:{ground.api_port}", url)
+            kubeconfig.read_text().replace(f"https://{infra.address}:{infra.api_port}", url)
         )
         (world.folder / "relay.py").write_text(_RELAY)
         self._etcdctl = str(world.lab.programs["etcdctl"])

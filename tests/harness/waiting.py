@@ -2,7 +2,7 @@ import asyncio
 import inspect
 import time
 
-from offramp.model.errors import Trouble
+from offramp.model.errors import RetryableError
 
 
 async def eventually(look, seconds=45):
@@ -14,7 +14,7 @@ async def eventually(look, seconds=45):
             if seen := await seen if inspect.isawaitable(seen) else seen:
                 return seen
             raise AssertionError(f"still {seen!r} after {seconds}s")
-        except (AssertionError, Trouble):
+        except (AssertionError, RetryableError):
             if time.monotonic() > deadline:
                 raise
         await asyncio.sleep(0.1)

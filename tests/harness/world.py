@@ -10,14 +10,14 @@ import yaml
 from temporalio.service import RPCError
 
 from offramp.client import Offramp
-from offramp.host.processes import Child, module_command
+from offramp.connections import Connections
+from offramp.host.processes import ChildProcess, module_command
 from offramp.kube import resources as r
 from offramp.kube.errors import ApiError
 from offramp.kube.nodes import set_out_of_service
 from offramp.kube.records import KEY
 from offramp.lab import workloads
-from offramp.model.cluster import Role
-from offramp.reach import Reach
+from offramp.model.kubernetes import Role
 from offramp.temporal.connection import connect
 from tests.harness.commands import run
 from tests.harness.referee import is_up
@@ -86,7 +86,7 @@ class World(Staging):
 
     def adopt_worker(self, command, env):
         self.worker.kill()
-        self.worker = Child(command, self.lab.folder / "worker.log", env)
+        self.worker = ChildProcess(command, self.lab.folder / "worker.log", env)
         self._customised = True
 
     def run_as_worker(self, script, *arguments):
@@ -106,8 +106,8 @@ class World(Staging):
         await self._connect()
 
     async def _connect(self):
-        self.reach = await self.stack.enter_async_context(Reach.open())
-        self.offramp = Offramp(self.reach)
+        self.connections = await self.stack.enter_async_context(Connections.open())
+        self.offramp = Offramp(self.connections)
 
     def hook(self, name, phase):
         """A hook that says "not yet" until `let_go(name)`, and logs each request."""
@@ -147,7 +147,7 @@ class World(Staging):
             REPLICA_SETS,
             r.BUDGETS,
             r.PODS,
-            r.CLAIMS,
+            r.VOLUME_CLAIMS,
         ):
             await self.purge(resource, "default")
         for machine in [m for m in self.fleet.machines.values() if m.role is Role.WORKER]:

@@ -4,7 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from offramp.providers.commands import call
+from offramp.files.settings import Settings
+from offramp.model.config import Config
+from offramp.providers.commands import Commands
 
 
 @pytest.mark.parametrize(
@@ -18,9 +20,7 @@ from offramp.providers.commands import call
         ("", ""),
     ],
 )
-async def test_only_an_object_that_ends_the_output_is_kept(tmp_path, printed, said):
-    request = {"cluster": "prod", "operationId": "op"}
-    reply = await call(
-        "it", ["printf", "%s", printed], tmp_path, timedelta(minutes=1), request, None
-    )
+async def test_only_an_object_that_ends_the_output_is_kept(printed, said):
+    commands = Commands(Settings(Config()), "prod", "op")
+    reply = await commands.run("it", ["printf", "%s", printed], timedelta(minutes=1), None)
     assert reply.message == f"it is done{said}"

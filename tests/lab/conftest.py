@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from offramp.host.locks import is_held
-from offramp.lab.ground import Shape
+from offramp.lab.infrastructure import Shape
 from offramp.lab.lab import Lab
 from offramp.temporal.embedded import Embedded
 from tests.harness import histories
@@ -81,7 +81,7 @@ def pytest_runtest_makereport(item, call):
 @pytest.fixture
 async def embedded(world, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(world.folder / "state"))
-    embedded = Embedded((await world.reach.site()).uid[:8])
+    embedded = Embedded((await world.connections.cluster()).uid[:8])
     yield embedded
     if is_held(embedded.service_lock):
         os.kill(embedded.address.pid, signal.SIGKILL)

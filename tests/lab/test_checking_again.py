@@ -5,7 +5,7 @@ from etcd3aio.maintenance import AlarmRequest
 
 from offramp.kube import resources as r
 from offramp.lab import manifests
-from tests.harness.operations import blocked, ended
+from tests.harness.operations import blocked, ended, is_idle
 from tests.harness.waiting import eventually
 from tests.lab.test_controls import wedged
 from tests.lab.test_etcd import HOLD, removed, unplanned
@@ -19,6 +19,7 @@ async def uncordon(world, node):
 async def test_a_node_that_is_uncordoned_during_its_drain_is_cordoned_and_drained_again(world):
     node, removal = await wedged(world)
     await removal.pause()  # So that the pods win the race with the new cordon.
+    await eventually(lambda: is_idle(world, removal))
     await uncordon(world, node)
     await world.app("web", node, 3)
     await removal.resume()
@@ -75,7 +76,7 @@ async def test_a_new_node_that_is_ready_but_has_no_network_stops_the_rollout(wor
 @pytest.mark.faults
 async def test_an_alarm_is_blamed_on_the_member_that_raised_it_also_once_that_has_left(world):
     leader, full, other = await world.control_plane()
-    async with leader.link() as link:
+    async with leader.etcd_client() as link:
         alarm = AlarmRequest(action="ACTIVATE", memberID=int(full.member_id, 16), alarm="NOSPACE")
         await link.maintenance._stub.Alarm(alarm)
     world.spoiled = True

@@ -128,8 +128,8 @@ def wrong_client(world):
         (["{cp}", "--drain-timeout", "soon"], None, 2, "--drain-timeout: 'soon' is not a duration"),
         (["{cp}", "--provider", "aws"], None, 2, "provider 'aws' is not in the configuration"),
         (["{cp}"], wrong_client, 3, "rejected the client certificate"),
-        (["{cp}"], lambda w: {"caFile": str(w.lab.ground.kube_ca.cert)}, 3, "is not trusted"),
-        (["{cp}"], lambda w: {"keyFile": str(w.lab.ground.admin.key)}, 3, "not a usable set"),
+        (["{cp}"], lambda w: {"caFile": str(w.lab.infra.kube_ca.cert)}, 3, "is not trusted"),
+        (["{cp}"], lambda w: {"keyFile": str(w.lab.infra.admin.key)}, 3, "not a usable set"),
         (["{cp}"], lambda w: {"prefix": "/elsewhere"}, 3, "is another cluster's"),
     ],
 )

@@ -212,8 +212,8 @@ async def test_a_webhooks_denial_is_shown_and_retried(world):
             {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         )
 
-    ground, app = world.lab.ground, web.Application()
-    pair, tls = ground.kube_ca.issue("webhook"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    infra, app = world.lab.infra, web.Application()
+    pair, tls = infra.kube_ca.issue("webhook"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pair.cert, pair.key)
     app.router.add_post("/", review)
     await (runner := web.AppRunner(app, shutdown_timeout=0.1)).setup()
@@ -223,7 +223,7 @@ async def test_a_webhooks_denial_is_shown_and_retried(world):
         "name": "broker.example.com",
         "clientConfig": {
             "url": f"https://127.0.0.1:{runner.addresses[0][1]}/",
-            "caBundle": base64.b64encode(ground.kube_ca.cert.read_bytes()).decode(),
+            "caBundle": base64.b64encode(infra.kube_ca.cert.read_bytes()).decode(),
         },
         "rules": [
             {

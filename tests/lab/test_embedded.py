@@ -18,7 +18,7 @@ from temporalio.client import WorkflowFailureError
 from uv import find_uv_bin
 
 from offramp.host.locks import is_held
-from offramp.model.removal import RemovalRequest
+from offramp.model.node import RemovalRequest
 from offramp.temporal import operations
 from offramp.temporal.connection import connect
 from tests.harness.commands import run

@@ -6,7 +6,7 @@ from offramp.client import Refused
 from offramp.kube.pods import evict
 from offramp.kube.resources import NODES
 from offramp.lab.writer import Writer
-from offramp.model.removal import RemovalRequest
+from offramp.model.node import RemovalRequest
 from offramp.temporal.handle import Operation
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
@@ -16,7 +16,7 @@ HOLD = "pre-terminate.hook.offramp.dev/storage"
 
 async def unplanned(world, machine):
     """As if started from the Temporal UI: only the worker's own admission stands in the way."""
-    session = await world.reach.session()
+    session = await world.connections.session()
     request = RemovalRequest(cluster="lab", target=machine.name)
     return Operation(session, await session.start(request, None))
 
@@ -50,7 +50,7 @@ async def test_removing_the_member_first_really_hangs_the_drain(world):
     failures = kubelet.failures
 
     (pod,) = await eventually(lambda: world.pods(victim))
-    assert (await evict(world.kube, pod)).meaning == "leaving"
+    assert (await evict(world.kube, pod)).outcome == "leaving"
     await eventually(lambda: kubelet.failures > failures)  # Its own API server has lost etcd.
     (pod,) = await world.pods(victim)
     await eventually(lambda: pod.deadline < world.kube.now())

@@ -8,7 +8,7 @@ import pytest
 
 from offramp.client import BadInput, load_group
 from offramp.kube import resources as r
-from offramp.model.cluster import Role
+from offramp.model.kubernetes import Role
 from offramp.model.names import FINALIZER
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually

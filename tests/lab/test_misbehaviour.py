@@ -11,7 +11,7 @@ from offramp.kube.credentials import Kubeconfig
 from offramp.kube.errors import ApiError
 from offramp.kube.pods import ALL_BUDGETS
 from offramp.kube.watch import Watches
-from offramp.model.cluster import Role
+from offramp.model.kubernetes import Role
 from tests.harness.operations import blocked, ended
 from tests.harness.trap import Trap
 from tests.harness.waiting import eventually

@@ -11,7 +11,7 @@ from offramp.model.etcd import Distribution
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 from tests.lab.test_commands import Terminal
-from tests.lab.test_etcd import unplanned
+from tests.lab.test_etcd import removed, unplanned
 
 CONFIG_MAPS = r.Resource("v1", "configmaps")
 
@@ -53,7 +53,7 @@ async def test_await_shutdown_makes_a_script_wait_too_until_a_person_releases_it
 
 async def test_a_victim_through_which_offramp_or_the_kubelets_reach_the_api_is_refused(world):
     _, victim, survivor = await world.control_plane()
-    direct = world.lab.ground.write_kubeconfig(world.folder / "direct", victim.address)
+    direct = world.lab.infra.write_kubeconfig(world.folder / "direct", victim.address)
     ran = await world.cli("remove", victim.name, "--dry-run", "--kubeconfig", direct)
     assert ran.status == 3
     assert f"the kubeconfig's server, {victim.address}, is {victim.name} itself" in ran.text
@@ -105,7 +105,7 @@ async def test_a_k3s_server_that_joined_etcd_again_is_not_destroyed(world):
     assert "joined etcd again" in (await blocked(removal, "etcd")).blockers[0].message
     assert "rejoin" in [warning.kind for warning in plan.removals[0].warnings]
 
-    await world.fleet.remove_member(victim)
+    await eventually(lambda: removed(world, victim))
     await ended(removal)
     world.spoiled = True
 

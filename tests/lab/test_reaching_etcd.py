@@ -20,7 +20,7 @@ def by_command(world):
 
 
 async def by_secret(world):
-    keys = world.lab.ground.etcd_keys
+    keys = world.lab.infra.etcd_credentials
     data = {"ca.crt": keys.ca, "tls.crt": keys.cert, "tls.key": keys.key}
     secret = {
         "apiVersion": "v1",

@@ -142,12 +142,12 @@ async def test_one_trace_the_metrics_and_the_logs_tell_the_story_and_none_holds_
         b"".join(m.SerializeToString() for m in (*history.events, *spans)) + "".join(texts).encode()
     )
     assert b"exited with status 1" in everything  # The failure itself was seen and shown.
-    for secret in (token, password, world.lab.ground.etcd_client.key.read_text().splitlines()[1]):
+    for secret in (token, password, world.lab.infra.etcd_client.key.read_text().splitlines()[1]):
         assert secret.encode() not in everything
 
 
 async def test_an_unreachable_cluster_holds_up_no_other_and_sigterm_hands_work_over(world):
-    dark = world.lab.ground.write_kubeconfig(world.folder / "dark", world.lab.ground.next_address())
+    dark = world.lab.infra.write_kubeconfig(world.folder / "dark", world.lab.infra.next_address())
     configs = [
         world.write_config(f"{name}.yaml", cluster=name, kubeconfig=str(dark))
         for name in (None, "dark")
@@ -343,12 +343,12 @@ async def test_a_drain_outlasts_the_token_of_a_credential_plugin(world):
 
 
 async def test_a_rotated_in_cluster_token_is_picked_up(world, monkeypatch):
-    ground, token = world.lab.ground, world.folder / "token"
+    infra, token = world.lab.infra, world.folder / "token"
     monkeypatch.delenv("KUBECONFIG")
-    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", ground.address)
-    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(ground.api_port))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", infra.address)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(infra.api_port))
     monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(ground.kube_ca.cert))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(infra.kube_ca.cert))
     kube = Kube(Kubeconfig())
     world.stack.push_async_callback(kube.close)
     token.write_text("expired")

@@ -2,12 +2,12 @@
 
 from datetime import UTC, datetime, timedelta
 
-from offramp.model.cluster import Node, StaticPod
 from offramp.model.etcd import EtcdView, Member
 from offramp.model.group import GroupSpec
+from offramp.model.kubernetes import Node, StaticPod
 from offramp.model.names import ZONE_LABEL
+from offramp.rules.group.victims import GroupMachine
 from offramp.rules.topology import Topology
-from offramp.rules.victim import Seat
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}
@@ -82,15 +82,17 @@ def worker_spec(replicas=3, **changes):
     return control_spec(replicas, **{"role": "Worker", "selector": {"matchLabels": POOL}} | changes)
 
 
-def seat(name, zone="", age=0, marked=False, outdated=False, sick=False, dead=False, **changes):
+def machine(
+    name, zone="", age=0, marked=False, outdated=False, unhealthy=False, dead=False, **changes
+):
     node = Node(
         name,
         f"uid-{name}",
         ago(age),
         {ZONE_LABEL: zone} if zone else {},
         {"offramp.dev/remove-first": ""} if marked else {},
-        ready=not sick,
+        ready=not unhealthy,
     )
-    why = "its etcd member does not answer" if dead else "not Ready" if sick else ""
+    why = "its etcd member does not answer" if dead else "not Ready" if unhealthy else ""
     facts = {"outdated": "runs an old version" if outdated else "", "available": not why}
-    return Seat(node, sick=why, dead=dead, **facts | changes)
+    return GroupMachine(node, unhealthy=why, member_is_dead=dead, **facts | changes)

@@ -2,19 +2,19 @@ from dataclasses import replace
 
 import pytest
 
-from offramp.model.cluster import Pod, Role, StaticPod
-from offramp.model.errors import BadInput, Refused, Trouble
+from offramp.model.errors import BadInput, Refused, RetryableError
 from offramp.model.etcd import Distribution, EtcdView
+from offramp.model.kubernetes import Pod, Role, StaticPod
 from offramp.model.names import CLUSTER_API_MACHINE, Target
-from offramp.model.removal import Expected, RemovalRequest
-from offramp.rules.admission import (
+from offramp.model.node import Expected, RemovalRequest
+from offramp.rules.node.admission import (
     identify,
     why_control_plane_needs,
-    why_it_carries_us,
-    why_never,
+    why_it_hosts_offramp,
     why_not_as_planned,
     why_not_ours,
     why_not_this_worker,
+    why_refused_outright,
 )
 from offramp.rules.topology import Topology
 from tests.rules.clusters import (
@@ -28,7 +28,7 @@ from tests.rules.clusters import (
 )
 
 CLUSTER = stacked(workers=[worker_node(1)])
-UNREACHABLE = replace(CLUSTER, etcd=None, etcd_trouble=Trouble("etcd does not answer"))
+UNREACHABLE = replace(CLUSTER, etcd=None, etcd_error=RetryableError("etcd does not answer"))
 EXTERNAL = replace(CLUSTER, etcd=None)
 WITH_A_STRAY = replace(CLUSTER, etcd=etcd("hhhd"))
 UNPROBED = EtcdView((member(2), member(3)), probed=False)
@@ -202,7 +202,7 @@ TEMPORAL = "w-1 carries the Temporal server that would run its removal"
     ],
 )
 def test_a_node_that_its_own_removal_depends_on_is_refused(boot, workers, server, pods, why):
-    assert cause(why_it_carries_us(worker_node(1, boot_id=boot), workers, server, pods)) == why
+    assert cause(why_it_hosts_offramp(worker_node(1, boot_id=boot), workers, server, pods)) == why
 
 
 @pytest.mark.parametrize(
@@ -237,6 +237,8 @@ def test_a_worker_takes_only_a_plan_that_it_can_follow(expected, why):
     ],
 )
 def test_a_group_waits_for_etcd_where_a_person_is_refused(asked, troubled, why):
-    topology = stacked(etcd=None, etcd_trouble=Trouble("etcd is silent")) if troubled else CLUSTER
+    topology = (
+        stacked(etcd=None, etcd_error=RetryableError("etcd is silent")) if troubled else CLUSTER
+    )
     request = RemovalRequest(**{"cluster": "c", "target": "cp-1"} | asked)
-    assert cause(why_never(victim("cp-1", topology), request, topology)) == why
+    assert cause(why_refused_outright(victim("cp-1", topology), request, topology)) == why

@@ -1,9 +1,9 @@
 import pytest
 
-from offramp.model.removal import Expected, Machine, RemovalRequest, Victim
+from offramp.model.node import Expected, Machine, RemovalRequest, Victim
 from offramp.model.rollout import GroupRecord, Leaving
 from offramp.model.status import Blocker, State, Status
-from offramp.rules.children import Children, Run
+from offramp.rules.group.children import Children, Run
 from tests.rules.clusters import NOW, worker_node
 
 NODE, ID = worker_node(1), "remove/c/w-1"
@@ -18,7 +18,7 @@ def run(state, first="ours", **facts):
     return Run(first, not state.is_final, status)
 
 
-def decided():
+def entry():
     return GroupRecord(name="g", leaving={NODE.uid: Leaving(request=REQUEST, earlier_run="old")})
 
 
@@ -36,27 +36,27 @@ def decided():
     ],
 )
 def test_a_decision_stands_until_its_own_run_has_settled_it(latest, begun, nodes, kept, stopped):
-    record = Children({ID: latest}, begun).settle(before := decided(), nodes)
-    assert before == decided()
+    record = Children({ID: latest}, begun).settle(before := entry(), nodes)
+    assert before == entry()
     assert (bool(record.leaving), record.stopped) == (kept, stopped)
 
 
 def test_a_terminated_removal_is_started_again_after_resume_and_stops_the_group_only_once():
     children = Children({ID: run(State.FAILED)}, BEGUN)
-    record = children.settle(decided(), [NODE]).but(stopped="")
+    record = children.settle(entry(), [NODE]).but(stopped="")
     for _ in range(2):
         record = children.settle(record, [NODE])
         assert (record.stopped, children.to_start(record, 5)) == ("", ([REQUEST], []))
 
 
 def test_a_running_removal_is_not_started_again():
-    assert Children({ID: run(State.WAITING)}, BEGUN).to_start(decided(), 5) == ([], [])
+    assert Children({ID: run(State.WAITING)}, BEGUN).to_start(entry(), 5) == ([], [])
 
 
 @pytest.mark.parametrize(("reversible", "stopped"), [(True, ""), (False, STOPPED)])
 def test_the_end_of_a_removal_that_was_called_off_does_not_undo_a_resume(reversible, stopped):
     running = Children({ID: run(State.RUNNING, reversible=reversible)}, BEGUN)
-    record = running.call_off(decided(), "aborted").but(stopped="")
+    record = running.call_off(entry(), "aborted").but(stopped="")
     assert Children({ID: run(State.ABORTED)}, []).settle(record, [NODE]).stopped == stopped
 
 

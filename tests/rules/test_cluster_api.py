@@ -2,30 +2,30 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from offramp.model.cluster import Node, Owner, Pod
 from offramp.model.cluster_api import (
     ABORTED,
     PAUSED,
     PRE_DRAIN_HOOK,
     PRE_TERMINATE_HOOK,
+    ClusterApiCluster,
+    ClusterApiObject,
     DrainRule,
-    Managed,
-    ManagedCluster,
 )
-from offramp.model.config import Provider
+from offramp.model.config import ProviderConfig
 from offramp.model.errors import Refused
-from offramp.model.limits import Inherited, Limits
+from offramp.model.kubernetes import Node, Owner, Pod
+from offramp.model.limits import InheritedLimits, Limits
 from offramp.model.selector import Selector
 from offramp.model.status import Status
 from offramp.rules.cluster_api import (
     awaits_our_removal,
     hook_changes,
     inherit,
-    is_moot,
+    is_obsolete,
     machine_of,
     rules_for,
 )
-from offramp.rules.pods import Surroundings, classify
+from offramp.rules.drain.pods import DrainContext, classify
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 NODE = Node("a", "uid", provider_id="cloud://a")
@@ -34,7 +34,9 @@ CONTROL_PLANE = {"cluster.x-k8s.io/control-plane": ""}
 
 
 def machine(**facts):
-    return Managed("Machine", "m", "uid", **{"node": "a", "provider_id": "cloud://a"} | facts)
+    return ClusterApiObject(
+        "Machine", "m", "uid", **{"node": "a", "provider_id": "cloud://a"} | facts
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,14 +77,14 @@ def test_a_machine_that_shares_nothing_is_not_the_nodes():
     ],
 )
 def test_which_hooks_a_machine_carries(facts, cluster, changes):
-    provider = Provider(
+    provider = ProviderConfig(
         type="cluster-api", cluster="prod", hold_deletions=True, remove_etcd_members=True
     )
-    assert hook_changes(machine(**facts), ManagedCluster(**cluster), provider) == changes
+    assert hook_changes(machine(**facts), ClusterApiCluster(**cluster), provider) == changes
 
 
 def test_the_latest_edit_to_a_machine_or_any_owner_wins():
-    inherited = Inherited()
+    inherited = InheritedLimits()
     for minutes, applies, source in [
         ((5, 5, 10), 10, "MachineDeployment x"),
         ((1, 5, 10), 1, "Machine x"),
@@ -91,11 +93,11 @@ def test_the_latest_edit_to_a_machine_or_any_owner_wins():
         ((30, 30, 0), 0, "MachineDeployment x"),
     ]:
         kinds = ("Machine", "MachineSet", "MachineDeployment")
-        lineage = [
-            Managed(k, "x", k, limits=Limits(drain_timeout=f"{m}m"))
+        owner_chain = [
+            ClusterApiObject(k, "x", k, limits=Limits(drain_timeout=f"{m}m"))
             for k, m in zip(kinds, minutes, strict=True)
         ]
-        inherited = inherit(inherited, lineage)
+        inherited = inherit(inherited, owner_chain)
         assert (inherited.limits.drain_timeout, inherited.source) == (
             timedelta(minutes=applies),
             source,
@@ -125,7 +127,7 @@ def test_machine_drain_rules(app, namespace, action, order):
     rules = [rule("a2", "Skip"), rule("a1", "Drain", 11), rule("b", "Skip"), rule("c", "Unknown")]
     rules += [rule("d", "WaitCompleted"), rule("e", "Skip", machines=others)]
     namespaces = {"team": {"team": "x"}, "elsewhere": {}}
-    around = Surroundings(NOW, rules=rules_for(machine(), {}, rules), namespaces=namespaces)
+    around = DrainContext(NOW, rules=rules_for(machine(), {}, rules), namespaces=namespaces)
     verdict = classify(Pod(namespace, "p", "uid", labels={"app": app}), around)
     assert (verdict.action, verdict.wave[0]) == (action, order)
 
@@ -133,14 +135,14 @@ def test_machine_drain_rules(app, namespace, action, order):
 @pytest.mark.parametrize(
     ("facts", "cluster", "awaits"),
     [
-        ({}, ManagedCluster(), True),
-        ({"annotations": {PRE_TERMINATE_HOOK: "offramp"}}, ManagedCluster(), True),
-        ({"deleted": None}, ManagedCluster(), False),
-        ({"annotations": {}}, ManagedCluster(), False),
-        ({"annotations": BOTH | {ABORTED: "true"}}, ManagedCluster(), False),
-        ({"annotations": BOTH | {PAUSED: ""}}, ManagedCluster(), False),
-        ({}, ManagedCluster(paused=True), False),
-        ({}, ManagedCluster(deleting=True), False),
+        ({}, ClusterApiCluster(), True),
+        ({"annotations": {PRE_TERMINATE_HOOK: "offramp"}}, ClusterApiCluster(), True),
+        ({"deleted": None}, ClusterApiCluster(), False),
+        ({"annotations": {}}, ClusterApiCluster(), False),
+        ({"annotations": BOTH | {ABORTED: "true"}}, ClusterApiCluster(), False),
+        ({"annotations": BOTH | {PAUSED: ""}}, ClusterApiCluster(), False),
+        ({}, ClusterApiCluster(paused=True), False),
+        ({}, ClusterApiCluster(deleting=True), False),
         ({}, None, False),
     ],
 )
@@ -152,10 +154,10 @@ def test_a_removal_starts_for_a_dying_machine_that_we_hold(facts, cluster, await
 @pytest.mark.parametrize(
     ("kind", "machines", "cluster", "moot"),
     [
-        ("removal", [machine()], ManagedCluster(), False),
-        ("removal", [machine()], ManagedCluster(deleting=True), True),
-        ("removal", [], ManagedCluster(deleting=True), True),
-        ("rollout", [machine()], ManagedCluster(deleting=True), False),
+        ("removal", [machine()], ClusterApiCluster(), False),
+        ("removal", [machine()], ClusterApiCluster(deleting=True), True),
+        ("removal", [], ClusterApiCluster(deleting=True), True),
+        ("rollout", [machine()], ClusterApiCluster(deleting=True), False),
         ("removal", [machine()], None, True),
         ("removal", [machine(node="b")], None, False),
     ],
@@ -164,4 +166,4 @@ def test_a_teardown_ends_the_clusters_removals(kind, machines, cluster, moot):
     operation = Status(
         workflow_id="w", kind=kind, cluster="c", target="a", summary="", started_at=NOW
     )
-    assert is_moot(operation, machines, cluster) is moot
+    assert is_obsolete(operation, machines, cluster) is moot

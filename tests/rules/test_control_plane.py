@@ -1,9 +1,9 @@
 import pytest
 
-from offramp.model.cluster import StaticPod
+from offramp.model.kubernetes import StaticPod
 from offramp.model.names import Target
-from offramp.rules.admission import identify, why_control_plane_needs
-from offramp.rules.control_plane import CONTROLLERS, unknowns
+from offramp.rules.node.admission import identify, why_control_plane_needs
+from offramp.rules.node.control_plane import CONTROLLERS, unknowns
 from offramp.rules.topology import Endpoint
 from tests.rules.clusters import control_node, stacked, static_pods
 

@@ -1,9 +1,9 @@
 import pytest
 
+from offramp.etcd.client import REMOVE_SECONDS
 from offramp.etcd.etcdctl import START_SECONDS
-from offramp.etcd.link import REMOVE_SECONDS
-from offramp.model.removal import Machine, Power, Victim
-from offramp.rules.departure import (
+from offramp.model.node import Machine, MachineState, Victim
+from offramp.rules.node.last_checks import (
     ATTEMPT_SECONDS,
     FRESH_SECONDS,
     machine_is_gone,
@@ -18,12 +18,12 @@ from tests.rules.clusters import stacked
     [
         (True, None, True, True),
         (False, None, False, False),
-        (True, Power.ABSENT, True, True),
-        (False, Power.ABSENT, False, True),
-        (False, Power.ABSENT, True, False),
-        (True, Power.RUNNING, False, False),
-        (True, Power.OFF, False, False),
-        (True, Power.UNKNOWN, False, False),
+        (True, MachineState.ABSENT, True, True),
+        (False, MachineState.ABSENT, False, True),
+        (False, MachineState.ABSENT, True, False),
+        (True, MachineState.RUNNING, False, False),
+        (True, MachineState.OFF, False, False),
+        (True, MachineState.UNKNOWN, False, False),
     ],
 )
 def test_a_machine_is_gone_only_on_a_word_that_nothing_contradicts(

@@ -2,12 +2,19 @@ from dataclasses import replace
 
 import pytest
 
-from offramp.model.cluster import Budget, Owner, Pod
+from offramp.model.kubernetes import Budget, Owner, Pod
 from offramp.model.names import DRAIN_LABEL
 from offramp.model.selector import Selector
-from offramp.rules.drain import Mode, Tried, circumstances, limit_reached, look_at, node_is_dead
-from offramp.rules.eviction import Answer, Meaning, read_answer
-from offramp.rules.pods import Action, Surroundings, classify
+from offramp.rules.drain.decision import (
+    DrainMode,
+    EvictionAttempt,
+    circumstances,
+    decide_drain,
+    limit_reached,
+    node_is_dead,
+)
+from offramp.rules.drain.eviction import EvictionOutcome, EvictionResponse, read_response
+from offramp.rules.drain.pods import DrainContext, PodAction, classify
 from tests.rules.clusters import NOW, ago
 
 WEB = Owner("ReplicaSet", "web", "uid-web")
@@ -28,8 +35,10 @@ def budget(name="web", allowed=0, **facts):
     return Budget("shop", name, Selector(match_labels={"app": "web"}), allowed, **facts)
 
 
-def look(pods, budgets=(), mode=Mode.EVICT, tried=None, in_flight=(), **around):
-    return look_at("w-1", mode, pods, budgets, Surroundings(NOW, **around), tried or {}, in_flight)
+def look(pods, budgets=(), mode=DrainMode.EVICT, tried=None, in_flight=(), **around):
+    return decide_drain(
+        "w-1", mode, pods, budgets, DrainContext(NOW, **around), tried or {}, in_flight
+    )
 
 
 def sent(seen):
@@ -43,66 +52,66 @@ def said(seen):
 @pytest.mark.parametrize(
     ("subject", "action", "losses"),
     [
-        (pod(), Action.EVICT, ()),
-        (pod(mirror=True), Action.SKIP, ()),
-        (pod(owner=AGENT), Action.SKIP, ()),
-        (pod(owner=AGENT, phase="Succeeded"), Action.EVICT, ()),
-        (pod(owner=DELETED_AGENT), Action.EVICT, ("orphan",)),
-        (pod(owner=replace(AGENT, api_version="example.com/v1")), Action.EVICT, ()),
-        (pod(empty_dir=True), Action.EVICT, ("local-data",)),
-        (pod(empty_dir=True, phase="Succeeded"), Action.EVICT, ()),
-        (pod(owner=None), Action.EVICT, ("no-controller",)),
-        (pod(owner=None, phase="Succeeded"), Action.EVICT, ()),
-        (labelled("skip", owner=None), Action.SKIP, ()),
-        (labelled("Skip", owner=None), Action.SKIP, ()),
-        (labelled("wait-completed", owner=None), Action.WAIT, ()),
-        (labelled("wait-completed", phase="Failed"), Action.SKIP, ()),
-        (labelled("perhaps"), Action.EVICT, ()),
+        (pod(), PodAction.EVICT, ()),
+        (pod(mirror=True), PodAction.SKIP, ()),
+        (pod(owner=AGENT), PodAction.SKIP, ()),
+        (pod(owner=AGENT, phase="Succeeded"), PodAction.EVICT, ()),
+        (pod(owner=DELETED_AGENT), PodAction.EVICT, ("orphan",)),
+        (pod(owner=replace(AGENT, api_version="example.com/v1")), PodAction.EVICT, ()),
+        (pod(empty_dir=True), PodAction.EVICT, ("local-data",)),
+        (pod(empty_dir=True, phase="Succeeded"), PodAction.EVICT, ()),
+        (pod(owner=None), PodAction.EVICT, ("no-controller",)),
+        (pod(owner=None, phase="Succeeded"), PodAction.EVICT, ()),
+        (labelled("skip", owner=None), PodAction.SKIP, ()),
+        (labelled("Skip", owner=None), PodAction.SKIP, ()),
+        (labelled("wait-completed", owner=None), PodAction.WAIT, ()),
+        (labelled("wait-completed", phase="Failed"), PodAction.SKIP, ()),
+        (labelled("perhaps"), PodAction.EVICT, ()),
     ],
 )
 def test_each_pod_has_a_fate_and_says_what_would_be_lost(subject, action, losses):
-    verdict = classify(subject, Surroundings(NOW, orphaned={DELETED_AGENT.uid}))
+    verdict = classify(subject, DrainContext(NOW, orphaned={DELETED_AGENT.uid}))
     assert (verdict.action, verdict.losses, verdict.wave) == (action, losses, (0, False))
 
 
 @pytest.mark.parametrize(
     ("past", "give_up", "action"),
     [
-        (60, True, Action.SKIP),
+        (60, True, PodAction.SKIP),
         # Cluster API adds a margin. The deadline already includes the grace period.
-        (0, True, Action.SKIP),
-        (-1, True, Action.EVICT),
-        (60, False, Action.EVICT),
+        (0, True, PodAction.SKIP),
+        (-1, True, PodAction.EVICT),
+        (60, False, PodAction.EVICT),
     ],
 )
 def test_a_terminating_pod_is_given_up_only_when_nobody_can_confirm_its_end(past, give_up, action):
-    around = Surroundings(NOW, give_up=give_up)
+    around = DrainContext(NOW, give_up=give_up)
     assert classify(pod(owner=None, deadline=ago(past)), around).action is action
 
 
 @pytest.mark.parametrize(
     ("status", "causes", "text", "hint", "meaning", "retry_after"),
     [
-        (200, [], "", None, Meaning.LEAVING, None),
-        (201, [], "", None, Meaning.LEAVING, None),
-        (404, [], "not found", None, Meaning.LEAVING, None),
-        (409, [], "the UID differs", None, Meaning.BUSY, 0.5),
-        (429, ["DisruptionBudget"], "needs 2 healthy pods", None, Meaning.NO_BUDGET, None),
-        (429, ["DisruptionBudget"], "still being processed", 10, Meaning.NO_BUDGET, 10),
-        (429, [], "overloaded", 3, Meaning.OVERLOADED, 3),
-        (429, [], 'admission webhook "w" denied the request', 3, Meaning.BUSY, 3),
-        (429, [], "a webhook says no", None, Meaning.DENIED, 5),
-        (500, [], "has more than one PodDisruptionBudget", None, Meaning.NO_BUDGET, None),
-        (403, ["NamespaceTerminating"], "", None, Meaning.LEAVING, None),
-        (403, [], "forbidden", None, Meaning.DENIED, 5),
-        (500, [], "too many conflicts", None, Meaning.BUSY, 1),
-        (504, [], "timed out", 7, Meaning.BUSY, 7),
-        (0, [], "no answer", None, Meaning.BUSY, 1),
+        (200, [], "", None, EvictionOutcome.LEAVING, None),
+        (201, [], "", None, EvictionOutcome.LEAVING, None),
+        (404, [], "not found", None, EvictionOutcome.LEAVING, None),
+        (409, [], "the UID differs", None, EvictionOutcome.BUSY, 0.5),
+        (429, ["DisruptionBudget"], "needs 2 healthy pods", None, EvictionOutcome.NO_BUDGET, None),
+        (429, ["DisruptionBudget"], "still being processed", 10, EvictionOutcome.NO_BUDGET, 10),
+        (429, [], "overloaded", 3, EvictionOutcome.OVERLOADED, 3),
+        (429, [], 'admission webhook "w" denied the request', 3, EvictionOutcome.BUSY, 3),
+        (429, [], "a webhook says no", None, EvictionOutcome.DENIED, 5),
+        (500, [], "has more than one PodDisruptionBudget", None, EvictionOutcome.NO_BUDGET, None),
+        (403, ["NamespaceTerminating"], "", None, EvictionOutcome.LEAVING, None),
+        (403, [], "forbidden", None, EvictionOutcome.DENIED, 5),
+        (500, [], "too many conflicts", None, EvictionOutcome.BUSY, 1),
+        (504, [], "timed out", 7, EvictionOutcome.BUSY, 7),
+        (0, [], "no answer", None, EvictionOutcome.BUSY, 1),
     ],
 )
 def test_each_answer_to_an_eviction_has_a_meaning(status, causes, text, hint, meaning, retry_after):
-    answer = read_answer(status, causes, text, hint)
-    assert (answer.meaning, answer.retry_after) == (meaning, retry_after)
+    answer = read_response(status, causes, text, hint)
+    assert (answer.outcome, answer.retry_after) == (meaning, retry_after)
 
 
 @pytest.mark.parametrize(
@@ -125,16 +134,21 @@ def test_each_answer_to_an_eviction_has_a_meaning(status, causes, text, hint, me
         pytest.param(look([pod()], [replace(budget(), namespace="x")]), "a", id="other namespace"),
         pytest.param(look([pod()], [replace(budget(), selector=None)]), "a", id="no selector"),
         pytest.param(
-            look([pod()], tried={"a": Tried(Answer(Meaning.LEAVING), NOW, None)}), "", id="once"
+            look(
+                [pod()],
+                tried={"a": EvictionAttempt(EvictionResponse(EvictionOutcome.LEAVING), NOW, None)},
+            ),
+            "",
+            id="once",
         ),
-        pytest.param(look([pod()], mode=Mode.HOLD), "", id="hold"),
+        pytest.param(look([pod()], mode=DrainMode.HOLD), "", id="hold"),
         pytest.param(
-            look([pod("b"), pod("c"), labelled("wait-completed")], [budget()], Mode.FORCE),
+            look([pod("b"), pod("c"), labelled("wait-completed")], [budget()], DrainMode.FORCE),
             "abc",
             id="force",
         ),
         pytest.param(
-            look([pod("b", owner=AGENT), pod("c", mirror=True), pod()], mode=Mode.FORCE),
+            look([pod("b", owner=AGENT), pod("c", mirror=True), pod()], mode=DrainMode.FORCE),
             "a",
             id="force spares those that stay",
         ),
@@ -146,17 +160,25 @@ def test_pods_are_sent_away_in_waves_with_nothing_to_report(seen, names):
 
 @pytest.mark.parametrize(
     ("meaning", "seconds_ago", "names"),
-    [(Meaning.OVERLOADED, 1, ""), (Meaning.OVERLOADED, 3, "ab"), (Meaning.BUSY, 1, "b")],
+    [
+        (EvictionOutcome.OVERLOADED, 1, ""),
+        (EvictionOutcome.OVERLOADED, 3, "ab"),
+        (EvictionOutcome.BUSY, 1, "b"),
+    ],
 )
 def test_an_overloaded_api_server_holds_every_pod_for_as_long_as_it_asks(
     meaning, seconds_ago, names
 ):
-    tried = {"a": Tried(Answer(meaning, 3), ago(seconds_ago), None)}
+    tried = {"a": EvictionAttempt(EvictionResponse(meaning, 3), ago(seconds_ago), None)}
     seen = look([pod("a"), pod("b")], tried=tried)
     assert (sent(seen), seen.again_at) == (names, None if names == "ab" else ago(-2))
 
 
-DENIED = {"a": Tried(Answer(Meaning.DENIED, 5, "a webhook\nsays no"), ago(1), None)}
+DENIED = {
+    "a": EvictionAttempt(
+        EvictionResponse(EvictionOutcome.DENIED, 5, "a webhook\nsays no"), ago(1), None
+    )
+}
 CAME_BACK = {WEB.uid: ago(10)}
 
 
@@ -211,7 +233,7 @@ def test_a_blocked_drain_sends_nothing_and_names_the_cause_and_the_way_out(seen,
         (look([pod(owner=AGENT), pod("b", mirror=True)], [budget()]), 0),
         (look([pod(deadline=NOW)], give_up=True), 0),
         (look([pod(created=NOW)], came_back=CAME_BACK), 1),
-        (look([pod(created=NOW)], [budget()], Mode.FORCE, came_back=CAME_BACK), 1),
+        (look([pod(created=NOW)], [budget()], DrainMode.FORCE, came_back=CAME_BACK), 1),
     ],
 )
 def test_a_node_is_empty_when_only_pods_that_stay_remain(seen, left_behind):
@@ -246,7 +268,11 @@ def test_the_next_look_is_timed_for_the_first_thing_due(seen, seconds):
 )
 def test_a_budget_is_asked_again_when_it_changes_or_its_hint_runs_out(hint, age, revision, names):
     asked_under = circumstances(pod(), [budget(revision="1")])
-    tried = {"a": Tried(Answer(Meaning.NO_BUDGET, hint), ago(age), asked_under)}
+    tried = {
+        "a": EvictionAttempt(
+            EvictionResponse(EvictionOutcome.NO_BUDGET, hint), ago(age), asked_under
+        )
+    }
     assert sent(look([pod()], [budget(allowed=1, revision=revision)], tried=tried)) == names
 
 

@@ -1,29 +1,29 @@
 import pytest
 
-from offramp.etcd.errors import Fault, read_error
+from offramp.etcd.errors import EtcdErrorKind, read_error
 
 
 @pytest.mark.parametrize(
     ("message", "fault"),
     [
-        ("unhealthy cluster", Fault.NOT_NOW),
-        ("too many requests", Fault.NOT_NOW),
-        ("rpc not supported for learner", Fault.NOT_NOW),
-        ("can only promote a learner member which is in sync with leader", Fault.NOT_NOW),
-        ("member not found", Fault.GONE),
-        ("not leader", Fault.UNKNOWN),
-        ("bad leader transferee", Fault.UNKNOWN),
-        ("request timed out, leader transfer took too long", Fault.UNKNOWN),
-        ("re-configuration failed due to not enough started members", Fault.NEEDS_A_PERSON),
-        ("permission denied", Fault.NEEDS_A_PERSON),
-        ("corrupt cluster", Fault.NEEDS_A_PERSON),
-        ("mvcc: database space exceeded", Fault.NEEDS_A_PERSON),
-        ("no leader", Fault.UNKNOWN),
-        ("leader changed", Fault.UNKNOWN),
-        ("server stopped", Fault.UNKNOWN),
-        ("request timed out", Fault.UNKNOWN),
-        ("request timed out, possibly due to previous leader failure", Fault.UNKNOWN),
-        ("request timed out, possibly due to connection lost", Fault.UNKNOWN),
+        ("unhealthy cluster", EtcdErrorKind.NOT_NOW),
+        ("too many requests", EtcdErrorKind.NOT_NOW),
+        ("rpc not supported for learner", EtcdErrorKind.NOT_NOW),
+        ("can only promote a learner member which is in sync with leader", EtcdErrorKind.NOT_NOW),
+        ("member not found", EtcdErrorKind.GONE),
+        ("not leader", EtcdErrorKind.UNKNOWN),
+        ("bad leader transferee", EtcdErrorKind.UNKNOWN),
+        ("request timed out, leader transfer took too long", EtcdErrorKind.UNKNOWN),
+        ("re-configuration failed due to not enough started members", EtcdErrorKind.NEEDS_A_PERSON),
+        ("permission denied", EtcdErrorKind.NEEDS_A_PERSON),
+        ("corrupt cluster", EtcdErrorKind.NEEDS_A_PERSON),
+        ("mvcc: database space exceeded", EtcdErrorKind.NEEDS_A_PERSON),
+        ("no leader", EtcdErrorKind.UNKNOWN),
+        ("leader changed", EtcdErrorKind.UNKNOWN),
+        ("server stopped", EtcdErrorKind.UNKNOWN),
+        ("request timed out", EtcdErrorKind.UNKNOWN),
+        ("request timed out, possibly due to previous leader failure", EtcdErrorKind.UNKNOWN),
+        ("request timed out, possibly due to connection lost", EtcdErrorKind.UNKNOWN),
     ],
 )
 def test_a_refusal_is_known_by_its_text_wherever_it_stands(message, fault):
@@ -47,4 +47,4 @@ def test_a_refusal_is_known_by_its_text_wherever_it_stands(message, fault):
 )
 def test_any_other_text_is_not_repeated_and_leaves_the_outcome_unknown(text):
     error = read_error(text, "it failed")
-    assert (error.fault, error.cause) == (Fault.UNKNOWN, "it failed")
+    assert (error.fault, error.cause) == (EtcdErrorKind.UNKNOWN, "it failed")

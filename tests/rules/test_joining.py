@@ -4,9 +4,14 @@ from datetime import timedelta
 import pytest
 
 from offramp.model.errors import Refused
-from offramp.model.removal import Machine
-from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Known
-from offramp.rules.joining import left_behind, member_added, why_join_failed, why_not_joined
+from offramp.model.node import Machine
+from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, RecordedNode
+from offramp.rules.node.joining import (
+    member_added,
+    rollback_victim,
+    why_join_failed,
+    why_not_joined,
+)
 from tests.rules.clusters import (
     NEW,
     NOW,
@@ -105,9 +110,11 @@ def test_two_members_that_could_be_the_joins_are_both_left_alone():
 )
 def test_a_rollback_takes_nothing_that_is_another_machines(said, age, in_a_group, left):
     node = replace(worker_node(1), provider_id="vm://w", created=NOW - timedelta(seconds=age))
-    groups = [GroupRecord(name="other", fleet={node.uid: Known(name="w-1", stamp="")})] * in_a_group
+    groups = [
+        GroupRecord(name="other", nodes={node.uid: RecordedNode(name="w-1", template_hash="")})
+    ] * in_a_group
     joining = Joining(request=REQUEST, decided_at=NOW, **said)
-    victim = left_behind(joining, stacked("hh", workers=[node]), groups)
+    victim = rollback_victim(joining, stacked("hh", workers=[node]), groups)
     assert (victim.target, victim.node_uid == node.uid, victim.machine.provider_id) == left
 
 
@@ -126,7 +133,7 @@ def test_a_rollback_takes_no_node_of_another_join(operation, asked_for, claimed,
     other = Joining(request=request, node="w-1", node_uid=node.uid if claimed else None)
     groups = [GroupRecord(name="g", joining={asked_for: other})]
     joining = Joining(request=REQUEST, decided_at=NOW, node="w-1")
-    assert left_behind(joining, stacked("hh", workers=[node]), groups).target == target
+    assert rollback_victim(joining, stacked("hh", workers=[node]), groups).target == target
 
 
 @pytest.mark.parametrize("template_bytes", [0, 10_000, 150_000])

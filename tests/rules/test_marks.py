@@ -2,10 +2,10 @@ import pytest
 
 from offramp.model.group import NodeGroup
 from offramp.model.names import FINALIZER, OUTDATED_TAINT
-from offramp.model.removal import RemovalRequest
+from offramp.model.node import RemovalRequest
 from offramp.model.rollout import GroupRecord, Leaving
-from offramp.rules.marks import marks_due
-from offramp.rules.stock import confirmation, take_stock
+from offramp.rules.group.inventory import confirmation, take_inventory
+from offramp.rules.group.node_changes import node_changes
 from offramp.rules.topology import Topology
 from tests.rules.clusters import NEW, NOW, worker_node, worker_spec
 
@@ -22,8 +22,8 @@ def due(node, spec, uid="uid-g", confirmed=True, **recorded):
     group = NodeGroup(name="g", uid=uid, spec=worker_spec(1, **spec))
     seen = confirmation(group.spec, [node]) if confirmed else None
     record = GroupRecord(name="g", confirmation=seen, **recorded)
-    stock = take_stock(group, record, Topology([node]), (), True, NOW)
-    return changes(marks_due(group, stock, stock.record, [node], {node.uid}))
+    inventory = take_inventory(group, record, Topology([node]), (), True, NOW)
+    return changes(node_changes(group, inventory, inventory.record, [node], {node.uid}))
 
 
 @pytest.mark.parametrize(
@@ -65,5 +65,5 @@ def test_a_victims_marks_are_left_to_its_removal():
     ],
 )
 def test_a_deleted_group_frees_its_own_nodes_and_an_invalid_one_none(group, were_ours, both):
-    marks = marks_due(group, None, GroupRecord(name="g"), [worker_node(1, **BOTH)], were_ours)
+    marks = node_changes(group, None, GroupRecord(name="g"), [worker_node(1, **BOTH)], were_ours)
     assert changes(marks) == (both, both)

@@ -1,7 +1,7 @@
 import pytest
 
 from offramp.model.errors import Refused
-from offramp.rules.membership import Links
+from offramp.rules.etcd.membership import MemberMatcher
 from tests.rules.clusters import control_node, member, worker_node
 
 ONE, TWO, TEN = control_node(1), control_node(2), control_node(10)
@@ -11,7 +11,7 @@ LIAR = worker_node(1, addresses=("10.0.0.1",))
 
 def links(members, nodes, **facts):
     control_plane = {node.name for node in nodes if node.labelled_control_plane}
-    return Links(members, nodes, control_plane, **facts)
+    return MemberMatcher(members, nodes, control_plane, **facts)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,12 @@
 import pytest
 
-from offramp.model.removal import Machine, RemovalRecord, Victim
-from offramp.rules.new_pods import why_drain_no_longer_holds
+from offramp.model.claim import Claim
+from offramp.model.node import Machine, Victim
+from offramp.rules.drain.new_pods import why_drain_no_longer_holds
 from tests.rules.clusters import NOW, ago, worker_node
 from tests.rules.test_drain import AGENT, labelled, pod
 
-RECORD = RemovalRecord(operation_id="1", victim=Victim(target="w-1", machine=Machine(node="w-1")))
+RECORD = Claim(operation_id="1", victim=Victim(target="w-1", machine=Machine(node="w-1")))
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from offramp.model.cluster import Volume
 from offramp.model.config import Config
 from offramp.model.etcd import Distribution
+from offramp.model.kubernetes import Volume
 from offramp.model.limits import AppliedLimits
 from offramp.model.names import Target
+from offramp.model.node import MachineRef
 from offramp.model.plan import Plan
-from offramp.model.removal import MachineRef
-from offramp.rules.admission import identify
+from offramp.rules.node.admission import identify
 from offramp.rules.plan import Planner, Workloads
 from tests.rules.clusters import NEW, NOW, ago, etcd, stacked, worker_node
 from tests.rules.test_admission import CLUSTER, EXTERNAL, UNREACHABLE, WITH_A_STRAY

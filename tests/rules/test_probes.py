@@ -1,7 +1,7 @@
 import pytest
 
-from offramp.model.etcd import Alarm, Report
-from offramp.rules.probes import Account, best_of, read_alarms, view_from
+from offramp.model.etcd import Alarm, MemberStatus
+from offramp.rules.etcd.probes import ProbeReply, best_of, read_alarms, view_from
 from tests.rules.clusters import member
 
 THREE = [member(1), member(2), member(3)]
@@ -10,7 +10,9 @@ DISAGREES = "disagrees with the other members"
 
 
 def says(number, members=THREE, leader="e1", cluster="c", errors=(), **facts):
-    return Account(Report(f"e{number}", cluster, leader, errors), members, **{"ours": True} | facts)
+    return ProbeReply(
+        MemberStatus(f"e{number}", cluster, leader, errors), members, **{"ours": True} | facts
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ from itertools import combinations_with_replacement, product
 
 import pytest
 
-from offramp.rules.quorum import (
-    tally,
+from offramp.rules.etcd.quorum import (
+    count_voters,
     why_member_must_stay,
     why_none_may_join,
     why_plan_no_longer_holds,
@@ -132,4 +132,4 @@ def test_only_a_live_voter_waits_when_the_cluster_has_shrunk_since_its_plan(stat
     ("states", "tolerated"), [("h", 0), ("hh", 0), ("hhh", 1), ("hhhh", 1), ("hhd", 0), ("hdd", -1)]
 )
 def test_the_tally_says_how_many_more_voters_may_fail(states, tolerated):
-    assert tally(etcd(states).voters).tolerated == tolerated
+    assert count_voters(etcd(states).voters).tolerated == tolerated

@@ -3,31 +3,33 @@ from dataclasses import replace
 import pytest
 
 from offramp.model.status import Blocker
-from offramp.rules.forecast import forecast
-from offramp.rules.rollout import Standing, next_moves, purpose, surge_and_unavailable
-from tests.rules.clusters import NEW, control_spec, etcd, seat, worker_spec
+from offramp.rules.group.forecast import forecast
+from offramp.rules.group.moves import GroupState, next_moves, purpose, surge_and_unavailable
+from tests.rules.clusters import NEW, control_spec, etcd, machine, worker_spec
 
 
 def control_plane(states, outdated=0, replicas=3, surge=1, **facts):
-    seats = [
-        seat(f"cp-{n}", age=100 - n, outdated=n <= outdated, dead=state == "d", member_id=f"e{n}")
+    machines = [
+        machine(
+            f"cp-{n}", age=100 - n, outdated=n <= outdated, dead=state == "d", member_id=f"e{n}"
+        )
         for n, state in enumerate(states, 1)
     ]
     spec = control_spec(replicas, rollout={"maxSurge": surge})
-    return Standing(spec, seats, etcd=etcd(states), size_before=len(states), **facts)
+    return GroupState(spec, machines, etcd=etcd(states), size_before=len(states), **facts)
 
 
 def workers(size, outdated=0, replicas=3, **rollout):
-    seats = [seat(f"w-{n}", age=100 - n, outdated=n <= outdated) for n in range(1, size + 1)]
-    return Standing(worker_spec(replicas, rollout=rollout), seats, size_before=size)
+    machines = [machine(f"w-{n}", age=100 - n, outdated=n <= outdated) for n in range(1, size + 1)]
+    return GroupState(worker_spec(replicas, rollout=rollout), machines, size_before=size)
 
 
-def losing_its_first_node(standing):
-    return replace(standing, seats=standing.seats[1:], lost=standing.seats[:1])
+def losing_its_first_node(state):
+    return replace(state, machines=state.machines[1:], lost=state.machines[:1])
 
 
-def told(standing):
-    moves = next_moves(standing)
+def told(state):
+    moves = next_moves(state)
     return (
         ["add"] * len(moves.add)
         + [f"remove {chosen.node.name}" for chosen, _ in moves.remove]
@@ -39,7 +41,7 @@ NO_PROVIDER = "the group needs a new machine, and has no provider that can creat
 
 
 @pytest.mark.parametrize(
-    ("standing", "moves"),
+    ("state", "moves"),
     [
         (control_plane("hhh"), []),
         (control_plane("hhd"), []),
@@ -71,12 +73,12 @@ NO_PROVIDER = "the group needs a new machine, and has no provider that can creat
         ),
     ],
 )
-def test_a_control_plane_makes_one_move_at_a_time_and_repairs_first(standing, moves):
-    assert told(standing) == moves
+def test_a_control_plane_makes_one_move_at_a_time_and_repairs_first(state, moves):
+    assert told(state) == moves
 
 
 @pytest.mark.parametrize(
-    ("standing", "moves"),
+    ("state", "moves"),
     [
         (workers(0), ["add"] * 3),
         (workers(3, outdated=3), ["add"]),
@@ -90,14 +92,14 @@ def test_a_control_plane_makes_one_move_at_a_time_and_repairs_first(standing, mo
         ),
     ],
 )
-def test_workers_move_as_fast_as_their_limits_allow(standing, moves):
-    assert told(standing) == moves
+def test_workers_move_as_fast_as_their_limits_allow(state, moves):
+    assert told(state) == moves
 
 
 @pytest.mark.parametrize(
     ("facts", "message"),
     [
-        ({"sick": True}, "the new machine w-4 has gone bad: not Ready"),
+        ({"unhealthy": True}, "the new machine w-4 has gone bad: not Ready"),
         (
             {"available": False},
             "no more machines may be unavailable; already down: w-4 (not yet Ready for minReady)",
@@ -105,9 +107,9 @@ def test_workers_move_as_fast_as_their_limits_allow(standing, moves):
     ],
 )
 def test_the_next_victim_waits_for_the_last_replacement(facts, message):
-    standing = workers(3, outdated=3)
-    seats = [*standing.seats, seat("w-4", newcomer=True, **facts)]
-    assert told(replace(standing, seats=seats)) == [message]
+    state = workers(3, outdated=3)
+    machines = [*state.machines, machine("w-4", newcomer=True, **facts)]
+    assert told(replace(state, machines=machines)) == [message]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +126,7 @@ def test_limits_round_towards_capacity_and_always_allow_progress(spec, limits):
 
 
 @pytest.mark.parametrize(
-    ("standing", "voters"),
+    ("state", "voters"),
     [
         (control_plane("hhh", outdated=3), [3, 4, 3, 4, 3, 4, 3]),
         (control_plane("hhh", outdated=3, surge=0), [3, 2, 3, 2, 3, 2, 3]),
@@ -135,9 +137,9 @@ def test_limits_round_towards_capacity_and_always_allow_progress(spec, limits):
         (control_plane("hhh"), [3]),
     ],
 )
-def test_the_forecast_shows_the_voters_after_each_move(standing, voters):
-    counts = [len(standing.etcd.voters)]
-    for _, why, before in forecast(standing):
+def test_the_forecast_shows_the_voters_after_each_move(state, voters):
+    counts = [len(state.etcd.voters)]
+    for _, why, before in forecast(state):
         assert len(before.etcd.voters) == counts[-1]
         counts.append(counts[-1] + (-1 if why else 1))
     assert counts == voters
@@ -149,7 +151,7 @@ def test_the_forecast_ends_at_what_would_block_the_rollout():
 
 
 @pytest.mark.parametrize(
-    ("standing", "words"),
+    ("state", "words"),
     [
         (workers(5), "scale-down 5 → 3"),
         (workers(1), "scale-up 1 → 3"),
@@ -158,5 +160,5 @@ def test_the_forecast_ends_at_what_would_block_the_rollout():
         (replace(workers(2), size_before=3), "replacement"),
     ],
 )
-def test_a_rollout_names_its_purpose(standing, words):
-    assert purpose(standing) == words
+def test_a_rollout_names_its_purpose(state, words):
+    assert purpose(state) == words

@@ -10,15 +10,15 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from offramp.model.cluster import Node
 from offramp.model.errors import Refused
 from offramp.model.etcd import EtcdView
 from offramp.model.group import NodeGroup
+from offramp.model.kubernetes import Node
 from offramp.model.names import FINALIZER
-from offramp.model.removal import Machine, RemovalRequest
-from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Known, Leaving
-from offramp.rules.rollout import next_moves
-from offramp.rules.stock import confirmation, take_stock
+from offramp.model.node import Machine, RemovalRequest
+from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Leaving, RecordedNode
+from offramp.rules.group.inventory import confirmation, take_inventory
+from offramp.rules.group.moves import next_moves
 from offramp.rules.topology import Topology
 from tests.rules.clusters import (
     DEAD,
@@ -49,7 +49,7 @@ ANY = st.integers(0, 11)
 class Host:
     number: int
     node: Node
-    stamp: str
+    template_hash: str
     registered: bool = True
     in_etcd: bool = False
     learner: bool = False
@@ -90,7 +90,7 @@ class World(RuleBasedStateMachine):
         self.made += 1
         make_node = control_node if self.control_plane else worker_node
         node = make_node(self.made, version=version, ready_since=self.now)
-        self.hosts[node.name] = Host(self.made, node, self.spec.stamp, registered=False)
+        self.hosts[node.name] = Host(self.made, node, self.spec.template_hash, registered=False)
         return self.hosts[node.name]
 
     @property
@@ -111,7 +111,7 @@ class World(RuleBasedStateMachine):
         return host.registered and host.node.ready and has_member
 
     def available(self, host):
-        known = self.record.fleet.get(host.node.uid)
+        known = self.record.nodes.get(host.node.uid)
         soaked = self.now - host.node.ready_since >= self.spec.rollout.min_ready
         return self.works(host) and (soaked or not known.newcomer)
 
@@ -131,24 +131,26 @@ class World(RuleBasedStateMachine):
     def decide(self):
         group = NodeGroup(name="g", spec=self.spec, uid="group-uid")
         try:
-            stock = take_stock(group, self.record, self.topology(), [], self.can_create, self.now)
+            inventory = take_inventory(
+                group, self.record, self.topology(), [], self.can_create, self.now
+            )
         except Refused as doubt:
             self.blockers, self.at_rest = [doubt], False
             return
-        self.record, self.at_rest = stock.record, stock.standing.at_rest
-        self.blockers = [stock.hold] if stock.hold else []
+        self.record, self.at_rest = inventory.record, inventory.state.at_rest
+        self.blockers = [inventory.blocker] if inventory.blocker else []
         if self.at_rest:
             self.record.stopped = ""
-        if self.at_rest or stock.hold:
+        if self.at_rest or inventory.blocker:
             return
-        moves = next_moves(stock.standing)
+        moves = next_moves(inventory.state)
         self.blockers = moves.blockers
         if moves.add or moves.remove:
             assert not (self.record.stopped or self.record.unconfirmed)
         for _ in moves.add:
             self.start_adding()
-        for seat, _ in moves.remove:
-            self.start_removing(self.hosts[seat.node.name])
+        for machine, _ in moves.remove:
+            self.start_removing(self.hosts[machine.node.name])
         busy = self.record.leaving or self.record.joining
         assert busy or self.blockers, "it wants a change, does nothing and says nothing"
 
@@ -213,7 +215,9 @@ class World(RuleBasedStateMachine):
         else:
             host.learner = False
             del self.record.joining[name]
-            self.record.fleet[host.node.uid] = Known(name=name, stamp=host.stamp, newcomer=True)
+            self.record.nodes[host.node.uid] = RecordedNode(
+                name=name, template_hash=host.template_hash, newcomer=True
+            )
         return True
 
     @rule(rounds=st.integers(1, 6))
@@ -282,7 +286,9 @@ class World(RuleBasedStateMachine):
             host.node = replace(host.node, deleted=self.now, finalizers=(FINALIZER,))
         elif not self.control_plane:
             del self.hosts[host.node.name]
-        elif self.record.fleet.get(host.node.uid, Known(name="", stamp="")).member_id:
+        elif self.record.nodes.get(
+            host.node.uid, RecordedNode(name="", template_hash="")
+        ).member_id:
             host.registered, host.answers = False, host.answers and not dead
 
     @rule(version=st.sampled_from([OLD, NEW]), cpus=st.sampled_from([None, 2, 4]))

@@ -1,8 +1,12 @@
 import pytest
 
-from offramp.model.cluster import Role, StaticPod
+from offramp.model.kubernetes import Role, StaticPod
 from offramp.model.version import Version
-from offramp.rules.skew import api_server_versions, why_version_is_unsafe, why_workers_wait
+from offramp.rules.group.version_skew import (
+    api_server_versions,
+    why_version_is_unsafe,
+    why_workers_wait,
+)
 from tests.rules.clusters import stacked
 
 

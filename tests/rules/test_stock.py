@@ -1,18 +1,18 @@
 import pytest
 
-from offramp.model.cluster import Role
 from offramp.model.config import Config
-from offramp.model.errors import Trouble
+from offramp.model.errors import RetryableError
 from offramp.model.etcd import Distribution
 from offramp.model.group import NodeGroup
+from offramp.model.kubernetes import Role
 from offramp.model.names import CLUSTER_API_MACHINE, FINALIZER
-from offramp.model.removal import Machine, Victim
+from offramp.model.node import Machine, Victim
 from offramp.model.rollout import GroupRecord, Joining
 from offramp.model.status import Blocker
-from offramp.rules.conditions import group_status
-from offramp.rules.stock import confirmation, group_of, take_stock
+from offramp.rules.group.conditions import group_status
+from offramp.rules.group.inventory import confirmation, group_of, take_inventory
+from offramp.rules.group.validation import why_group_is_invalid
 from offramp.rules.topology import Topology
-from offramp.rules.validity import why_group_is_invalid
 from tests.rules.clusters import (
     NEW,
     NOW,
@@ -40,8 +40,10 @@ def pool(size, *more):
     return Topology([*(worker_node(n) for n in range(1, size + 1)), *more])
 
 
-def stock(spec, topology, record=None, removals=()):
-    return take_stock(group(spec), record or GroupRecord(name="g"), topology, removals, True, NOW)
+def inventory(spec, topology, record=None, removals=()):
+    return take_inventory(
+        group(spec), record or GroupRecord(name="g"), topology, removals, True, NOW
+    )
 
 
 def resumed(spec, topology, record=None):
@@ -50,7 +52,7 @@ def resumed(spec, topology, record=None):
 
 
 def hold(taken):
-    return taken.hold and (taken.hold.name, taken.hold.message)
+    return taken.blocker and (taken.blocker.name, taken.blocker.message)
 
 
 def awaits(cause, size, replicas, outdated=0):
@@ -60,16 +62,18 @@ def awaits(cause, size, replicas, outdated=0):
     )
 
 
-THREE = stock(worker_spec(), pool(3)).record
-CONTROL = stock(control_spec(), stacked()).record
+THREE = inventory(worker_spec(), pool(3)).record
+CONTROL = inventory(control_spec(), stacked()).record
 
 
 def test_nodes_are_adopted_as_they_are_and_outdated_only_by_a_later_template():
-    adopted = stock(worker_spec(template={"cpus": 2}), pool(3))
-    assert adopted.standing.at_rest and adopted.hold is None
-    edited = stock(worker_spec(template={"cpus": 4}), pool(3), adopted.record)
-    assert [seat.outdated for seat in edited.standing.seats] == ["made from an older template"] * 3
-    assert edited.hold is None
+    adopted = inventory(worker_spec(template={"cpus": 2}), pool(3))
+    assert adopted.state.at_rest and adopted.blocker is None
+    edited = inventory(worker_spec(template={"cpus": 4}), pool(3), adopted.record)
+    assert [machine.outdated for machine in edited.state.machines] == [
+        "made from an older template"
+    ] * 3
+    assert edited.blocker is None
 
 
 @pytest.mark.parametrize(
@@ -83,7 +87,7 @@ def test_nodes_are_adopted_as_they_are_and_outdated_only_by_a_later_template():
     ],
 )
 def test_other_edits_outdate_nothing(edit):
-    assert stock(worker_spec(**edit), pool(3), THREE).standing.at_rest
+    assert inventory(worker_spec(**edit), pool(3), THREE).state.at_rest
 
 
 @pytest.mark.parametrize(
@@ -122,17 +126,19 @@ def test_other_edits_outdate_nothing(edit):
     ],
 )
 def test_a_change_that_nobody_asked_for_waits_for_resume(spec, topology, record, expected):
-    first = stock(spec, topology, record)
+    first = inventory(spec, topology, record)
     assert hold(first) == expected
-    assert hold(stock(spec, topology, first.record)) == expected
-    assert stock(spec, topology, resumed(spec, topology, first.record)).hold is None
+    assert hold(inventory(spec, topology, first.record)) == expected
+    assert inventory(spec, topology, resumed(spec, topology, first.record)).blocker is None
 
 
 def test_a_confirmation_covers_only_what_could_be_seen_when_it_was_given():
     record = resumed(worker_spec(), pool(4))
-    assert hold(stock(worker_spec(), pool(5), record)) == awaits("w-5 joined from outside", 5, 3)
+    assert hold(inventory(worker_spec(), pool(5), record)) == awaits(
+        "w-5 joined from outside", 5, 3
+    )
     elsewhere = worker_spec(selector={"matchLabels": {"pool": "gpu"}})
-    assert stock(elsewhere, pool(4), record).hold.name == "AwaitingConfirmation"
+    assert inventory(elsewhere, pool(4), record).blocker.name == "AwaitingConfirmation"
 
 
 def deleting(size, deleted, seconds_ago=60):
@@ -152,55 +158,55 @@ def deleting(size, deleted, seconds_ago=60):
 )
 def test_deleting_over_a_third_of_a_group_waits_for_resume(size, deleted, seconds_ago, name):
     spec, topology = worker_spec(size, **GUARDED), deleting(size, deleted, seconds_ago)
-    taken = stock(spec, topology, stock(spec, pool(size)).record)
-    assert (taken.hold and taken.hold.name) == name
-    assert sum(seat.evicted for seat in taken.standing.seats) == deleted
-    assert stock(spec, topology, resumed(spec, topology, taken.record)).hold is None
+    taken = inventory(spec, topology, inventory(spec, pool(size)).record)
+    assert (taken.blocker and taken.blocker.name) == name
+    assert sum(machine.node_deleted for machine in taken.state.machines) == deleted
+    assert inventory(spec, topology, resumed(spec, topology, taken.record)).blocker is None
 
 
 def test_a_deletion_after_the_confirmed_ones_needs_its_own_resume():
     spec = worker_spec(**GUARDED)
-    record = stock(spec, deleting(3, 2), resumed(spec, deleting(3, 2), THREE)).record
-    assert hold(stock(spec, deleting(3, 3), record)) == (
+    record = inventory(spec, deleting(3, 2), resumed(spec, deleting(3, 2), THREE)).record
+    assert hold(inventory(spec, deleting(3, 3), record)) == (
         "MassDeletion",
         "3 of 3 Nodes were deleted at once (w-1, w-2, w-3)",
     )
 
 
 def test_a_dead_member_whose_node_has_vanished_is_remembered_until_it_leaves_etcd():
-    taken = stock(control_spec(), stacked("hh", etcd=etcd("hhd")), CONTROL)
-    assert ([seat.member_id for seat in taken.standing.lost], taken.hold) == (["e3"], None)
-    assert taken.record.fleet["uid-cp-3"].machine.node == "cp-3"
-    assert "uid-cp-3" not in stock(control_spec(), stacked("hh"), taken.record).record.fleet
+    taken = inventory(control_spec(), stacked("hh", etcd=etcd("hhd")), CONTROL)
+    assert ([machine.member_id for machine in taken.state.lost], taken.blocker) == (["e3"], None)
+    assert taken.record.nodes["uid-cp-3"].machine.node == "cp-3"
+    assert "uid-cp-3" not in inventory(control_spec(), stacked("hh"), taken.record).record.nodes
 
 
 def test_a_live_member_whose_node_has_vanished_is_neither_removed_nor_replaced():
-    taken = stock(control_spec(), stacked("hh", etcd=etcd("hhh")), CONTROL)
+    taken = inventory(control_spec(), stacked("hh", etcd=etcd("hhh")), CONTROL)
     assert hold(taken) == ("member/e3", "member/e3 is alive, but its Node is gone")
-    assert not taken.standing.lost
+    assert not taken.state.lost
 
 
 def test_a_member_is_not_forgotten_while_etcd_cannot_be_reached():
-    blind = stacked("hh", etcd=None, etcd_trouble=Trouble("etcd does not answer"))
-    taken = stock(control_spec(), blind, CONTROL)
-    assert taken.hold.message == "etcd does not answer"
-    assert taken.record.fleet["uid-cp-3"].member_id == "e3"
+    blind = stacked("hh", etcd=None, etcd_error=RetryableError("etcd does not answer"))
+    taken = inventory(control_spec(), blind, CONTROL)
+    assert taken.blocker.message == "etcd does not answer"
+    assert taken.record.nodes["uid-cp-3"].member_id == "e3"
 
 
 def test_a_node_that_registers_again_is_the_same_machine():
     nodes = [control_node(1), control_node(2), control_node(3, uid="again")]
-    taken = stock(control_spec(), stacked("hhd", nodes=nodes), CONTROL)
-    assert taken.standing.at_rest and "uid-cp-3" not in taken.record.fleet
+    taken = inventory(control_spec(), stacked("hhd", nodes=nodes), CONTROL)
+    assert taken.state.at_rest and "uid-cp-3" not in taken.record.nodes
 
 
 def test_a_node_that_registers_again_keeps_the_template_it_was_made_from():
     nodes = [control_node(1), control_node(2), control_node(3, uid="again")]
-    taken = stock(control_spec(template={"cpus": 8}), stacked(nodes=nodes), CONTROL)
-    assert all(seat.outdated for seat in taken.standing.seats)
+    taken = inventory(control_spec(template={"cpus": 8}), stacked(nodes=nodes), CONTROL)
+    assert all(machine.outdated for machine in taken.state.machines)
 
 
 @pytest.mark.parametrize(
-    ("topology", "sick", "dead"),
+    ("topology", "unhealthy", "dead"),
     [
         (stacked(), "", False),
         (stacked("dhh"), "its etcd member does not answer", True),
@@ -213,11 +219,15 @@ def test_a_node_that_registers_again_keeps_the_template_it_was_made_from():
         ),
     ],
 )
-def test_a_sick_machine_is_unavailable_but_not_replaced_for_that(topology, sick, dead):
-    standing = stock(control_spec(), topology, CONTROL).standing
-    first = standing.seats[0]
-    assert (first.sick, first.dead, first.available) == (sick, dead, not sick)
-    assert standing.at_rest
+def test_a_sick_machine_is_unavailable_but_not_replaced_for_that(topology, unhealthy, dead):
+    state = inventory(control_spec(), topology, CONTROL).state
+    first = state.machines[0]
+    assert (first.unhealthy, first.member_is_dead, first.available) == (
+        unhealthy,
+        dead,
+        not unhealthy,
+    )
+    assert state.at_rest
 
 
 def test_a_removal_that_somebody_else_started_counts_towards_the_surplus():
@@ -225,8 +235,8 @@ def test_a_removal_that_somebody_else_started_counts_towards_the_surplus():
         Victim(target="w-2", machine=Machine(node="w-2"), node_uid="uid-w-2"),
         Victim(target="stranger", machine=Machine(node="stranger"), node_uid="uid-stranger"),
     ]
-    standing = stock(worker_spec(2), pool(3), THREE, removals).standing
-    assert (standing.leaving, standing.wants_change, standing.at_rest) == (["w-2"], False, False)
+    state = inventory(worker_spec(2), pool(3), THREE, removals).state
+    assert (state.leaving, state.wants_change, state.at_rest) == (["w-2"], False, False)
 
 
 @pytest.mark.parametrize(
@@ -246,7 +256,7 @@ def test_a_removal_that_somebody_else_started_counts_towards_the_surplus():
     ],
 )
 def test_a_group_that_may_not_act_says_why(spec, record, expected):
-    assert hold(stock(spec, pool(3, control_node(1)), THREE.but(**record))) == expected
+    assert hold(inventory(spec, pool(3, control_node(1)), THREE.but(**record))) == expected
 
 
 OWNED = worker_node(1, annotations={CLUSTER_API_MACHINE: "m-1"})
@@ -333,9 +343,9 @@ def test_a_node_belongs_to_the_one_group_of_its_role_that_claims_it():
     ],
 )
 def test_conditions_tell_kubectl_how_the_group_stands(spec, topology, waits, true, reason, message):
-    taken = stock(spec, topology, THREE)
+    taken = inventory(spec, topology, THREE)
     child = waits and Blocker(kind=waits, name="w-1", message="w-1 waits", remedy="Wait.")
-    blockers = [blocker for blocker in (taken.hold, child) if blocker]
+    blockers = [blocker for blocker in (taken.blocker, child) if blocker]
     conditions = group_status(group(spec), topology.nodes, taken, blockers, NOW).conditions
     assert [each.type for each in conditions if each.status == "True"] == true.split()
     assert {(c.reason, c.message, c.observed_generation) for c in conditions} == {
@@ -346,7 +356,7 @@ def test_conditions_tell_kubectl_how_the_group_stands(spec, topology, waits, tru
 def test_status_counts_only_the_groups_own_nodes():
     spec = worker_spec(version=NEW)
     topology = pool(2, worker_node(3, version=NEW, ready=False), control_node(1, version=NEW))
-    status = group_status(group(spec), topology.nodes, stock(spec, topology, THREE), [], NOW)
+    status = group_status(group(spec), topology.nodes, inventory(spec, topology, THREE), [], NOW)
     assert (status.replicas, status.ready_replicas, status.updated_replicas) == (3, 2, 1)
     assert status.selector == "pool=general"
 
@@ -365,9 +375,9 @@ def test_an_invalid_spec_outranks_other_blockers_in_the_conditions():
 @pytest.mark.parametrize("being_removed", [False, True])
 def test_a_node_stays_in_the_fleet_when_a_provider_claims_to_have_made_it(being_removed):
     spec, topology, node = worker_spec(replicas=2), pool(1), worker_node(1)
-    before = stock(spec, topology, resumed(spec, topology)).record
+    before = inventory(spec, topology, resumed(spec, topology)).record
     claim = Joining(request=REQUEST, node=node.name, created=True)
     victim = Victim(target=node.name, machine=Machine(node=node.name), node_uid=node.uid)
-    taken = stock(spec, topology, before.but(joining={"new": claim}), [victim] * being_removed)
-    assert (taken.record.fleet, taken.hold) == (before.fleet, None)
-    assert taken.standing.leaving == [node.name] * being_removed
+    taken = inventory(spec, topology, before.but(joining={"new": claim}), [victim] * being_removed)
+    assert (taken.record.nodes, taken.blocker) == (before.nodes, None)
+    assert taken.state.leaving == [node.name] * being_removed

@@ -1,23 +1,28 @@
 import pytest
 
-from offramp.rules.rollout import Standing, heirs, next_moves
-from offramp.rules.successor import successors
-from offramp.rules.victim import emptiest_zone, victims_in_order
-from tests.rules.clusters import control_spec, etcd, seat, worker_spec
+from offramp.rules.etcd.leadership import successors
+from offramp.rules.group.moves import GroupState, leader_candidates, next_moves
+from offramp.rules.group.victims import emptiest_zone, victims_in_order
+from tests.rules.clusters import control_spec, etcd, machine, worker_spec
 
-LOPSIDED = [seat("a1", "a", 1), seat("a2", "a", 5), seat("a3", "a", 6), seat("b1", "b", 3)]
+LOPSIDED = [
+    machine("a1", "a", 1),
+    machine("a2", "a", 5),
+    machine("a3", "a", 6),
+    machine("b1", "b", 3),
+]
 
 
 def old(name, age=0, **facts):
-    return seat(name, name[0], age, outdated=True, **facts)
+    return machine(name, name[0], age, outdated=True, **facts)
 
 
 def new(name, age=0, **facts):
-    return seat(name, name[0], age, **facts)
+    return machine(name, name[0], age, **facts)
 
 
 @pytest.mark.parametrize(
-    ("seats", "victim", "why"),
+    ("machines", "victim", "why"),
     [
         (LOPSIDED, "a3", "the oldest in the fullest zone, a"),
         ([*LOPSIDED, old("b2", 4)], "b2", "runs an old version"),
@@ -31,10 +36,14 @@ def new(name, age=0, **facts):
             "b3",
             "annotated to be removed first",
         ),
-        ([old("b1", 9), old("b2", 8, sick=True), old("b3", 7, sick=True)], "b2", "not Ready"),
+        (
+            [old("b1", 9), old("b2", 8, unhealthy=True), old("b3", 7, unhealthy=True)],
+            "b2",
+            "not Ready",
+        ),
         # Cluster API takes the older sick one. Taking the dead member first restores tolerance.
         (
-            [old("b1", 9), old("b2", 8, sick=True), old("b3", 7, dead=True)],
+            [old("b1", 9), old("b2", 8, unhealthy=True), old("b3", 7, dead=True)],
             "b3",
             "its etcd member does not answer",
         ),
@@ -42,12 +51,12 @@ def new(name, age=0, **facts):
         ([new("a1"), old("b1"), new("b2"), old("c1", 5)], "b1", "runs an old version"),
         ([new("c1"), new("a1"), new("b1")], "a1", "the oldest in the fullest zone, a"),
         ([new("a1"), new("b1"), new("b2"), new("z1")], "z1", "zone z is not one of the group's"),
-        ([new("a1", 9, marked=True), new("a2", evicted=True)], "a2", "its Node was deleted"),
+        ([new("a1", 9, marked=True), new("a2", node_deleted=True)], "a2", "its Node was deleted"),
         ([new("a1", 1), new("a2", 2)], "a2", "the oldest"),
     ],
 )
-def test_the_first_victim_is_chosen_for_a_reason_whatever_the_listing_order(seats, victim, why):
-    for listed in (seats, seats[::-1]):
+def test_the_first_victim_is_chosen_for_a_reason_whatever_the_listing_order(machines, victim, why):
+    for listed in (machines, machines[::-1]):
         first, reason = next(victims_in_order(listed, ["a", "b", "c"]))
         assert (first.node.name, reason) == (victim, why)
 
@@ -71,45 +80,50 @@ def test_a_new_machine_goes_where_fewest_will_last(zones, lasting, outdated, zon
     assert emptiest_zone(list(zones), list(lasting), list(lasting + outdated)) == zone
 
 
-AGED = [seat("a", age=5), seat("b", age=10), seat("c", age=10), seat("d", age=1)]
+AGED = [machine("a", age=5), machine("b", age=10), machine("c", age=10), machine("d", age=1)]
 
 
 @pytest.mark.parametrize(
-    ("seats", "leaving", "replicas", "victims"),
+    ("machines", "leaving", "replicas", "victims"),
     [
-        ([seat("a"), seat("c"), seat("d", sick=True)], ["b"], 2, ["d"]),
-        ([seat("a"), seat("c", sick=True)], ["b", "d"], 2, []),
+        ([machine("a"), machine("c"), machine("d", unhealthy=True)], ["b"], 2, ["d"]),
+        ([machine("a"), machine("c", unhealthy=True)], ["b", "d"], 2, []),
         # Offramp updates nothing in place, so no machine outranks the sick for that reason.
-        ([seat("a", sick=True), seat("b"), seat("c", sick=True)], [], 2, ["a"]),
+        ([machine("a", unhealthy=True), machine("b"), machine("c", unhealthy=True)], [], 2, ["a"]),
         # A machine has a seat only through its Node, so the nearest thing is one not Ready.
-        ([seat("a"), seat("b", sick=True), seat("c")], [], 2, ["b"]),
+        ([machine("a"), machine("b", unhealthy=True), machine("c")], [], 2, ["b"]),
         # There is no newest-first policy: the oldest go.
         (AGED, ["e"], 2, ["b", "c"]),
         # Cluster API spares a Node of unknown health. Here any that is not Ready goes first.
-        ([*AGED, seat("e", age=10, sick=True)], [], 4, ["e"]),
-        ([seat(name, marked=True, sick=True) for name in "hcjaeibgdf"], [], 5, list("abcde")),
+        ([*AGED, machine("e", age=10, unhealthy=True)], [], 4, ["e"]),
+        (
+            [machine(name, marked=True, unhealthy=True) for name in "hcjaeibgdf"],
+            [],
+            5,
+            list("abcde"),
+        ),
     ],
 )
-def test_a_scale_down_takes_its_surplus_in_order(seats, leaving, replicas, victims):
+def test_a_scale_down_takes_its_surplus_in_order(machines, leaving, replicas, victims):
     spec = worker_spec(replicas, rollout={"maxUnavailable": 10})
-    moves = next_moves(Standing(spec, seats, leaving))
+    moves = next_moves(GroupState(spec, machines, leaving))
     assert [chosen.node.name for chosen, _ in moves.remove] == victims
 
 
 def test_leadership_goes_to_whoever_will_stay_longest():
-    seats = [
-        seat("victim", age=9, marked=True, member_id="e1"),
-        seat("newest", age=1, member_id="e2"),
-        seat("oldest", age=5, member_id="e3"),
-        seat("outdated", age=1, outdated=True, member_id="e4"),
-        seat("not-ready", age=1, sick=True, member_id="e5"),
-        seat("dead", age=1, dead=True, member_id="e6"),
+    machines = [
+        machine("victim", age=9, marked=True, member_id="e1"),
+        machine("newest", age=1, member_id="e2"),
+        machine("oldest", age=5, member_id="e3"),
+        machine("outdated", age=1, outdated=True, member_id="e4"),
+        machine("not-ready", age=1, unhealthy=True, member_id="e5"),
+        machine("dead", age=1, dead=True, member_id="e6"),
     ]
     view = etcd("hhhhhdhh")
-    preferred = heirs(Standing(control_spec(), seats, etcd=view))
+    preferred = leader_candidates(GroupState(control_spec(), machines, etcd=view))
     # Unlike Cluster API, a dead member is never tried, while one with no Node (e8) or one
     # that is leaving (e7) is a last resort.
-    order = [heir.id for heir in successors(view, "e1", {"e7"}, preferred)]
+    order = [candidate.id for candidate in successors(view, "e1", {"e7"}, preferred)]
     assert order == ["e2", "e3", "e4", "e5", "e8", "e7"]
 
 
@@ -125,4 +139,4 @@ def test_leadership_goes_to_whoever_will_stay_longest():
     ],
 )
 def test_only_another_healthy_voter_may_succeed_the_leader(states, leaving, order):
-    assert [heir.id for heir in successors(etcd(states), "e1", leaving)] == order
+    assert [candidate.id for candidate in successors(etcd(states), "e1", leaving)] == order

@@ -4,16 +4,16 @@ from datetime import timedelta
 
 import pytest
 
-from offramp.model.cluster import Attachment, Volume
 from offramp.model.config import Phase
 from offramp.model.controls import SetTimeouts
-from offramp.model.limits import Inherited, Limits
+from offramp.model.kubernetes import Attachment, Volume
+from offramp.model.limits import InheritedLimits, Limits
 from offramp.model.selector import Selector
 from offramp.model.status import Blocker
-from offramp.rules.attention import needs_a_person_at
-from offramp.rules.hooks import holding_annotations, release_command
-from offramp.rules.limits import answerable_for, applied_limits, setters
-from offramp.rules.volumes import bound_to_one_node, still_attached
+from offramp.rules.drain.volumes import bound_to_one_node, still_attached
+from offramp.rules.node.hooks import holding_annotations, release_command
+from offramp.rules.node.limits import applied_limits, responsible_for, setters
+from offramp.rules.notifications import notification_time
 from tests.rules.clusters import NOW, ago, worker_node
 
 VOLUMES = {"pv": Volume("pv", "shop/data", "csi^1")}
@@ -94,7 +94,7 @@ def test_the_release_command_is_safe_to_paste():
     ],
 )
 def test_each_limit_is_the_operators_else_the_groups_else_none(operator, group, words):
-    applied = applied_limits(Limits(**operator), Inherited(source="group/g", limits=group))
+    applied = applied_limits(Limits(**operator), InheritedLimits(source="group/g", limits=group))
     assert applied.describe() == words
     assert applied.given_by("operator") == Limits(**operator)
 
@@ -113,7 +113,7 @@ def test_each_limit_is_the_operators_else_the_groups_else_none(operator, group, 
 )
 def test_a_person_is_called_after_a_while_or_at_once_if_only_they_can_help(waits, at):
     blockers = [Blocker(kind=kind, name="", message="", since=waits[kind]) for kind in waits]
-    assert needs_a_person_at(blockers, timedelta(minutes=1)) == at
+    assert notification_time(blockers, timedelta(minutes=1)) == at
 
 
 @pytest.mark.parametrize(
@@ -141,6 +141,6 @@ def test_an_override_is_put_down_to_whoever_last_gave_its_limit(
         control = SetTimeouts.read(payload | {"by": by})
         own, set_by = own.but(**control.changes()), setters(set_by, control)
     group = Limits(drain_timeout="10m", volume_detach_timeout="5m")
-    applied = applied_limits(own, Inherited(source="group/g", limits=group))
-    assert answerable_for("drainTimeout", applied, set_by).by == for_the_drain
-    assert answerable_for("volumeDetachTimeout", applied, set_by).by == for_the_volumes
+    applied = applied_limits(own, InheritedLimits(source="group/g", limits=group))
+    assert responsible_for("drainTimeout", applied, set_by).by == for_the_drain
+    assert responsible_for("volumeDetachTimeout", applied, set_by).by == for_the_volumes

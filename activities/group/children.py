@@ -1,0 +1,30 @@
+"""A group's removals and additions, known from the cluster's records rather than from handles.
+
+So a rollout that continues as new, or is terminated and started again, loses none.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+from activities.runtime.runs import latest_run
+from offramp.cluster.cluster import Cluster
+from offramp.kube.records import NODE_CLAIMS
+from offramp.model.kinds import KINDS
+from offramp.model.rollout import GroupRecord
+from offramp.rules.group.children import Children, Run
+
+
+async def read_children(cluster: Cluster, record: GroupRecord) -> Children:
+    async def runs_of(ids: Sequence[str]) -> dict[str, Run | None]:
+        return dict(zip(ids, await asyncio.gather(*map(latest_run, ids)), strict=True))
+
+    runs = await runs_of(list(record.children()))
+    claims, unreadable = await NODE_CLAIMS.listing(cluster.kube)
+    ours = [claim for claim in claims if claim.victim.group == record.name]
+    others = {KINDS[each.purpose].workflow_id(cluster.name, each.victim.target) for each in ours}
+    return Children(
+        runs | await runs_of(sorted(others - runs.keys())),
+        [claim.victim for claim in claims],
+        max((claim.voters_after for claim in ours if not claim.committed), default=0),
+        unreadable,
+    )

@@ -1,0 +1,215 @@
+"""Reconciling a group: observe it, decide by the rules, and record the decision before acting."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Awaitable
+from typing import Any
+
+from pydantic import Field
+from temporalio import activity
+
+from activities.group.children import read_children
+from activities.group.hooks import BetweenNodesInput
+from activities.runtime.definition import define_activity
+from activities.runtime.messages import ActivityInput, ActivityResult
+from activities.runtime.runs import latest_run
+from activities.runtime.wait import Wait
+from offramp.cluster.cluster import Cluster
+from offramp.cluster.owners import inherited_from
+from offramp.kube.groups import ALL_GROUPS, read_groups, write_status
+from offramp.kube.nodes import ALL_NODES, set_finalizer, set_outdated_taint
+from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS, Stored, UnreadableRecord
+from offramp.kube.resources import GROUPS
+from offramp.kube.watch import Scope
+from offramp.model.group import NodeGroup
+from offramp.model.kubernetes import Role
+from offramp.model.limits import AppliedLimits, Limits
+from offramp.model.names import shortened
+from offramp.model.node import RemovalRequest
+from offramp.model.rollout import AdditionRequest, GroupRecord
+from offramp.model.status import InvolvedObject
+from offramp.ownership import refuse_if_owned
+from offramp.rules.group.conditions import group_status
+from offramp.rules.group.decision import GroupDecision, GroupObservation, decide
+from offramp.rules.group.node_changes import node_changes
+from offramp.rules.node.limits import applied_limits
+
+_MOST_STARTS = 50
+_AT_ONCE = 16
+_WATCHED: tuple[Scope[Any], ...] = (ALL_NODES, ALL_GROUPS, GROUP_RECORDS.scope, NODE_CLAIMS.scope)
+
+
+class ReconcileInput(ActivityInput):
+    group: str
+    children: list[str] = Field(default_factory=list)
+    """The ids of the child workflows that the rollout believes to be running."""
+    hooks: BetweenNodesInput | None = None
+    """The between-nodes hooks that the rollout is running."""
+
+
+class ReconcileResult(ActivityResult):
+    subject: InvolvedObject | None = None
+    purpose: str = ""
+    refused: str = ""
+    progressing: bool = Field(False, alias="goingOn")
+    limits: AppliedLimits | None = None
+    removals: list[RemovalRequest] = Field(default_factory=list)
+    additions: list[AdditionRequest] = Field(default_factory=list)
+    """The rollout is to start these removals and additions now."""
+    children: list[str] | None = None
+    """This is set only if it differs from the input's."""
+    hooks: BetweenNodesInput | None = None
+    hooks_changed: bool = False
+
+    @property
+    def is_urgent(self) -> bool:
+        starts = bool(self.removals or self.additions or self.warnings) or self.hooks_changed
+        return super().is_urgent or starts or self.children is not None
+
+
+class _Pacing:
+    next_at = 0.0
+
+
+@define_activity("select-victim", waits_long=True)
+async def reconcile_group(cluster: Cluster, params: ReconcileInput, wait: Wait) -> ReconcileResult:
+    pacing, run = wait.keep(_Pacing, _Pacing), params.envelope.run
+    if not cluster.uid:
+        await cluster.identify()
+    # A watch can lag, so it only triggers a reconcile. Each decision uses fresh reads.
+    await asyncio.gather(*map(wait.watch, _WATCHED))
+    await asyncio.sleep(pacing.next_at - time.monotonic())
+    began = time.monotonic()
+    try:
+        stored = await claim_group(cluster, params.group, run)
+        record = stored.value.model_copy(deep=True) if stored else GroupRecord(name=params.group)
+        seen = await _observe(cluster, record)
+        decision = decide(seen, new_id=lambda: str(uuid.uuid4()))
+        if seen.group is None or seen.group.deleting:
+            await _apply_deletion(cluster, seen, decision, stored)
+        elif not await _apply(cluster, seen, decision, stored, run, wait):
+            return ReconcileResult(blockers=decision.blockers)
+        # No watch shows etcd's health or the close of a child workflow.
+        if seen.children.running or not (decision.done or decision.refused):
+            wait.back_off(most=2)
+        return _result(seen, decision, params)
+    finally:
+        pacing.next_at = time.monotonic() + min(2 * (time.monotonic() - began), 2)
+
+
+async def claim_group(cluster: Cluster, name: str, run: str) -> Stored[GroupRecord] | None:
+    """Reads the group's record. Refuses while a rollout on another Temporal server owns it."""
+    while True:
+        stored = await GROUP_RECORDS.read(cluster.kube, name)
+        if stored is None or stored.value.run in ("", run):
+            return stored
+        await refuse_if_owned(cluster, activity.client(), f"group/{name}", stored.value.run)
+        await GROUP_RECORDS.write(cluster.kube, name, stored.value.but(run=run), stored)
+
+
+async def _observe(cluster: Cluster, record: GroupRecord) -> GroupObservation:
+    # The children are read first, so that all effects of one that has closed are read too.
+    children = await read_children(cluster, record)
+    groups, topology = await asyncio.gather(read_groups(cluster.kube), cluster.topology())
+    if (group := groups.get(record.name)) and not group.deleting:
+        for node in record.nodes.values():  # It may be leaving, and would count as available.
+            if (lease := NODE_CLAIMS.lease_name(node.name)) in children.unreadable:
+                raise UnreadableRecord(lease)
+        if group.spec and group.spec.role is Role.CONTROL_PLANE:
+            topology = await cluster.with_etcd(topology)
+    about = cluster.name, cluster.uid, cluster.config, cluster.kube.now()
+    return GroupObservation(*about, group, groups.values(), record, children, topology)
+
+
+async def _apply(
+    cluster: Cluster,
+    seen: GroupObservation,
+    decision: GroupDecision,
+    stored: Stored[GroupRecord] | None,
+    run: str,
+    wait: Wait,
+) -> bool:
+    """Returns False if somebody else wrote the record first, which voids the decision."""
+    kube, group, record, inventory = cluster.kube, seen.group, decision.record, decision.inventory
+    assert group is not None
+    record.run = "" if decision.done else run
+    for leaving in decision.new_removals:
+        earlier = await latest_run(leaving.request.workflow_id)
+        leaving.earlier_run = earlier.first if earlier else ""
+    busy = bool(record.leaving or record.joining or seen.children.running)
+    if group.uid and busy != group.held:
+        # This keeps a deleted group, and so its limits, editable until its removals are over.
+        await set_finalizer(kube, group.name, group.uid, busy, GROUPS)
+    await _change_nodes(cluster, group, seen, decision)
+    if stored.value != record if stored else inventory:
+        wait.fence()
+        wait.again_in(0)
+        if not await GROUP_RECORDS.write(kube, record.name, record, stored):
+            return False
+    # The status comes last. An edit made on seeing it Ready must find the Nodes already recorded.
+    if group.uid:
+        status = group_status(group, seen.topology.nodes, inventory, decision.blockers, seen.now)
+        await write_status(kube, group, status)
+    return True
+
+
+async def _apply_deletion(
+    cluster: Cluster,
+    seen: GroupObservation,
+    decision: GroupDecision,
+    stored: Stored[GroupRecord] | None,
+) -> None:
+    await _change_nodes(cluster, None, seen, decision)
+    if decision.done and seen.group:
+        await set_finalizer(cluster.kube, seen.group.name, seen.group.uid, False, GROUPS)
+    # A group that never had an object keeps its record, which the next rollout needs.
+    if decision.done and stored and stored.value.object_uid:
+        decision.done = await GROUP_RECORDS.delete(cluster.kube, stored.value.name, stored)
+
+
+async def _change_nodes(
+    cluster: Cluster, group: NodeGroup | None, seen: GroupObservation, decision: GroupDecision
+) -> None:
+    kube, nodes, slots = cluster.kube, seen.topology.nodes, asyncio.Semaphore(_AT_ONCE)
+    changes = node_changes(group, decision.inventory, decision.record, nodes, seen.record.nodes)
+    work = [set_finalizer(kube, node.name, node.uid, on) for node, on in changes.finalizers]
+    work += [set_outdated_taint(kube, node, on) for node, on in changes.taints]
+
+    async def in_a_slot(change: Awaitable[None]) -> None:
+        async with slots:
+            await change
+
+    for error in await asyncio.gather(*map(in_a_slot, work), return_exceptions=True):
+        if error is not None:
+            raise error
+
+
+def _result(
+    seen: GroupObservation, decision: GroupDecision, params: ReconcileInput
+) -> ReconcileResult:
+    group, record, inventory = seen.group, decision.record, decision.inventory
+    result = ReconcileResult(
+        done=decision.done,
+        blockers=decision.blockers,
+        purpose=decision.purpose,
+        refused=decision.refused,
+        progressing=decision.progressing,
+    )
+    if group and not group.deleting:
+        result.limits = applied_limits(Limits(), inherited_from(group))
+        result.warnings = seen.children.warnings(seen.record)
+        if group.uid:
+            result.subject = InvolvedObject(kind="NodeGroup", name=group.name, uid=group.uid)
+    if inventory and not record.stopped:
+        result.removals, result.additions = seen.children.to_start(record, _MOST_STARTS)
+    if inventory and decision.awaits_hooks:
+        role, released = inventory.state.spec.role, record.released
+        result.hooks = BetweenNodesInput(
+            group=record.name, role=role, departures=record.departures, released=released
+        )
+    result.hooks_changed = result.hooks != params.hooks
+    starting = [shortened(each.workflow_id) for each in (*result.removals, *result.additions)]
+    if (running := sorted([*seen.children.running, *starting])) != params.children:
+        result.children = running
+    return result

@@ -1,0 +1,238 @@
+"""Making one machine for a group, seeing it join, and preparing its removal if it does not."""
+
+from pydantic import Field
+
+from activities.node.claim import require_group
+from activities.runtime.definition import define_activity
+from activities.runtime.messages import ActivityInput, ActivityResult
+from activities.runtime.wait import Wait
+from offramp.cluster.cluster import Cluster
+from offramp.kube.nodes import read_node, set_metadata
+from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
+from offramp.model.base import Json, digest
+from offramp.model.claim import Claim
+from offramp.model.duration import format_duration
+from offramp.model.errors import Refused, RetryableError, Superseded
+from offramp.model.kubernetes import Node, Role
+from offramp.model.names import ZONE_LABEL, is_object_name
+from offramp.model.node import MachineState, RemovalRequest
+from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, RecordedNode
+from offramp.model.status import Blocker, InvolvedObject
+from offramp.providers.provider import Action, Provider
+from offramp.rules.node.hooks import release_command
+from offramp.rules.node.joining import (
+    belongs_to_another_machine,
+    rollback_victim,
+    why_join_failed,
+    why_not_joined,
+)
+
+CREATE = "create"
+
+
+class AdditionInput(ActivityInput):
+    request: AdditionRequest
+    timed_out: bool = Field(False, alias="last")
+    """Its time is up. It still gets one look, for the time may have passed with no worker."""
+
+
+class CreateInput(AdditionInput):
+    confirmed: bool = False
+    """A person says that the machine exists."""
+
+
+class JoinInput(AdditionInput):
+    soaking: bool = False
+
+
+class RollbackInput(AdditionInput):
+    why: str
+
+
+class JoinResult(ActivityResult):
+    failed: str = ""
+    subject: InvolvedObject | None = None
+    rollback: RemovalRequest | None = None
+
+    @property
+    def is_urgent(self) -> bool:
+        return super().is_urgent or bool(self.failed)
+
+
+async def _update_entry(cluster: Cluster, request: AdditionRequest, **changes: object) -> Joining:
+    name = request.machine.node
+
+    def change(record: GroupRecord | None) -> GroupRecord:
+        if record is None or name not in record.joining:
+            raise Superseded(f"group {request.group} is no longer waiting for {name}")
+        record.joining[name] = record.joining[name].but(**changes)
+        return record
+
+    if stored := await GROUP_RECORDS.read(cluster.kube, request.group):
+        await require_group(cluster, stored.value)
+    return (await GROUP_RECORDS.update(cluster.kube, request.group, change)).joining[name]
+
+
+@define_activity("create-machine", waits_long=True)
+async def create_machine(cluster: Cluster, params: CreateInput, wait: Wait) -> JoinResult:
+    request, machine = params.request, params.request.machine
+    provider = cluster.provider(request.provider, request.operation_id)
+    details = {"template": request.template, "labels": request.labels, "group": request.group}
+    action, joining = (
+        Action("create", machine, details=details),
+        await _update_entry(cluster, request),
+    )
+    if joining.created or joining.failed:
+        return JoinResult(done=True, failed=joining.failed)
+    await wait.watch_node(machine.node)
+    if params.confirmed:
+        return await _record_creation(cluster, request, {})
+    if (joining.asked or params.timed_out) and (
+        printed := await _find_existing(cluster, provider, action)
+    ) is not None:
+        return await _record_creation(cluster, request, printed)
+    if params.timed_out:
+        return _too_late(request, "it was never created")
+    await _update_entry(cluster, request, asked=True)
+    wait.fence()
+    reply = await provider.start(action)
+    if reply.done:
+        return await _record_creation(cluster, request, reply.fields)
+    await _update_entry(cluster, request, asked=reply.outcome in ("cut-short", "needs-a-person"))
+    wait.back_off(most=reply.retry_within)
+    remedy = f"Mend the provider, or: offramp abort group/{request.group}"
+    if reply.outcome == "needs-a-person":
+        remedy = f"Join it under that name, or: {release_command(machine.node, CREATE)}"
+    blocker = Blocker(kind="provider", name=CREATE, message=reply.message, remedy=remedy)
+    return JoinResult(blockers=[blocker])
+
+
+async def _find_existing(cluster: Cluster, provider: Provider, action: Action) -> Json | None:
+    """If the machine exists although no call said so, returns what the provider prints of it."""
+    polled = await provider.poll(action)
+    exists = polled and polled.state in (MachineState.RUNNING, MachineState.OFF)
+    if exists or await read_node(cluster.kube, action.machine.node):
+        return polled.fields if polled else {}
+    return None
+
+
+async def _record_creation(cluster: Cluster, request: AdditionRequest, printed: Json) -> JoinResult:
+    node = str(printed.get("node") or request.machine.node)
+    provider_id = str(printed.get("providerID") or "")[:500]
+    if not is_object_name(node):
+        return JoinResult(failed="the provider printed a node that is not a Node's name")
+    await _update_entry(cluster, request, created=True, node=node, provider_id=provider_id)
+    return JoinResult(done=True, notes=[f"provider {request.provider} created {node}"])
+
+
+@define_activity("await-join", waits_long=True)
+async def await_join(cluster: Cluster, params: JoinInput, wait: Wait) -> JoinResult:
+    """Waits until it has joined; while soaking, watches that it stays so."""
+    request = params.request
+    joining = await _update_entry(cluster, request)
+    await wait.watch_node(joining.node)  # Only for when to look: a verdict may destroy a machine.
+    node = await read_node(cluster.kube, joining.node)
+    if node is None:
+        why: str | None = f"Node {joining.node} has not registered"
+    elif failed := await _why_failed(cluster, joining, node):
+        return JoinResult(failed=failed)
+    else:
+        await _adopt_node(cluster, joining, node)
+        topology = None
+        if request.machine.role is Role.CONTROL_PLANE:
+            wait.again_in(0.5)
+            topology = await cluster.with_etcd(await cluster.topology())
+            if topology.etcd_error:
+                raise topology.etcd_error
+        why = why_not_joined(node, topology, stacked=joining.members_before is not None)
+    if why is None:
+        assert node is not None
+        return JoinResult(
+            done=not params.soaking,
+            subject=InvolvedObject(kind="Node", name=node.name, uid=node.uid),
+        )
+    if params.soaking:
+        return JoinResult(failed=f"{why}, within minReady of joining")
+    if params.timed_out:
+        return _too_late(request, why)
+    remedy = f"Look at the machine, or roll it back: offramp abort group/{request.group}"
+    return JoinResult(
+        blockers=[Blocker(kind="join", name=joining.node, message=why, remedy=remedy)]
+    )
+
+
+def _too_late(request: AdditionRequest, why: str) -> JoinResult:
+    return JoinResult(
+        failed=f"it did not join within {format_duration(request.join_timeout)} ({why})"
+    )
+
+
+async def _why_failed(cluster: Cluster, joining: Joining, node: Node) -> str | None:
+    if joining.node_uid is None and belongs_to_another_machine(
+        joining, node, await GROUP_RECORDS.all(cluster.kube)
+    ):
+        return f"the provider named Node {node.name}, which is another machine's"
+    return why_join_failed(joining.request, joining.provider_id, node)
+
+
+async def _adopt_node(cluster: Cluster, joining: Joining, node: Node) -> None:
+    request = joining.request
+    if joining.node_uid != node.uid:
+        await _update_entry(cluster, request, node_uid=node.uid)
+    labels = dict(request.labels)
+    if request.machine.zone and not node.zone:
+        labels[ZONE_LABEL] = request.machine.zone
+    if any(node.labels.get(key) != value for key, value in labels.items()):
+        await set_metadata(cluster.kube, node, "labels", labels)
+
+
+@define_activity("enrol")
+async def close_addition(cluster: Cluster, params: AdditionInput, wait: Wait) -> ActivityResult:
+    """One write moves it from joining to the fleet, so that it never counts twice or not at all."""
+
+    def change(record: GroupRecord | None) -> GroupRecord:
+        if record is None:
+            raise Superseded(f"group {params.request.group} is gone")
+        joining = record.joining.pop(params.request.machine.node, None)
+        if joining and joining.node_uid and not joining.failed:
+            template_hash = digest(params.request.template)
+            record.nodes[joining.node_uid] = RecordedNode(
+                name=joining.node, template_hash=template_hash, newcomer=True
+            )
+        return record
+
+    if stored := await GROUP_RECORDS.read(cluster.kube, params.request.group):
+        await require_group(cluster, stored.value)
+    await GROUP_RECORDS.update(cluster.kube, params.request.group, change)
+    return ActivityResult(done=True)
+
+
+@define_activity("give-up-on-join")
+async def prepare_rollback(cluster: Cluster, params: RollbackInput, wait: Wait) -> JoinResult:
+    """Stops the group, and pins what the join left behind for an ordinary removal to take."""
+    request = params.request
+    joining = await _update_entry(cluster, request, failed=params.why)
+
+    def stop(record: GroupRecord | None) -> GroupRecord:
+        assert record is not None
+        return record.but(stopped=record.stopped or f"{joining.node} failed to join: {params.why}")
+
+    if not joining.ended:  # Or the group has stopped already, and may have been resumed since.
+        await GROUP_RECORDS.update(cluster.kube, request.group, stop)
+    topology = await cluster.topology()
+    if joining.members_before is not None:
+        topology = await cluster.with_etcd(topology)
+        if topology.etcd_error:
+            raise topology.etcd_error
+    try:
+        victim = rollback_victim(joining, topology, await GROUP_RECORDS.all(cluster.kube))
+    except Refused as doubt:
+        raise RetryableError(doubt.cause, doubt.remedy) from None
+    name = victim.target
+    record = Claim(operation_id=request.operation_id, victim=victim)
+    await NODE_CLAIMS.update(cluster.kube, name, lambda old: old or record)
+    reason = "it failed to join"
+    rollback = RemovalRequest(
+        cluster=request.cluster, target=name, group=request.group, reason=reason
+    )
+    return JoinResult(done=True, rollback=rollback)

@@ -1,0 +1,183 @@
+"""Before anything changes: pin the victim, judge its removal, and wait its turn."""
+
+import uuid
+
+from pydantic import Field
+from temporalio import activity
+
+from activities.node.claim import read_victim_machine, require_claim
+from activities.runtime.definition import CONTEXT, define_activity
+from activities.runtime.messages import ActivityInput, ActivityResult, VictimInput
+from activities.runtime.runs import as_holder, is_closed, latest_run, worker_boots
+from activities.runtime.wait import Wait
+from offramp.cluster.cluster import Cluster
+from offramp.cluster.hosting import why_offramp_needs
+from offramp.cluster.owners import inherited_from, management_of
+from offramp.cluster.victims import identify_victim, with_etcd_if_needed
+from offramp.host.processes import boot_id
+from offramp.kube.nodes import ALL_NODES, read_node
+from offramp.kube.records import NODE_CLAIMS
+from offramp.model.claim import Claim
+from offramp.model.cluster_api import ABORTED, PRE_TERMINATE_HOOK
+from offramp.model.config import Phase
+from offramp.model.errors import BadInput, Refused, RetryableError
+from offramp.model.kinds import WorkflowId
+from offramp.model.limits import InheritedLimits
+from offramp.model.names import Target
+from offramp.model.node import NodeRequest, Victim
+from offramp.model.status import Blocker
+from offramp.ownership import refuse_if_owned
+from offramp.rules.cluster_api import inherit
+from offramp.rules.node.admission import (
+    why_control_plane_needs,
+    why_not_as_planned,
+    why_not_this_worker,
+    why_refused_outright,
+)
+from offramp.rules.node.control_plane import unknowns
+from offramp.rules.node.last_checks import may_overtake, needed, why_it_must_wait
+from offramp.rules.topology import Topology
+
+
+class AdmitInput(ActivityInput):
+    request: NodeRequest
+
+
+class AdmitResult(ActivityResult):
+    claim: Claim | None = Field(None, alias="record")
+    inherited: InheritedLimits = Field(default_factory=InheritedLimits)
+    hooks: dict[Phase, list[str]] = Field(default_factory=dict)
+
+
+@define_activity("admit")
+async def admit(cluster: Cluster, params: AdmitInput, wait: Wait) -> AdmitResult:
+    request, expected = params.request, params.request.expected
+    await cluster.identify()
+    hooks = {
+        p: [h.name for h in cluster.config.hooks_in(p)]
+        for p in (Phase.PRE_DRAIN, Phase.PRE_TERMINATE)
+    }
+    if refusal := why_not_this_worker(request, cluster.uid, hooks.values()):
+        raise refusal
+    if request.after and (before := await latest_run(request.after)) and before.open:
+        name = WorkflowId.parse(request.after).target
+        wait.again_in(0.25)
+        message, remedy = f"{name} leaves first", f"See how it goes: offramp status {name}"
+        return AdmitResult(
+            blockers=[Blocker(kind="turn", name=name, message=message, remedy=remedy)]
+        )
+    try:
+        target = Target.parse(request.target)
+        topology = await with_etcd_if_needed(
+            cluster, [target], await _topology(cluster, target, wait)
+        )
+        identified = await identify_victim(
+            cluster, target, topology, request.provider, owner_uid=request.owner_uid
+        )
+    except BadInput as error:
+        raise Refused(error.cause, error.remedy) from None
+
+    claim, is_new = identified.claim, identified.claim is None
+    notes: list[str] = []
+    if claim is None:
+        victim = identified.victim.but(group=request.group or identified.victim.group)
+        if request.machine and not victim.node_uid:
+            victim = victim.but(machine=request.machine)
+        if refusal := why_refused_outright(victim, request, topology) or await _why_offramp_needs(
+            cluster, victim, topology
+        ):
+            raise refusal
+        if refusal := why_control_plane_needs(victim, topology):
+            if not request.is_unattended:
+                raise refusal
+            wait.again_in(1)
+            return AdmitResult(blockers=[needed(victim, refusal)])
+        claim = Claim(operation_id=str(uuid.uuid4()), victim=victim)
+        if topology.etcd and victim.member_id and not request.owner_uid:
+            claim.voters_after = len(topology.etcd.without(victim.member_id).voters)
+            if request.group and identified.group and identified.group.spec:
+                # A group that shrinks may lose a dead member meanwhile, and need not replace it.
+                claim.voters_after = min(claim.voters_after, identified.group.spec.replicas)
+        notes = [f"admitted {_describe(victim)}", *unknowns(victim, topology).values()]
+    elif refusal := why_not_as_planned(claim.victim, expected):
+        raise refusal
+    elif claim.run not in ("", params.envelope.run):
+        if claim.run != expected.abandoned_run:
+            await refuse_if_owned(cluster, activity.client(), request.target, claim.run, claim.by)
+        notes = [f"took up an earlier removal of {_describe(claim.victim)}"]
+
+    # The rollback of a failed join has a record and no run. Its member must go in any case.
+    if (provider := claim.victim.provider) and not claim.committed and (claim.run or is_new):
+        checked = await cluster.provider(provider, claim.operation_id).check(claim.victim.machine)
+        if checked.refusal and not request.is_unattended:
+            raise checked.refusal
+        if checked.refusal:
+            raise RetryableError(checked.refusal.cause, checked.refusal.remedy)
+        notes += filter(None, [checked.warning])
+
+    def take(current: Claim | None, seen: Claim = claim) -> Claim:
+        if current and current.run not in (seen.run, params.envelope.run):
+            return current  # Another run has claimed it since we looked.
+        mine = (current or seen).but(run=params.envelope.run, by=request.by, aborting=False)
+        return mine.but(voters_after=expected.voters_after or mine.voters_after)
+
+    wait.fence()
+    inherited = inherited_from(identified.group)
+    if machine := await read_victim_machine(cluster, claim.victim):
+        management, owner = management_of(cluster), claim.victim.owner
+        hook = {PRE_TERMINATE_HOOK: "offramp"} if owner and owner.member_is_ours else {}
+        await management.annotate(machine, {ABORTED: None, **hook})
+        inherited = inherit(inherited, await management.owner_chain(machine, management.fresh))
+    claim = await NODE_CLAIMS.update(cluster.kube, claim.victim.target, take)
+    if claim.run != params.envelope.run:
+        wait.again_in(0)
+        return AdmitResult()
+    return AdmitResult(done=True, notes=notes, claim=claim, inherited=inherited, hooks=hooks)
+
+
+async def _topology(cluster: Cluster, target: Target, wait: Wait) -> Topology:
+    """A worker needs only itself read afresh, which spares a scale-down one list for each."""
+    node = await read_node(cluster.kube, target.name) if target.kind == "node" else None
+    if node is None or node.labelled_control_plane:
+        return await cluster.topology()
+    others = [other for other in await wait.watch(ALL_NODES) if other.name != node.name]
+    return await cluster.topology([node, *others])
+
+
+async def _why_offramp_needs(
+    cluster: Cluster, victim: Victim, topology: Topology
+) -> Refused | None:
+    node = topology.node_of(victim)
+    boots = await worker_boots(cluster.name) if node and node.boot_id == boot_id() else ()
+    return await why_offramp_needs(cluster, node, CONTEXT.get().temporal_address, boots)
+
+
+@define_activity("take-turn")
+async def take_turn(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+    """One live control-plane machine leaves at a time. A dead one may overtake."""
+    victim, claim = params.victim, await require_claim(cluster, params)
+    topology = await cluster.with_etcd(await cluster.topology(), victim)
+    overtakes = may_overtake(victim, topology)
+    wait.again_in(0.5)
+    if not overtakes:
+        held = await cluster.control_plane_lock.read()
+        ours = held is not None and held.value.operation_id == params.operation_id
+        if ours and held:
+            await cluster.control_plane_lock.renew(as_holder(params), held)
+        elif blocker := await cluster.control_plane_lock.obstacle(params.envelope.run, is_closed):
+            return ActivityResult(blockers=[blocker.but(kind="turn")])
+    if not claim.committed and (blocker := why_it_must_wait(victim, claim, topology)):
+        await cluster.control_plane_lock.release(params.envelope.run)
+        return ActivityResult(blockers=[blocker])
+    return ActivityResult(
+        done=overtakes or await cluster.control_plane_lock.take(as_holder(params)) is not None
+    )
+
+
+def _describe(victim: Victim) -> str:
+    parts = {
+        "Node": victim.node_uid,
+        "member": victim.member_id,
+        "machine": victim.machine.identity,
+    }
+    return f"{victim.name} ({', '.join(f'{k} {v}' for k, v in parts.items() if v)})"

@@ -1,0 +1,53 @@
+"""Handing a drained machine over to Cluster API, and following its Machine to the end."""
+
+from activities.node.claim import commit, read_victim_machine
+from activities.runtime.definition import define_activity
+from activities.runtime.messages import ActivityResult, VictimInput, blocked
+from activities.runtime.wait import Wait
+from offramp.cluster.cluster import Cluster
+from offramp.cluster.owners import management_of
+from offramp.model.cluster_api import PRE_DRAIN_HOOK
+from offramp.providers.cluster_api_provider import ClusterApiProvider
+from offramp.providers.provider import Action, Provider
+from offramp.rules.cluster_api import provider_removes_member, we_are_last
+
+
+class _Deletion:
+    is_started = False
+
+
+async def _delete_and_poll(
+    cluster: Cluster, params: VictimInput, wait: Wait, provider: Provider
+) -> ActivityResult:
+    victim, deletion = params.victim, wait.keep(_Deletion, _Deletion)
+    action = Action("destroy", victim.machine, victim.owner)
+    assert victim.owner is not None
+    if not deletion.is_started:
+        await commit(cluster, params)
+        wait.fence()
+        wait.notes += filter(None, [(await provider.start(action)).message])
+        deletion.is_started = True
+    await management_of(cluster).machine(victim.owner, wait.watch_management)
+    reply = await provider.poll(action)
+    assert reply is not None
+    if reply.done:
+        return ActivityResult(done=True, notes=[reply.message])
+    name = victim.owner.name
+    remedy = f"In the management cluster: kubectl describe machine {name}"
+    return blocked("cluster-api", name, reply.message, remedy)
+
+
+@define_activity("await-cluster-api", waits_long=True)
+async def await_last_hook(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+    """The member may go only after Cluster API's own drain, and after every other hook."""
+    provider = ClusterApiProvider(management_of(cluster), hooks=[PRE_DRAIN_HOOK])
+    result = await _delete_and_poll(cluster, params, wait, provider)
+    machine = await read_victim_machine(cluster, params.victim)
+    if machine and provider_removes_member(machine):
+        return ActivityResult(skipped="its control plane provider removes the member")
+    return ActivityResult(done=True) if machine is None or we_are_last(machine) else result
+
+
+@define_activity("delete-machine", waits_long=True)
+async def delete_machine(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+    return await _delete_and_poll(cluster, params, wait, ClusterApiProvider(management_of(cluster)))

@@ -1,0 +1,82 @@
+"""Keeping a node cordoned, and checking before an irreversible step that it is still empty."""
+
+from activities.node.claim import read_victim_node, require_claim
+from activities.node.hooks import annotation_blockers
+from activities.runtime.definition import define_activity
+from activities.runtime.messages import ActivityResult, VictimInput
+from activities.runtime.wait import Wait
+from offramp.cluster.cluster import Cluster
+from offramp.kube.nodes import read_node, set_out_of_service
+from offramp.kube.pods import pods_on
+from offramp.model.claim import Claim
+from offramp.model.config import Phase
+from offramp.model.kubernetes import Node
+from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
+from offramp.model.status import Blocker
+from offramp.rules.drain.new_pods import NEW_PODS, why_drain_no_longer_holds
+
+
+async def cordon(
+    cluster: Cluster, params: VictimInput, claim: Claim, node: Node, wait: Wait
+) -> Claim:
+    """`node` must be freshly read. Does nothing if it is out of service already."""
+    cordons, excludes = not node.cordoned, EXCLUDE_FROM_LOAD_BALANCERS not in node.labels
+    if claim.cordoned_at and not cordons and not excludes:
+        return claim
+    again = cordons and claim.cordoned_at is not None
+    now = cluster.kube.now().replace(microsecond=0)
+    claim = await require_claim(
+        cluster,
+        params,
+        cordoned=claim.cordoned or cordons,
+        excluded=claim.excluded or excludes,
+        cordoned_at=now if cordons else claim.cordoned_at or now,
+    )
+    if cordons or excludes:
+        wait.fence()
+        await set_out_of_service(cluster.kube, node.name, node.uid, True, cordons, excludes)
+    if again:
+        wait.notes.append(f"{node.name} was found uncordoned, and has been cordoned again")
+    elif cordons or excludes:
+        wait.mention(f"cordoned {node.name} and took it out of load balancers")
+    return claim
+
+
+async def changes_since_drain(
+    cluster: Cluster, params: VictimInput, claim: Claim, wait: Wait
+) -> list[Blocker]:
+    """Days may have passed since the drain and the hooks, so nothing they found is assumed."""
+    victim = params.victim
+    # A kubelet whose etcd member has gone starts no pod.
+    if claim.member_gone:
+        return []
+    # Until the point of no return, a Node of the same name ends the removal.
+    node = await (
+        read_node(cluster.kube, victim.name)
+        if claim.committed
+        else read_victim_node(cluster, victim)
+    )
+    if node is None or node.uid != victim.node_uid:
+        return []
+    blockers = annotation_blockers(victim, node, Phase.PRE_TERMINATE, params.released)
+    if victim.owner:  # Cluster API drains once more by itself.
+        return blockers
+    await cordon(cluster, params, claim, node, wait)
+    if NEW_PODS not in params.released:
+        pods = await cluster.fresh(pods_on(victim.name))
+        if landed := why_drain_no_longer_holds(claim, node, pods, cluster.kube.now()):
+            blockers.append(landed)
+    return blockers
+
+
+@define_activity("check-drained", waits_long=True)
+async def check_drained(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+    """Waits, while abort is still possible, until nothing new is on the node."""
+    blockers = await changes_since_drain(
+        cluster, params, await require_claim(cluster, params), wait
+    )
+    if blockers:
+        await wait.watch_node(params.victim.name)
+        await wait.watch(pods_on(params.victim.name))
+        wait.back_off(most=30)
+    return ActivityResult(done=not blockers, blockers=blockers)

@@ -1,0 +1,243 @@
+"""Moving etcd's leadership, and removing a member."""
+
+import time
+from dataclasses import dataclass
+
+from pydantic import Field
+from temporalio import activity
+
+from activities.node.claim import require_claim
+from activities.node.cordon import changes_since_drain
+from activities.runtime.definition import define_activity
+from activities.runtime.messages import ActivityResult, VictimInput
+from activities.runtime.runs import as_holder, is_closed
+from activities.runtime.wait import Wait
+from offramp.cluster.cluster import Cluster
+from offramp.etcd.cluster import EtcdObservation
+from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
+from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
+from offramp.model.claim import Claim
+from offramp.model.node import Victim
+from offramp.model.status import Blocker
+from offramp.rules.etcd.leadership import successors
+from offramp.rules.node.last_checks import (
+    FRESH_SECONDS,
+    may_withdraw,
+    other_member_of_that_name,
+    why_it_must_wait,
+    why_it_waits_for_a_join,
+)
+from offramp.rules.topology import Topology
+
+
+class MemberInput(VictimInput):
+    successors: list[str] = Field(default_factory=list)
+
+
+@define_activity("transfer-leadership")
+async def transfer_leadership(cluster: Cluster, params: MemberInput, wait: Wait) -> ActivityResult:
+    await require_claim(cluster, params)
+    topology = await cluster.topology()
+    observation = await cluster.etcd.observe(topology, params.victim)
+    if not observation.view.probed:
+        return ActivityResult(skipped=f"{observation.access} offers no way to move leadership")
+    moved = await _move_leadership_away(cluster, params, topology, observation, wait)
+    return ActivityResult(done=True) if moved else ActivityResult(skipped="not a reachable leader")
+
+
+async def _move_leadership_away(
+    cluster: Cluster,
+    params: MemberInput,
+    topology: Topology,
+    observation: EtcdObservation,
+    wait: Wait,
+) -> bool:
+    """True once a survivor confirms that it moved; False if there is nothing to move."""
+    view = observation.view
+    member = view.member(params.victim.member_id)
+    if member is None or not member.answers or not view.probed:
+        return False
+    if view.leader is None:
+        raise EtcdError("etcd has no agreed leader", "Check its members: offramp doctor")
+    if view.leader != member.id:
+        return False
+    leaving = [claim.victim.member_id or "" for claim in await NODE_CLAIMS.readable(cluster.kube)]
+    for candidate in successors(view, member.id, leaving, params.successors):
+        wait.fence()
+        try:
+            await observation.move_leader(candidate.id)
+        except EtcdRequestError as error:
+            if error.fault is EtcdErrorKind.NEEDS_A_PERSON:
+                raise
+        observation = await cluster.etcd.observe(topology, params.victim)
+        if (leader := observation.view.member(observation.view.leader)) and leader.id != member.id:
+            wait.notes.append(f"moved etcd leadership from {member.label} to {leader.label}")
+            activity.metric_meter().create_counter(
+                "offramp_leader_transfers", "Times that etcd leadership was moved"
+            ).add(1, {"cluster": cluster.name})
+            return True
+        if leader is None:
+            break
+    raise EtcdError(
+        f"no healthy voter has taken etcd leadership from {member.label}",
+        "Check the other members: offramp doctor",
+    )
+
+
+@define_activity("check-etcd-member")
+async def check_member(cluster: Cluster, params: MemberInput, wait: Wait) -> ActivityResult:
+    """Waits, while abort is still possible, until the member could go."""
+    victim, claim = params.victim, await require_claim(cluster, params)
+    if claim.committed and (claim.member_gone or not victim.owner):
+        return (
+            ActivityResult(done=True)
+            if victim.member_id
+            else ActivityResult(skipped="it has no member")
+        )
+    blockers = await changes_since_drain(cluster, params, claim, wait)
+    topology = await cluster.with_etcd(await cluster.topology(), victim)
+    group = await GROUP_RECORDS.read(cluster.kube, victim.group) if victim.group else None
+    obstacle = (
+        why_it_waits_for_a_join(victim, group.value if group else None, topology)
+        or why_it_must_wait(victim, claim, topology)
+        or other_member_of_that_name(victim, topology)
+    )
+    if not obstacle and victim.member_id:
+        obstacle = await cluster.membership_lock.obstacle(params.envelope.run, is_closed)
+    if blockers := blockers + ([obstacle] if obstacle else []):
+        return ActivityResult(blockers=blockers)
+    if victim.member_id is None:
+        return ActivityResult(
+            skipped="etcd is external" if cluster.etcd.external else "it has no member"
+        )
+    return ActivityResult(done=True)
+
+
+@dataclass
+class _InFlight:
+    since: float | None
+    """When a request last went out whose fate is unknown."""
+    accepted: bool = False
+
+    @property
+    def age(self) -> float | None:
+        return None if self.since is None else time.monotonic() - self.since
+
+
+@define_activity("remove-etcd-member")
+async def remove_member(cluster: Cluster, params: MemberInput, wait: Wait) -> ActivityResult:
+    """Under the lock, and all in one attempt: probe, move leadership, probe, remove."""
+    victim, run = params.victim, params.envelope.run
+    claim = await require_claim(cluster, params)
+    flight = wait.keep(_InFlight, lambda: _InFlight(time.monotonic() if claim.committed else None))
+    if not claim.member_gone:
+        if not claim.committed and (
+            blockers := await changes_since_drain(cluster, params, claim, wait)
+        ):
+            await cluster.membership_lock.release(run)
+            return ActivityResult(blockers=blockers, reversible_again=True)
+        if blocker := await cluster.membership_lock.obstacle(run, is_closed):
+            return ActivityResult(blockers=[blocker], reversible_again=not claim.committed)
+        if progress := await _attempt(cluster, params, claim, flight, wait):
+            return progress
+        await require_claim(cluster, params, committed=True, member_gone=True)
+        wait.notes.append(f"removed etcd member {victim.member_id}")
+    await cluster.membership_lock.release(run)
+    await cluster.etcd.tidy(victim)
+    return ActivityResult(done=True)
+
+
+async def _attempt(
+    cluster: Cluster, params: MemberInput, claim: Claim, flight: _InFlight, wait: Wait
+) -> ActivityResult | None:
+    """None once the member is confirmed gone."""
+    victim, me = params.victim, as_holder(params)
+    wait.again_in(0.5)
+    if (held := await cluster.membership_lock.take(me)) is None:
+        return ActivityResult()
+    topology = await cluster.topology()
+    try:
+        observation = await cluster.etcd.observe(topology, victim, to_remove=flight.since is None)
+    except EtcdError as problem:
+        return await _withdraw(cluster, params, claim, flight, Blocker.of(problem), listed=False)
+    probed_at = time.monotonic()
+    topology = topology.seeing(observation.view)
+    if blocker := other_member_of_that_name(victim, topology):
+        return await _withdraw(cluster, params, claim, flight, blocker, listed=False)
+    if await observation.has_left(victim):
+        if observation.member_manager:  # It acted in its own time, after we had reconnected.
+            cluster.kube.reconnect()
+        return None
+    if (said := await observation.standing_request(victim)) is not None:
+        wait.again_in(0.25)
+        return ActivityResult(blockers=[_with_the_distribution(victim, topology, said)])
+    listed = observation.view.confirmed and observation.view.member(victim.member_id) is not None
+    if blocker := why_it_must_wait(victim, claim, topology):
+        return await _withdraw(cluster, params, claim, flight, blocker, listed)
+    if not listed:
+        raise EtcdError(
+            f"{observation.access} no longer lists {victim.name}, but does not say that it left",
+            "Configure a way to etcd in offramp.yaml, so that Offramp can see for itself.",
+        )
+    if not observation.view.probed and flight.since is not None:
+        flight.since = None  # No request stands after all; look again, at fresh heartbeats.
+        return ActivityResult()
+    try:
+        if await _move_leadership_away(cluster, params, topology, observation, wait):
+            wait.again_in(0)
+            return ActivityResult()
+    except EtcdError as problem:
+        return ActivityResult(blockers=[Blocker.of(problem)])
+
+    await require_claim(cluster, params, committed=True)
+    if not await cluster.membership_lock.renew(me, held):
+        return ActivityResult()
+    if time.monotonic() - probed_at > FRESH_SECONDS:
+        raise EtcdError("the API server is too slow for a verdict on quorum to stay fresh")
+    wait.fence()
+    earlier, flight.since = flight.since, time.monotonic()
+    try:
+        await observation.remove(victim)
+    except EtcdRequestError as error:
+        if error.fault in (EtcdErrorKind.NOT_NOW, EtcdErrorKind.NEEDS_A_PERSON):
+            flight.since = earlier
+        if error.fault is not EtcdErrorKind.GONE:
+            return ActivityResult(blockers=[Blocker.of(error)])
+    finally:
+        if flight.since is not earlier:
+            cluster.kube.reconnect()  # The victim's API server hangs from this moment on.
+    if flight.accepted:
+        raise EtcdError(
+            f"the removal of member {victim.member_id} was reported done, but etcd still lists it",
+            "Check that etcd.command passes its arguments on to etcdctl.",
+        )
+    flight.accepted = True
+    wait.again_in(0)
+    return ActivityResult()
+
+
+async def _withdraw(
+    cluster: Cluster,
+    params: MemberInput,
+    claim: Claim,
+    flight: _InFlight,
+    blocker: Blocker,
+    listed: bool,
+) -> ActivityResult:
+    """Steps back if it may, so that a repair can have the lock."""
+    if not may_withdraw(flight.age, listed):
+        return ActivityResult(blockers=[blocker])
+    if claim.committed and not params.victim.owner:  # A Machine's deletion cannot be withdrawn.
+        await require_claim(cluster, params, committed=False)
+    await cluster.membership_lock.release(params.envelope.run)
+    return ActivityResult(blockers=[blocker], reversible_again=True)
+
+
+def _with_the_distribution(victim: Victim, topology: Topology, said: str) -> Blocker:
+    message = f"{topology.distribution} has been asked to remove {victim.name}'s member"
+    return Blocker(
+        kind="distribution",
+        name=topology.distribution,
+        message=f"{message}: {said[:300]}" if said else message,
+        remedy=f"If this lasts, read {topology.distribution}'s log on the other servers.",
+    )

@@ -1,0 +1,103 @@
+"""A node's hooks: the configured commands, and the annotations that hold its removal."""
+
+from collections.abc import Collection
+
+from activities.node.claim import (
+    read_victim_machine,
+    read_victim_node,
+    require_claim,
+    watch_victim_node,
+)
+from activities.runtime.definition import define_activity
+from activities.runtime.messages import ActivityResult, VictimInput
+from activities.runtime.wait import Wait
+from offramp.cluster.cluster import Cluster
+from offramp.cluster.owners import management_of
+from offramp.model.config import Phase
+from offramp.model.kubernetes import Node
+from offramp.model.node import Victim
+from offramp.model.status import Blocker
+from offramp.providers.provider import Reply
+from offramp.rules.cluster_api import others_hooks
+from offramp.rules.node.hooks import holding_annotations, release_command
+
+
+class HookInput(VictimInput):
+    phase: Phase
+    name: str
+
+
+class AnnotationsInput(VictimInput):
+    phase: Phase
+
+
+@define_activity("run-hook", waits_long=True)
+async def run_hook(cluster: Cluster, params: HookInput, wait: Wait) -> ActivityResult:
+    if (await require_claim(cluster, params)).drained and params.phase is Phase.PRE_DRAIN:
+        return ActivityResult(skipped="the drain is over")
+    await read_victim_node(cluster, params.victim)
+    wait.fence()
+    commands = cluster.commands(params.operation_id)
+    reply = await commands.run_hook(params.phase, params.name, params.victim.machine)
+    if reply.done:
+        return ActivityResult(done=True, notes=[reply.message])
+    return ActivityResult(
+        blockers=[unfinished_hook(reply, params.victim.target, params.name, wait)]
+    )
+
+
+def unfinished_hook(reply: Reply, target: str, name: str, wait: Wait) -> Blocker:
+    wait.back_off(most=reply.retry_within)
+    remedy = f"To go on without it: {release_command(target, name)}"
+    return Blocker(kind="hook", name=name, message=reply.message, remedy=remedy)
+
+
+@define_activity("await-hook-annotations", waits_long=True)
+async def await_annotations(
+    cluster: Cluster, params: AnnotationsInput, wait: Wait
+) -> ActivityResult:
+    victim = params.victim
+    if blockers := await _machines_hooks(cluster, params, wait):
+        return ActivityResult(blockers=blockers)
+    # Read afresh before saying that nothing holds it; the watch only tells when to look.
+    if not annotation_blockers(
+        victim, await read_victim_node(cluster, victim), params.phase, params.released
+    ):
+        return ActivityResult(done=True)
+    node = await watch_victim_node(cluster, victim, wait)
+    if not (blockers := annotation_blockers(victim, node, params.phase, params.released)):
+        wait.back_off(most=1)
+    return ActivityResult(blockers=blockers)
+
+
+async def _machines_hooks(cluster: Cluster, params: AnnotationsInput, wait: Wait) -> list[Blocker]:
+    """Others' pre-drain hooks on a dying Machine come before any drain, ours too."""
+    owner = params.victim.owner
+    if owner is None or params.phase is not Phase.PRE_DRAIN:
+        return []
+    await management_of(cluster).machine(owner, wait.watch_management)
+    machine = await read_victim_machine(cluster, params.victim)
+    hooks = others_hooks(machine, params.phase) if machine and machine.deleted else {}
+    return _holding(params.victim, str(machine), hooks, params.released)
+
+
+def annotation_blockers(
+    victim: Victim, node: Node | None, phase: Phase, released: Collection[str]
+) -> list[Blocker]:
+    hooks = holding_annotations(node.annotations if node else {}, phase)
+    return _holding(victim, victim.name, hooks, released)
+
+
+def _holding(
+    victim: Victim, what: str, hooks: dict[str, str], released: Collection[str]
+) -> list[Blocker]:
+    return [
+        Blocker(
+            kind="hook",
+            name=name,
+            message=f"the annotation {key} holds {what}",
+            remedy=f"Let its owner remove it, or: {release_command(victim.target, name)}",
+        )
+        for key, name in hooks.items()
+        if name not in released
+    ][:10]

@@ -1,0 +1,90 @@
+"""Destroying the machine, and deleting its Node."""
+
+from activities.node.claim import require_claim
+from activities.node.cordon import changes_since_drain
+from activities.runtime.definition import define_activity
+from activities.runtime.messages import ActivityResult, VictimInput, blocked
+from activities.runtime.wait import Wait
+from offramp.cluster.cluster import Cluster
+from offramp.kube import nodes
+from offramp.model.node import MachineState
+from offramp.providers.provider import Action
+from offramp.rules.node.hooks import release_command
+from offramp.rules.node.last_checks import machine_is_gone, rejoined
+from offramp.rules.node.shutdown import left_running
+
+DESTROY = "destroy"
+
+
+async def _commit_if_unchanged(
+    cluster: Cluster, params: VictimInput, wait: Wait
+) -> ActivityResult | None:
+    """Checks, before every attempt, what the earlier steps established."""
+    victim, claim = params.victim, await require_claim(cluster, params)
+    blockers = await changes_since_drain(cluster, params, claim, wait)
+    if claim.committed:  # A hook can no longer hold it, but a pod must still not be lost.
+        blockers = [blocker for blocker in blockers if blocker.kind != "hook"]
+    if claim.member_gone and not victim.owner:
+        topology = await cluster.topology()
+        if topology.distribution.rejoins:
+            blockers += filter(None, [rejoined(victim, await cluster.with_etcd(topology))])
+    if blockers:
+        wait.back_off(most=5)
+        return ActivityResult(blockers=blockers, reversible_again=not claim.committed)
+    if not claim.committed:
+        await require_claim(cluster, params, committed=True)
+    return None
+
+
+@define_activity("destroy-machine", waits_long=True)
+async def destroy_machine(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+    victim = params.victim
+    provider = cluster.provider(victim.provider or "", params.operation_id)
+    action, release = Action("destroy", victim.machine), release_command(victim.target, DESTROY)
+    if obstacle := await _commit_if_unchanged(cluster, params, wait):
+        return obstacle
+    node = await nodes.read_node(cluster.kube, victim.name)
+    if node and node.uid != victim.node_uid:
+        # A provider may go by name, and would then destroy the new machine.
+        if (polled := await provider.poll(action)) and polled.state is MachineState.ABSENT:
+            return ActivityResult(done=True)
+        wait.back_off(most=30)
+        message = f"another Node now has the name {victim.name}, so the provider is not called"
+        return blocked(
+            "provider", DESTROY, message, f"Destroy the old machine by hand, then: {release}"
+        )
+    wait.fence()
+    reply, polled = await provider.start(action), await provider.poll(action)
+    alive = node is not None and not reply.done and await nodes.kubelet_is_alive(cluster.kube, node)
+    if machine_is_gone(reply.done, polled.state if polled else None, alive):
+        return ActivityResult(
+            done=True, notes=[f"provider {victim.provider} destroyed {victim.name}"]
+        )
+    wait.back_off(most=reply.retry_within)
+    message = reply.message + (f"; its status is {polled.state}" if polled else "")
+    if reply.outcome != "needs-a-person":
+        return blocked("provider", DESTROY, message, f"If it is gone: {release}")
+    if victim.member_id:
+        message += (
+            f"; be quick, for {left_running(victim, (await cluster.topology()).distribution)}"
+        )
+    return blocked("provider", DESTROY, message, f"When it is gone: {release}")
+
+
+@define_activity("delete-node")
+async def delete_node(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+    victim = params.victim
+    assert victim.node_uid is not None
+    if victim.provider:  # Its machine has gone, and with it anything that could be lost.
+        await require_claim(cluster, params, committed=True)
+    elif obstacle := await _commit_if_unchanged(cluster, params, wait):
+        return obstacle
+    wait.fence()
+    node = await nodes.delete_node(cluster.kube, victim.name, victim.node_uid)
+    if node:
+        message = f"Node {victim.name} is held by the finalizer {', '.join(node.finalizers)}"
+        remedy = "Let its owner finish, or remove it with kubectl edit node."
+        await wait.watch_node(victim.name)
+        wait.back_off(most=60)
+        return blocked("finalizer", victim.name, message, remedy)
+    return ActivityResult(done=True, notes=[f"deleted Node {victim.name}"])

@@ -1,0 +1,58 @@
+"""Waiting for the volumes of evicted pods to detach."""
+
+from activities.node.claim import read_victim_node, require_claim
+from activities.node.cordon import cordon
+from activities.node.drain import DrainResult, DrainStepInput, watch_owner_settings
+from activities.runtime.definition import define_activity
+from activities.runtime.wait import Wait
+from offramp.cluster.cluster import Cluster
+from offramp.kube.pods import pods_on
+from offramp.kube.volumes import ALL_ATTACHMENTS, read_volumes
+from offramp.model.status import Blocker
+from offramp.rules.drain.pods import DrainContext, PodAction, classify
+from offramp.rules.drain.volumes import still_attached
+
+
+@define_activity("detach-volumes", waits_long=True)
+async def detach_volumes(cluster: Cluster, params: DrainStepInput, wait: Wait) -> DrainResult:
+    victim = params.victim
+    if (
+        owner_settings := await watch_owner_settings(cluster, params, wait)
+    ).inherited != params.inherited:
+        return DrainResult(inherited=owner_settings.inherited)
+    if owner_settings.no_volumes:
+        return DrainResult(done=True)
+    node = await read_victim_node(cluster, victim)
+    everyones = await wait.watch(ALL_ATTACHMENTS, lambda each: each.node == victim.name)
+    attachments = [each for each in everyones if each.node == victim.name]
+    devices = node.volumes if node else ()
+    if not devices and not any(attachment.attached for attachment in attachments):
+        return DrainResult(done=True)
+    if node and not node.cordoned and not owner_settings.no_drain:
+        await cordon(cluster, params, await require_claim(cluster, params), node, wait)
+    await wait.watch_node(victim.name)
+    pods = await wait.watch(pods_on(victim.name))
+    context = DrainContext(
+        cluster.kube.now(),
+        came_back=params.came_back,
+        rules=owner_settings.rules,
+        namespaces=owner_settings.namespaces,
+    )
+    staying = [
+        claim
+        for pod in pods
+        if classify(pod, context).action is PodAction.SKIP and not pod.finished
+        for claim in pod.claims
+    ]
+    volumes = await read_volumes(cluster.kube, [a.volume for a in attachments], staying)
+    attached = still_attached(devices, attachments, volumes, staying)
+    blockers = [
+        Blocker(
+            kind="volume",
+            name=name,
+            message=f"volume {name} is still attached, and could be destroyed with the machine",
+            remedy=f"Check its CSI driver, or: offramp set {victim.target} --volume-timeout 1s",
+        )
+        for name in attached[:10]
+    ]
+    return DrainResult(done=not attached, blockers=blockers)

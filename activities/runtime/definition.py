@@ -1,0 +1,160 @@
+"""Turns one attempt at a step into an activity that keeps trying until it has news."""
+
+import asyncio
+import logging
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, Generic, TypeVar, get_type_hints
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from activities.runtime.messages import ActivityInput, ActivityResult, Envelope, WorkerSettings
+from activities.runtime.wait import Wait
+from offramp.cluster.cluster import Cluster
+from offramp.kube.events import publish_event
+from offramp.kube.records import NODE_CLAIMS
+from offramp.model.config import Phase
+from offramp.model.errors import OfframpError, Refused, RetryableError, Superseded
+from offramp.model.status import Blocker, State, fingerprint
+
+In = TypeVar("In", bound=ActivityInput)
+Out = TypeVar("Out", bound=ActivityResult)
+
+SLOW_COMMAND = timedelta(seconds=5)
+
+
+@dataclass
+class ActivityContext:
+    """Where an activity runs. The worker sets it, since one process serves many clusters."""
+
+    cluster: Cluster
+    temporal_address: str
+    searchable: Callable[[], bool]
+    background: set[asyncio.Task[None]] = field(default_factory=set)
+
+
+CONTEXT: ContextVar[ActivityContext] = ContextVar("station")
+
+
+@dataclass(frozen=True)
+class ActivityDefinition(Generic[In, Out]):
+    name: str
+    result_type: type[Out]
+    waits_long: bool
+    """It runs on the second task queue, apart from the steps that guard etcd."""
+    function: Callable[[In], Awaitable[Out]]
+
+
+ACTIVITIES: list[ActivityDefinition[Any, Any]] = []
+Attempt = Callable[[Cluster, In, Wait], Awaitable[Out]]
+
+
+def define_activity(
+    name: str, waits_long: bool = False, reports: bool = True
+) -> Callable[[Attempt[In, Out]], ActivityDefinition[In, Out]]:
+    """One that does not report returns only when it is done, whatever blocks it."""
+
+    def define(attempt: Attempt[In, Out]) -> ActivityDefinition[In, Out]:
+        hints = get_type_hints(attempt)
+
+        async def function(params: In) -> Out:
+            return await _repeat(attempt, hints["return"], params, reports)
+
+        function.__annotations__ = {"params": hints["params"], "return": hints["return"]}
+        defined = ActivityDefinition(
+            name, hints["return"], waits_long, activity.defn(name=name)(function)
+        )
+        ACTIVITIES.append(defined)
+        return defined
+
+    return define
+
+
+async def _repeat(
+    attempt: Attempt[In, Out], result_type: type[Out], params: In, reports: bool
+) -> Out:
+    context, envelope = CONTEXT.get(), params.envelope
+    if envelope.events and activity.info().attempt == 1:
+        task = asyncio.create_task(_publish(context.cluster, envelope))
+        context.background.add(task)
+        task.add_done_callback(context.background.discard)
+    report_at = None
+    async with Wait(context.cluster) as wait:
+        while True:
+            result = await _attempt_once(attempt, result_type, context.cluster, params, wait)
+            if result.is_urgent:
+                break
+            if reports and (wait.notes or fingerprint(result.blockers) != envelope.known_blockers):
+                report_at = report_at or time.monotonic() + envelope.report_delay
+            else:
+                report_at = None
+            if not await wait.next_attempt(unless=report_at or wait.report_by):
+                break
+    result.notes += wait.mentions + wait.notes
+    if envelope.wants_settings:
+        config = context.cluster.config
+        after = config.blocked_after if config.hooks_in(Phase.BLOCKED) else None
+        result.settings = WorkerSettings(
+            searchable=context.searchable(), blocked_after=after, slow_after=SLOW_COMMAND
+        )
+    return result
+
+
+async def _attempt_once(
+    attempt: Attempt[In, Out], result_type: type[Out], cluster: Cluster, params: In, wait: Wait
+) -> Out:
+    try:
+        wait.begin_attempt()
+        await _save_drain_state(cluster, params.envelope)
+        return await attempt(cluster, params, wait)
+    except (Refused, Superseded) as ending:
+        raise ApplicationError(
+            str(ending),
+            type=State.REFUSED if isinstance(ending, Refused) else State.FAILED,
+            non_retryable=True,
+            category=ApplicationErrorCategory.BENIGN,
+        ) from None
+    except OfframpError as error:
+        problem = (
+            error
+            if isinstance(error, RetryableError)
+            else RetryableError(error.cause, error.remedy)
+        )
+        wait.back_off(most=2)
+    except Exception as error:
+        # Its text could quote anything, so only its type and place leave this process.
+        place = "".join(traceback.format_tb(error.__traceback__))
+        logging.getLogger(__name__).error("unexpected %s\n%s", type(error).__name__, place)
+        problem = RetryableError(
+            f"Offramp met an unexpected {type(error).__name__}, and keeps trying",
+            "The worker's log shows where.",
+        )
+        wait.back_off(least=2, most=10)
+    return result_type(blockers=[Blocker.of(problem)])
+
+
+async def _save_drain_state(cluster: Cluster, envelope: Envelope) -> None:
+    while (state := envelope.drain) and state.at:
+        stored = await NODE_CLAIMS.read(cluster.kube, envelope.target)
+        if stored is None or stored.value.run != envelope.run:
+            break
+        if (old := stored.value.drain) and old.at and old.at > state.at:
+            break
+        if await NODE_CLAIMS.write(
+            cluster.kube, envelope.target, stored.value.but(drain=state), stored
+        ):
+            break
+    envelope.drain = None
+
+
+async def _publish(cluster: Cluster, envelope: Envelope) -> None:
+    for event in envelope.events if envelope.subject else ():
+        assert envelope.subject is not None
+        await publish_event(
+            cluster.kube, envelope.subject, event.reason, event.message, event.warning
+        )

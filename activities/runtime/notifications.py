@@ -1,0 +1,36 @@
+"""Telling people what an operation is doing: the `blocked` hooks, and Kubernetes Events."""
+
+import asyncio
+
+from activities.runtime.definition import define_activity
+from activities.runtime.messages import ActivityInput, ActivityResult
+from activities.runtime.wait import Wait
+from offramp.cluster.cluster import Cluster
+from offramp.model.config import Phase
+from offramp.model.node import Machine
+from offramp.model.status import Status
+
+
+class NotifyInput(ActivityInput):
+    status: Status
+    operation_id: str
+    machine: Machine | None = None
+
+
+@define_activity("notify-blocked", waits_long=True)
+async def notify_blocked(cluster: Cluster, params: NotifyInput, wait: Wait) -> ActivityResult:
+    """A notification that fails is noted and not retried."""
+    commands, status = cluster.commands(params.operation_id), params.status.as_json()
+    replies = await asyncio.gather(
+        *(
+            commands.run_hook(hook.phase, hook.name, params.machine, status=status)
+            for hook in cluster.config.hooks_in(Phase.BLOCKED)
+        )
+    )
+    return ActivityResult(done=True, notes=[reply.message for reply in replies])
+
+
+@define_activity("publish-events")
+async def publish_events(cluster: Cluster, params: ActivityInput, wait: Wait) -> ActivityResult:
+    """Every activity publishes the Events in its envelope. This one does nothing else."""
+    return ActivityResult(done=True)

@@ -1,0 +1,91 @@
+"""Steering an operation that has started: `set`, the other controls, and `unlock`."""
+
+import asyncio
+import sys
+
+from pydantic import ValidationError
+
+from offramp.cli.options import GlobalOptions
+from offramp.cli.text import print_json
+from offramp.client import Offramp
+from offramp.connections import Connections
+from offramp.model.base import Json, first_error
+from offramp.model.errors import BadInput
+from offramp.model.limits import Limits
+from offramp.model.status import Status
+from offramp.temporal.handle import NO_WORKER
+
+
+def limits(drain: str | None, on_drain: str | None, volume: str | None) -> Json:
+    given: Json = {}
+    for flag, name, text in (
+        ("--drain-timeout", "drain_timeout", drain),
+        ("--on-drain-timeout", "on_drain_timeout", on_drain),
+        ("--volume-timeout", "volume_detach_timeout", volume),
+    ):
+        if text is not None:
+            given[name] = None if text.lower() == "clear" else text
+            try:
+                Limits.model_validate({name: given[name]})
+            except ValidationError as error:
+                raise BadInput(f"{flag}: {first_error(error)[1]}") from None
+    return given
+
+
+def _answer(status: Status, options: GlobalOptions, said: str) -> None:
+    if options.json:
+        print_json(status)
+    elif NO_WORKER in status.blockers:
+        print(f"{status.target}: stored, but no worker has taken it up yet. {NO_WORKER.remedy}")
+    else:
+        print(f"{status.target}: {said}")
+
+
+async def set_limits(options: GlobalOptions, target: str, given: Json, reason: str | None) -> None:
+    if not given:
+        raise BadInput(
+            "nothing to set", "Give --drain-timeout, --on-drain-timeout or --volume-timeout."
+        )
+    async with Offramp.open(*options.connection_flags) as offramp:
+        status = await (await offramp.operation(target)).set_timeouts(reason=reason, **given)
+    _answer(status, options, status.limits.describe() if status.limits else "set")
+
+
+async def control(options: GlobalOptions, name: str, target: str, reason: str | None) -> None:
+    async with Offramp.open(*options.connection_flags) as offramp:
+        operation = await offramp.operation(target)
+        if name != "abort":
+            status = await (operation.pause if name == "pause" else operation.resume)(reason)
+            return _answer(status, options, f"{name}d")
+        status = await operation.abort(reason)
+        # Most aborts are over in a moment, and then we can say what was undone.
+        try:
+            async with asyncio.timeout(10):
+                status = await operation.result()
+        except TimeoutError:
+            return _answer(
+                status, options, f"aborting. To follow it: offramp status {target} --watch"
+            )
+    return _answer(status, options, status.message)
+
+
+async def release(options: GlobalOptions, target: str, hook: str, reason: str | None) -> None:
+    async with Offramp.open(*options.connection_flags) as offramp:
+        status = await (await offramp.operation(target)).release(hook, reason)
+    _answer(status, options, f"released {hook}")
+
+
+async def unlock(options: GlobalOptions) -> None:
+    async with Connections.open(*options.connection_flags) as connections:
+        cluster = await connections.cluster()
+        if await cluster.membership_lock.read():
+            print(
+                f"Waiting {cluster.membership_lock.settle:g}s for any attempt in flight to end.",
+                file=sys.stderr,
+            )
+        freed = await Offramp(connections).unlock()
+    if options.json:
+        return print_json(freed)
+    for target in dict.fromkeys(holder.target for holder in freed):
+        print(f"Unlocked. To take up the unfinished removal: offramp remove {target}")
+    return None if freed else print("No lock is held.")

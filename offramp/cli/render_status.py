@@ -1,0 +1,137 @@
+"""An operation's status: as a page, as a row, and as a stream of lines."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from offramp.cli.text import field, width, wrapped
+from offramp.model.duration import format_elapsed
+from offramp.model.status import Blocker, Override, State, Status, StepRecord
+from offramp.model.wording import join_some, one_line
+
+_MOST_NOTES = 12
+
+
+def describe_status(status: Status) -> str:
+    return "\n".join(_page(status, datetime.now(UTC)))
+
+
+def _page(status: Status, now: datetime) -> Iterator[str]:
+    took = format_elapsed((status.finished_at or now) - status.started_at)
+    yield from wrapped(f"{status.summary} — {status.state}, {took}", "", "  ")
+    for index, record in enumerate(status.timeline):
+        yield _step(status, record, now)
+        later = status.timeline[index + 1 :]
+        until = next((each.started_at for each in later if each.step == record.step), None)
+        notes = [
+            note
+            for note in status.notes
+            if note.step == record.step
+            and note.at >= record.started_at
+            and not (until and note.at >= until)
+        ]
+        for note in notes[-_MOST_NOTES:]:
+            yield from wrapped(note.text, "      ")
+    if not status.timeline:
+        yield f"  ● {status.step}"
+    if status.state.is_final:
+        yield from field(status.state.capitalize(), status.message)
+    elif not status.blockers and status.message and status.state is not State.PAUSED:
+        yield from field("Now", status.message)
+    if status.state is State.PAUSED and not any(b.kind == "pause" for b in status.blockers):
+        yield from field("Paused", f"To go on: offramp resume {status.target}")
+    for blocker in status.blockers:
+        yield from field("Waits for", _blocker(blocker, now))
+        yield from field("", blocker.remedy)
+    if status.children:
+        yield from field("Under way", join_some(status.children, 6))
+    if status.limits and not status.state.is_final:
+        yield from field("Limits", status.limits.describe())
+    for override in status.overrides:
+        yield from field("Override", f"{_clock(override.at)} {_override(override)}")
+    for note in status.rejected:
+        yield from field("Rejected", f"{_clock(note.at)} {note.text}")
+    for warning in status.warnings:
+        yield from field("Warning", warning)
+
+
+def _step(status: Status, record: StepRecord, now: datetime) -> str:
+    stopped_here = record is status.timeline[-1] and status.state is not State.SUCCEEDED
+    if record.skipped:
+        return f"  - {record.step:<21}skipped: {record.skipped}"
+    mark = (
+        "●"
+        if record.finished_at is None
+        else "✗"
+        if stopped_here and status.state.is_final
+        else "✓"
+    )
+    took = format_elapsed((record.finished_at or now) - record.started_at)
+    return f"  {mark} {record.step:<21}{took}"
+
+
+def _blocker(blocker: Blocker, now: datetime) -> str:
+    if blocker.since is None:
+        return blocker.message
+    return (
+        f"{blocker.message} (since {_clock(blocker.since)}, {format_elapsed(now - blocker.since)})"
+    )
+
+
+def _override(override: Override) -> str:
+    return f"{override.what}, by {override.by}" + (
+        f": {override.reason}" if override.reason else ""
+    )
+
+
+def _clock(timestamp: datetime) -> str:
+    local = timestamp.astimezone()
+    return f"{local:%H:%M:%S}" if local.date() == datetime.now().date() else f"{local:%F %H:%M:%S}"
+
+
+def describe_all(statuses: Sequence[Status]) -> str:
+    if not statuses:
+        return "No operations."
+    now = datetime.now(UTC)
+    rows = [("TARGET", "KIND", "STATE", "STEP", "AGE")] + [
+        (s.target, s.kind, str(s.state), s.step, format_elapsed(now - s.started_at))
+        for s in statuses
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row, status in zip(rows, [None, *statuses], strict=True):
+        lines.append(
+            "  ".join(cell.ljust(size) for cell, size in zip(row, widths, strict=True)).rstrip()
+        )
+        if status and status.blockers:
+            lines.append(one_line(status.blockers[0].message, width() - 4).join(("  ↳ ", "")))
+    return "\n".join(lines)
+
+
+class ProgressLog:
+    """For logs and pipes: one line for each thing that has happened since the last status."""
+
+    def __init__(self) -> None:
+        self._signalled: set[object] = set()
+
+    def news(self, status: Status) -> list[str]:
+        now = datetime.now(UTC)
+        events = [(r.started_at, 1, f"{r.step}") for r in status.timeline if not r.skipped]
+        events += [(note.at, 0, f"  {note.text}") for note in status.notes]
+        events += [(o.at, 0, f"  override: {_override(o)}") for o in status.overrides]
+        events += [(note.at, 0, f"  rejected {note.text}") for note in status.rejected]
+        for blocker in status.blockers:
+            events.append(
+                (
+                    blocker.since or status.started_at,
+                    2,
+                    f"  waits: {blocker.message}. {blocker.remedy}",
+                )
+            )
+        if status.state.is_final:
+            events.append((status.finished_at or now, 3, f"{status.state}: {status.message}"))
+            events += [(status.finished_at or now, 4, f"warning: {w}") for w in status.warnings]
+        fresh = sorted(
+            (event for event in events if event not in self._signalled), key=lambda e: e[:2]
+        )
+        self._signalled.update(fresh)
+        return [f"{_clock(at)} {status.target} {text}".rstrip() for at, _, text in fresh]

@@ -1,0 +1,155 @@
+"""One cluster, and everything through which Offramp reaches it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from offramp.etcd.cluster import Etcd
+from offramp.etcd.distributions import K0s
+from offramp.files.settings import Settings
+from offramp.kube.api import Kube
+from offramp.kube.credentials import Kubeconfig
+from offramp.kube.endpoints import control_plane_endpoint, own_server
+from offramp.kube.errors import ApiError
+from offramp.kube.lock import Lock
+from offramp.kube.nodes import ALL_NODES
+from offramp.kube.pods import static_pods
+from offramp.kube.resources import NAMESPACES, SYSTEM
+from offramp.kube.watch import Scope, Watches
+from offramp.model.config import ProviderType
+from offramp.model.errors import RetryableError
+from offramp.model.etcd import Distribution
+from offramp.model.kubernetes import Node
+from offramp.model.node import Victim
+from offramp.providers.cluster_api import ManagementCluster
+from offramp.providers.cluster_api_provider import ClusterApiProvider
+from offramp.providers.command_provider import CommandProvider
+from offramp.providers.commands import Commands, not_configured
+from offramp.providers.provider import ManualProvider, Provider
+from offramp.rules.node.last_checks import ATTEMPT_SECONDS
+from offramp.rules.topology import Topology, detect
+
+_MEMBER_LIST_SECONDS = 10.0
+
+
+class Cluster:
+    uid = ""
+    """kube-system's UID, once `identify` has read it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.config = settings.config
+        managers = (ManagementCluster(n, p) for n, p in self.config.providers.items() if p.cluster)
+        self.management = next(managers, None)
+        # Not KUBECONFIG: beside Cluster API, that is more likely the management cluster's.
+        theirs = self.management and not self.config.kubeconfig
+        fetch = self.management.workload_kubeconfig if self.management and theirs else None
+        self.kube = Kube(Kubeconfig(self.config.kubeconfig, self.config.context, fetch))
+        self.watches = Watches(self.kube)
+        self.etcd = Etcd(self.kube, settings, self.management)
+        self.control_plane_lock = Lock(self.kube, "turn", settle=0)
+        self.membership_lock = Lock(self.kube, "membership", settle=ATTEMPT_SECONDS)
+        self._recent: tuple[float, Topology] | None = None
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: Settings) -> AsyncIterator["Cluster"]:
+        cluster = cls(settings)
+        try:
+            yield cluster
+        finally:
+            await cluster.watches.close()
+            await cluster.kube.close()
+            if cluster.management:
+                await cluster.management.close()
+
+    async def identify(self) -> str:
+        """The cluster's readable name. Its identity is `uid`."""
+        namespace = await self.kube.request("GET", NAMESPACES.path(SYSTEM))
+        if self.uid not in ("", uid := namespace["metadata"]["uid"]):
+            raise RetryableError(
+                f"the kubeconfig now leads to another cluster than {self.name}",
+                "Put it back; or, if that is meant, restart the worker.",
+            )
+        self.uid = uid
+        return self.name
+
+    @property
+    def name(self) -> str:
+        return self.config.cluster or self.uid[:8]
+
+    async def fresh(self, scope: Scope[Any]) -> list[Any]:
+        return await scope.fetch(self.kube)
+
+    def commands(self, operation_id: str) -> Commands:
+        return Commands(self.settings, self.name, operation_id)
+
+    def provider(self, name: str, operation_id: str) -> Provider:
+        if (config := self.config.providers.get(name)) is None:
+            raise not_configured(f"provider {name}")
+        match config.type:
+            case ProviderType.COMMAND:
+                return CommandProvider(name, config, self.commands(operation_id))
+            case ProviderType.MANUAL:
+                return ManualProvider()
+            case ProviderType.CLUSTER_API:
+                assert self.management is not None
+                return ClusterApiProvider(self.management)
+
+    async def topology(self, nodes: Sequence[Node] | None = None) -> Topology:
+        """What Kubernetes says, without asking etcd."""
+
+        async def all_nodes() -> Sequence[Node]:
+            return await ALL_NODES.fetch(self.kube) if nodes is None else nodes
+
+        found, pods, version, controllers = await asyncio.gather(
+            all_nodes(),
+            static_pods(self.kube),
+            self.kube.request("GET", "/version"),
+            K0s(self.kube).members(),
+        )
+        # A mirror pod outlives its Node for up to a minute.
+        names = {node.name for node in found}
+        pods = [pod for pod in pods if pod.node in names]
+        return Topology(
+            found,
+            pods,
+            detect(found, pods, version["gitVersion"], k0s=bool(controllers)),
+            version["gitVersion"],
+            controllers=[member.name for member, _ in controllers],
+            peers=[host for member, _ in controllers for host in member.hosts],
+            declared=self.config.etcd.members,
+        )
+
+    async def with_etcd(self, topology: Topology, victim: Victim | None = None) -> Topology:
+        """Adds what only a control-plane machine's removal needs: etcd, and the API's addresses."""
+        topology = await self._with_endpoints(topology)
+        if self.etcd.external:
+            return topology
+        try:
+            observation = await self.etcd.observe(topology, victim)
+        except RetryableError as problem:
+            return replace(topology, etcd_error=problem)
+        return replace(topology, etcd=observation.view, etcd_access=observation.access)
+
+    async def _with_endpoints(self, topology: Topology) -> Topology:
+        topology = replace(topology, own_server=await own_server(self.kube))
+        if topology.distribution not in (Distribution.KUBEADM, Distribution.KUBESPRAY):
+            return topology
+        try:
+            return replace(topology, control_plane_endpoint=await control_plane_endpoint(self.kube))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return replace(topology, endpoint_is_hidden=True)
+
+    async def with_members(self, topology: Topology) -> Topology:
+        """Enough to notice a member on a worker, where the configuration leads to etcd anyway."""
+        if not (self.config.etcd.endpoints or self.config.etcd.command):
+            return topology
+        if self._recent is None or time.monotonic() - self._recent[0] > _MEMBER_LIST_SECONDS:
+            self._recent = (time.monotonic(), await self.with_etcd(topology))
+        return replace(topology, etcd=self._recent[1].etcd)

@@ -1,0 +1,97 @@
+"""Pinning a target to a victim, the same way for a plan and for a real admission."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from offramp.cluster.cluster import Cluster
+from offramp.kube.groups import read_groups
+from offramp.kube.records import NODE_CLAIMS
+from offramp.model.claim import Claim
+from offramp.model.errors import BadInput, Refused
+from offramp.model.group import NodeGroup
+from offramp.model.names import Target
+from offramp.model.node import Victim
+from offramp.rules.cluster_api import (
+    machine_of,
+    victim_of,
+)
+from offramp.rules.group.inventory import group_of, provider_of
+from offramp.rules.node.admission import identify
+from offramp.rules.topology import Topology
+
+
+@dataclass(frozen=True)
+class IdentifiedVictim:
+    victim: Victim
+    group: NodeGroup | None = None
+    claim: Claim | None = None
+    """Of a removal that has begun. It, and not today's holder of the name, says who leaves."""
+
+
+async def with_etcd_if_needed(
+    cluster: Cluster, targets: Sequence[Target], topology: Topology
+) -> Topology:
+    """Adds etcd to the topology, as far as these targets need it."""
+    nodes = [topology.node(t.name) if t.kind == "node" else None for t in targets]
+    if all(node and not topology.may_be_control_plane(node) for node in nodes) and not (
+        await _on_control_plane_machines(cluster, targets)
+    ):
+        return await cluster.with_members(topology)
+    return await cluster.with_etcd(topology)
+
+
+async def _on_control_plane_machines(cluster: Cluster, targets: Sequence[Target]) -> bool:
+    machines = (
+        await cluster.management.machines(cluster.management.fresh) if cluster.management else []
+    )
+    return any(m.control_plane and Target("node", m.node) in targets for m in machines)
+
+
+async def identify_victim(
+    cluster: Cluster,
+    target: Target,
+    topology: Topology,
+    provider: str | None,
+    groups: dict[str, NodeGroup] | None = None,
+    owner_uid: str | None = None,
+) -> IdentifiedVictim:
+    groups = await read_groups(cluster.kube) if groups is None else groups
+    stored = await NODE_CLAIMS.read(cluster.kube, str(target))
+    management = cluster.management
+    machines = await management.machines(management.fresh) if management and not stored else []
+    if management and owner_uid and not stored:
+        if (machine := next((m for m in machines if m.uid == owner_uid), None)) is None:
+            raise Refused(f"the Machine of {target} is gone already")
+        return IdentifiedVictim(
+            victim_of(management.name, management.provider, machine, target, topology)
+        )
+    if stored is None:
+        victim = identify(target, topology)
+        if victim.target != str(target):
+            stored = await NODE_CLAIMS.read(cluster.kube, victim.target)
+    if stored is not None:
+        record = stored.value
+        if provider is not None and (provider or None) != record.victim.provider:
+            raise BadInput(
+                f"the removal of {target} began with provider {record.victim.provider or 'none'}",
+                "Leave --provider out to go on with it, or abort it first.",
+            )
+        return IdentifiedVictim(record.victim, groups.get(record.victim.group or ""), record)
+    node = topology.node(victim.name) if victim.node_uid else None
+    if management and node and (machine := machine_of(node, machines)):
+        if provider not in (None, management.name):
+            raise Refused(f"Cluster API owns {node.name}", f"Use provider {management.name}.")
+        return IdentifiedVictim(
+            victim_of(management.name, management.provider, machine, target, topology)
+        )
+    group = group_of(node, victim.machine.role, groups.values()) if node else None
+    if provider is None:
+        provider = provider_of(cluster.config, group)
+    if provider and (cluster_name := cluster.config.provider(provider).cluster):
+        raise Refused(
+            f"no Machine of Cluster {cluster_name} matches {victim.name}",
+            "Name another provider with --provider, or --provider '' to leave the machine on.",
+        )
+    return IdentifiedVictim(
+        victim.but(provider=provider or None, group=group.name if group else None), group
+    )

@@ -1,0 +1,175 @@
+"""Kubernetes's JSON, reduced to the facts in offramp.model.cluster."""
+
+import re
+from datetime import datetime
+
+from offramp.model.base import Json
+from offramp.model.kubernetes import (
+    LONG_AGO,
+    Attachment,
+    Budget,
+    Node,
+    Owner,
+    Pod,
+    StaticPod,
+    Volume,
+)
+from offramp.model.selector import Selector
+
+_SYSTEM_CRITICAL = 2_000_000_000
+_MIRROR = "kubernetes.io/config.mirror"
+_CORDON = "node.kubernetes.io/unschedulable"
+_BAD_CONDITIONS = ("NetworkUnavailable", "DiskPressure", "MemoryPressure", "PIDPressure")
+# Taints that say a Node is broken or not yet set up. Other taints reserve it for some pods.
+_BAD_TAINTS = re.compile(
+    r"node\.kubernetes\.io/(?!unschedulable$).*|.*/(uninitialized|unregistered|.*not-ready)"
+)
+
+
+def timestamp(text: str | None) -> datetime:
+    return datetime.fromisoformat(text) if text else LONG_AGO
+
+
+def condition(status: Json, kind: str) -> Json:
+    return next((c for c in status.get("conditions") or () if c.get("type") == kind), {})
+
+
+def deleted(meta: Json) -> datetime | None:
+    return timestamp(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None
+
+
+def controller(meta: Json) -> Owner | None:
+    owners = (o for o in meta.get("ownerReferences", ()) if o.get("controller"))
+    return next((Owner(o["kind"], o["name"], o["uid"], o["apiVersion"]) for o in owners), None)
+
+
+def node(raw: Json) -> Node:
+    meta, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
+    ready, info = condition(status, "Ready"), status.get("nodeInfo", {})
+    return Node(
+        name=meta["name"],
+        uid=meta["uid"],
+        created=timestamp(meta.get("creationTimestamp")),
+        labels=meta.get("labels", {}),
+        annotations=meta.get("annotations", {}),
+        finalizers=tuple(meta.get("finalizers", ())),
+        taints=tuple(taint["key"] for taint in spec.get("taints", ())),
+        addresses=tuple(address["address"] for address in status.get("addresses", ())),
+        provider_id=spec.get("providerID", ""),
+        system_uuid=info.get("systemUUID", ""),
+        boot_id=info.get("bootID", ""),
+        version=info.get("kubeletVersion", ""),
+        ready=ready.get("status") == "True",
+        unreachable=ready.get("status") == "Unknown",
+        ready_since=timestamp(ready.get("lastTransitionTime")),
+        cordoned=spec.get("unschedulable", False),
+        deleted=deleted(meta),
+        volumes=tuple(volume["name"] for volume in status.get("volumesAttached", ())),
+        unusable=_why_unusable(spec, status),
+    )
+
+
+def _why_unusable(spec: Json, status: Json) -> str:
+    for kind in _BAD_CONDITIONS:
+        if condition(status, kind).get("status") == "True":
+            return f"has the condition {kind}"
+    for taint in spec.get("taints", ()):
+        if taint.get("effect") != "PreferNoSchedule" and _BAD_TAINTS.fullmatch(taint["key"]):
+            return f"has the taint {taint['key']}"
+    return ""
+
+
+def pod(raw: Json) -> Pod:
+    meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+    volumes = spec.get("volumes", ())
+    claims = [
+        v["persistentVolumeClaim"]["claimName"] for v in volumes if "persistentVolumeClaim" in v
+    ]
+    claims += [f"{meta['name']}-{v['name']}" for v in volumes if "ephemeral" in v]
+    return Pod(
+        namespace=meta["namespace"],
+        name=meta["name"],
+        uid=meta["uid"],
+        node=spec.get("nodeName", ""),
+        created=timestamp(meta.get("creationTimestamp")),
+        labels=meta.get("labels", {}),
+        owner=controller(meta),
+        phase=status.get("phase", "Pending"),
+        ready=condition(status, "Ready").get("status") == "True",
+        mirror=_MIRROR in meta.get("annotations", {}),
+        critical=spec.get("priority", 0) >= _SYSTEM_CRITICAL,
+        empty_dir=any("emptyDir" in volume for volume in volumes),
+        tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),
+        claims=tuple(f"{meta['namespace']}/{claim}" for claim in claims),
+        finalizers=tuple(meta.get("finalizers", ())),
+        deadline=deleted(meta),
+    )
+
+
+def _tolerates_cordon(toleration: Json) -> bool:
+    key = toleration.get("key") or (_CORDON if toleration.get("operator") == "Exists" else "")
+    return key == _CORDON and toleration.get("effect", "") in ("", "NoSchedule")
+
+
+def static_pod(raw: Json) -> StaticPod:
+    meta, container = raw["metadata"], raw["spec"]["containers"][0]
+    words = [*container.get("command", ()), *container.get("args", ())]
+    return StaticPod(
+        component=meta["labels"]["component"],
+        name=meta["name"],
+        node=raw["spec"].get("nodeName", ""),
+        ready=condition(raw.get("status", {}), "Ready").get("status") == "True",
+        container=container["name"],
+        image=container.get("image", ""),
+        flags=dict(word[2:].partition("=")[::2] for word in words if word.startswith("--")),
+    )
+
+
+def is_mirror(raw: Json) -> bool:
+    return _MIRROR in raw["metadata"].get("annotations", {})
+
+
+def budget(raw: Json) -> Budget:
+    meta, status, selector = raw["metadata"], raw.get("status", {}), raw["spec"].get("selector")
+    return Budget(
+        namespace=meta["namespace"],
+        name=meta["name"],
+        selector=None if selector is None else Selector.model_validate(selector),
+        allowed=status.get("disruptionsAllowed", 0),
+        healthy=status.get("currentHealthy", 0),
+        desired=status.get("desiredHealthy", 0),
+        expected=status.get("expectedPods", 0),
+        current=status.get("observedGeneration", 0) >= meta.get("generation", 0),
+        revision=meta["resourceVersion"],
+    )
+
+
+def volume(raw: Json) -> Volume:
+    spec = raw["spec"]
+    claim, csi = spec.get("claimRef"), spec.get("csi")
+    terms = spec.get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", ())
+    return Volume(
+        name=raw["metadata"]["name"],
+        claim=f"{claim.get('namespace')}/{claim.get('name')}" if claim else "",
+        device=f"kubernetes.io/csi/{csi['driver']}^{csi['volumeHandle']}" if csi else "",
+        affinity=tuple(map(_term, terms)),
+    )
+
+
+def _term(term: Json) -> Selector:
+    parts = [*term.get("matchExpressions", ()), *term.get("matchFields", ())]
+    comparable = [part for part in parts if part["operator"] not in ("Gt", "Lt")]
+    return Selector.model_validate({"matchExpressions": comparable})
+
+
+def attachment(raw: Json) -> Attachment:
+    return Attachment(
+        name=raw["metadata"]["name"],
+        node=raw["spec"]["nodeName"],
+        volume=raw["spec"]["source"].get("persistentVolumeName", ""),
+        attached=raw.get("status", {}).get("attached", False),
+    )
+
+
+def labelled(raw: Json) -> tuple[str, dict[str, str]]:
+    return raw["metadata"]["name"], raw["metadata"].get("labels", {})

@@ -1,0 +1,112 @@
+"""What all of a lab's parts stand on: its folder, addresses, keys and shape."""
+
+import asyncio
+import json
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from offramp.etcd.credentials import TlsCredentials
+from offramp.host.folders import make_private
+from offramp.host.processes import ChildProcess, free_port, last_lines
+from offramp.kube.api import Kube
+from offramp.kube.credentials import Kubeconfig
+from offramp.lab.pki import Authority, Pair
+from offramp.model.errors import OfframpError, RetryableError
+from offramp.model.etcd import Distribution
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Shape:
+    control_planes: int = 3
+    workers: int = 2
+    version: str = "v1.34.3"
+    flavour: Distribution = Distribution.KUBEADM
+    pod_seconds: float = 1.0
+    """How long a pod takes to start, and to stop."""
+    heartbeat_seconds: float = 5.0
+    etcd_flags: dict[str, str] = field(default_factory=dict)
+    audit: bool = False
+    temporal_tuning: dict[str, int] = field(default_factory=dict)
+
+
+class Infrastructure:
+    """Each machine has a loopback address of its own, so all can use the same ports."""
+
+    def __init__(self, folder: Path, shape: Shape) -> None:
+        self.folder = make_private(folder)
+        self.shape = shape
+        self._network = 1 + secrets.randbelow(254)
+        self._hosts = 0
+        self.address = self.next_address()
+        """The API's virtual address."""
+        self.own_address = self.next_address()
+        """Another, for the lab's own clients."""
+        self.etcd_port, self.peer_port, self.api_port, self.kubelet_port = (
+            free_port(self.address, usual) for usual in (2379, 2380, 6443, 10250)
+        )
+        self.kube_ca = Authority(folder / "pki" / "kubernetes")
+        self.etcd_ca = Authority(folder / "pki" / "etcd")
+        # Two users, so that an audit log tells the lab's own requests from an operator's.
+        self.admin = self.kube_ca.issue("lab", group="system:masters")
+        self.operator = self.kube_ca.issue("operator", group="system:masters")
+        self.tokens = self.kube_ca.issue("service-accounts")
+        self.etcd_client = self.etcd_ca.issue("client")
+        files = (self.etcd_ca.cert, self.etcd_client.cert, self.etcd_client.key)
+        self.etcd_credentials = TlsCredentials("the lab", *(file.read_bytes() for file in files))
+        self.kubeconfig = self.write_kubeconfig(
+            folder / "kubeconfig", self.address, _user(self.operator)
+        )
+        self.own_kubeconfig = self.write_kubeconfig(folder / "pki" / "kubeconfig", self.own_address)
+        self.kube = Kube(Kubeconfig(self.own_kubeconfig))
+
+    def next_address(self) -> str:
+        block, host = divmod(self._hosts, 250)
+        self._hosts += 1
+        return f"127.{self._network}.{block}.{host + 1}"
+
+    def write_kubeconfig(
+        self, path: Path, address: str, user: dict[str, object] | None = None
+    ) -> Path:
+        cluster = {
+            "server": f"https://{address}:{self.api_port}",
+            "certificate-authority": str(self.kube_ca.cert),
+        }
+        content = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "lab",
+            "clusters": [{"name": "lab", "cluster": cluster}],
+            "users": [{"name": "lab", "user": user or _user(self.admin)}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        }
+        path.write_text(json.dumps(content, indent=2))
+        return path
+
+
+def _user(pair: Pair) -> dict[str, object]:
+    return {"client-certificate": str(pair.cert), "client-key": str(pair.key)}
+
+
+async def until(
+    what: str,
+    attempt: Callable[[], Awaitable[T]],
+    process: ChildProcess | None = None,
+    seconds: float = 120,
+) -> T:
+    """Repeats `attempt` until it stops raising Trouble."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return await attempt()
+        except RetryableError as problem:
+            if process and not process.alive:
+                raise OfframpError(f"{what} exited: {last_lines(process.log)}") from None
+            if time.monotonic() > deadline:
+                raise OfframpError(f"the lab gave up waiting for {what}: {problem}") from None
+        await asyncio.sleep(0.1)

@@ -1,0 +1,75 @@
+"""The records by which one operation has a node, or one of the cluster's locks, to itself."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from offramp.model.base import Model, Record
+from offramp.model.controls import Control
+from offramp.model.limits import Limits
+from offramp.model.node import Victim
+
+
+class DrainState(Model):
+    """The operator's limits and the drain's clock, copied to the record for a later run."""
+
+    at: datetime | None = None
+    """When the workflow made this copy. An older one never replaces it."""
+    limits: Limits = Limits()
+    set_by: dict[str, Control] = Field(default_factory=dict)
+    clock: datetime | None = None
+    paused_at: datetime | None = None
+
+
+class Claim(Record):
+    """Gives a node to one operation, and holds what must outlive that operation's workflow.
+
+    Each field is written before the change that it describes. A node has at most one claim,
+    whatever its purpose.
+    """
+
+    format: int = 2
+    """Release 0.1 would take any claim for a removal, so it must refuse this format."""
+    purpose: Literal["removal"] = "removal"
+    """The kind of operation that has the node. Format 1 lacks this key."""
+    operation_id: str
+    victim: Victim
+    voters_after: int = 0
+    run: str = ""
+    """The first run ID of the workflow that owns this removal. No other may have an effect."""
+    by: str = ""
+    drain: DrainState | None = None
+    cordoned: bool = False
+    excluded: bool = False
+    """These two are true only if the change is ours to undo."""
+    cordoned_at: datetime | None = None
+    drained: bool = False
+    returning: list[str] = Field(default_factory=list)
+    """The UIDs of controllers whose pods the drain left, because they kept coming back."""
+    volumes_left: list[str] | None = None
+    """The volumes that were still attached when the drain ended."""
+    committed: bool = False
+    """Past the point of no return."""
+    member_gone: bool = False
+    aborting: bool = False
+
+
+class Holder(Record):
+    """Who holds one of the cluster's locks."""
+
+    server: str
+    workflow_id: str
+    run: str
+    operation_id: str
+    target: str
+
+
+class Inquiry(Record):
+    """Asks every Temporal server's Offramp service whether it still has a run."""
+
+    target: str
+    run: str
+    is_open: bool | None = None
+    """Set by the service whose Temporal server knows the run."""
+    where: str = ""

@@ -1,0 +1,42 @@
+"""The kinds of operation, and what differs between them outside their workflows."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+KindName = Literal["removal", "addition", "rollout"]
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: KindName
+    workflow_type: str
+    id_prefix: str
+    first_step: str
+    targets_group: bool = False
+
+    def workflow_id(self, cluster: str, name: str) -> str:
+        return f"{self.id_prefix}/{cluster}/{name}"
+
+
+REMOVAL = Kind("removal", "Removal", "remove", "admit")
+ADDITION = Kind("addition", "Addition", "add", "create-machine")
+ROLLOUT = Kind("rollout", "Rollout", "rollout", "select-victim", targets_group=True)
+KINDS = {kind.name: kind for kind in (REMOVAL, ADDITION, ROLLOUT)}
+
+
+class WorkflowId(NamedTuple):
+    kind: Kind
+    cluster: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Anyone can start a workflow under any id, so this accepts any text."""
+        prefix, cluster, name, *_ = [*text.split("/", 2), "", ""]
+        return cls(
+            next((k for k in KINDS.values() if k.id_prefix == prefix), REMOVAL), cluster, name
+        )
+
+    @property
+    def target(self) -> str:
+        return f"group/{self.name}" if self.kind.targets_group else self.name

@@ -1,0 +1,152 @@
+"""The few facts about Kubernetes objects that decisions need.
+
+They leave out what changes without meaning anything, such as heartbeats, so two equal
+values are "no news". Plain dataclasses, because a plan reads thousands of them.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from offramp.model.base import LenientEnum
+from offramp.model.names import API_SERVER_LABELS, CONTROL_PLANE_LABELS, ZONE_LABEL
+from offramp.model.selector import Selector
+
+LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Role(LenientEnum):
+    CONTROL_PLANE = "ControlPlane"
+    WORKER = "Worker"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    uid: str
+    created: datetime = LONG_AGO
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    finalizers: tuple[str, ...] = ()
+    taints: tuple[str, ...] = ()
+    addresses: tuple[str, ...] = ()
+    provider_id: str = ""
+    system_uuid: str = ""
+    boot_id: str = ""
+    version: str = ""
+    ready: bool = True
+    unreachable: bool = False
+    ready_since: datetime = LONG_AGO
+    cordoned: bool = False
+    deleted: datetime | None = None
+    volumes: tuple[str, ...] = ()
+    unusable: str = ""
+    """Why it can take no ordinary pod even when it is Ready and not cordoned."""
+
+    @property
+    def identity(self) -> str:
+        return self.provider_id or self.system_uuid
+
+    @property
+    def zone(self) -> str:
+        return self.labels.get(ZONE_LABEL, "")
+
+    @property
+    def labelled_control_plane(self) -> bool:
+        return any(label in self.labels for label in CONTROL_PLANE_LABELS)
+
+    @property
+    def labelled_api_server(self) -> bool:
+        return any(label in self.labels for label in API_SERVER_LABELS)
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    kind: str
+    name: str
+    uid: str
+    api_version: str = "apps/v1"
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    node: str = ""
+    created: datetime = LONG_AGO
+    labels: Mapping[str, str] = field(default_factory=dict)
+    owner: Owner | None = None
+    phase: str = "Running"
+    ready: bool = True
+    mirror: bool = False
+    critical: bool = False
+    empty_dir: bool = False
+    tolerates_cordon: bool = False
+    claims: tuple[str, ...] = ()
+    finalizers: tuple[str, ...] = ()
+    deadline: datetime | None = None
+    """The end of a terminating pod's grace period."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    namespace: str
+    name: str
+    selector: Selector | None
+    allowed: int = 0
+    healthy: int = 0
+    desired: int = 0
+    expected: int = 0
+    current: bool = True
+    """False while its status lags its spec."""
+    revision: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def covers(self, pod: Pod) -> bool:
+        return (
+            pod.namespace == self.namespace
+            and self.selector is not None
+            and self.selector.matches(pod.labels)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    name: str
+    claim: str = ""
+    device: str = ""
+    """Its name in a Node's status.volumesAttached."""
+    affinity: tuple[Selector, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    name: str
+    node: str
+    volume: str
+    attached: bool
+
+
+@dataclass(frozen=True, slots=True)
+class StaticPod:
+    """A control-plane component, as its mirror pod describes it."""
+
+    component: str
+    name: str
+    node: str
+    ready: bool
+    container: str = ""
+    image: str = ""
+    flags: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,146 @@
+"""What an operation on one node is asked to do, and how it identifies that node."""
+
+from enum import StrEnum
+
+from pydantic import Field
+
+from offramp.model.base import Model, Request
+from offramp.model.kinds import REMOVAL
+from offramp.model.kubernetes import Node, Role
+from offramp.model.limits import Limits
+from offramp.model.names import Target
+
+
+class Step(StrEnum):
+    """In the order in which they run."""
+
+    ADMIT = "admit"
+    TRANSFER_LEADERSHIP = "transfer-leadership"
+    PRE_DRAIN_HOOKS = "pre-drain-hooks"
+    DRAIN = "drain"
+    DETACH_VOLUMES = "detach-volumes"
+    PRE_TERMINATE_HOOKS = "pre-terminate-hooks"
+    REMOVE_ETCD_MEMBER = "remove-etcd-member"
+    DESTROY_MACHINE = "destroy-machine"
+    DELETE_NODE = "delete-node"
+    AWAIT_SHUTDOWN = "await-shutdown"
+
+
+class MachineState(StrEnum):
+    RUNNING = "running"
+    OFF = "off"
+    ABSENT = "absent"
+    UNKNOWN = "unknown"
+
+
+class Machine(Model):
+    """What providers and hooks are told about a machine."""
+
+    node: str
+    provider_id: str = Field("", alias="providerID")
+    system_uuid: str = Field("", alias="systemUUID")
+    role: Role = Role.WORKER
+    version: str = ""
+    zone: str = ""
+    addresses: list[str] = Field(default_factory=list)
+
+    @property
+    def identity(self) -> str:
+        return self.provider_id or self.system_uuid
+
+    @staticmethod
+    def of(node: Node, role: Role) -> "Machine":
+        return Machine(
+            node=node.name,
+            provider_id=node.provider_id,
+            system_uuid=node.system_uuid,
+            role=role,
+            version=node.version,
+            zone=node.zone,
+            addresses=list(node.addresses),
+        )
+
+
+class MachineRef(Model):
+    """A Cluster API Machine."""
+
+    name: str
+    uid: str
+    member_is_ours: bool = False
+    """Its control plane provider leaves the etcd member for us to remove."""
+
+
+class Victim(Model):
+    """A machine, its Node and its member. Either of the last two may be absent."""
+
+    target: str
+    machine: Machine
+    node_uid: str | None = None
+    member_id: str | None = None
+    provider: str | None = None
+    group: str | None = None
+    owner: MachineRef | None = None
+
+    @property
+    def name(self) -> str:
+        return self.machine.node
+
+    @property
+    def control_plane(self) -> bool:
+        return self.machine.role is Role.CONTROL_PLANE
+
+
+class Expected(Model):
+    """What the plan showed. The worker refuses to do anything else."""
+
+    cluster_uid: str | None = None
+    node_uid: str | None = None
+    member_id: str | None = None
+    voters_after: int | None = None
+    hooks: list[str] = Field(default_factory=list)
+    abandoned_run: str | None = None
+    """An earlier run that the command has already found to be over."""
+
+
+class NodeRequest(Request):
+    """What every operation that takes a node out of service is given."""
+
+    target: str
+    provider: str | None = None
+    """None takes the group's or the worker's default; empty leaves the machine on."""
+    limits: Limits = Limits()
+    expected: Expected = Field(default_factory=Expected)
+    by: str = ""
+    reason: str = ""
+    chosen_because: str = ""
+    group: str | None = None
+    machine: Machine | None = None
+    """For a member whose Node is gone: the machine that its group remembers."""
+    successors: list[str] = Field(default_factory=list)
+    """Member IDs that should take leadership, best first."""
+    after: str | None = None
+    """A workflow that goes first."""
+    owner_uid: str | None = None
+    """Set by the controller: the Cluster API Machine that is to leave."""
+    hold: str = ""
+    """If set, the reason why it must wait for `resume` before it changes anything."""
+
+    @property
+    def is_unattended(self) -> bool:
+        """Nobody is at a terminal to hear a refusal, so what may pass is waited out."""
+        return bool(self.group or self.owner_uid)
+
+    @property
+    def workflow_id(self) -> str:
+        return self.kind.workflow_id(self.cluster, str(Target.parse(self.target)))
+
+
+class RemovalRequest(NodeRequest):
+    kind = REMOVAL
+
+    await_shutdown: bool | None = None
+    """None leaves it to the service's configuration."""
+
+    @property
+    def summary(self) -> str:
+        return f"Remove {self.target}" + (f": {self.reason}" if self.reason else "")

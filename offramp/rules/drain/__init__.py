@@ -1,0 +1,1 @@
+"""Decisions about the pods and volumes on a node that is being drained."""

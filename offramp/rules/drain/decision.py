@@ -1,0 +1,185 @@
+"""One look at a draining node: whom to evict now, what blocks, and when to look again."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from offramp.model.kubernetes import Budget, Pod
+from offramp.model.status import Blocker
+from offramp.model.wording import join_some, one_line
+from offramp.rules.drain.eviction import EvictionOutcome, EvictionResponse
+from offramp.rules.drain.pods import RETURNING, DrainContext, PodAction, classify, needs_budget
+
+# A kubelet needs a moment after the grace period to report that the pod has stopped.
+_OVERDUE = timedelta(seconds=2)
+_SLOW_TO_BEGIN = timedelta(seconds=30)
+_MOST_BLOCKERS = 10
+
+
+class DrainMode(StrEnum):
+    EVICT = "evict"
+    HOLD = "hold"
+    FORCE = "force"
+
+
+@dataclass(frozen=True, slots=True)
+class EvictionAttempt:
+    response: EvictionResponse
+    at: datetime
+    circumstances: object
+
+
+@dataclass
+class DrainDecision:
+    empty: bool = False
+    send: list[tuple[Pod, Sequence[Budget]]] = field(default_factory=list)
+    blockers: list[Blocker] = field(default_factory=list)
+    returning: list[Pod] = field(default_factory=list)
+    again_at: datetime | None = None
+
+    def again_by(self, timestamp: datetime) -> None:
+        self.again_at = min(timestamp, self.again_at or timestamp)
+
+
+def circumstances(pod: Pod, budgets: Iterable[Budget]) -> object:
+    """Everything that a refusal for lack of budget depends on."""
+    return pod.ready, pod.phase, sorted((budget.key, budget.revision) for budget in budgets)
+
+
+def decide_drain(
+    target: str,
+    mode: DrainMode,
+    pods: Iterable[Pod],
+    budgets: Iterable[Budget],
+    context: DrainContext,
+    tried: Mapping[str, EvictionAttempt],
+    in_flight: Collection[str],
+) -> DrainDecision:
+    decision = DrainDecision()
+    by_namespace = defaultdict(list)
+    for budget in budgets:
+        by_namespace[budget.namespace].append(budget)
+    held: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    remaining = []
+    for pod in sorted(pods, key=lambda pod: pod.key):
+        pod_decision = classify(pod, context)
+        covering = [b for b in by_namespace[pod.namespace] if needs_budget(pod) and b.covers(pod)]
+        if pod_decision.why == RETURNING:
+            decision.returning.append(pod)
+            # Leaving it to die with the machine would override its budget unasked.
+            if mode is not DrainMode.FORCE and any(
+                b.covers(pod) for b in by_namespace[pod.namespace]
+            ):
+                owner = f"{pod.namespace}/{pod.owner.name if pod.owner else pod.name}"
+                held["returning-pod", owner, f"{RETURNING} and has a budget"].append(pod.key)
+        elif pod_decision.action is not PodAction.SKIP:
+            remaining.append((pod, pod_decision, covering))
+    decision.empty = not remaining and not held
+
+    wave = min((pod_decision.wave for _, pod_decision, _ in remaining), default=None)
+    # Two evictions under one budget collide in the API server, and the loser sleeps 500 ms.
+    busy = {b.key for pod, _, covering in remaining if pod.uid in in_flight for b in covering}
+    overloaded = False
+    for pod, pod_decision, covering in remaining:
+        if pod_decision.wave != wave or pod.uid in in_flight:
+            continue
+        last = tried.get(pod.uid)
+        if pod.deadline is not None:
+            due = pod.deadline if context.give_up else pod.deadline + _OVERDUE
+            if due > context.now:
+                decision.again_by(due)
+            else:
+                waits_for = join_some(pod.finalizers) or "its kubelet"
+                held["pod", pod.key, f"is past its grace period and waits for {waits_for}"] = []
+        elif pod_decision.action is PodAction.WAIT and mode is not DrainMode.FORCE:
+            held["pod", pod.key, f"is {pod_decision.why} and has not finished"] = []
+        elif last and last.response.outcome is EvictionOutcome.LEAVING:
+            if last.at + _SLOW_TO_BEGIN > context.now:
+                decision.again_by(last.at + _SLOW_TO_BEGIN)
+            else:
+                held["pod", pod.key, "was told to leave and has not begun to"] = []
+        elif last and _too_soon(last, pod, covering, context.now, decision):
+            held[_cause(last.response, pod, covering)].append(pod.key)
+            overloaded |= last.response.outcome is EvictionOutcome.OVERLOADED
+        elif mode is DrainMode.FORCE:
+            decision.send.append((pod, covering))
+        elif len(covering) > 1 or (covering and pod.ready and covering[0].allowed <= 0):
+            held[_cause(EvictionResponse(EvictionOutcome.NO_BUDGET), pod, covering)].append(pod.key)
+        elif mode is DrainMode.EVICT and not any(budget.key in busy for budget in covering):
+            decision.send.append((pod, covering))
+            busy.update(budget.key for budget in covering)
+    if overloaded:
+        decision.send = []
+
+    decision.blockers = [_blocker(target, *cause, pods) for cause, pods in sorted(held.items())]
+    if (hidden := len(decision.blockers) - _MOST_BLOCKERS) > 0:
+        more = Blocker(kind="pod", name="others", message=f"and {hidden} more causes")
+        decision.blockers[_MOST_BLOCKERS:] = [more]
+    return decision
+
+
+def _too_soon(
+    last: EvictionAttempt,
+    pod: Pod,
+    covering: Sequence[Budget],
+    now: datetime,
+    decision: DrainDecision,
+) -> bool:
+    response = last.response
+    if response.outcome is EvictionOutcome.NO_BUDGET and last.circumstances != circumstances(
+        pod, covering
+    ):
+        return False
+    if response.retry_after is None:
+        return True
+    if (due := last.at + timedelta(seconds=response.retry_after)) <= now:
+        return False
+    decision.again_by(due)
+    return True
+
+
+def _cause(
+    response: EvictionResponse, pod: Pod, covering: Sequence[Budget]
+) -> tuple[str, str, str]:
+    if response.outcome is not EvictionOutcome.NO_BUDGET or not covering:
+        return "eviction", pod.key, f"was refused: {one_line(response.text)}"
+    if len(covering) > 1:
+        names = join_some(budget.key for budget in covering)
+        return "budget-overlap", names, "overlap, and Kubernetes never evicts a pod under two"
+    return "budget", covering[0].key, "allows no disruption"
+
+
+def _blocker(target: str, kind: str, name: str, why: str, pods: Sequence[str]) -> Blocker:
+    message, first = {
+        "budget": (f"budget {name} {why} of {join_some(pods)}", "Add replicas or relax the budget"),
+        "budget-overlap": (
+            f"budgets {name} {why}: {join_some(pods)}",
+            "Narrow one budget's selector",
+        ),
+        "eviction": (f"the request to remove pod {name} {why}", "Mend the cause"),
+        "returning-pod": (f"a pod of {name} {why}", "Stop it tolerating the cordon"),
+        "pod": (f"pod {name} {why}", "See to the pod"),
+    }[kind]
+    remedy = f"{first}, or override it: offramp set {target} --drain-timeout 1s"
+    return Blocker(kind=kind, name=name, message=message, remedy=remedy)
+
+
+def limit_reached(target: str) -> Blocker:
+    return Blocker(
+        kind="limit",
+        name="drainTimeout",
+        message="the drain reached its limit and, as Hold asks, has stopped evicting",
+        remedy=f"Raise it: offramp set {target} --drain-timeout <longer>. "
+        f"Force it: offramp set {target} --on-drain-timeout force. Or: offramp abort {target}",
+    )
+
+
+def node_is_dead(target: str, machine: str) -> Blocker:
+    return Blocker(
+        kind="node",
+        name=target,
+        message=f"{target} is unreachable, and {machine}; its pods' budgets still hold",
+        remedy=f"If it is not coming back: offramp set {target} --drain-timeout 1s",
+    )

@@ -1,0 +1,93 @@
+"""What a drain does with each pod."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from offramp.model.cluster_api import DrainRule
+from offramp.model.kubernetes import Pod
+from offramp.model.names import DRAIN_LABEL
+
+
+class PodAction(StrEnum):
+    EVICT = "evict"
+    WAIT = "wait"
+    SKIP = "skip"
+
+
+@dataclass(frozen=True, slots=True)
+class PodDecision:
+    action: PodAction
+    why: str = ""
+    wave: tuple[int, bool] = (0, False)
+    """Lower waves leave first. System-critical pods outlast those that may need them."""
+    losses: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DrainContext:
+    """What, beyond the pod itself, decides its fate."""
+
+    now: datetime
+    orphaned: Collection[str] = ()
+    """UIDs of DaemonSets that are known to be gone."""
+    give_up: bool = False
+    """Nobody will confirm a pod's end: the node is unreachable, or the drain is forced."""
+    came_back: Mapping[str, datetime] = field(default_factory=dict)
+    """Controller UID to the birth of its pod that landed after the cordon and was evicted."""
+    rules: Sequence[DrainRule] = ()
+    namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Their labels, if a rule asks about them."""
+
+
+RETURNING = "comes back to the cordoned node"
+
+
+def classify(pod: Pod, context: DrainContext) -> PodDecision:
+    if pod.deadline is not None and context.give_up and pod.deadline <= context.now:
+        return PodDecision(PodAction.SKIP, "past its grace period")
+    if pod.mirror:
+        return PodDecision(PodAction.SKIP, "static pod")
+    orphan = pod.owner is not None and pod.owner.uid in context.orphaned
+    if is_daemon(pod) and not orphan and not pod.finished:
+        return PodDecision(PodAction.SKIP, "DaemonSet")
+    match pod.labels.get(DRAIN_LABEL, "").lower():
+        case "skip":
+            return PodDecision(PodAction.SKIP, "labelled skip")
+        case "wait-completed" | "waitcompleted" if pod.finished:
+            return PodDecision(PodAction.SKIP, "completed")
+        case "wait-completed" | "waitcompleted":
+            return PodDecision(PodAction.WAIT, "labelled wait-completed")
+    order = 0
+    if rule := next((rule for rule in context.rules if _applies(rule, pod, context)), None):
+        if rule.behavior == "Skip" or (rule.behavior != "Drain" and pod.finished):
+            return PodDecision(PodAction.SKIP, f"MachineDrainRule {rule.name}")
+        if rule.behavior != "Drain":  # One that we do not know is no leave to evict.
+            return PodDecision(
+                PodAction.WAIT, f"under MachineDrainRule {rule.name} ({rule.behavior})"
+            )
+        order = rule.order
+    evicted = context.came_back.get(pod.owner.uid) if pod.owner else None
+    if evicted is not None and pod.created > evicted and pod.deadline is None:
+        return PodDecision(PodAction.SKIP, RETURNING)
+    risks = {"orphan": orphan, "local-data": pod.empty_dir, "no-controller": pod.owner is None}
+    losses = () if pod.finished else tuple(name for name, at_risk in risks.items() if at_risk)
+    return PodDecision(PodAction.EVICT, wave=(order, pod.critical), losses=losses)
+
+
+def _applies(rule: DrainRule, pod: Pod, context: DrainContext) -> bool:
+    namespace = context.namespaces.get(pod.namespace, {})
+    return not rule.pods or any(
+        own.matches(pod.labels) and its.matches(namespace) for own, its in rule.pods
+    )
+
+
+def is_daemon(pod: Pod) -> bool:
+    owner = pod.owner
+    return owner is not None and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet")
+
+
+def needs_budget(pod: Pod) -> bool:
+    """The eviction API lets pending, finished and terminating pods past any budget."""
+    return pod.phase != "Pending" and not pod.finished and pod.deadline is None

@@ -1,0 +1,1 @@
+"""Decisions about etcd's members, leader and quorum."""

@@ -1,0 +1,61 @@
+"""When etcd's membership may change. Only a member that passed its probes counts as healthy."""
+
+from collections.abc import Sequence
+
+from offramp.model.etcd import EtcdView, Member
+from offramp.model.plan import Voters
+from offramp.model.wording import count, join_some
+from offramp.rules.etcd.alarms import describe_alarm
+
+
+def quorum(voters: int) -> int:
+    return voters // 2 + 1
+
+
+def count_voters(voters: Sequence[Member]) -> Voters:
+    healthy = sum(member.healthy for member in voters)
+    return Voters(voters=len(voters), healthy=healthy, tolerated=healthy - quorum(len(voters)))
+
+
+def why_member_must_stay(view: EtcdView, victim: Member) -> str | None:
+    """Removal needs a quorum twice: to commit the change, and to live with it."""
+    survivors = view.without(victim.id)
+    if not survivors.voters:
+        return f"{victim.label} is the last etcd voter"
+    for when, voters in (
+        ("has no quorum now", view.voters),
+        (f"would have no quorum without {victim.label}", survivors.voters),
+    ):
+        if (standing := count_voters(voters)).tolerated < 0:
+            return (
+                f"etcd {when}: {standing.healthy} of {count(len(voters), 'voter')} healthy, "
+                f"{quorum(len(voters))} needed ({_faults(voters)})"
+            )
+    # Removing a dead member or a learner can only help. A working voter is another matter.
+    joining = [member for member in survivors.members if member.learner or not member.name]
+    if joining and victim.healthy and not victim.learner:
+        return f"a join is unfinished: {join_some(m.label for m in joining)} is not a started voter"
+    return None
+
+
+def why_plan_no_longer_holds(view: EtcdView, victim: Member, voters_after: int) -> str | None:
+    """Nobody agreed to lose a working voter from a cluster that has shrunk since the plan."""
+    remaining = len(view.without(victim.id).voters)
+    if victim.healthy and not victim.learner and remaining < voters_after:
+        return f"only {count(remaining, 'voter')} would remain, and the plan showed {voters_after}"
+    return None
+
+
+def why_none_may_join(view: EtcdView) -> str | None:
+    """etcd before 3.5.30 takes a new member only while every voter is connected."""
+    if view.alarms:
+        return describe_alarm(view, view.alarms[0])
+    if learners := [member.label for member in view.members if member.learner]:
+        return f"a join is unfinished: {join_some(learners)} is still a learner"
+    if not all(member.healthy for member in view.voters):
+        return f"a member may join only while every voter is healthy ({_faults(view.voters)})"
+    return None
+
+
+def _faults(members: Sequence[Member]) -> str:
+    return join_some(f"{m.label} {m.fault or 'does not answer'}" for m in members if not m.healthy)

@@ -1,0 +1,1 @@
+"""Decisions about a NodeGroup: which machines to add and which to remove."""

@@ -1,0 +1,125 @@
+"""What the ends of a group's removals and additions mean for it, and which are yet to start."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from offramp.model.kinds import WorkflowId
+from offramp.model.kubernetes import Node
+from offramp.model.node import RemovalRequest, Victim
+from offramp.model.rollout import AdditionRequest, ChildEntry, GroupRecord
+from offramp.model.status import Blocker, State, Status
+
+_MOST_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Run:
+    first: str
+    open: bool
+    status: Status
+    """Its `workflow_id` is the one that Temporal has, which may be shortened."""
+
+
+@dataclass(frozen=True)
+class Children:
+    runs: dict[str, Run | None]
+    victims: list[Victim]
+    """Of every removal under way in the cluster."""
+    voters_promised: int = 0
+    """The most voters that must remain after one of this group's removals."""
+    unreadable: Collection[str] = ()
+    """The names of removals' Leases that cannot be read."""
+
+    @property
+    def running(self) -> list[str]:
+        return [run.status.workflow_id for run in self.runs.values() if run and run.open]
+
+    def warnings(self, record: GroupRecord) -> list[str]:
+        """What this group's finished removals have left for a person to do."""
+        runs = [(self.runs.get(each.request.workflow_id), each) for each in record.leaving.values()]
+        closed = [
+            run for run, each in runs if run and not run.open and run.first != each.earlier_run
+        ]
+        return [warning for run in closed for warning in run.status.warnings]
+
+    @cached_property
+    def _begun(self) -> set[str]:
+        return {victim.target for victim in self.victims}
+
+    def settle(self, record: GroupRecord, nodes: Sequence[Node]) -> GroupRecord:
+        """Strikes out what has finished, and stops the group for what ended unfinished."""
+        record, present = _copy(record), {node.uid for node in nodes}
+        for uid, leaving in list(record.leaving.items()):
+            target, run = leaving.request.target, self.runs.get(leaving.request.workflow_id)
+            if run and run.open:
+                continue
+            succeeded = (
+                run and run.first != leaving.earlier_run and run.status.state is State.SUCCEEDED
+            )
+            vanished = leaving.request.expected.node_uid and uid not in present
+            if target not in self._begun and (succeeded or vanished):
+                del record.leaving[uid]
+                continue
+            closed = _note_end(record, leaving, run, f"the removal of {target}")
+            if closed and target not in self._begun:  # It left nothing to take up.
+                del record.leaving[uid]
+        for name, joining in record.joining.items():
+            _note_end(record, joining, self.runs.get(joining.request.workflow_id), f"adding {name}")
+        return record
+
+    def call_off(self, record: GroupRecord, why: str) -> GroupRecord:
+        """Counts those being aborted as ended now, so that their ends cannot undo a `resume`."""
+        record = _copy(record)
+        for workflow_id, entry in record.children().items():
+            run = self.runs.get(workflow_id)
+            entry.ended |= bool(run and run.open and run.status.reversible)
+        return record.but(stopped=why)
+
+    def to_start(
+        self, record: GroupRecord, most: int
+    ) -> tuple[list[RemovalRequest], list[AdditionRequest]]:
+        running = {workflow_id for workflow_id, run in self.runs.items() if run and run.open}
+        due = [each.request for key, each in record.children().items() if key not in running]
+        removals = [request for request in due if isinstance(request, RemovalRequest)]
+        additions = [request for request in due if isinstance(request, AdditionRequest)]
+        return removals[:most], additions[:most]
+
+    def blockers(self, record: GroupRecord) -> list[Blocker]:
+        return list(self._blockers(record.children()))[:_MOST_SHOWN]
+
+    def _blockers(self, ours: Collection[str]) -> Iterator[Blocker]:
+        for workflow_id, run in sorted(self.runs.items()):
+            name = WorkflowId.parse(workflow_id).target
+            status = run.status if run and run.open else None
+            if status and status.state is State.PAUSED:
+                remedy = f"offramp resume {name}"
+                yield Blocker(kind="child", name=name, message=f"{name} is paused", remedy=remedy)
+            elif status and status.blockers:
+                first = status.blockers[0]
+                message = f"{name} waits at {status.step}: {first.message}"
+                yield Blocker(kind="child", name=name, message=message, remedy=first.remedy)
+            elif not (run and run.open) and name in self._begun and workflow_id not in ours:
+                message = f"a removal of {name} was begun, and no workflow here is running it"
+                remedy = f"Take it up: offramp remove {name}"
+                yield Blocker(kind="removal", name=name, message=message, remedy=remedy)
+
+
+def _copy(record: GroupRecord) -> GroupRecord:
+    return record.but(
+        leaving={uid: each.but() for uid, each in record.leaving.items()},
+        joining={name: each.but() for name, each in record.joining.items()},
+    )
+
+
+def _note_end(record: GroupRecord, entry: ChildEntry, run: Run | None, what: str) -> bool:
+    """True if the decision's own workflow has closed."""
+    if run is None or run.open or run.first == entry.earlier_run:
+        return False
+    if entry.ended and not record.stopped:
+        entry.ended, entry.earlier_run = False, run.first
+        return False
+    if not entry.ended:
+        entry.ended = True
+        record.stopped = record.stopped or f"{what} ended early: {run.status.message}"
+    return True

@@ -1,0 +1,178 @@
+"""One reconcile of a group: from all that was observed, to all that is to be written."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from offramp.model.config import Config, Phase
+from offramp.model.errors import Refused
+from offramp.model.group import NodeGroup
+from offramp.model.node import Expected, Machine, RemovalRequest
+from offramp.model.plan import Finding
+from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Leaving
+from offramp.model.status import Blocker
+from offramp.model.wording import count
+from offramp.rules.group.children import Children
+from offramp.rules.group.inventory import Inventory, provider_of, take_inventory
+from offramp.rules.group.moves import (
+    leader_candidates,
+    next_moves,
+    purpose,
+    victims_needing_no_hooks,
+)
+from offramp.rules.group.validation import ambiguous, why_group_is_invalid
+from offramp.rules.group.victims import GroupMachine
+from offramp.rules.topology import Topology
+
+
+@dataclass(frozen=True)
+class GroupObservation:
+    cluster: str
+    cluster_uid: str
+    config: Config
+    now: datetime
+    group: NodeGroup | None
+    all_groups: Collection[NodeGroup]
+    record: GroupRecord
+    children: Children
+    topology: Topology
+
+
+@dataclass
+class GroupDecision:
+    record: GroupRecord
+    blockers: list[Blocker]
+    inventory: Inventory | None = None
+    """None if the group is invalid or deleted."""
+    done: bool = False
+    refused: str = ""
+    purpose: str = ""
+    progressing: bool = False
+    """The group has work to do, and nothing has stopped it."""
+    awaits_hooks: bool = False
+    new_removals: list[Leaving] = field(default_factory=list)
+
+
+def decide(seen: GroupObservation, new_id: Callable[[], str]) -> GroupDecision:
+    group, children = seen.group, seen.children
+    record = children.settle(seen.record, seen.topology.nodes)
+    decision = GroupDecision(record, children.blockers(record), done=not children.running)
+    if group is None or group.deleting:
+        # Deleting a group destroys nothing, and what has begun is allowed to finish.
+        decision.purpose = (
+            "the group was deleted" if group or record.object_uid else "no spec to meet"
+        )
+        record.leaving = record.leaving if children.running else {}
+        return decision
+    if isinstance(inventory := _inventory(seen, group, record), Finding):
+        decision.refused = inventory.message
+        decision.blockers.append(Blocker(**dict(inventory)))
+        return decision
+    decision.inventory, decision.record = inventory, (record := inventory.record)
+    if inventory.state.at_rest:
+        decision.purpose = f"{count(len(inventory.state.machines), 'machine')}, as the spec asks"
+        record.stopped = ""
+        if decision.done:
+            record.await_shutdown, record.spec = None, record.spec if group.uid else None
+        return decision
+    decision.done, decision.progressing = False, not record.stopped
+    decision.purpose = purpose(inventory.state)
+    if inventory.blocker:
+        decision.blockers.insert(0, inventory.blocker)
+    else:
+        _add_moves(seen, inventory, decision, new_id)
+    return decision
+
+
+def _inventory(
+    seen: GroupObservation, group: NodeGroup, record: GroupRecord
+) -> Inventory | Finding:
+    """Returns a finding if the group is invalid."""
+    if invalid := why_group_is_invalid(group, seen.all_groups, seen.topology, seen.config):
+        return invalid
+    provider, children = provider_of(seen.config, group), seen.children
+    can_create = provider is not None and seen.config.providers[provider].can_create
+    try:
+        return take_inventory(
+            group,
+            record,
+            seen.topology,
+            children.victims,
+            can_create,
+            seen.now,
+            children.voters_promised,
+        )
+    except Refused as refusal:
+        return ambiguous(refusal)
+
+
+def _add_moves(
+    seen: GroupObservation, inventory: Inventory, decision: GroupDecision, new_id: Callable[[], str]
+) -> None:
+    state, record, moves = inventory.state, inventory.record, next_moves(inventory.state)
+    decision.blockers += moves.blockers
+    victims = victims_needing_no_hooks(moves.remove, record.hooks_due)
+    if victims != moves.remove:
+        hooks = seen.config.hooks_in(Phase.BETWEEN_NODES)
+        decision.awaits_hooks = any(hook.name not in record.released for hook in hooks)
+        if not decision.awaits_hooks:
+            victims, record.hooks_due, record.hook_blocker, record.released = (
+                moves.remove,
+                False,
+                None,
+                [],
+            )
+        elif record.hook_blocker and record.hook_blocker.name not in record.released:
+            decision.blockers.append(record.hook_blocker)
+    for machine, why in victims[: record.room_for()]:
+        record.leaving[machine.node.uid] = Leaving(request=_removal(seen, inventory, machine, why))
+        decision.new_removals.append(record.leaving[machine.node.uid])
+    members = [member.id for member in state.etcd.members] if state.etcd else None
+    for zone in moves.add[: record.room_for(state.spec.template)]:
+        request = _addition(seen, inventory, zone, new_id())
+        name = request.machine.node
+        record.joining[name] = Joining(
+            request=request, node=name, members_before=members, decided_at=seen.now
+        )
+
+
+def _removal(
+    seen: GroupObservation, inventory: Inventory, machine: GroupMachine, why: str
+) -> RemovalRequest:
+    state, record, node = inventory.state, inventory.record, machine.node
+    lost = machine in state.lost
+    return RemovalRequest(
+        cluster=seen.cluster,
+        target=f"member/{machine.member_id}" if lost else node.name,
+        provider=provider_of(seen.config, seen.group) or "",
+        expected=Expected(cluster_uid=seen.cluster_uid, node_uid=None if lost else node.uid),
+        by=f"group/{record.name}",
+        reason=purpose(state),
+        chosen_because=why,
+        group=record.name,
+        machine=record.nodes[node.uid].machine if lost else None,
+        successors=leader_candidates(state) if state.etcd else [],
+        await_shutdown=record.await_shutdown,
+    )
+
+
+def _addition(
+    seen: GroupObservation, inventory: Inventory, zone: str, operation_id: str
+) -> AdditionRequest:
+    spec, group = inventory.state.spec, inventory.record.name
+    oldest = min(inventory.nodes, key=lambda node: node.created, default=None)
+    name = f"{group[:50].replace('.', '-')}-{operation_id[:6]}"
+    version = spec.version or (oldest.version if oldest else "")
+    return AdditionRequest(
+        cluster=seen.cluster,
+        group=group,
+        operation_id=operation_id,
+        machine=Machine(node=name, role=spec.role, version=version, zone=zone),
+        provider=provider_of(seen.config, seen.group) or "",
+        template=spec.template,
+        labels=spec.selector.labels(),
+        exact_version=spec.version is not None,
+        min_ready=spec.rollout.min_ready,
+        join_timeout=spec.rollout.join_timeout,
+        reason=purpose(inventory.state),
+    )

@@ -1,0 +1,238 @@
+"""Taking stock of a group: which Nodes are its own, what has changed, and whether it may act."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from offramp.model.config import Config
+from offramp.model.group import GroupSpec, NodeGroup
+from offramp.model.kubernetes import Node, Role
+from offramp.model.names import FINALIZER
+from offramp.model.node import Machine, Victim
+from offramp.model.rollout import Confirmation, GroupRecord, RecordedNode
+from offramp.model.status import Blocker
+from offramp.model.wording import count, join_some
+from offramp.rules.group.moves import GroupState
+from offramp.rules.group.version_skew import runs_another_version
+from offramp.rules.group.victims import GroupMachine
+from offramp.rules.group.waiting import why_deletions_wait, why_group_waits
+from offramp.rules.node.availability import assess
+from offramp.rules.node.control_plane import missing_controller
+from offramp.rules.topology import Topology
+
+
+@dataclass(frozen=True)
+class Inventory:
+    record: GroupRecord
+    state: GroupState
+    nodes: Sequence[Node]
+    blocker: Blocker | None
+    """Why nothing may start now."""
+
+
+def selected(spec: GroupSpec, nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in nodes if spec.selector.matches(node.labels)]
+
+
+def confirmation(spec: GroupSpec, nodes: Iterable[Node]) -> Confirmation:
+    mine = selected(spec, nodes)
+    return Confirmation(
+        selector=str(spec.selector),
+        nodes=[node.uid for node in mine],
+        deleted=[node.uid for node in mine if node.deleted],
+    )
+
+
+def resume(
+    record: GroupRecord, spec: GroupSpec, nodes: Sequence[Node], now: datetime
+) -> GroupRecord:
+    """Lifts the one thing that status shows. Whatever it was hiding needs a `resume` of its own."""
+    if record.stopped or record.paused or spec.paused:
+        unpaused = record.spec.but(paused=False) if record.spec else None
+        return record.but(paused=False, stopped="", spec=unpaused)
+    seen, mine = confirmation(spec, nodes), selected(spec, nodes)
+    deleted = [node for node in mine if node.deleted and FINALIZER in node.finalizers]
+    hold = why_deletions_wait(deleted, len(mine), record.confirmed_deletions, now)
+    if hold and hold.kind == "resume":
+        return record.but(confirmed_deletions=seen.deleted)
+    return record if hold else record.but(confirmation=seen.but(deleted=[]))
+
+
+def group_of(node: Node, role: Role, groups: Iterable[NodeGroup]) -> NodeGroup | None:
+    """A Node that two groups claim belongs to neither."""
+    claims = [g for g in groups if g.spec and g.spec.selector.matches(node.labels)]
+    return (
+        claims[0] if len(claims) == 1 and claims[0].spec and claims[0].spec.role is role else None
+    )
+
+
+def provider_of(config: Config, group: NodeGroup | None) -> str | None:
+    return (group.spec.provider if group and group.spec else None) or config.default_provider
+
+
+def take_inventory(
+    group: NodeGroup,
+    record: GroupRecord,
+    topology: Topology,
+    removals: Collection[Victim],
+    can_create: bool,
+    now: datetime,
+    voters_promised: int = 0,
+) -> Inventory:
+    """`removals` are all that are under way in the cluster, whoever started them."""
+    spec = group.spec
+    assert spec is not None
+    joiners = {joining.node for joining in record.joining.values()}
+    mine = _without_joiners(selected(spec, topology.nodes), joiners, record)
+    record = _adopt(group, spec, record, mine, topology)
+
+    going = {uid: entry.request.target for uid, entry in record.leaving.items()}
+    member_uids = {known.member_id: uid for uid, known in record.nodes.items() if known.member_id}
+    for victim in removals:
+        uid = victim.node_uid or member_uids.get(victim.member_id or "")
+        if uid in record.nodes or (victim.group == group.name and victim.name not in joiners):
+            going[uid or victim.target] = victim.target
+    machines = [
+        _group_machine(spec, node, record.nodes[node.uid], topology, now)
+        for node in mine
+        if node.uid not in going
+    ]
+    present = {node.uid for node in mine}
+    gone = {uid: k for uid, k in record.nodes.items() if uid not in present and uid not in going}
+    lost, nodeless = _lost_members(gone, topology)
+    state = GroupState(
+        spec,
+        machines,
+        sorted(going.values()),
+        [joining.request.machine.zone for joining in record.joining.values()],
+        lost,
+        topology.etcd,
+        max(record.size_before, len(mine)) if record.size_before == 0 else record.size_before,
+        can_create,
+        voters_promised,
+        missing_controller(topology) if spec.role is Role.CONTROL_PLANE else None,
+    )
+    if state.at_rest:
+        nodes = {uid: known.but(newcomer=False) for uid, known in record.nodes.items()}
+        record = record.but(nodes=nodes, size_before=len(machines)).after_hooks_passed()
+    else:
+        record = record.but(size_before=state.size_before)
+    if not state.wants_change:
+        record = record.but(unconfirmed="")
+    return Inventory(
+        record, state, mine, why_group_waits(record, state, mine, nodeless, topology, now)
+    )
+
+
+def _without_joiners(nodes: list[Node], names: set[str], record: GroupRecord) -> list[Node]:
+    # Until `create` has answered, a stranger may be its machine under another name.
+    unsure = any(not joining.created for joining in record.joining.values())
+    # A Node of the fleet stays in it whatever a provider prints: that protects it from a rollback.
+    return [n for n in nodes if n.uid in record.nodes or not (unsure or n.name in names)]
+
+
+def _adopt(
+    group: NodeGroup, spec: GroupSpec, record: GroupRecord, mine: list[Node], topology: Topology
+) -> GroupRecord:
+    selector, seen = str(spec.selector), record.confirmation
+    seen = seen if seen and seen.selector == selector else None
+    present = {node.uid for node in mine}
+    elsewhere = {node.uid for node in topology.nodes} - present
+    expected = set(seen.nodes) if seen else set(record.nodes)
+    joined = [n.name for n in mine if n.uid not in expected and n.uid not in record.nodes]
+    left = [k.name for uid, k in record.nodes.items() if uid in elsewhere and uid in expected]
+
+    unconfirmed = "" if seen else record.unconfirmed
+    if not seen and (record.selector is None or record.object_uid != group.uid):
+        unconfirmed = f"the group has just adopted {count(len(mine), 'Node')}"
+        if not mine:
+            unconfirmed = f"the selector {selector} matches no Node"
+    elif not seen and record.selector != selector:
+        unconfirmed = f"the selector was edited, and now matches {count(len(mine), 'Node')}"
+    elif joined:
+        unconfirmed = f"{join_some(joined)} joined from outside"
+    elif left:
+        unconfirmed = f"{join_some(left)} no longer matches the selector"
+
+    view = topology.etcd
+    nodes = {
+        uid: known
+        for uid, known in record.nodes.items()
+        # A vanished Node is remembered for as long as its member may be in etcd.
+        if uid not in elsewhere
+        and known.member_id
+        and (view is None or not view.confirmed or view.member(known.member_id))
+    }
+    vanished = record.nodes.keys() - present - elsewhere - nodes.keys()
+    # A Node that registered again is the same machine: neither lost nor newly made.
+    template_hashes = {known.member_id: known.template_hash for known in nodes.values()}
+    for node in mine:
+        member = topology.matcher.member_of(node) if view else None
+        known = record.nodes.get(node.uid) or RecordedNode(
+            name=node.name,
+            template_hash=template_hashes.get(member.id if member else "", spec.template_hash),
+        )
+        if view is not None:
+            known = known.but(
+                member_id=member.id if member else None, machine=Machine.of(node, spec.role)
+            )
+        nodes[node.uid] = known
+    members = {nodes[uid].member_id for uid in present}
+    nodes = {u: k for u, k in nodes.items() if u in present or k.member_id not in members}
+    deleted = {*record.confirmed_deletions, *(seen.deleted if seen else ())}
+    return record.but(
+        nodes=nodes,
+        selector=selector,
+        object_uid=group.uid,
+        unconfirmed=unconfirmed,
+        confirmation=None,
+        confirmed_deletions=sorted(deleted & present),
+        hooks_due=record.hooks_due or bool(vanished),
+        departures=record.departures + len(vanished),
+    )
+
+
+def _group_machine(
+    spec: GroupSpec, node: Node, known: RecordedNode, topology: Topology, now: datetime
+) -> GroupMachine:
+    outdated = ""
+    if runs_another_version(spec, node):
+        outdated = f"runs {node.version}, not {spec.version}"
+    elif known.template_hash != spec.template_hash:
+        outdated = "made from an older template"
+    # An outdated Node that can take no new pod still runs those that it has, until it goes.
+    health = assess(node, known.member_id, topology, must_take_pods=not outdated)
+    min_ready = spec.rollout.min_ready
+    too_new = known.newcomer and bool(min_ready) and now - node.ready_since < min_ready
+    takes_no_pods = node.cordoned and spec.role is Role.WORKER and not (outdated or node.deleted)
+    guarded = FINALIZER in node.finalizers and spec.deletion.on_node_delete
+    return GroupMachine(
+        node,
+        outdated,
+        health.problem,
+        health.member_is_dead,
+        known.member_id,
+        available=not (health.problem or takes_no_pods or too_new),
+        newcomer=known.newcomer,
+        node_deleted=bool(node.deleted and guarded),
+    )
+
+
+def _lost_members(
+    gone: dict[str, RecordedNode], topology: Topology
+) -> tuple[list[GroupMachine], list[str]]:
+    """Members whose Node has vanished: the dead ones, and the IDs of those still alive."""
+    lost, alive = [], []
+    for uid, known in gone.items():
+        member = topology.etcd.member(known.member_id) if topology.etcd else None
+        if member and member.healthy:
+            alive.append(member.id)
+        elif member:
+            why = "its Node is gone and its etcd member is dead"
+            node = Node(known.name, uid, ready=False)
+            lost.append(
+                GroupMachine(
+                    node, unhealthy=why, member_is_dead=True, member_id=member.id, available=False
+                )
+            )
+    return lost, alive

@@ -1,0 +1,95 @@
+"""Which machine leaves next, and where a new one goes. Ties never depend on chance."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from operator import attrgetter
+
+from offramp.model.kubernetes import Node
+from offramp.model.names import REMOVE_FIRST
+
+
+@dataclass(frozen=True)
+class GroupMachine:
+    """One of a group's Nodes, with what the group knows of it."""
+
+    node: Node
+    outdated: str = ""
+    unhealthy: str = ""
+    member_is_dead: bool = False
+    """Its etcd member fails its probes."""
+    member_id: str | None = None
+    available: bool = True
+    newcomer: bool = False
+    node_deleted: bool = False
+    """Somebody deleted the Node, and our finalizer holds it."""
+
+    @cached_property
+    def remove_first(self) -> bool:
+        return any(key in self.node.annotations for key in REMOVE_FIRST)
+
+    @cached_property
+    def must_go(self) -> bool:
+        return self.node_deleted or bool(self.outdated)
+
+    @cached_property
+    def priority(self) -> tuple[bool, ...]:
+        """Higher tiers leave first."""
+        return (
+            self.node_deleted,
+            self.remove_first,
+            self.member_is_dead,
+            bool(self.unhealthy),
+            bool(self.outdated),
+        )
+
+    @cached_property
+    def zone(self) -> str:
+        return self.node.zone
+
+    @cached_property
+    def age(self) -> tuple[datetime, str]:
+        return self.node.created, self.node.name
+
+
+def victims_in_order(
+    machines: Sequence[GroupMachine], zones: Sequence[str]
+) -> Iterator[tuple[GroupMachine, str]]:
+    """Every seat with its reason, as each would be chosen once those before it had gone."""
+    overall = Counter(map(attrgetter("zone"), machines))
+    for priority in sorted(set(map(attrgetter("priority"), machines)), reverse=True):
+        pool: dict[str, list[GroupMachine]] = defaultdict(list)
+        for machine in sorted(
+            (machine for machine in machines if machine.priority == priority), key=attrgetter("age")
+        ):
+            pool[machine.zone].append(machine)
+        while pool:
+            *_, zone = min(
+                (not zones or zone in zones, -len(queue), -overall[zone], queue[0].age, zone)
+                for zone, queue in pool.items()
+            )
+            machine = pool[zone].pop(0)
+            yield machine, _why(machine, zones, spread=len(+overall) > 1)
+            overall[zone] -= 1
+            if not pool[zone]:
+                del pool[zone]
+
+
+def _why(machine: GroupMachine, zones: Sequence[str], spread: bool) -> str:
+    zone = machine.node.zone or "(none)"
+    if machine.node_deleted:
+        return "its Node was deleted"
+    if machine.remove_first:
+        return "annotated to be removed first"
+    if machine.unhealthy or machine.outdated:
+        return machine.unhealthy or machine.outdated
+    if zones and zone not in zones:
+        return f"zone {zone} is not one of the group's"
+    return f"the oldest in the fullest zone, {zone}" if spread else "the oldest"
+
+
+def emptiest_zone(zones: Sequence[str], lasting: Sequence[str], everyone: Sequence[str]) -> str:
+    """The zone with the fewest machines that will last, then with the fewest of any kind."""
+    return min(zones, key=lambda z: (lasting.count(z), everyone.count(z), z), default="")

@@ -1,0 +1,164 @@
+"""Whom a removal would take, and whether it may begin."""
+
+from collections.abc import Collection, Iterable
+
+from offramp.model.errors import BadInput, Refused
+from offramp.model.etcd import Member
+from offramp.model.kubernetes import Node, Pod, Role
+from offramp.model.names import CLUSTER_API_MACHINE, Target
+from offramp.model.node import Expected, Machine, NodeRequest, Victim
+from offramp.model.wording import join_some
+from offramp.rules.etcd.alarms import why_stale_alarm_blocks
+from offramp.rules.etcd.quorum import why_member_must_stay
+from offramp.rules.node.control_plane import why_clients_need, why_components_need
+from offramp.rules.topology import Topology
+
+
+def identify(target: Target, topology: Topology) -> Victim:
+    """Pins a target to a Node's UID, a member's ID and a machine."""
+    node, member = _find(target, topology)
+    if node is None:
+        assert member is not None
+        name = member.name or f"member-{member.id}"
+        machine = Machine(node=name, role=Role.CONTROL_PLANE, addresses=list(member.hosts))
+        return Victim(target=str(target), machine=machine, member_id=member.id)
+    control_plane = member is not None or topology.may_be_control_plane(node)
+    return Victim(
+        target=node.name,
+        machine=Machine.of(node, Role.CONTROL_PLANE if control_plane else Role.WORKER),
+        node_uid=node.uid,
+        member_id=member.id if member else None,
+    )
+
+
+def _find(target: Target, topology: Topology) -> tuple[Node | None, Member | None]:
+    view, matcher = topology.etcd, topology.matcher
+    target.must_be_a_machine()
+    if target.kind == "node":
+        if node := topology.node(target.name):
+            return node, matcher.member_of(node) if view else None
+        namesakes = [m for m in matcher.members if matcher.names(m, target.name)]
+        known = join_some((node.name for node in topology.nodes), 5) or "none"
+        raise BadInput(
+            f"there is no Node named {target.name}",
+            f"An etcd member has that name: use member/{namesakes[0].id}."
+            if namesakes
+            else f"The cluster has: {known}.",
+        )
+    if view is None:
+        raise unreachable(topology) or BadInput(
+            "etcd is external, so Offramp leaves its members alone", "Name a Node instead."
+        )
+    if (member := view.member(target.name)) is None:
+        listed = join_some((f"{m.id} ({m.name or 'unstarted'})" for m in view.members), 7)
+        raise BadInput(f"etcd has no member {target.name}", f"It has: {listed}.")
+    return matcher.node_of(member), member
+
+
+def unreachable(topology: Topology) -> Refused | None:
+    problem = topology.etcd_error
+    return Refused(problem.cause, problem.remedy) if problem else None
+
+
+def why_not_this_worker(
+    request: NodeRequest, cluster_uid: str, hooks: Iterable[Collection[str]]
+) -> Refused | None:
+    """The plan was made by a command, which may have been configured otherwise."""
+    if request.expected.cluster_uid not in (None, cluster_uid):
+        return Refused(
+            f"the worker for {request.cluster} is connected to another cluster than the plan was",
+            "Give each cluster its own name in offramp.yaml.",
+        )
+    if missing := set(request.expected.hooks).difference(*hooks):
+        return Refused(
+            f"the plan showed hook {min(missing)}, which the worker's configuration lacks",
+            "Give the worker the same offramp.yaml.",
+        )
+    return None
+
+
+def why_refused_outright(
+    victim: Victim, request: NodeRequest, topology: Topology
+) -> Refused | None:
+    """Reasons that this request does not wait out."""
+    if victim.target != request.target:
+        return Refused(f"{request.target} runs on Node {victim.name}", "Remove that Node instead.")
+    if not topology.etcd_error:  # Without etcd, a member that is not seen is not missing.
+        return why_not_as_planned(victim, request.expected) or why_not_ours(victim, topology)
+    if victim.control_plane and not request.is_unattended:
+        return unreachable(topology)
+    return why_not_ours(victim, topology)
+
+
+def why_not_as_planned(victim: Victim, expected: Expected) -> Refused | None:
+    for what, planned, found in (
+        ("Node", expected.node_uid, victim.node_uid),
+        ("etcd member", expected.member_id, victim.member_id),
+    ):
+        if planned and planned != found:
+            return Refused(
+                f"{victim.target} no longer has the {what} that the plan showed",
+                "Run the command again to see a new plan.",
+            )
+    return None
+
+
+def why_not_ours(victim: Victim, topology: Topology) -> Refused | None:
+    if victim.owner or (node := topology.node_of(victim)) is None:
+        return None
+    if CLUSTER_API_MACHINE in node.annotations:
+        return Refused(
+            f"Cluster API owns {node.name}, and would not know that it had gone",
+            "Delete its Machine, or configure a provider of type cluster-api.",
+        )
+    if victim.provider and len(twins := topology.claimants(node)) > 1:
+        return Refused(
+            f"{join_some(twins)} claim the same machine, {node.identity}",
+            "Delete the stale Node, or give each machine its own provider ID.",
+        )
+    return None
+
+
+def why_control_plane_needs(victim: Victim, topology: Topology) -> Refused | None:
+    """Reasons that may pass."""
+    if not victim.control_plane:
+        return None
+    if refusal := unreachable(topology):
+        return refusal
+    view = topology.etcd
+    member = view.member(victim.member_id) if view else None
+    if view and not member and not view.confirmed:
+        return Refused("etcd has no quorum now", "Bring its members back first.")
+    if view and not view.probed and not victim.member_id and victim.name not in topology.declared:
+        return Refused(
+            f"{topology.distribution} lists no etcd member for {victim.name}, which proves nothing",
+            f"Configure a way to etcd, or set etcd.members: {{{victim.name}: none}}.",
+        )
+    if view and (refusal := why_stale_alarm_blocks(view)):
+        return refusal
+    if view and member and (why := why_member_must_stay(view, member)):
+        last = len(view.voters) == 1
+        mend = "Mend or remove the unhealthy members first."
+        return Refused(why, "Add another control-plane machine first." if last else mend)
+    return why_components_need(victim, topology) or why_clients_need(victim, topology)
+
+
+def why_it_hosts_offramp(
+    node: Node, worker_boots: Collection[str], temporal_boot: str, temporal_pods: Iterable[Pod]
+) -> Refused | None:
+    """A kernel's boot ID tells which Node a process runs on, in a pod or not."""
+    hosts: dict[str, set[str]] = {}
+    for pod in temporal_pods:
+        if pod.ready:
+            component = pod.labels.get("app.kubernetes.io/component", "")
+            hosts.setdefault(component, set()).add(pod.node)
+    if (node.boot_id and node.boot_id == temporal_boot) or {node.name} in hosts.values():
+        return Refused(
+            f"{node.name} carries the Temporal server that would run its removal",
+            "Run Offramp and Temporal from another machine.",
+        )
+    if node.boot_id and set(worker_boots) == {node.boot_id}:
+        return Refused(
+            f"{node.name} carries Offramp's only worker", "Start a worker on another machine."
+        )
+    return None

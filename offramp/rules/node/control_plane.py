@@ -1,0 +1,116 @@
+"""What must remain of the control plane, beyond etcd's quorum, when one of its machines leaves."""
+
+from collections.abc import Iterator
+
+from offramp.model.errors import Refused
+from offramp.model.etcd import Distribution, address_url
+from offramp.model.node import Victim
+from offramp.model.wording import join_some
+from offramp.rules.topology import Topology
+
+CONTROLLERS = ("kube-controller-manager", "kube-scheduler")
+
+
+def working_api_servers(topology: Topology) -> set[str]:
+    members = topology.matcher.members
+    if topology.distribution is Distribution.K0S and members:
+        return {member.name for member in members if member.healthy}
+    pods = [pod for pod in topology.static_pods if pod.component == "kube-apiserver"]
+    serving = {pod.node for pod in pods if pod.ready}
+    if not pods:
+        serving = {node.name for node in topology.nodes if node.labelled_api_server}
+    # A stacked API server dies with its own member, long before its pod says so.
+    return {
+        node.name
+        for node in topology.nodes
+        if node.name in serving
+        and node.ready
+        and not any(topology.matcher.names(m, node.name) and not m.healthy for m in members)
+    }
+
+
+def unseen_controllers(topology: Topology) -> list[str]:
+    """Those that run as no static pod, so that Offramp cannot tell where they work."""
+    seen = {pod.component for pod in topology.static_pods}
+    return [component for component in CONTROLLERS if component not in seen]
+
+
+def missing_controller(topology: Topology, without: str = "") -> str | None:
+    """One that works on no other machine. Each talks to its own machine's API server."""
+    hosts = working_api_servers(topology) - {without}
+    working = {pod.component for pod in topology.static_pods if pod.ready and pod.node in hosts}
+    unseen = unseen_controllers(topology)
+    return next((c for c in CONTROLLERS if c not in working and c not in unseen), None)
+
+
+def why_components_need(victim: Victim, topology: Topology) -> Refused | None:
+    missing = None if working_api_servers(topology) - {victim.name} else "API server"
+    if not missing and not _is_dead(victim, topology):
+        missing = missing_controller(topology, without=victim.name)
+    if missing:
+        return Refused(
+            f"no other working {missing} would remain without {victim.name}",
+            "Add or mend another control-plane machine first.",
+        )
+    return None
+
+
+def why_clients_need(victim: Victim, topology: Topology) -> Refused | None:
+    """Whoever reaches the API only through the victim would be cut off with it."""
+    if not victim.control_plane:
+        return None
+    own = {victim.name, *victim.machine.addresses}
+    if (server := topology.own_server) and server.leads_only_to(own):
+        survivor = next(api_server_urls(topology, without=victim.name), "https://<survivor>:6443")
+        return Refused(
+            f"the kubeconfig's server, {server.host}, is {victim.name} itself, "
+            "so Offramp would lose the API halfway through",
+            f"Point the kubeconfig at a load balancer or at a survivor, such as {survivor}.",
+        )
+    endpoint = topology.control_plane_endpoint
+    if endpoint and endpoint.leads_only_to(own) and not _is_dead(victim, topology):
+        others = join_some(node.name for node in topology.nodes if node.name != victim.name)
+        return Refused(
+            f"the cluster's controlPlaneEndpoint, {endpoint.host}, is {victim.name} itself, "
+            f"so the kubelets that use it would lose the API ({others})",
+            "Move it to a load balancer or a survivor first: in each kubelet.conf, and in the "
+            "ConfigMaps kubeadm-config, kube-proxy and cluster-info.",
+        )
+    return None
+
+
+def unknowns(victim: Victim, topology: Topology) -> dict[str, str]:
+    """What the checks above could not see, by the name of what is unknown."""
+    if not victim.control_plane:
+        return {}
+    said = {
+        component: f"whether a working {component} remains is unknown: it runs as no static pod"
+        for component in unseen_controllers(topology)
+    }
+    if topology.endpoint_is_hidden:
+        said["controlPlaneEndpoint"] = (
+            f"whether controlPlaneEndpoint is {victim.name} is unknown: "
+            "these credentials may not read the ConfigMap kube-system/kubeadm-config"
+        )
+    return said
+
+
+def api_server_port(topology: Topology) -> int:
+    ports = (pod.flags.get("secure-port", "") for pod in topology.static_pods
+             if pod.component == "kube-apiserver")  # fmt: skip
+    return next((int(port) for port in ports if port.isdigit()), 6443)
+
+
+def api_server_urls(topology: Topology, without: str) -> Iterator[str]:
+    """The own address of each working API server."""
+    for name in sorted(working_api_servers(topology) - {without}):
+        node = topology.node(name)
+        hosts = [host for m in topology.matcher.members if m.name == name for host in m.hosts]
+        for address in [*(node.addresses if node else ()), *hosts][:1]:
+            yield address_url(address, api_server_port(topology))
+
+
+def _is_dead(victim: Victim, topology: Topology) -> bool:
+    """Its removal takes away nothing that works, and must not wait for other repairs."""
+    member = topology.etcd.member(victim.member_id) if topology.etcd else None
+    return member is not None and not member.healthy

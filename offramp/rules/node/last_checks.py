@@ -1,0 +1,94 @@
+"""What an admitted removal waits for before its member, and then its machine, may count as gone."""
+
+from offramp.model.claim import Claim
+from offramp.model.errors import Refused
+from offramp.model.node import MachineState, Victim
+from offramp.model.rollout import GroupRecord
+from offramp.model.status import Blocker
+from offramp.rules.etcd.quorum import why_plan_no_longer_holds
+from offramp.rules.node.admission import why_control_plane_needs
+from offramp.rules.topology import Topology
+
+# A verdict on quorum older than this is not acted on.
+FRESH_SECONDS = 5.0
+# The longest that a request to change etcd's membership can follow a renewal of the lock:
+# the above, then starting etcdctl, its own deadline, and ending it.
+ATTEMPT_SECONDS = 20.0
+
+
+def why_it_must_wait(victim: Victim, claim: Claim, topology: Topology) -> Blocker | None:
+    if refusal := why_control_plane_needs(victim, topology):
+        return needed(victim, refusal)
+    view = topology.etcd
+    member = view.member(victim.member_id) if view else None
+    if view and member and (why := why_plan_no_longer_holds(view, member, claim.voters_after)):
+        remedy = (
+            f"Add a member. Or, for a new plan, abort it and then: offramp remove {victim.target}"
+        )
+        if victim.group:
+            remedy = f"Its group adds a member first. See: offramp status group/{victim.group}"
+        return Blocker(kind="quorum", name=victim.name, message=why, remedy=remedy)
+    return None
+
+
+def why_it_waits_for_a_join(
+    victim: Victim, group: GroupRecord | None, topology: Topology
+) -> Blocker | None:
+    """A new member counts only once it has been Ready for minReady, which ends its join."""
+    joining = [each.node for each in group.joining.values() if not each.failed] if group else []
+    if not joining or victim.name in joining or may_overtake(victim, topology):
+        return None
+    message, remedy = f"{joining[0]} joins first", f"See how it goes: offramp status {joining[0]}"
+    return Blocker(kind="turn", name=joining[0], message=message, remedy=remedy)
+
+
+def needed(victim: Victim, refusal: Refused) -> Blocker:
+    return Blocker(kind="quorum", name=victim.name, message=refusal.cause, remedy=refusal.remedy)
+
+
+def other_member_of_that_name(victim: Victim, topology: Topology) -> Blocker | None:
+    """A member that joined from the victim's machine since admission would die with it."""
+    for member in topology.matcher.members:
+        if member.id != victim.member_id and topology.matcher.names(member, victim.name):
+            if victim.node_uid is None and not victim.provider:
+                continue
+            return Blocker(
+                kind="etcd",
+                name=f"member/{member.id}",
+                message=f"etcd has another member named {member.name} than the one admitted",
+                remedy="Remove that one with etcdctl, or abort and remove again.",
+            )
+    return None
+
+
+def rejoined(victim: Victim, topology: Topology) -> Blocker | None:
+    """Destroying a machine whose server has joined etcd again could cost quorum."""
+    if topology.etcd_error:
+        return Blocker.of(topology.etcd_error)
+    if (blocker := other_member_of_that_name(victim, topology)) is None:
+        return None
+    name = topology.distribution
+    annotate = f"kubectl annotate node {victim.name} etcd.{name}.cattle.io/remove=true --overwrite"
+    return blocker.but(
+        message=f"{name} has restarted on {victim.name} and joined etcd again",
+        remedy=f"Disable its service so that it cannot restart, and remove the member: {annotate}",
+    )
+
+
+def may_overtake(victim: Victim, topology: Topology) -> bool:
+    """A member that fails its probes needs no turn, so a stuck drain never blocks a repair."""
+    member = topology.etcd.member(victim.member_id) if topology.etcd else None
+    return member is not None and not member.healthy
+
+
+def may_withdraw(asked_ago: float | None, still_listed: bool) -> bool:
+    """Not while our request to remove the member could yet land. None: none is unanswered."""
+    return asked_ago is None or (still_listed and asked_ago > ATTEMPT_SECONDS)
+
+
+def machine_is_gone(destroyed: bool, power: MachineState | None, kubelet_is_alive: bool) -> bool:
+    """`destroyed` is what `destroy` said; `power` what `status` did, if the provider has one."""
+    if power is None:
+        return destroyed
+    # After a failed destroy, a kubelet that still reports in overrules "absent".
+    return power is MachineState.ABSENT and (destroyed or not kubelet_is_alive)

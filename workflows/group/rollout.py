@@ -1,0 +1,190 @@
+"""Bringing a group to its spec: reconcile it, start the removals and additions, and repeat."""
+
+import asyncio
+from contextlib import suppress
+
+from pydantic import Field
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError, FailureError
+
+from activities.group.controls import ControlInput, record_control
+from activities.group.hooks import BetweenNodesInput, run_between_nodes_hooks
+from activities.group.reconcile import ReconcileInput, ReconcileResult, reconcile_group
+from activities.runtime.messages import ActivityResult
+from offramp.model.base import Model
+from offramp.model.controls import Control
+from offramp.model.kinds import ROLLOUT
+from offramp.model.rollout import RolloutRequest
+from offramp.model.status import State, Status
+from offramp.temporal.operations import CHANGED
+from workflows.runtime.activities import Ended
+from workflows.runtime.children import start_child
+from workflows.runtime.operation import CONTINUES_IN_ANY_STEP, Operation
+from workflows.runtime.state import OperationState
+from workflows.runtime.status_log import new_log
+from workflows.runtime.steps import always, execute, execute_while
+
+
+class PendingControl(Model):
+    """A control that has not yet been written to the cluster."""
+
+    params: ControlInput = Field(alias="ask")
+    rejected_because: str = Field("", alias="turnedDown")
+    refused: bool = False
+
+
+class RolloutState(OperationState):
+    pending: list[PendingControl] = Field(default_factory=list)
+    aborted_by: Control | None = None
+
+
+@workflow.defn(name=ROLLOUT.workflow_type)
+class Rollout(Operation):
+    request: RolloutRequest
+    state: RolloutState
+
+    @workflow.init
+    def __init__(self, request: RolloutRequest) -> None:
+        log = new_log(request, f"group/{request.group}", request.group)
+        new = RolloutState(log=log, operation_id=workflow.info().first_execution_run_id)
+        super().__init__(request, RolloutState.model_validate(request.saved_state or new))
+        self._unseen_change = False
+        self._hooks: BetweenNodesInput | None = None
+        self._hooks_task: asyncio.Task[ActivityResult] | None = None
+
+    @workflow.run
+    async def run(self, request: RolloutRequest) -> Status:
+        return await self.run_to_end(self._runbook)
+
+    @workflow.signal(name=CHANGED, description="Look at the group again. The controller sends it.")
+    def changed(self, *_: object) -> None:
+        self._unseen_change = True
+        self.wake()
+
+    async def _runbook(self) -> str:
+        state = self.state
+        self.log.enter_step(ROLLOUT.first_step)
+        while True:
+            await self._record_controls()
+            if state.aborted_by and not self.status.children:
+                message = f"aborted; to go on: offramp resume {self.status.target}"
+                raise Ended(State.ABORTED, message)
+            if (result := await self._reconcile()) is None:
+                continue
+            if result.hooks_changed:
+                self._restart_hooks(result.hooks)
+            await self._start_children(result)
+            if not result.done:
+                continue
+            await self.wait_for_unfinished()
+            # The last reconcile may have missed a change or a control that came while it ran.
+            if not (self._unseen_change or state.pending or state.aborted_by):
+                if result.refused:
+                    raise Ended(State.REFUSED, result.refused)
+                return f"group {self.request.group}: {result.purpose}"
+
+    async def _reconcile(self) -> ReconcileResult | None:
+        """Returns None if a control has arrived, which must be recorded first."""
+
+        def current_input() -> ReconcileInput | None:
+            group, children = self.request.group, self.status.children
+            params = ReconcileInput(group=group, children=children, hooks=self._hooks)
+            return None if self.state.pending else params
+
+        self._unseen_change = False
+        summary = "Observe the group; select victims and place machines"
+        return await execute_while(
+            self, reconcile_group, summary, current_input, self._show_result, always
+        )
+
+    def _show_result(self, result: ReconcileResult) -> None:
+        status = self.status
+        self.state.subject = result.subject or self.state.subject
+        status.limits = result.limits or status.limits
+        if result.progressing and not self.state.pending:
+            self.state.aborted_by = None  # Somebody has confirmed a plan, which resumes the group.
+        if result.children is not None:
+            status.children = result.children
+        if result.purpose and not result.done:
+            status.summary = f"{self.request.summary}: {result.purpose}"
+
+    def _restart_hooks(self, hooks: BetweenNodesInput | None) -> None:
+        if self._hooks_task:
+            self._hooks_task.cancel()
+        self._hooks, summary = hooks, "Run the between-nodes hooks"
+        self._hooks_task = self.start(run_between_nodes_hooks, hooks, summary) if hooks else None
+
+    async def _start_children(self, result: ReconcileResult) -> None:
+        for removal in result.removals:
+            self.log.note(f"selected {removal.target}: {removal.chosen_because}")
+        for addition in result.additions:
+            where = f" in zone {zone}" if (zone := addition.machine.zone) else ""
+            self.log.note(f"placed {addition.machine.node}{where}: {addition.reason}")
+        requests = [*result.removals, *result.additions]
+        await self.wait_for_all([asyncio.create_task(start_child(each)) for each in requests])
+
+    async def _record_controls(self) -> None:
+        pending = self.state.pending
+        while pending:
+            control = pending[0].params
+            summary = f"Record {control.name}"
+            result = await execute(self, record_control, summary, control, interruptible=False)
+            self._show_result(result)
+            if result.skipped:
+                pending[0].rejected_because = result.skipped
+                pending[0].refused = bool(result.refused)
+                self.reject(control.name, result.skipped)
+                if control.name == "abort":
+                    self.state.aborted_by = None
+            elif control.name == "abort":
+                aborts = [_abort(child, control.payload) for child in self.status.children]
+                await self.wait_for_all([asyncio.create_task(each) for each in aborts])
+            pending.pop(0)
+
+    def apply_control(self, name: str, control: Control) -> None:
+        """A group's controls take effect through the cluster, so that they outlast the workflow."""
+        params = ControlInput(group=self.request.group, name=name, payload=control.payload())
+        self.state.pending.append(PendingControl(params=params))
+        if name in ("abort", "resume"):
+            self.state.aborted_by = control if name == "abort" else None
+
+    async def wait_until_applied(self) -> None:
+        pending = self.state.pending
+        sent = pending[-1]
+        await workflow.wait_condition(
+            lambda: (
+                not pending
+                or self.status.state.is_final
+                or (self.continuing_as_new and self._cannot_record_control())
+            )
+        )
+        if why := sent.rejected_because:
+            raise ApplicationError(why, type="Refused" if sent.refused else "BadInput")
+
+    def clear_blockers(self) -> None:
+        """A control clears only the blockers that it answers. The others keep their `since`."""
+        name, blockers = self.state.pending[0].params.name, self.status.blockers
+        answered = {"resume": ("resume", "pause"), "release": ("hook",)}.get(name, ())
+        keep = blockers and workflow.patched("controls-keep-blockers")
+        self.log.set_blockers([each for each in blockers if keep and each.kind not in answered])
+
+    def shows_paused(self) -> bool:
+        return any(blocker.kind == "pause" for blocker in self.status.blockers)
+
+    def must_run_again(self) -> bool:
+        return self._unseen_change and self.status.state is not State.ABORTED
+
+    def can_continue_as_new(self) -> bool:
+        # An update's sender waits for its answer, unless the control cannot be recorded for now.
+        return super().can_continue_as_new() and (
+            not self.state.pending or self._cannot_record_control()
+        )
+
+    def _cannot_record_control(self) -> bool:
+        failing = any(blocker.kind in ("api", "error") for blocker in self.status.blockers)
+        return failing and workflow.patched(CONTINUES_IN_ANY_STEP)
+
+
+async def _abort(child: str, payload: object) -> None:
+    with suppress(FailureError):  # The child has just finished.
+        await workflow.get_external_workflow_handle(child).signal("abort", payload)

@@ -1,0 +1,1 @@
+"""Operations on one node, and the steps that they share."""

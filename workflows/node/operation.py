@@ -1,0 +1,182 @@
+"""What every operation that takes a node out of service shares: its victim, limits and releases."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from functools import wraps
+from typing import TypeVar
+
+from pydantic import Field
+from temporalio import workflow
+
+from activities.runtime.definition import ActivityDefinition, In, Out
+from activities.runtime.messages import Envelope
+from offramp.model.base import Json
+from offramp.model.claim import DrainState
+from offramp.model.config import Phase
+from offramp.model.controls import Control, Release, SetTimeouts
+from offramp.model.duration import format_duration
+from offramp.model.limits import AppliedLimits, InheritedLimits, Limits
+from offramp.model.node import NodeRequest, Step, Victim
+from offramp.model.status import State
+from offramp.rules.drain.decision import DrainMode
+from offramp.rules.node.limits import applied_limits, setters
+from workflows.runtime.operation import Operation, Timer
+from workflows.runtime.state import OperationState
+from workflows.runtime.status_log import new_log
+
+
+class NodeOperationState(OperationState):
+    victim: Victim | None = None
+    done: list[Step] = Field(default_factory=list)
+    limits: Limits = Limits()
+    """The operator's own limits, which win over inherited ones."""
+    set_by: dict[str, Control] = Field(default_factory=dict)
+    """Who gave each of those limits, and why. The latest is last."""
+    inherited: InheritedLimits = Field(default_factory=InheritedLimits)
+    pending_hooks: dict[Phase, list[str]] = Field(default_factory=dict, alias="hooks")
+    started_hooks: list[str] = Field(default_factory=list, alias="ran")
+    released: list[str] = Field(default_factory=list)
+    """Each entry is <step>/<name>, because a release counts only for the step that it came in."""
+    came_back: dict[str, datetime] = Field(default_factory=dict)
+    evicted: int = 0
+    drain_clock: datetime | None = None
+    """The drain's clock, kept while another step runs because the drain may start again."""
+    mode: DrainMode = DrainMode.EVICT
+    resumed: bool = False
+    removing_member: bool = False
+    undoing: tuple[State, str] | None = None
+    """Once it has begun to undo, the state in which it will end and the reason."""
+
+
+class NodeOperation(Operation):
+    request: NodeRequest
+    state: NodeOperationState
+
+    def __init__(self, request: NodeRequest) -> None:
+        if request.saved_state:
+            state = NodeOperationState.model_validate(request.saved_state)
+        else:
+            log = new_log(request, request.target, request.group)
+            state = NodeOperationState(log=log, limits=request.limits)
+            if given := request.limits.model_dump(exclude_none=True):
+                control = SetTimeouts(**given, by=request.by or None, reason=request.reason)
+                log.override(f"set {control.describe()}", control)
+                state.set_by = setters({}, control)
+        super().__init__(request, state)
+        self.running_hook = ""
+        self._drain_state_in_claim = DrainState()
+        self.update_limits()
+
+    @property
+    def victim(self) -> Victim:
+        assert self.state.victim is not None
+        return self.state.victim
+
+    @property
+    def victim_input(self) -> Json:
+        """The fields that every `VictimInput` needs."""
+        return {"operation_id": self.state.operation_id, "victim": self.victim}
+
+    @property
+    def limits(self) -> AppliedLimits:
+        assert self.status.limits is not None
+        return self.status.limits
+
+    def update_limits(self) -> None:
+        self.status.limits = applied_limits(self.state.limits, self.state.inherited)
+
+    def released_in_step(self) -> list[str]:
+        prefix = self._release_prefix()
+        return [key.removeprefix(prefix) for key in self.state.released if key.startswith(prefix)]
+
+    def released_since_drain(self) -> list[str]:
+        keys = (key.partition("/") for key in self.state.released)
+        return [name for step, _, name in keys if step != Step.PRE_DRAIN_HOOKS]
+
+    def pass_point_of_no_return(self) -> None:
+        self.status.reversible = False
+        if self.state.abort:
+            self.state.abort = None
+            self.reject("abort", self.why_irreversible())
+
+    def apply_control(self, name: str, control: Control) -> None:
+        state = self.state
+        if name == "resume" and state.paused_at and state.drain_clock:
+            state.drain_clock += workflow.now() - state.paused_at
+        if name == "resume" and self.request.hold and not state.resumed:
+            # The resume that ends a pause does not also confirm the mass deletion.
+            state.resumed = not (state.paused_at and workflow.patched("one-resume-each"))
+        super().apply_control(name, control)
+        if isinstance(control, SetTimeouts):
+            state.limits = state.limits.but(**control.changes())
+            state.set_by = setters(state.set_by, control)
+            self.update_limits()
+        elif isinstance(control, Release):
+            state.released.append(self._release_prefix() + control.hook)
+
+    def releasable(self) -> list[str]:
+        return sorted({*super().releasable(), self.running_hook} - {""})
+
+    def step_timer(self) -> Timer | None:
+        name, limit, then = "Volume", self.limits.volume_detach_timeout, "go on"
+        if self.status.step == Step.DRAIN:
+            name, limit, then = "Drain", self.limits.drain_timeout, self.limits.on_drain_timeout
+        due = self.state.deadline(limit)
+        return Timer(due, f"{name} limit {format_duration(limit)}, then {then}") if due else None
+
+    def start(
+        self, activity: ActivityDefinition[In, Out], params: In, summary: str
+    ) -> asyncio.Task[Out]:
+        """Also has the activity save the limits and the drain's clock, if they have changed."""
+        if (current := self._drain_state()) != self._drain_state_in_claim:
+            envelope = Envelope(target=self.status.target, drain=current.but(at=workflow.now()))
+            params = params.but(envelope=envelope)
+
+        def note_saved(task: asyncio.Task[Out]) -> None:
+            answered = not task.cancelled() and not task.exception()
+            if answered and all(blocker.kind != "api" for blocker in task.result().blockers):
+                self._drain_state_in_claim = current
+
+        task = super().start(activity, params, summary)
+        task.add_done_callback(note_saved)
+        return task
+
+    def _drain_state(self) -> DrainState:
+        state = self.state
+        if state.victim is None:  # It has no claim yet.
+            return DrainState()
+        clock = (state.clock if self.status.step == Step.DRAIN else None) or state.drain_clock
+        paused_at = state.paused_at if clock else None
+        return DrainState(
+            limits=state.limits, set_by=state.set_by, clock=clock, paused_at=paused_at
+        )
+
+    def _release_prefix(self) -> str:
+        # The last check before the member is removed looks at the pre-terminate hooks again.
+        checking = self.status.step == Step.REMOVE_ETCD_MEMBER
+        return f"{Step.PRE_TERMINATE_HOOKS if checking else self.status.step}/"
+
+
+Op = TypeVar("Op", bound=NodeOperation)
+StepFunction = Callable[[Op], Awaitable[str | None]]
+
+
+def step(name: Step) -> Callable[[StepFunction[Op]], StepFunction[Op]]:
+    """Makes a function a step, which shows in the timeline and is not repeated by a later run.
+
+    If the function had nothing to do, it returns the reason.
+    """
+
+    def define(function: StepFunction[Op]) -> StepFunction[Op]:
+        @wraps(function)
+        async def run(op: Op) -> None:
+            if name not in op.state.done:
+                op.log.enter_step(name)
+                if skipped := await function(op):
+                    op.log.skip_step(skipped)
+                op.state.done.append(name)
+
+        return run
+
+    return define

@@ -1,0 +1,121 @@
+"""Steps that every node operation shares: admission, the move of leadership, and hooks."""
+
+from temporalio import workflow
+
+from activities.node import admission, etcd, hooks
+from activities.runtime.messages import VictimInput
+from offramp.model.claim import DrainState
+from offramp.model.config import Phase
+from offramp.model.node import Step
+from offramp.model.status import Blocker, InvolvedObject
+from offramp.rules.node.hooks import still_running
+from workflows.node.operation import NodeOperation, step
+from workflows.runtime.steps import always, execute, execute_while
+
+
+@step(Step.ADMIT)
+async def admit(op: NodeOperation) -> None:
+    state, request = op.state, op.request
+    params = admission.AdmitInput(request=request)
+    result = await execute(op, admission.admit, "Pin identities and check safety", params)
+    claim = result.claim
+    assert claim is not None
+    state.victim = victim = claim.victim
+    state.operation_id, state.machine = claim.operation_id, victim.machine
+    state.pending_hooks, state.inherited = result.hooks, result.inherited
+    op.status.group = victim.group
+    if victim.node_uid:
+        state.subject = InvolvedObject(kind="Node", name=victim.name, uid=victim.node_uid)
+    if request.chosen_because:
+        op.log.note(f"chosen by group {request.group}: {request.chosen_because}")
+    if claim.drain:
+        _restore_drain_state(op, claim.drain)
+    op.update_limits()
+    if request.hold and not claim.committed:
+        await _await_resume(op)
+    # A run that was terminated may have got further than this one.
+    if claim.drained:
+        state.done += [Step.PRE_DRAIN_HOOKS, Step.DRAIN, Step.DETACH_VOLUMES]
+    if claim.committed:
+        state.done += [Step.TRANSFER_LEADERSHIP, Step.PRE_TERMINATE_HOOKS]
+        op.pass_point_of_no_return()
+    elif victim.control_plane:
+        summary = "Wait for the control plane's turn"
+        await execute(op, admission.take_turn, summary, VictimInput(**op.victim_input))
+
+
+def _restore_drain_state(op: NodeOperation, earlier: DrainState) -> None:
+    """Limits that this run was given win over those of the earlier run."""
+    state = op.state
+    state.limits = earlier.limits.but(**{k: v for k, v in state.limits if v is not None})
+    state.set_by = {k: v for k, v in earlier.set_by.items() if k not in state.set_by} | state.set_by
+    if earlier.clock:
+        now = state.paused_at or workflow.now()
+        state.drain_clock = earlier.clock + (now - (earlier.paused_at or now))
+
+
+async def _await_resume(op: NodeOperation) -> None:
+    message, remedy = op.request.hold, f"To go on: offramp resume {op.request.target}"
+    op.log.set_blockers(
+        [Blocker(kind="resume", name="MassDeletion", message=message, remedy=remedy)]
+    )
+    await op.wait(lambda: op.state.resumed or op.state.abort is not None)
+    await op.checkpoint()
+    op.clear_blockers()
+
+
+@step(Step.TRANSFER_LEADERSHIP)
+async def transfer_leadership(op: NodeOperation) -> str:
+    return await move_leader(op)
+
+
+async def move_leader(op: NodeOperation) -> str:
+    if not op.victim.member_id:
+        return "no etcd member"
+    params = etcd.MemberInput(**op.victim_input, successors=op.request.successors)
+    return (
+        await execute(op, etcd.transfer_leadership, "Move etcd leadership away", params)
+    ).skipped
+
+
+@step(Step.PRE_DRAIN_HOOKS)
+async def run_pre_drain_hooks(op: NodeOperation) -> str:
+    return await _run_hooks(op, Phase.PRE_DRAIN)
+
+
+@step(Step.PRE_TERMINATE_HOOKS)
+async def run_pre_terminate_hooks(op: NodeOperation) -> str:
+    return await _run_hooks(op, Phase.PRE_TERMINATE)
+
+
+async def _run_hooks(op: NodeOperation, phase: Phase) -> str:
+    def annotations_input() -> hooks.AnnotationsInput:
+        return hooks.AnnotationsInput(
+            **op.victim_input, phase=phase, released=op.released_in_step()
+        )
+
+    pending = op.state.pending_hooks.get(phase, [])
+    had_commands = bool(pending)
+    while pending:
+        await _run_hook(op, phase, pending[0])
+        pending.pop(0)
+    if op.victim.node_uid:
+        summary = f"Wait for {phase} hook annotations"
+        await execute_while(
+            op, hooks.await_annotations, summary, annotations_input, may_overlap=always
+        )
+    return "" if had_commands or op.log.was_blocked else "none"
+
+
+async def _run_hook(op: NodeOperation, phase: Phase, name: str) -> None:
+    op.running_hook, op.state.started_hooks = name, sorted({*op.state.started_hooks, name})
+    params = hooks.HookInput(**op.victim_input, phase=phase, name=name)
+    await execute_while(
+        op,
+        hooks.run_hook,
+        f"Run hook {name}",
+        lambda: None if name in op.released_in_step() else params,
+        may_overlap=always,
+        if_slow=still_running("hook", name, op.request.target),
+    )
+    op.running_hook = ""

@@ -1,0 +1,33 @@
+"""Starting removals and additions so that they outlive whoever started them."""
+
+import asyncio
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from offramp.model.base import Request
+from offramp.model.names import shortened
+from offramp.model.wording import as_markdown
+
+
+async def start_child(request: Request) -> asyncio.Task[Any] | None:
+    """None if it is already running."""
+    workflow_id = request.workflow_id
+    if workflow_id != shortened(workflow_id) and workflow.patched("short-ids"):
+        workflow_id = shortened(workflow_id)
+    try:
+        child: asyncio.Task[Any] = await workflow.start_child_workflow(
+            request.kind.workflow_type,
+            request.but(parent_run=workflow.info().run_id),
+            id=workflow_id,
+            # Continue-as-new closes a parent too, and by default would terminate its children.
+            parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+            cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
+            task_timeout=workflow.info().task_timeout,
+            static_summary=as_markdown(request.summary, 90),
+        )
+    except WorkflowAlreadyStartedError:
+        return None
+    child.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return child

@@ -1,0 +1,94 @@
+"""What the Temporal UI and fleet views show of an operation."""
+
+import json
+import re
+
+from temporalio import workflow
+
+from offramp.model.duration import format_elapsed
+from offramp.model.status import Status
+from offramp.model.wording import as_markdown
+from offramp.temporal.attributes import MEMO, attributes
+
+_RELEASES = {"provider": "If that has been done", "shutdown": "If it has stopped"}
+
+
+def details(status: Status) -> str:
+    lines = [f"**{status.state.capitalize()}** at `{status.step}`: {as_markdown(status.message)}"]
+    if status.blockers:
+        lines += ["", "**Waiting for**", ""]
+        for blocker in status.blockers:
+            since = f" (since {blocker.since:%Y-%m-%d %H:%M:%S} UTC)" if blocker.since else ""
+            lines.append(f"- {as_markdown(blocker.message)}{since}. {_remedy(blocker.remedy)}")
+    for purpose, name, payload in _signals(status):
+        text = json.dumps(payload).replace("`", "\\u0060")
+        lines += ["", f"{purpose}, send the signal `{name}` with `{text}`"]
+    if status.limits:
+        lines += ["", f"**Limits:** {as_markdown(status.limits.describe())}"]
+    if not status.targets_group:
+        abort = "still possible" if status.reversible else "refused, past the point of no return"
+        lines += ["", f"**Abort:** {abort}"]
+        done = [
+            f"`{each.step}` "
+            + ("skipped" if each.skipped else format_elapsed(each.finished_at - each.started_at))
+            for each in status.timeline
+            if each.finished_at
+        ]
+        lines += ["", f"**Done:** {', '.join(done)}"] if done else []
+    for title, entries in (
+        ("Warnings", status.warnings),
+        ("Under way", status.children[:20]),
+        ("Overrides", [f"{o.what}, by {o.by}. {o.reason}" for o in status.overrides[-5:]]),
+        ("Rejected signals", [note.text for note in status.rejected[-3:]]),
+    ):
+        if entries:
+            lines += ["", f"**{title}**", "", *(f"- {as_markdown(entry)}" for entry in entries)]
+    return "\n".join(lines)
+
+
+def _remedy(text: str) -> str:
+    """Commands go in code spans, where the UI leaves their dashes alone."""
+    parts = re.split(r"\b(offramp [a-z][-\w /.<>]*?)(?=\. |\.?$)", text)
+    return " ".join(
+        f"`{p}`" if place % 2 else as_markdown(p) for place, p in enumerate(parts)
+    ).strip()
+
+
+def _signals(status: Status) -> list[tuple[str, str, dict[str, str]]]:
+    kinds = {blocker.kind for blocker in status.blockers}
+    signals = [
+        (
+            _RELEASES.get(blocker.kind, "To go on without it"),
+            "release",
+            {"hook": blocker.name, "reason": "why"},
+        )
+        for blocker in status.releasable()
+    ][:3]
+    if status.step == "drain" and kinds - {"api"}:
+        payload = {"drainTimeout": "1s", "onDrainTimeout": "Force", "reason": "why"}
+        signals.append(("To delete the remaining pods", "set_timeouts", payload))
+    if "volume" in kinds:
+        payload = {"volumeDetachTimeout": "1s", "reason": "why"}
+        signals.append(("To go on with volumes attached", "set_timeouts", payload))
+    if status.state == "paused" or "resume" in kinds:
+        signals.append(("To go on", "resume", {"reason": "why"}))
+    return signals
+
+
+class Display:
+    """The memo and search attributes each cost an event, so they are written only on change."""
+
+    def __init__(self) -> None:
+        self._memo: object = None
+        self._attributes: object = None
+
+    def show(self, status: Status, searchable: bool) -> None:
+        workflow.set_current_details(details(status))
+        # Deciding by facts alone keeps old histories replayable when our wording changes.
+        facts = (status.state, status.step, status.reversible, list(status.blockers))
+        if facts != self._memo:
+            self._memo = facts
+            workflow.upsert_memo({MEMO: status.brief()})
+        if searchable and (values := attributes(status)) != self._attributes:
+            self._attributes = values
+            workflow.upsert_search_attributes(values)

@@ -1,0 +1,46 @@
+"""What every operation remembers, and its clock."""
+
+from datetime import datetime, timedelta
+
+from pydantic import Field
+from temporalio import workflow
+
+from activities.runtime.messages import WorkerSettings
+from offramp.model.base import Model
+from offramp.model.controls import Control
+from offramp.model.node import Machine
+from offramp.model.status import InvolvedObject
+from workflows.runtime.status_log import StatusLog
+
+
+class OperationState(Model):
+    """One run hands this, and nothing else, to the next when it continues as new."""
+
+    log: StatusLog = Field(alias="journal")
+    settings: WorkerSettings | None = Field(None, alias="setup")
+    subject: InvolvedObject | None = None
+    operation_id: str = ""
+    machine: Machine | None = None
+    paused_at: datetime | None = None
+    clock: datetime | None = None
+    """When the current step's limit began to count. Each pause moves this later."""
+    abort: Control | None = None
+    applied_controls: list[str] = Field(default_factory=list)
+    """The ids of the latest controls, so that none is applied twice."""
+    notified: bool = False
+
+    def pause(self) -> None:
+        self.paused_at = self.paused_at or workflow.now()
+
+    def resume(self) -> None:
+        if self.paused_at and self.clock:
+            self.clock += workflow.now() - max(self.paused_at, self.clock)
+        self.paused_at = None
+
+    def deadline(self, limit: timedelta) -> datetime | None:
+        """A limit of zero means no limit."""
+        return self.clock + limit if self.clock and limit else None
+
+    def has_exceeded(self, limit: timedelta) -> bool:
+        deadline = self.deadline(limit)
+        return deadline is not None and (self.paused_at or workflow.now()) >= deadline

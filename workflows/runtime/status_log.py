@@ -1,0 +1,148 @@
+"""An operation's account of itself: its status, and the Events and metrics that follow from it."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from pydantic import Field
+from temporalio import workflow
+
+from activities.runtime.messages import Event
+from offramp.model.base import Model, Request
+from offramp.model.controls import Control
+from offramp.model.status import Blocker, Note, Override, State, Status, StepRecord
+from offramp.model.wording import one_line
+
+_MOST_KEPT = 200
+_MOST_EVENTS = 20
+_QUIET = timedelta(minutes=5)
+
+
+class StatusLog(Model):
+    status: Status
+    events: list[Event] = Field(default_factory=list, alias="news")
+    """Not yet published as Events."""
+    changes: int = 0
+    """How often the blockers have changed lately."""
+    changed_at: datetime | None = None
+
+    @property
+    def report_delay(self) -> float:
+        """The first blocker shows at once. Ones that keep changing are reported ever less often."""
+        return float(min(0.3 * 2 ** min(self.changes, 8), 30))
+
+    @property
+    def was_blocked(self) -> bool:
+        """In the current step."""
+        return self.changes > 0
+
+    def enter_step(self, step: str) -> None:
+        status = self.status
+        if status.step == step:
+            return
+        self._close_step()
+        status.step, self.changes = step, 0
+        status.timeline = [*status.timeline, StepRecord(step=step, started_at=workflow.now())]
+        del status.timeline[:-_MOST_KEPT]
+
+    def skip_step(self, why: str) -> None:
+        self.status.timeline[-1].skipped = why
+
+    def note(self, text: str, warning: bool = False) -> None:
+        status = self.status
+        status.notes.append(Note(at=workflow.now(), step=status.step, text=text))
+        del status.notes[:-_MOST_KEPT]
+        self._add_event(status.step.title().replace("-", ""), text, warning)
+
+    def warn(self, text: str) -> None:
+        if text not in self.status.warnings:
+            self.status.warnings = [*self.status.warnings, text][-_MOST_EVENTS:]
+            self._add_event("ActionNeeded", text, warning=True)
+
+    def override(self, what: str, control: Control) -> None:
+        by = control.by or "a Temporal client (the history names it)"
+        reason = control.reason or ""
+        self.status.overrides.append(Override(at=workflow.now(), what=what, by=by, reason=reason))
+        del self.status.overrides[:-_MOST_KEPT]
+        self._add_event("Override", f"{what}, by {by}" + (f": {reason}" if reason else ""), True)
+
+    def reject(self, name: str, why: str) -> None:
+        status, text = self.status, one_line(f"{name}: {why}")
+        status.rejected = [
+            *status.rejected[-9:],
+            Note(at=workflow.now(), step=status.step, text=text),
+        ]
+
+    def set_blockers(self, blockers: Sequence[Blocker]) -> None:
+        now, old = workflow.now(), {(b.kind, b.name): b for b in self.status.blockers}
+        new = [
+            blocker.but(
+                since=old[key].since if (key := (blocker.kind, blocker.name)) in old else now
+            )
+            for blocker in blockers
+        ]
+        if new == self.status.blockers:
+            return
+        if self.changed_at:
+            for kind in sorted({blocker.kind for blocker in old.values()}):
+                self._record_seconds(
+                    "offramp_blocked_seconds", "Time spent blocked", "cause", kind, self.changed_at
+                )
+        quiet = self.changed_at is not None and now - self.changed_at > _QUIET
+        self.changes, self.changed_at = 1 if quiet else self.changes + 1, now
+        for blocker in new:
+            if (blocker.kind, blocker.name) not in old:
+                self._add_event("Blocked", f"{blocker.message}. {blocker.remedy}".strip(), True)
+        self.status.blockers = new
+
+    def refresh_state(self, paused: bool) -> None:
+        if not self.status.state.is_final:
+            unpaused = State.WAITING if self.status.blockers else State.RUNNING
+            self.status.state = State.PAUSED if paused else unpaused
+
+    def end(self, state: State, message: str) -> None:
+        self.set_blockers([])
+        self._close_step()
+        status = self.status
+        status.state, status.message, status.finished_at = state, message, workflow.now()
+        self._add_event(state.capitalize(), message, warning=state is not State.SUCCEEDED)
+        workflow.metric_meter().create_counter(
+            "offramp_operations_finished", "Operations that have ended"
+        ).add(1, {"cluster": status.cluster, "kind": status.kind, "state": str(state)})
+
+    def take_events(self) -> list[Event]:
+        events, self.events = self.events, []
+        return events
+
+    def _close_step(self) -> None:
+        if self.status.timeline and (last := self.status.timeline[-1]).finished_at is None:
+            last.finished_at = workflow.now()
+            if not last.skipped:
+                name, description = "offramp_step_seconds", "How long steps took"
+                self._record_seconds(name, description, "step", last.step, last.started_at)
+
+    def _add_event(self, reason: str, message: str, warning: bool) -> None:
+        self.events.append(Event(reason=reason, message=message, warning=warning))
+        del self.events[:-_MOST_EVENTS]
+        log = workflow.logger.warning if warning else workflow.logger.info
+        log(message, extra={"cluster": self.status.cluster, "step": self.status.step})
+
+    def _record_seconds(
+        self, name: str, description: str, label: str, value: str, since: datetime
+    ) -> None:
+        workflow.metric_meter().create_histogram_float(name, description).record(
+            (workflow.now() - since).total_seconds(), {"cluster": self.status.cluster, label: value}
+        )
+
+
+def new_log(request: Request, target: str, group: str | None) -> StatusLog:
+    info = workflow.info()
+    status = Status(
+        workflow_id=info.workflow_id,
+        kind=request.kind.name,
+        cluster=request.cluster,
+        target=target,
+        summary=request.summary,
+        group=group,
+        started_at=info.workflow_start_time,
+    )
+    return StatusLog(status=status)

@@ -1,0 +1,93 @@
+"""How a step runs an activity: showing its blockers, and stopping it when a control arrives."""
+
+from collections.abc import Callable
+
+from temporalio import workflow
+
+from activities.runtime.definition import ActivityDefinition, In, Out
+from offramp.model.status import Blocker
+from workflows.runtime.activities import result_of
+from workflows.runtime.operation import CONTINUES_IN_ANY_STEP, HistoryIsLong, Operation
+
+
+async def execute(
+    op: Operation,
+    activity: ActivityDefinition[In, Out],
+    summary: str,
+    params: In,
+    interruptible: bool = True,
+) -> Out:
+    """Runs an activity whose input never changes, until it has a result to act on."""
+    result = await execute_while(op, activity, summary, lambda: params, interruptible=interruptible)
+    assert result is not None
+    return result
+
+
+async def execute_while(
+    op: Operation,
+    activity: ActivityDefinition[In, Out],
+    summary: str,
+    current_input: Callable[[], In | None],
+    on_result: Callable[[Out], None] = lambda _: None,
+    may_overlap: Callable[[], bool] = lambda: False,
+    interruptible: bool = True,
+    if_slow: Blocker | None = None,
+) -> Out | None:
+    """Runs an activity until it has a result to act on, or until `current_input` gives None.
+
+    When a control or a deadline changes the input, the activity is cancelled and started again.
+    The workflow first waits for it to stop, unless `may_overlap` says that it can do no harm.
+    Neither a pause nor an abort stops one that is not `interruptible`.
+    `if_slow` is shown while the activity's command takes long to answer.
+    """
+
+    def must_stop() -> bool:
+        return op.is_paused or op.is_aborting or op.history_is_long
+
+    def must_continue_as_new() -> bool:
+        # Any activity may be stopped for this, just as its worker may. The next run restarts it.
+        return op.history_is_long and workflow.patched(CONTINUES_IN_ANY_STEP)
+
+    while True:
+        op.status.message = summary
+        if interruptible:
+            await op.checkpoint()
+        elif must_continue_as_new():
+            raise HistoryIsLong
+        if (params := current_input()) is None:
+            op.clear_blockers()
+            return None
+        task = op.start(activity, params, summary)
+        if if_slow and op.state.settings and op.state.settings.slow_after:
+            op.slow_command = (workflow.now() + op.state.settings.slow_after, if_slow)
+        while not task.done():
+            await op.wait_for_change(task.done)
+            if not task.done() and (
+                must_stop() or current_input() != params
+                if interruptible
+                else must_continue_as_new()
+            ):
+                task.cancel()
+                op.unfinished.append(task)
+                if must_stop() or not may_overlap():
+                    await op.wait(task.done)
+                break
+        op.slow_command = None
+        if not task.done() or (result := result_of(task)) is None:
+            continue
+        for note in result.notes:
+            op.log.note(note)
+        for warning in result.warnings:
+            op.log.warn(warning)
+        if result.blockers or interruptible:
+            op.log.set_blockers(result.blockers)
+        else:
+            op.clear_blockers()
+        op.state.settings = op.state.settings or result.settings
+        on_result(result)
+        if result.is_urgent:
+            return result
+
+
+def always() -> bool:
+    return True
