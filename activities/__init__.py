@@ -1,1 +1,1 @@
-"""One retryable, idempotent effect each."""
+"""Temporal activities. Each has one idempotent effect, so it is safe to retry."""

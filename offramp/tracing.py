@@ -1,4 +1,4 @@
-"""Spans around calls to the outside. They cost nothing unless a trace is being recorded."""
+"""OpenTelemetry spans around external calls. They cost nothing unless a trace is being recorded."""
 
 import importlib
 import os
@@ -13,7 +13,7 @@ def span(name: str, attributes: dict[str, str] | None = None) -> Iterator[None]:
     if not trace.get_current_span().is_recording():
         yield
         return
-    # Only an error's type is kept: its text may quote anything.
+    # Only an error's type is recorded, because its message may contain a secret.
     with trace.get_tracer("offramp").start_as_current_span(
         name,
         kind=trace.SpanKind.CLIENT,
@@ -38,8 +38,7 @@ def exporting(service: str, root: str | None = None) -> Iterator[None]:
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    protocol = _variable("PROTOCOL") or "http/protobuf"
-    kind = "grpc" if protocol == "grpc" else "http"
+    kind = "grpc" if _otlp_setting("PROTOCOL") == "grpc" else "http"
     exporter = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{kind}.trace_exporter")
     name = os.environ.get("OTEL_SERVICE_NAME") or service
     provider = TracerProvider(resource=Resource.create({"service.name": name}))
@@ -53,16 +52,15 @@ def exporting(service: str, root: str | None = None) -> Iterator[None]:
 
 
 def begin(name: str, **attributes: str) -> AbstractContextManager[object]:
-    """The root of a trace: a command, or an event that the controller forwards."""
-    return trace.get_tracer("offramp").start_as_current_span(
-        name, attributes=attributes, record_exception=False
-    )
+    """Starts the root span of a command, or of an event that the controller forwards."""
+    tracer = trace.get_tracer("offramp")
+    return tracer.start_as_current_span(name, attributes=attributes, record_exception=False)
 
 
 def is_configured() -> bool:
-    return bool(_variable("ENDPOINT")) and os.environ.get("OTEL_TRACES_EXPORTER") != "none"
+    return bool(_otlp_setting("ENDPOINT")) and os.environ.get("OTEL_TRACES_EXPORTER") != "none"
 
 
-def _variable(name: str) -> str | None:
+def _otlp_setting(name: str) -> str | None:
     env = os.environ
     return env.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or env.get(f"OTEL_EXPORTER_OTLP_{name}")

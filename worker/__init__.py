@@ -1,1 +1,1 @@
-"""The service process: Temporal workers, the controller and telemetry."""
+"""The Offramp service: Temporal workers, controllers and telemetry."""

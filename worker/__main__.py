@@ -1,4 +1,4 @@
-"""`offramp worker` becomes this process, and so does the embedded service."""
+"""The entry point of both `offramp worker` and the embedded service."""
 
 import argparse
 import asyncio
@@ -13,17 +13,16 @@ from offramp.tracing import exporting
 from worker import embedded, logs, service
 
 
-async def _run(given: argparse.Namespace) -> None:
+async def _run(args: argparse.Namespace) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    if given.embedded:
-        await embedded.serve(given.embedded, stop)
+    if args.embedded:
+        await embedded.serve(args.embedded, stop)
     else:
-        clusters = [
-            load_settings(path, given.kubeconfig, given.context) for path in given.config or [None]
-        ]
-        await service.serve(clusters, given.health_address, given.metrics_address, stop)
+        paths = args.config or [None]
+        clusters = [load_settings(path, args.kubeconfig, args.context) for path in paths]
+        await service.serve(clusters, args.health_address, args.metrics_address, stop)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Serving one cluster: its two task queues, and whatever else is to run beside them."""
+"""The Temporal workers for one cluster's two task queues, and its inquiry controller."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -24,8 +24,8 @@ from workflows.node.addition import Addition
 from workflows.node.removal import Removal
 
 WORKFLOWS = (Removal, Addition, Rollout)
-# An activity that waits costs only a coroutine. With any real limit, enough waiting steps would
-# take every slot, and a repair or an abort could not run.
+# An activity that waits costs only a coroutine. With a real limit, waiting activities could take
+# every slot, and a repair or an abort could not run.
 _ACTIVITY_SLOTS = 1_000_000
 
 
@@ -48,21 +48,21 @@ class _SetContext(Interceptor):
 async def run_workers(
     client: Client, context: ActivityContext, interceptors: Sequence[Interceptor] = ()
 ) -> AsyncIterator[None]:
-    """On leaving, running activities are cancelled and so handed to another worker at once."""
+    """On exit, running activities are cancelled, so that another worker retries them at once."""
     name = context.cluster.name
     shared: dict[str, Any] = {
         "interceptors": [*interceptors, _SetContext(context)],
         "max_concurrent_activities": _ACTIVITY_SLOTS,
         "max_heartbeat_throttle_interval": timedelta(milliseconds=200),
-        # Each poll that a frozen worker leaves open swallows one task until it times out.
+        # Each poll that a frozen worker leaves open delays one task until that task times out.
         "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
         "workflow_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
     }
-    steps = Worker(
+    main = Worker(
         client,
         task_queue=task_queue(name),
         workflows=WORKFLOWS,
-        activities=[step.function for step in ACTIVITIES if not step.waits_long],
+        activities=[each.function for each in ACTIVITIES if not each.waits_long],
         # The sandbox imports the workflows anew for each run. The replay tests use it instead.
         workflow_runner=UnsandboxedWorkflowRunner(),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
@@ -71,16 +71,16 @@ async def run_workers(
     waits = Worker(
         client,
         task_queue=waits_queue(name),
-        activities=[step.function for step in ACTIVITIES if step.waits_long],
+        activities=[each.function for each in ACTIVITIES if each.waits_long],
         **shared,
     )
     async with asyncio.TaskGroup() as running:
-        for worker in (steps, waits):
+        for worker in (main, waits):
             running.create_task(worker.run())
-        answering = running.create_task(InquiryController(context.cluster, client).run())
+        inquiries = running.create_task(InquiryController(context.cluster, client).run())
         try:
             yield
         finally:
-            answering.cancel()
-            await asyncio.gather(steps.shutdown(), waits.shutdown())
+            inquiries.cancel()
+            await asyncio.gather(main.shutdown(), waits.shutdown())
     await asyncio.gather(*context.background)

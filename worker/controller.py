@@ -1,4 +1,4 @@
-"""The loop that both controllers share: look whenever a watch has news, and retry what fails."""
+"""The loop that the controllers share: reconcile when a watch shows a change, and retry errors."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ from offramp.model.errors import OfframpError
 from offramp.providers.cluster_api import Reader
 
 RESYNC_SECONDS = 60.0
-_GATHER_SECONDS = 0.2
+_DEBOUNCE_SECONDS = 0.2
 _RETRY_SECONDS = 1.0
 
 
@@ -22,32 +22,32 @@ class Controller(ABC):
     def __init__(self, cluster: Cluster, client: Client) -> None:
         self.cluster = cluster
         self.client = client
-        self._watching = Subscriber()
-        self._patience = RESYNC_SECONDS
+        self._subscriber = Subscriber()
+        self._timeout = RESYNC_SECONDS
 
     @abstractmethod
     async def reconcile(self) -> None: ...
 
     def reader(self, watches: Watches) -> Reader:
-        return lambda scope: self._watching.read(watches, scope)
+        return lambda scope: self._subscriber.read(watches, scope)
 
     def again_soon(self) -> None:
-        self._patience = _RETRY_SECONDS
+        self._timeout = _RETRY_SECONDS
 
     async def run(self) -> None:
-        complaint = ""
-        with closing(self._watching):
+        last_error = ""
+        with closing(self._subscriber):
             while True:
-                self._watching.changed.clear()
-                self._patience = RESYNC_SECONDS
+                self._subscriber.changed.clear()
+                self._timeout = RESYNC_SECONDS
                 try:
                     await self.reconcile()
-                    complaint = ""
+                    last_error = ""
                 except (OfframpError, RPCError) as error:
-                    if complaint != (complaint := str(error)):
+                    if last_error != (last_error := str(error)):
                         where = {"cluster": self.cluster.name}
                         logging.getLogger(__name__).warning("controller: %s", error, extra=where)
                     self.again_soon()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._watching.changed.wait(), self._patience)
-                await asyncio.sleep(_GATHER_SECONDS)
+                    await asyncio.wait_for(self._subscriber.changed.wait(), self._timeout)
+                await asyncio.sleep(_DEBOUNCE_SECONDS)

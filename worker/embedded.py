@@ -1,4 +1,4 @@
-"""The embedded service: Temporal's dev server and a worker, until no operation is open."""
+"""The embedded service, which runs Temporal's dev server and a worker while operations are open."""
 
 import asyncio
 import os
@@ -36,69 +36,66 @@ _RETENTION = timedelta(days=90)
 
 async def serve(cluster: str, stop: asyncio.Event) -> None:
     embedded = Embedded(cluster)
-    while (alive := try_lock(embedded.service_lock)) is None:
-        await asyncio.sleep(0.05)  # A command holds it for an instant when it looks.
-    with alive:
+    while (service_lock := try_lock(embedded.service_lock)) is None:
+        await asyncio.sleep(0.05)  # A command takes this lock briefly to see if the service runs.
+    with service_lock:
         os.chdir(embedded.folder)
         address = embedded.address
         while not stop.is_set():
-            # The same ports as last time, if they are free, so that a bookmark of the UI holds.
-            port, ui_port = (address.port, address.ui_port) if address else (0, 0)
-            address = Address(
-                pid=os.getpid(),
-                port=free_port(preferred=port),
-                ui_port=free_port(preferred=ui_port),
-            )
+            # The previous ports are reused if they are free, so that a bookmark of the UI works.
+            port = free_port(preferred=address.port if address else 0)
+            ui_port = free_port(preferred=address.ui_port if address else 0)
+            address = Address(pid=os.getpid(), port=port, ui_port=ui_port)
             try:
-                await _serve_until_idle(embedded, address, alive, stop)
+                await _serve_until_idle(embedded, address, service_lock, stop)
                 return
             except* DiskFull:
                 embedded.withdraw()
-            # Temporal does not reliably recover from failed writes, so it starts afresh.
+            # Temporal does not reliably recover from failed writes, so it is restarted.
             while not stop.is_set() and not has_room(embedded.folder):
                 await asyncio.sleep(0.5)
 
 
 async def _serve_until_idle(
-    embedded: Embedded, address: Address, alive: IO[str], stop: asyncio.Event
+    embedded: Embedded, address: Address, service_lock: IO[str], stop: asyncio.Event
 ) -> None:
     launch = embedded.launch
     assert launch is not None
     os.environ["KUBECONFIG"] = launch.kubeconfigs
     program = (await programs.provide(programs.TEMPORAL))["temporal"]
     server = await start_server(program, embedded.folder, address.port, address.ui_port)
-    alone = None
+    users_lock = None
     try:
-        codec = SigningCodec(_key(embedded))
+        codec = SigningCodec(_signing_key(embedded))
         target = f"127.0.0.1:{address.port}"
         client = await connect({"target_host": target}, metrics.runtime(None), codec)
-        await _keep_history(client)
+        await _extend_retention(client)
         settings = Settings(launch.config.but(cluster=embedded.cluster), launch.file)
         async with Cluster.open(settings) as cluster:
             cluster.uid = launch.cluster_uid
             context = ActivityContext(cluster, target, lambda: True)
             async with run_workers(client, context, [GrantInterceptor(embedded, codec)]):
                 embedded.publish(address.but(ready=True))
-                alone = await _until_idle(embedded, client, server, stop)
+                users_lock = await _until_idle(embedded, client, server, stop)
                 embedded.publish(address)
     except Exception:
-        require_room(embedded.folder)  # Whatever failed, a full disk is the cause to name.
+        require_room(embedded.folder)  # If the disk is full, report that as the cause.
         raise
     finally:
         await server.stop(grace=3)
-        if alone:
-            alive.close()
-            alone.close()
+        if users_lock:
+            service_lock.close()
+            users_lock.close()
 
 
-def _key(embedded: Embedded) -> bytes:
+def _signing_key(embedded: Embedded) -> bytes:
     path = embedded.folder / "key"
     if not path.exists():
         write_whole(path, secrets.token_hex(32))
     return path.read_bytes()
 
 
-async def _keep_history(client: Client) -> None:
+async def _extend_retention(client: Client) -> None:
     """The dev server would forget a finished operation after a day."""
     retention = Duration(seconds=int(_RETENTION.total_seconds()))
     config = NamespaceConfig(workflow_execution_retention_ttl=retention)
@@ -110,7 +107,7 @@ async def _keep_history(client: Client) -> None:
 async def _until_idle(
     embedded: Embedded, client: Client, server: ChildProcess, stop: asyncio.Event
 ) -> IO[str] | None:
-    """When idle, returns the lock that keeps commands waiting until we have gone."""
+    """Once idle, returns the lock that makes commands wait until this process has stopped."""
     busy_at = time.monotonic()
     while not stop.is_set():
         if not has_room(embedded.folder):
@@ -118,17 +115,18 @@ async def _until_idle(
             raise DiskFull(embedded.folder)
         if not server.alive:
             raise OfframpError("the embedded Temporal has died", f"See {server.log}.")
-        alone = try_lock(embedded.users_lock)
+        users_lock = try_lock(embedded.users_lock)
         try:
-            if await _any_open(embedded, client, prune=alone is not None) or alone is None:
+            in_use = users_lock is None
+            if await _any_open(embedded, client, prune=not in_use) or in_use:
                 busy_at = time.monotonic()
             elif time.monotonic() - busy_at > _IDLE_SECONDS:
                 embedded.open_marker.unlink(missing_ok=True)
-                return alone
+                return users_lock
         except TemporalError:
             busy_at = time.monotonic()
-        if alone:
-            alone.close()
+        if users_lock:
+            users_lock.close()
         with suppress(TimeoutError):
             await asyncio.wait_for(stop.wait(), 1)
     return None
@@ -137,7 +135,7 @@ async def _until_idle(
 async def _any_open(embedded: Embedded, client: Client, prune: bool) -> bool:
     if [status async for status in listed(client, embedded.cluster, running=True, most=1)]:
         return True
-    # The list lags, so each grant's own workflow has the last word.
+    # The visibility list lags, so the workflow of each grant is checked directly.
     for grant in embedded.grants.glob("[!.]*"):
         run = await describe(client, grant.read_text().partition(" ")[2])
         if run and run.close_time is None:

@@ -1,11 +1,11 @@
 """Keeps the host's other users from acting through the embedded Temporal, which has no login.
 
-Two checks, both resting on files that only this user can read:
-- An activity runs only for a workflow that one of this user's commands started (a grant),
-  or for its children. So nobody can start, replay or reset an operation into being.
-- Our worker signs what it writes, and checks that on activities' inputs and results and on
-  the input of children and continued runs. So a rogue worker that takes a task of a granted
-  workflow cannot turn it on another machine. Payloads stay readable in the UI.
+There are two checks. Both rely on files that only this user can read.
+- An activity runs only for a workflow that one of this user's commands started (and wrote a grant
+  for), or for its children. So nobody else can create an operation by a start, replay or reset.
+- Our worker signs its payloads, and verifies the inputs and results of activities and the input of
+  children and continued runs. So a rogue worker that takes a task of a granted workflow cannot
+  direct it at another machine. Payloads stay readable in the UI.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ from offramp.temporal.embedded import Embedded
 from offramp.temporal.operations import describe, request_of
 
 _SIGNATURE = "offramp-signature"
-_GRANT_FOLLOWS_WITHIN = 50  # Tenths of a second: a command can grant a run only once it exists.
+_GRANT_CHECKS = 50  # A command can grant a run only after starting it, so we check repeatedly.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,13 +40,12 @@ class SigningCodec(PayloadCodec, WithSerializationContext):
     key: bytes = dataclasses.field(repr=False)
     scope: str = ""
     strict: bool = False
-    """Only for activities: signals typed into the UI carry no signature."""
+    """Only activities require a signature, since signals sent from the UI have none."""
 
     def with_context(self, context: SerializationContext) -> "SigningCodec":
         if isinstance(context, ActivitySerializationContext):
-            return SigningCodec(
-                self.key, f"{context.workflow_id} {context.activity_type}", strict=True
-            )
+            scope = f"{context.workflow_id} {context.activity_type}"
+            return SigningCodec(self.key, scope, strict=True)
         if isinstance(context, WorkflowSerializationContext):
             return SigningCodec(self.key, context.workflow_id)
         return SigningCodec(self.key)
@@ -80,7 +79,7 @@ class GrantInterceptor(Interceptor):
         class Inbound(ActivityInboundInterceptor):
             async def execute_activity(self, input: ExecuteActivityInput) -> Any:
                 info = activity.info()
-                for _ in range(_GRANT_FOLLOWS_WITHIN):
+                for _ in range(_GRANT_CHECKS):
                     if await granted(info.workflow_id or "", info.workflow_run_id):
                         return await self.next.execute_activity(input)
                     activity.heartbeat()
@@ -94,25 +93,18 @@ class GrantInterceptor(Interceptor):
         return Inbound(next)
 
     async def _granted(self, workflow_id: str, run_id: str | None) -> bool:
-        if (
-            not workflow_id
-            or (run := await describe(activity.client(), workflow_id, run_id)) is None
-        ):
+        client = activity.client()
+        if not workflow_id or (run := await describe(client, workflow_id, run_id)) is None:
             return False
-        client, first, codec = (
-            activity.client(),
-            run.raw_info.first_run_id,
-            SigningCodec(self._key, workflow_id),
-        )
+        first, codec = run.raw_info.first_run_id, SigningCodec(self._key, workflow_id)
         if not self._embedded.is_granted(workflow_id, first):
             if not (run.parent_id and await self._granted(run.parent_id, run.parent_run_id)):
                 return False
             request = await request_of(client, workflow_id, first)
-            # The parent's run is signed with it, so that an old child cannot be started again.
-            if (
-                not codec.signed(request)
-                or json.loads(request.data).get("parentRun") != run.parent_run_id
-            ):
+            if not codec.signed(request):
+                return False
+            # The signed input names the parent's run, so an old child cannot be started again.
+            if json.loads(request.data).get("parentRun") != run.parent_run_id:
                 return False
             self._embedded.grant(workflow_id, first)  # A child may outlive its parent's grant.
         if run.run_id == first:

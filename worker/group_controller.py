@@ -1,4 +1,4 @@
-"""Watches in, signals out. It decides nothing, so two replicas only say the same thing twice."""
+"""Signals a group's rollout on each change. It decides nothing, so replicas cannot conflict."""
 
 import time
 
@@ -22,7 +22,7 @@ class GroupController(Controller):
     def __init__(self, cluster: Cluster, client: Client) -> None:
         super().__init__(cluster, client)
         self._signalled: dict[str, object] | None = None
-        """What each group's workflow last heard of. A change is struck off only once sent."""
+        """The facts last signalled for each group. They are updated only after a signal is sent."""
         self._resynced = time.monotonic()
 
     async def reconcile(self) -> None:
@@ -35,15 +35,16 @@ class GroupController(Controller):
         nodes = await read(ALL_NODES) if groups else []
         # One group's selector can make another overlap, or stop overlapping.
         selectors = sorted(str(group.spec.selector) for group in groups if group.spec)
-        now = {group.name: (_relevant_facts(group, nodes), selectors) for group in groups}
-        for name in sorted(now.keys() | self._signalled.keys()):
-            if name not in now or now[name] != self._signalled.get(name):
+        current = {group.name: (_relevant_facts(group, nodes), selectors) for group in groups}
+        for name in sorted(current.keys() | self._signalled.keys()):
+            if name not in current or current[name] != self._signalled.get(name):
                 await self._start(name, CHANGED)
-                self._signalled[name] = now.get(name)
-                if name not in now:
+                if name in current:
+                    self._signalled[name] = current[name]
+                else:
                     del self._signalled[name]
         if time.monotonic() - self._resynced >= RESYNC_SECONDS:
-            # Brings back a rollout that was terminated in mid-flight. A running one hears nothing.
+            # This restarts a rollout that was terminated midway. A running one gets no signal.
             for group in groups:
                 if group.held:
                     await self._start(group.name, None)
@@ -56,7 +57,7 @@ class GroupController(Controller):
 
 
 def _relevant_facts(group: NodeGroup, nodes: list[Node]) -> object:
-    """What a change must touch to be real. Status updates and heartbeats do not."""
+    """Returns the fields whose change needs a signal. Status updates and heartbeats need none."""
     mine = selected(group.spec, nodes) if group.spec else []
     facts = {
         (n.uid, n.ready, n.unusable, n.version, n.deleted, FINALIZER in n.finalizers) for n in mine

@@ -1,4 +1,4 @@
-"""/healthz: the process answers. /readyz: it reaches Temporal and serves at least one cluster."""
+"""The /healthz and /readyz endpoints. Ready means that Temporal answers and a cluster is served."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -43,10 +43,8 @@ async def serving(
         try:
             await web.TCPSite(runner, host.strip("[]") or "127.0.0.1", int(port)).start()
         except (OSError, ValueError, OverflowError):
-            raise BadInput(
-                f"cannot listen on --health-address {address}",
-                "Give a free one, like 127.0.0.1:8080.",
-            ) from None
+            cause = f"cannot listen on --health-address {address}"
+            raise BadInput(cause, "Give a free one, like 127.0.0.1:8080.") from None
         yield
     finally:
         await runner.cleanup()

@@ -1,4 +1,4 @@
-"""One JSON object a line, with the cluster, the node and the workflow that it is about."""
+"""Logging as one JSON object per line, with the cluster, node and workflow that it is about."""
 
 import json
 import logging
@@ -25,7 +25,7 @@ class _Formatter(logging.Formatter):
             line["workflowId"] = workflow_id
         line |= {key: getattr(record, key) for key in ("cluster", "step") if hasattr(record, key)}
         if record.exc_info and record.exc_info[0]:
-            # Not its text, which could quote anything.
+            # The error's text is left out, since it could quote a secret.
             line["error"] = record.exc_info[0].__name__
             line["stack"] = "".join(traceback.format_tb(record.exc_info[2]))
         return json.dumps(line, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""The controller for Cluster API: keeps our hooks and finalizers on, and forwards deletions."""
+"""The controller for Cluster API. It sets our hooks and finalizers, and starts removals."""
 
 from temporalio.client import Client
 
@@ -27,9 +27,9 @@ class MachineController(Controller):
 
     async def reconcile(self) -> None:
         management, provider = self._management, self._management.provider
-        there = self.reader(management.watches)
-        cluster_object, machines = await management.cluster(there), await management.machines(there)
-        # First, and without the workload cluster: in a teardown its API is the first to go.
+        read = self.reader(management.watches)
+        cluster_object, machines = await management.cluster(read), await management.machines(read)
+        # This comes first and needs no workload cluster, whose API disappears early in a teardown.
         for machine in machines:
             if changes := hook_changes(machine, cluster_object, provider):
                 await management.annotate(machine, changes)
@@ -37,27 +37,24 @@ class MachineController(Controller):
         self._signalled &= {machine.uid for machine in machines}
         for machine in machines:
             if awaits_our_removal(machine, cluster_object):
-                await self._remove(machine, f"{machine} is being deleted")
+                await self._start_removal(machine, f"{machine} is being deleted")
         if not alive:
             async for status in listed(self.client, self.cluster.name, running=True):
                 if is_obsolete(status, machines, cluster_object):
-                    await self._call_off(status.workflow_id)
+                    await self._terminate(status.workflow_id)
 
         nodes = await self.reader(self.cluster.watches)(ALL_NODES)
-        actions = node_actions(
-            nodes, machines, alive and provider.on_node_delete, self.cluster.kube.now()
-        )
+        kube = self.cluster.kube
+        actions = node_actions(nodes, machines, alive and provider.on_node_delete, kube.now())
         for held, changed in ((True, actions.guard), (False, actions.release)):
             for node in changed:
-                await set_finalizer(
-                    self.cluster.kube, node.name, node.uid, held, finalizer=NODE_FINALIZER
-                )
+                await set_finalizer(kube, node.name, node.uid, held, finalizer=NODE_FINALIZER)
         for machine, hold in actions.remove:
-            await self._remove(machine, "its Node was deleted", hold)
+            await self._start_removal(machine, "its Node was deleted", hold)
         if actions.settling:
             self.again_soon()
 
-    async def _remove(self, machine: ClusterApiObject, reason: str, hold: str = "") -> None:
+    async def _start_removal(self, machine: ClusterApiObject, reason: str, hold: str = "") -> None:
         if machine.uid in self._signalled or not machine.node:
             return
         await self.cluster.identify()
@@ -74,8 +71,8 @@ class MachineController(Controller):
             await start(self.client, request)
         self._signalled.add(machine.uid)
 
-    async def _call_off(self, workflow_id: str) -> None:
-        """Its API is going away, so it could neither finish nor undo."""
+    async def _terminate(self, workflow_id: str) -> None:
+        """The workload cluster's API is going away, so the removal can neither finish nor undo."""
         if (run := await describe(self.client, workflow_id)) and run.close_time is None:
             handle = self.client.get_workflow_handle(workflow_id)
             await handle.terminate(reason="the Cluster is being deleted", rpc_timeout=CALL)

@@ -21,7 +21,8 @@ from offramp.model.status import State
 from offramp.temporal.operations import TemporalError, listed
 
 _EVERY_SECONDS = 5
-_SECONDS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400, 7 * 86400)
+_HISTOGRAMS = ("offramp_step_seconds", "offramp_blocked_seconds")
+_BUCKETS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400, 7 * 86400)
 
 
 def runtime(address: str | None) -> Runtime:
@@ -29,24 +30,20 @@ def runtime(address: str | None) -> Runtime:
         bind_address=f"127.0.0.1{address}" if address.startswith(":") else address,
         counters_total_suffix=True,
         durations_as_seconds=True,
-        histogram_bucket_overrides=dict.fromkeys(
-            ("offramp_step_seconds", "offramp_blocked_seconds"), _SECONDS
-        ),
+        histogram_bucket_overrides=dict.fromkeys(_HISTOGRAMS, _BUCKETS),
     )
     # The SDK's own log lines go through ours, so that every line is JSON.
-    logging = LoggingConfig(
-        LoggingConfig.default.filter, LogForwardingConfig(getLogger("temporalio.core"))
-    )
+    forwarding = LogForwardingConfig(getLogger("temporalio.core"))
+    logging = LoggingConfig(LoggingConfig.default.filter, forwarding)
     try:
         return Runtime(telemetry=TelemetryConfig(logging=logging, metrics=exporter or None))
     except (ValueError, RuntimeError):
-        raise BadInput(
-            f"cannot listen on --metrics-address {address}", "Give a free one, like 127.0.0.1:9464."
-        ) from None
+        cause = f"cannot listen on --metrics-address {address}"
+        raise BadInput(cause, "Give a free one, like 127.0.0.1:9464.") from None
 
 
 async def count(runtime: Runtime, client: Client, cluster: str) -> None:
-    """Every worker reports the same figures, so aggregate them with max, not sum."""
+    """Every replica reports the same figures, so aggregate them with max, not sum."""
     meter = runtime.metric_meter.with_additional_attributes({"cluster": cluster})
     operations = meter.create_gauge("offramp_operations", "Open operations")
     oldest = meter.create_gauge_float("offramp_oldest_blocker_seconds", "The longest current wait")

@@ -1,4 +1,4 @@
-"""Search attributes: registered where we may, and done without where we may not."""
+"""Registering the search attributes. If that is not permitted, operations run without them."""
 
 import asyncio
 import logging
@@ -13,8 +13,8 @@ from offramp.temporal.attributes import TYPES
 from offramp.temporal.operations import CALL
 
 # Temporal's services each cache the list. An upsert that comes too early stalls its workflow.
-_SPREAD_SECONDS = 15
-_ASK_AGAIN_SECONDS = 300
+_PROPAGATION_SECONDS = 15
+_MAX_RECHECK_SECONDS = 300
 
 
 class Attributes:
@@ -23,10 +23,9 @@ class Attributes:
         self.usable = False
 
     async def check(self) -> None:
-        """By a query, which also works where the operator API is closed to us."""
-        terms = [
-            f"{name} = {'true' if kind == 'Bool' else repr('-')}" for name, kind in TYPES.items()
-        ]
+        """Uses a visibility query, which works even without access to the operator API."""
+        samples = {name: "true" if kind == "Bool" else "'-'" for name, kind in TYPES.items()}
+        terms = [f"{name} = {value}" for name, value in samples.items()]
         with suppress(RPCError):
             await self._client.count_workflows(" AND ".join(terms), rpc_timeout=CALL)
             self.usable = True
@@ -34,21 +33,17 @@ class Attributes:
     async def register(self) -> None:
         if self.usable:
             return
-        kinds = {
-            n: IndexedValueType.Value(f"INDEXED_VALUE_TYPE_{k.upper()}") for n, k in TYPES.items()
-        }
-        request = AddSearchAttributesRequest(
-            namespace=self._client.namespace, search_attributes=kinds
-        )
+        request = AddSearchAttributesRequest(namespace=self._client.namespace)
+        for name, kind in TYPES.items():
+            value_type = IndexedValueType.Value(f"INDEXED_VALUE_TYPE_{kind.upper()}")
+            request.search_attributes[name] = value_type
         try:
             await self._client.operator_service.add_search_attributes(request, timeout=CALL)
         except RPCError:
-            logging.getLogger(__name__).warning(
-                "may not register the search attributes %s; operations run without them",
-                ", ".join(TYPES),
-            )
-        pause = _SPREAD_SECONDS
+            message = "may not register the search attributes %s; operations run without them"
+            logging.getLogger(__name__).warning(message, ", ".join(TYPES))
+        pause = _PROPAGATION_SECONDS
         while not self.usable:
             await asyncio.sleep(pause)
             await self.check()
-            pause = min(pause * 2, _ASK_AGAIN_SECONDS)
+            pause = min(pause * 2, _MAX_RECHECK_SECONDS)

@@ -1,4 +1,4 @@
-"""The long-running service: any number of clusters, none of which can hold up another."""
+"""The long-running Offramp service. It serves many clusters, and none can block another."""
 
 import asyncio
 import logging
@@ -26,67 +26,64 @@ _CHECK_SECONDS = 60
 
 class _Service:
     def __init__(
-        self, client: Client, runtime: Runtime, measured: bool, stop: asyncio.Event
+        self, client: Client, runtime: Runtime, has_metrics: bool, stop: asyncio.Event
     ) -> None:
         self.client = client
         self.runtime = runtime
-        self.measured = measured
+        self.has_metrics = has_metrics
         self.stop = stop
         self.attributes = search_attributes.Attributes(client)
         self.clusters: dict[str, str] = {}
-        """Each cluster's state, by its file until it is served and then by its name."""
+        """The state of each cluster, keyed by its file until it is served and then by its name."""
 
-    async def serve(self, settings: Settings, alone: bool) -> None:
+    async def serve(self, settings: Settings, is_only_cluster: bool) -> None:
         async with Cluster.open(settings) as cluster, AsyncExitStack() as cleanup:
-            beside = []
+            tasks: list[asyncio.Task[object]] = []
             if cluster.management:
                 machines = MachineController(cluster, cluster.management, self.client)
-                beside.append(asyncio.create_task(machines.run()))
-                cleanup.callback(beside[0].cancel)
-            if not await self._await_api(cluster, str(settings.file or "the cluster"), alone):
+                tasks.append(asyncio.create_task(machines.run()))
+                cleanup.callback(tasks[0].cancel)
+            if not await self._await_api(
+                cluster, str(settings.file or "the cluster"), is_only_cluster
+            ):
                 return
             if cluster.name in self.clusters:
-                raise BadInput(
-                    f"two files are for cluster {cluster.name}", "Give each its own name."
-                )
+                cause = f"two files are for cluster {cluster.name}"
+                raise BadInput(cause, "Give each its own name.")
             self.clusters[cluster.name] = health.SERVING
-            beside.append(asyncio.create_task(self._keep_in_touch(cluster)))
+            tasks.append(asyncio.create_task(self._monitor_api(cluster)))
             address = self.client.service_client.config.target_host
             context = ActivityContext(cluster, address, lambda: self.attributes.usable)
             async with run_workers(self.client, context):
                 log.info("serving", extra={"cluster": cluster.name})
-                beside.append(asyncio.create_task(GroupController(cluster, self.client).run()))
-                if self.measured:
-                    beside.append(
-                        asyncio.create_task(metrics.count(self.runtime, self.client, cluster.name))
-                    )
-                stopping = asyncio.create_task(self.stop.wait())
-                done, _ = await asyncio.wait(
-                    [stopping, *beside], return_when=asyncio.FIRST_COMPLETED
-                )
-                for task in (stopping, *beside):
+                tasks.append(asyncio.create_task(GroupController(cluster, self.client).run()))
+                if self.has_metrics:
+                    counting = metrics.count(self.runtime, self.client, cluster.name)
+                    tasks.append(asyncio.create_task(counting))
+                tasks.append(asyncio.create_task(self.stop.wait()))
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                for task in tasks:
                     task.cancel()
             for task in done:
                 task.result()
 
-    async def _keep_in_touch(self, cluster: Cluster) -> None:
+    async def _monitor_api(self, cluster: Cluster) -> None:
         while True:
             try:
                 await cluster.identify()
                 self.clusters[cluster.name] = health.SERVING
             except OfframpError as error:
                 self.clusters[cluster.name] = str(error)
-            await asyncio.sleep(
-                _CHECK_SECONDS if self.clusters[cluster.name] == health.SERVING else 2
-            )
+            is_serving = self.clusters[cluster.name] == health.SERVING
+            await asyncio.sleep(_CHECK_SECONDS if is_serving else 2)
 
-    async def _await_api(self, cluster: Cluster, label: str, alone: bool) -> bool:
-        """False if told to stop first."""
+    async def _await_api(self, cluster: Cluster, label: str, is_only_cluster: bool) -> bool:
+        """Returns False if the service is told to stop first."""
         while not self.stop.is_set():
             try:
                 await cluster.identify()
             except OfframpError as error:
-                if alone and isinstance(error, BadInput):
+                if is_only_cluster and isinstance(error, BadInput):
                     raise
                 if self.clusters.get(label) != str(error):
                     log.warning("%s: %s", label, error)
@@ -95,7 +92,7 @@ class _Service:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self.stop.wait(), 2)
                     continue
-                # Its queues are known, so its operations can say what they wait for.
+                # The configured name gives the task queues, so operations can show the error.
             self.clusters.pop(label, None)
             return True
         return False
@@ -114,7 +111,7 @@ async def serve(
         )
     runtime = metrics.runtime(metrics_address)
     client = await connect(options, runtime)
-    await pollers(client, "check")  # A wrong namespace or key is said now, and plainly.
+    await pollers(client, "check")  # This reports a wrong namespace or API key at startup.
     service = _Service(client, runtime, metrics_address is not None, stop)
     await service.attributes.check()
     registering = asyncio.create_task(service.attributes.register())

@@ -1,6 +1,6 @@
-"""A group's removals and additions, known from the cluster's records rather than from handles.
+"""Finding a group's removals and additions from records in the cluster, not from workflow handles.
 
-So a rollout that continues as new, or is terminated and started again, loses none.
+This way a rollout loses none when it continues as new, or is terminated and started again.
 """
 
 import asyncio

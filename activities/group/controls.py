@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 from activities.group.children import read_children
 from activities.group.reconcile import ReconcileResult, claim_group
-from activities.runtime.definition import define_activity
-from activities.runtime.messages import ActivityInput
-from activities.runtime.wait import Wait
+from activities.runtime import ActivityInput, Wait, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from
 from offramp.kube import groups as group_api
@@ -56,19 +54,18 @@ async def record_control(cluster: Cluster, params: ControlInput, wait: Wait) -> 
         case "release":
             hook = Release.read(params.payload).hook
             if hook not in (each.name for each in cluster.config.hooks_in(Phase.BETWEEN_NODES)):
-                return ReconcileResult(
-                    skipped=f"{hook} is not a between-nodes hook, so nothing is released"
-                )
+                why = f"{hook} is not a between-nodes hook, so nothing is released"
+                return ReconcileResult(skipped=why)
             await record(lambda old: old.but(released=[*old.released, hook]))
         case "abort":
-            # A workflow that was started only to hear an abort does not know its children yet.
+            # A workflow that was started only to receive an abort does not know its children yet.
             followed = await children()
             result.children = sorted(followed.running)
             by = Control.read(params.payload).by or "a signal"
             await record(lambda old: followed.call_off(old, f"aborted by {by}"))
         case "resume" if spec:
             followed, nodes = await children(), await ALL_NODES.fetch(cluster.kube)
-            # Settled first, or a child that has just ended would stop it again.
+            # Record ended children first, or one that has just ended would stop the group again.
             now, wanted = cluster.kube.now(), spec
             await record(lambda old: resume(followed.settle(old, nodes), wanted, nodes, now))
         case _:  # An unreadable spec cannot be edited or confirmed. It can still be stopped.

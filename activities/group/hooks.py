@@ -1,12 +1,11 @@
-"""A group's between-nodes hooks. They run beside the rollout, so one that hangs holds no repair."""
+"""A group's between-nodes hooks. They run in the background, so a hung one blocks no repair."""
 
 import asyncio
 from contextlib import suppress
 
 from activities.node.hooks import unfinished_hook
-from activities.runtime.definition import SLOW_COMMAND, define_activity
-from activities.runtime.messages import ActivityInput, ActivityResult
-from activities.runtime.wait import Wait
+from activities.runtime import ActivityInput, ActivityResult, Wait, define_activity
+from activities.runtime.definition import SLOW_COMMAND
 from offramp.cluster.cluster import Cluster
 from offramp.kube.records import GROUP_RECORDS
 from offramp.model.config import Phase
@@ -27,7 +26,7 @@ class BetweenNodesInput(ActivityInput):
 async def run_between_nodes_hooks(
     cluster: Cluster, params: BetweenNodesInput, wait: Wait
 ) -> ActivityResult:
-    """All must pass in one round. The rollout reads the outcome from the group's record."""
+    """All hooks must pass in one attempt. The rollout reads the outcome from the group's record."""
     target, commands = f"group/{params.group}", cluster.commands(params.envelope.run)
 
     async def record(blocker: Blocker | None, replaces: bool = True) -> None:
@@ -39,7 +38,7 @@ async def run_between_nodes_hooks(
                 return old
             if blocker is None:
                 return old.after_hooks_passed()
-            # A hook that is slow to fail would otherwise show as running and failed by turns.
+            # A hook that is slow to fail would otherwise alternate between running and failed.
             keep = not replaces and shown and shown.name == blocker.name
             return old if keep else old.but(hook_blocker=blocker)
 

@@ -11,10 +11,8 @@ from temporalio import activity
 
 from activities.group.children import read_children
 from activities.group.hooks import BetweenNodesInput
-from activities.runtime.definition import define_activity
-from activities.runtime.messages import ActivityInput, ActivityResult
+from activities.runtime import ActivityInput, ActivityResult, Wait, define_activity
 from activities.runtime.runs import latest_run
-from activities.runtime.wait import Wait
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from
 from offramp.kube.groups import ALL_GROUPS, read_groups, write_status
@@ -35,8 +33,8 @@ from offramp.rules.group.decision import GroupDecision, GroupObservation, decide
 from offramp.rules.group.node_changes import node_changes
 from offramp.rules.node.limits import applied_limits
 
-_MOST_STARTS = 50
-_AT_ONCE = 16
+_MAX_STARTS = 50
+_WRITES_AT_ONCE = 16
 _WATCHED: tuple[Scope[Any], ...] = (ALL_NODES, ALL_GROUPS, GROUP_RECORDS.scope, NODE_CLAIMS.scope)
 
 
@@ -142,7 +140,8 @@ async def _apply(
         # This keeps a deleted group, and so its limits, editable until its removals are over.
         await set_finalizer(kube, group.name, group.uid, busy, GROUPS)
     await _change_nodes(cluster, group, seen, decision)
-    if stored.value != record if stored else inventory:
+    must_write = stored.value != record if stored else inventory
+    if must_write:
         wait.fence()
         wait.again_in(0)
         if not await GROUP_RECORDS.write(kube, record.name, record, stored):
@@ -171,7 +170,7 @@ async def _apply_deletion(
 async def _change_nodes(
     cluster: Cluster, group: NodeGroup | None, seen: GroupObservation, decision: GroupDecision
 ) -> None:
-    kube, nodes, slots = cluster.kube, seen.topology.nodes, asyncio.Semaphore(_AT_ONCE)
+    kube, nodes, slots = cluster.kube, seen.topology.nodes, asyncio.Semaphore(_WRITES_AT_ONCE)
     changes = node_changes(group, decision.inventory, decision.record, nodes, seen.record.nodes)
     work = [set_finalizer(kube, node.name, node.uid, on) for node, on in changes.finalizers]
     work += [set_outdated_taint(kube, node, on) for node, on in changes.taints]
@@ -202,7 +201,7 @@ def _result(
         if group.uid:
             result.subject = InvolvedObject(kind="NodeGroup", name=group.name, uid=group.uid)
     if inventory and not record.stopped:
-        result.removals, result.additions = seen.children.to_start(record, _MOST_STARTS)
+        result.removals, result.additions = seen.children.to_start(record, _MAX_STARTS)
     if inventory and decision.awaits_hooks:
         role, released = inventory.state.spec.role, record.released
         result.hooks = BetweenNodesInput(

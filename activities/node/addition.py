@@ -1,11 +1,9 @@
-"""Making one machine for a group, seeing it join, and preparing its removal if it does not."""
+"""Creating a machine for a group, waiting for it to join, and rolling back if it does not."""
 
 from pydantic import Field
 
 from activities.node.claim import require_group
-from activities.runtime.definition import define_activity
-from activities.runtime.messages import ActivityInput, ActivityResult
-from activities.runtime.wait import Wait
+from activities.runtime import ActivityInput, ActivityResult, Wait, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, set_metadata
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
@@ -33,12 +31,12 @@ CREATE = "create"
 class AdditionInput(ActivityInput):
     request: AdditionRequest
     timed_out: bool = Field(False, alias="last")
-    """Its time is up. It still gets one look, for the time may have passed with no worker."""
+    """The join timed out. One more check is made, since the Offramp service may have been down."""
 
 
 class CreateInput(AdditionInput):
     confirmed: bool = False
-    """A person says that the machine exists."""
+    """A person has confirmed that the machine exists."""
 
 
 class JoinInput(AdditionInput):
@@ -78,21 +76,19 @@ async def create_machine(cluster: Cluster, params: CreateInput, wait: Wait) -> J
     request, machine = params.request, params.request.machine
     provider = cluster.provider(request.provider, request.operation_id)
     details = {"template": request.template, "labels": request.labels, "group": request.group}
-    action, joining = (
-        Action("create", machine, details=details),
-        await _update_entry(cluster, request),
-    )
+    action = Action("create", machine, details=details)
+    joining = await _update_entry(cluster, request)
     if joining.created or joining.failed:
         return JoinResult(done=True, failed=joining.failed)
     await wait.watch_node(machine.node)
     if params.confirmed:
         return await _record_creation(cluster, request, {})
-    if (joining.asked or params.timed_out) and (
-        printed := await _find_existing(cluster, provider, action)
-    ) is not None:
-        return await _record_creation(cluster, request, printed)
+    if joining.asked or params.timed_out:
+        printed = await _find_existing(cluster, provider, action)
+        if printed is not None:
+            return await _record_creation(cluster, request, printed)
     if params.timed_out:
-        return _too_late(request, "it was never created")
+        return _timed_out(request, "it was never created")
     await _update_entry(cluster, request, asked=True)
     wait.fence()
     reply = await provider.start(action)
@@ -108,7 +104,7 @@ async def create_machine(cluster: Cluster, params: CreateInput, wait: Wait) -> J
 
 
 async def _find_existing(cluster: Cluster, provider: Provider, action: Action) -> Json | None:
-    """If the machine exists although no call said so, returns what the provider prints of it."""
+    """Returns the provider's fields if the machine exists although no create call succeeded."""
     polled = await provider.poll(action)
     exists = polled and polled.state in (MachineState.RUNNING, MachineState.OFF)
     if exists or await read_node(cluster.kube, action.machine.node):
@@ -127,10 +123,11 @@ async def _record_creation(cluster: Cluster, request: AdditionRequest, printed: 
 
 @define_activity("await-join", waits_long=True)
 async def await_join(cluster: Cluster, params: JoinInput, wait: Wait) -> JoinResult:
-    """Waits until it has joined; while soaking, watches that it stays so."""
+    """Waits until the node has joined. With `soaking`, checks that it stays healthy."""
     request = params.request
     joining = await _update_entry(cluster, request)
-    await wait.watch_node(joining.node)  # Only for when to look: a verdict may destroy a machine.
+    # The watch only triggers a check. A failed join destroys the machine, so the read is fresh.
+    await wait.watch_node(joining.node)
     node = await read_node(cluster.kube, joining.node)
     if node is None:
         why: str | None = f"Node {joining.node} has not registered"
@@ -147,31 +144,27 @@ async def await_join(cluster: Cluster, params: JoinInput, wait: Wait) -> JoinRes
         why = why_not_joined(node, topology, stacked=joining.members_before is not None)
     if why is None:
         assert node is not None
-        return JoinResult(
-            done=not params.soaking,
-            subject=InvolvedObject(kind="Node", name=node.name, uid=node.uid),
-        )
+        subject = InvolvedObject(kind="Node", name=node.name, uid=node.uid)
+        return JoinResult(done=not params.soaking, subject=subject)
     if params.soaking:
         return JoinResult(failed=f"{why}, within minReady of joining")
     if params.timed_out:
-        return _too_late(request, why)
+        return _timed_out(request, why)
     remedy = f"Look at the machine, or roll it back: offramp abort group/{request.group}"
-    return JoinResult(
-        blockers=[Blocker(kind="join", name=joining.node, message=why, remedy=remedy)]
-    )
+    blocker = Blocker(kind="join", name=joining.node, message=why, remedy=remedy)
+    return JoinResult(blockers=[blocker])
 
 
-def _too_late(request: AdditionRequest, why: str) -> JoinResult:
-    return JoinResult(
-        failed=f"it did not join within {format_duration(request.join_timeout)} ({why})"
-    )
+def _timed_out(request: AdditionRequest, why: str) -> JoinResult:
+    timeout = format_duration(request.join_timeout)
+    return JoinResult(failed=f"it did not join within {timeout} ({why})")
 
 
 async def _why_failed(cluster: Cluster, joining: Joining, node: Node) -> str | None:
-    if joining.node_uid is None and belongs_to_another_machine(
-        joining, node, await GROUP_RECORDS.all(cluster.kube)
-    ):
-        return f"the provider named Node {node.name}, which is another machine's"
+    if joining.node_uid is None:
+        records = await GROUP_RECORDS.all(cluster.kube)
+        if belongs_to_another_machine(joining, node, records):
+            return f"the provider named Node {node.name}, which is another machine's"
     return why_join_failed(joining.request, joining.provider_id, node)
 
 
@@ -188,7 +181,7 @@ async def _adopt_node(cluster: Cluster, joining: Joining, node: Node) -> None:
 
 @define_activity("enrol")
 async def close_addition(cluster: Cluster, params: AdditionInput, wait: Wait) -> ActivityResult:
-    """One write moves it from joining to the fleet, so that it never counts twice or not at all."""
+    """Moves the node from `joining` to `nodes` in one write, so it always counts exactly once."""
 
     def change(record: GroupRecord | None) -> GroupRecord:
         if record is None:
@@ -209,7 +202,7 @@ async def close_addition(cluster: Cluster, params: AdditionInput, wait: Wait) ->
 
 @define_activity("give-up-on-join")
 async def prepare_rollback(cluster: Cluster, params: RollbackInput, wait: Wait) -> JoinResult:
-    """Stops the group, and pins what the join left behind for an ordinary removal to take."""
+    """Stops the group, and writes a claim so that an ordinary removal cleans up the machine."""
     request = params.request
     joining = await _update_entry(cluster, request, failed=params.why)
 
@@ -217,7 +210,7 @@ async def prepare_rollback(cluster: Cluster, params: RollbackInput, wait: Wait) 
         assert record is not None
         return record.but(stopped=record.stopped or f"{joining.node} failed to join: {params.why}")
 
-    if not joining.ended:  # Or the group has stopped already, and may have been resumed since.
+    if not joining.ended:  # Otherwise the group was already stopped, and may have been resumed.
         await GROUP_RECORDS.update(cluster.kube, request.group, stop)
     topology = await cluster.topology()
     if joining.members_before is not None:
@@ -226,13 +219,12 @@ async def prepare_rollback(cluster: Cluster, params: RollbackInput, wait: Wait) 
             raise topology.etcd_error
     try:
         victim = rollback_victim(joining, topology, await GROUP_RECORDS.all(cluster.kube))
-    except Refused as doubt:
-        raise RetryableError(doubt.cause, doubt.remedy) from None
-    name = victim.target
-    record = Claim(operation_id=request.operation_id, victim=victim)
-    await NODE_CLAIMS.update(cluster.kube, name, lambda old: old or record)
+    except Refused as refusal:
+        raise RetryableError(refusal.cause, refusal.remedy) from None
+    claim = Claim(operation_id=request.operation_id, victim=victim)
+    await NODE_CLAIMS.update(cluster.kube, victim.target, lambda old: old or claim)
     reason = "it failed to join"
     rollback = RemovalRequest(
-        cluster=request.cluster, target=name, group=request.group, reason=reason
+        cluster=request.cluster, target=victim.target, group=request.group, reason=reason
     )
     return JoinResult(done=True, rollback=rollback)

@@ -1,4 +1,4 @@
-"""Before anything changes: pin the victim, judge its removal, and wait its turn."""
+"""The start of a removal: identify the victim, check that it may go, and wait for its turn."""
 
 import uuid
 
@@ -6,10 +6,9 @@ from pydantic import Field
 from temporalio import activity
 
 from activities.node.claim import read_victim_machine, require_claim
-from activities.runtime.definition import CONTEXT, define_activity
-from activities.runtime.messages import ActivityInput, ActivityResult, VictimInput
+from activities.runtime import ActivityInput, ActivityResult, VictimInput, Wait, define_activity
+from activities.runtime.definition import CONTEXT
 from activities.runtime.runs import as_holder, is_closed, latest_run, worker_boots
-from activities.runtime.wait import Wait
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.hosting import why_offramp_needs
 from offramp.cluster.owners import inherited_from, management_of
@@ -21,6 +20,7 @@ from offramp.model.claim import Claim
 from offramp.model.cluster_api import ABORTED, PRE_TERMINATE_HOOK
 from offramp.model.config import Phase
 from offramp.model.errors import BadInput, Refused, RetryableError
+from offramp.model.group import NodeGroup
 from offramp.model.kinds import WorkflowId
 from offramp.model.limits import InheritedLimits
 from offramp.model.names import Target
@@ -53,24 +53,20 @@ class AdmitResult(ActivityResult):
 async def admit(cluster: Cluster, params: AdmitInput, wait: Wait) -> AdmitResult:
     request, expected = params.request, params.request.expected
     await cluster.identify()
-    hooks = {
-        p: [h.name for h in cluster.config.hooks_in(p)]
-        for p in (Phase.PRE_DRAIN, Phase.PRE_TERMINATE)
-    }
+    phases = (Phase.PRE_DRAIN, Phase.PRE_TERMINATE)
+    hooks = {phase: [hook.name for hook in cluster.config.hooks_in(phase)] for phase in phases}
     if refusal := why_not_this_worker(request, cluster.uid, hooks.values()):
         raise refusal
     if request.after and (before := await latest_run(request.after)) and before.open:
         name = WorkflowId.parse(request.after).target
         wait.again_in(0.25)
         message, remedy = f"{name} leaves first", f"See how it goes: offramp status {name}"
-        return AdmitResult(
-            blockers=[Blocker(kind="turn", name=name, message=message, remedy=remedy)]
-        )
+        blocker = Blocker(kind="turn", name=name, message=message, remedy=remedy)
+        return AdmitResult(blockers=[blocker])
     try:
         target = Target.parse(request.target)
-        topology = await with_etcd_if_needed(
-            cluster, [target], await _topology(cluster, target, wait)
-        )
+        topology = await _read_topology(cluster, target, wait)
+        topology = await with_etcd_if_needed(cluster, [target], topology)
         identified = await identify_victim(
             cluster, target, topology, request.provider, owner_uid=request.owner_uid
         )
@@ -83,21 +79,15 @@ async def admit(cluster: Cluster, params: AdmitInput, wait: Wait) -> AdmitResult
         victim = identified.victim.but(group=request.group or identified.victim.group)
         if request.machine and not victim.node_uid:
             victim = victim.but(machine=request.machine)
-        if refusal := why_refused_outright(victim, request, topology) or await _why_offramp_needs(
-            cluster, victim, topology
-        ):
+        refusal = why_refused_outright(victim, request, topology)
+        if refusal := refusal or await _why_offramp_needs(cluster, victim, topology):
             raise refusal
         if refusal := why_control_plane_needs(victim, topology):
             if not request.is_unattended:
                 raise refusal
             wait.again_in(1)
             return AdmitResult(blockers=[needed(victim, refusal)])
-        claim = Claim(operation_id=str(uuid.uuid4()), victim=victim)
-        if topology.etcd and victim.member_id and not request.owner_uid:
-            claim.voters_after = len(topology.etcd.without(victim.member_id).voters)
-            if request.group and identified.group and identified.group.spec:
-                # A group that shrinks may lose a dead member meanwhile, and need not replace it.
-                claim.voters_after = min(claim.voters_after, identified.group.spec.replicas)
+        claim = _new_claim(request, victim, topology, identified.group)
         notes = [f"admitted {_describe(victim)}", *unknowns(victim, topology).values()]
     elif refusal := why_not_as_planned(claim.victim, expected):
         raise refusal
@@ -106,20 +96,14 @@ async def admit(cluster: Cluster, params: AdmitInput, wait: Wait) -> AdmitResult
             await refuse_if_owned(cluster, activity.client(), request.target, claim.run, claim.by)
         notes = [f"took up an earlier removal of {_describe(claim.victim)}"]
 
-    # The rollback of a failed join has a record and no run. Its member must go in any case.
+    # The rollback of a failed join has a claim but no run. Its member must be removed in any case.
     if (provider := claim.victim.provider) and not claim.committed and (claim.run or is_new):
         checked = await cluster.provider(provider, claim.operation_id).check(claim.victim.machine)
-        if checked.refusal and not request.is_unattended:
-            raise checked.refusal
-        if checked.refusal:
+        if checked.refusal and request.is_unattended:
             raise RetryableError(checked.refusal.cause, checked.refusal.remedy)
+        if checked.refusal:
+            raise checked.refusal
         notes += filter(None, [checked.warning])
-
-    def take(current: Claim | None, seen: Claim = claim) -> Claim:
-        if current and current.run not in (seen.run, params.envelope.run):
-            return current  # Another run has claimed it since we looked.
-        mine = (current or seen).but(run=params.envelope.run, by=request.by, aborting=False)
-        return mine.but(voters_after=expected.voters_after or mine.voters_after)
 
     wait.fence()
     inherited = inherited_from(identified.group)
@@ -128,15 +112,39 @@ async def admit(cluster: Cluster, params: AdmitInput, wait: Wait) -> AdmitResult
         hook = {PRE_TERMINATE_HOOK: "offramp"} if owner and owner.member_is_ours else {}
         await management.annotate(machine, {ABORTED: None, **hook})
         inherited = inherit(inherited, await management.owner_chain(machine, management.fresh))
-    claim = await NODE_CLAIMS.update(cluster.kube, claim.victim.target, take)
+    claim = await _take_claim(cluster, params, claim)
     if claim.run != params.envelope.run:
         wait.again_in(0)
         return AdmitResult()
     return AdmitResult(done=True, notes=notes, claim=claim, inherited=inherited, hooks=hooks)
 
 
-async def _topology(cluster: Cluster, target: Target, wait: Wait) -> Topology:
-    """A worker needs only itself read afresh, which spares a scale-down one list for each."""
+def _new_claim(
+    request: NodeRequest, victim: Victim, topology: Topology, group: NodeGroup | None
+) -> Claim:
+    claim = Claim(operation_id=str(uuid.uuid4()), victim=victim)
+    if topology.etcd and victim.member_id and not request.owner_uid:
+        claim.voters_after = len(topology.etcd.without(victim.member_id).voters)
+        if request.group and group and group.spec:
+            # A group that shrinks may lose a dead member meanwhile, and need not replace it.
+            claim.voters_after = min(claim.voters_after, group.spec.replicas)
+    return claim
+
+
+async def _take_claim(cluster: Cluster, params: AdmitInput, seen: Claim) -> Claim:
+    request, run = params.request, params.envelope.run
+
+    def take(current: Claim | None) -> Claim:
+        if current and current.run not in (seen.run, run):
+            return current  # Another run has taken the claim since we read it.
+        mine = (current or seen).but(run=run, by=request.by, aborting=False)
+        return mine.but(voters_after=request.expected.voters_after or mine.voters_after)
+
+    return await NODE_CLAIMS.update(cluster.kube, seen.victim.target, take)
+
+
+async def _read_topology(cluster: Cluster, target: Target, wait: Wait) -> Topology:
+    """For a worker node, only its own Node is read fresh. That saves a list for each removal."""
     node = await read_node(cluster.kube, target.name) if target.kind == "node" else None
     if node is None or node.labelled_control_plane:
         return await cluster.topology()
@@ -154,30 +162,24 @@ async def _why_offramp_needs(
 
 @define_activity("take-turn")
 async def take_turn(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
-    """One live control-plane machine leaves at a time. A dead one may overtake."""
+    """Only one live control-plane machine is removed at a time. A dead one need not wait."""
     victim, claim = params.victim, await require_claim(cluster, params)
     topology = await cluster.with_etcd(await cluster.topology(), victim)
     overtakes = may_overtake(victim, topology)
     wait.again_in(0.5)
     if not overtakes:
         held = await cluster.control_plane_lock.read()
-        ours = held is not None and held.value.operation_id == params.operation_id
-        if ours and held:
+        if held and held.value.operation_id == params.operation_id:
             await cluster.control_plane_lock.renew(as_holder(params), held)
         elif blocker := await cluster.control_plane_lock.obstacle(params.envelope.run, is_closed):
             return ActivityResult(blockers=[blocker.but(kind="turn")])
     if not claim.committed and (blocker := why_it_must_wait(victim, claim, topology)):
         await cluster.control_plane_lock.release(params.envelope.run)
         return ActivityResult(blockers=[blocker])
-    return ActivityResult(
-        done=overtakes or await cluster.control_plane_lock.take(as_holder(params)) is not None
-    )
+    done = overtakes or await cluster.control_plane_lock.take(as_holder(params)) is not None
+    return ActivityResult(done=done)
 
 
 def _describe(victim: Victim) -> str:
-    parts = {
-        "Node": victim.node_uid,
-        "member": victim.member_id,
-        "machine": victim.machine.identity,
-    }
-    return f"{victim.name} ({', '.join(f'{k} {v}' for k, v in parts.items() if v)})"
+    ids = {"Node": victim.node_uid, "member": victim.member_id, "machine": victim.machine.identity}
+    return f"{victim.name} ({', '.join(f'{k} {v}' for k, v in ids.items() if v)})"

@@ -1,4 +1,4 @@
-"""A removal's record in the cluster: the fence that every effect passes first."""
+"""A removal's claim in the cluster, which a run must own before it changes anything."""
 
 from temporalio import activity
 
@@ -19,7 +19,7 @@ from offramp.temporal.operations import is_open
 
 
 async def require_claim(cluster: Cluster, params: VictimInput, **changes: object) -> Claim:
-    """Reads the record, and writes `changes` to it. A run that does not own it stops here."""
+    """Reads the claim and writes `changes` to it. Raises if this run does not own it."""
 
     def change(claim: Claim | None) -> Claim:
         if claim is None or claim.operation_id != params.operation_id or claim.aborting:
@@ -47,7 +47,7 @@ def taken_over(claim: Claim) -> Superseded:
 
 
 async def commit(cluster: Cluster, params: VictimInput) -> None:
-    """The point of no return, for a victim whose member we have not removed."""
+    """Passes the point of no return, unless removing the etcd member already did."""
     if not (await require_claim(cluster, params)).committed:
         await read_victim_node(cluster, params.victim)
         await require_claim(cluster, params, committed=True)
@@ -61,14 +61,11 @@ async def require_group(cluster: Cluster, claim: GroupRecord) -> None:
 
 
 async def read_victim_machine(cluster: Cluster, victim: Victim) -> ClusterApiObject | None:
-    if victim.owner is None:
-        return None
-    management = management_of(cluster)
-    return await management.machine(victim.owner)
+    return await management_of(cluster).machine(victim.owner) if victim.owner else None
 
 
 async def read_victim_node(cluster: Cluster, victim: Victim) -> Node | None:
-    """The victim's Node, or None if it is gone. A namesake ends the removal."""
+    """Returns None if the Node is gone. Another Node of the same name ends the removal."""
     found = await read_node(cluster.kube, victim.name) if victim.node_uid else None
     if found and found.uid != victim.node_uid:
         raise Superseded(
@@ -79,6 +76,6 @@ async def read_victim_node(cluster: Cluster, victim: Victim) -> Node | None:
 
 
 async def watch_victim_node(cluster: Cluster, victim: Victim, wait: Wait) -> Node | None:
-    """A watch may lag, so only a fresh read can say that it is gone or replaced."""
+    """A watch can lag, so only a fresh read can show that the Node is gone or replaced."""
     node = await wait.watch_node(victim.name)
     return node if node and node.uid == victim.node_uid else await read_victim_node(cluster, victim)

@@ -1,9 +1,7 @@
-"""Clearing away a removal's record and locks, after it has finished or by undoing it."""
+"""Deleting a removal's claim and releasing its locks, when it finishes or is undone."""
 
 from activities.node.claim import read_victim_machine, taken_over
-from activities.runtime.definition import define_activity
-from activities.runtime.messages import ActivityInput, ActivityResult, VictimInput
-from activities.runtime.wait import Wait
+from activities.runtime import ActivityInput, ActivityResult, VictimInput, Wait, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.kube import nodes
@@ -36,24 +34,21 @@ async def close_removal(cluster: Cluster, params: VictimInput, wait: Wait) -> Ac
 
 @define_activity("undo")
 async def undo(cluster: Cluster, params: UndoInput, wait: Wait) -> UndoResult:
-    """Takes back exactly what the record says was ours."""
+    """Reverts only the changes that the claim attributes to this removal."""
     stored = await NODE_CLAIMS.read(cluster.kube, params.target)
     if params.admitted and stored and stored.value.run != params.envelope.run:
         raise taken_over(stored.value)
     if stored is None or stored.value.run != params.envelope.run:
-        machines: list[ClusterApiObject] = []
+        notes = []
         if params.owner_uid and cluster.management:
-            machines = await cluster.management.machines(cluster.management.fresh)
-        notes = [
-            await _keep_held(cluster, m, params.target)
-            for m in machines
-            if m.uid == params.owner_uid
-        ]
+            for owner in await cluster.management.machines(cluster.management.fresh):
+                if owner.uid == params.owner_uid:
+                    notes.append(await _mark_aborted(cluster, owner, params.target))
         return UndoResult(done=True, notes=notes, not_ours=stored is not None)
     claim, victim = stored.value, stored.value.victim
     if claim.committed:
         return UndoResult(done=True, too_late=True)
-    # This swap and a stale attempt's swap to `committed` cannot both succeed.
+    # This compare-and-swap and a stale attempt's write of `committed` cannot both succeed.
     stored = await NODE_CLAIMS.write(cluster.kube, params.target, claim.but(aborting=True), stored)
     if stored is None:
         wait.again_in(0)
@@ -69,7 +64,7 @@ async def undo(cluster: Cluster, params: UndoInput, wait: Wait) -> UndoResult:
     if machine := await read_victim_machine(cluster, victim):
         found = await nodes.read_node(cluster.kube, victim.name)
         if machine.deleted or (found and found.deleted):
-            notes.append(await _keep_held(cluster, machine, victim.target))
+            notes.append(await _mark_aborted(cluster, machine, victim.target))
     node = await nodes.read_node(cluster.kube, victim.name)
     if node and node.uid == victim.node_uid:
         await nodes.set_out_of_service(
@@ -84,14 +79,14 @@ async def undo(cluster: Cluster, params: UndoInput, wait: Wait) -> UndoResult:
     return UndoResult(done=done, notes=notes, had_drained=claim.cordoned_at is not None)
 
 
-async def _keep_held(cluster: Cluster, machine: ClusterApiObject, target: str) -> str:
-    """Keeps the controller from starting it again. Our hooks stay, so nothing else goes on."""
+async def _mark_aborted(cluster: Cluster, machine: ClusterApiObject, target: str) -> str:
+    """Stops the controller from restarting the removal. Our hooks still block the deletion."""
     await management_of(cluster).annotate(machine, {ABORTED: "true"})
     return f"{machine} stays held. To take it up: offramp remove {target}"
 
 
 async def _release_locks(cluster: Cluster, operation_id: str, control_plane: bool) -> None:
-    """Also those of this operation's earlier runs, whose member is gone or was never asked for."""
+    """Releases earlier runs' locks too: they removed the member, or never asked etcd to."""
     for lock in (cluster.membership_lock, cluster.control_plane_lock) if control_plane else ():
         if (held := await lock.read()) and held.value.operation_id == operation_id:
             await lock.release(held.value.run)

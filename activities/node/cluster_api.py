@@ -1,9 +1,7 @@
-"""Handing a drained machine over to Cluster API, and following its Machine to the end."""
+"""Handing a drained machine over to Cluster API, and waiting until its Machine is deleted."""
 
 from activities.node.claim import commit, read_victim_machine
-from activities.runtime.definition import define_activity
-from activities.runtime.messages import ActivityResult, VictimInput, blocked
-from activities.runtime.wait import Wait
+from activities.runtime import ActivityResult, VictimInput, Wait, blocked, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.model.cluster_api import PRE_DRAIN_HOOK
@@ -39,7 +37,7 @@ async def _delete_and_poll(
 
 @define_activity("await-cluster-api", waits_long=True)
 async def await_last_hook(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
-    """The member may go only after Cluster API's own drain, and after every other hook."""
+    """The etcd member may be removed only after Cluster API's own drain and every other hook."""
     provider = ClusterApiProvider(management_of(cluster), hooks=[PRE_DRAIN_HOOK])
     result = await _delete_and_poll(cluster, params, wait, provider)
     machine = await read_victim_machine(cluster, params.victim)

@@ -2,9 +2,7 @@
 
 from activities.node.claim import read_victim_node, require_claim
 from activities.node.hooks import annotation_blockers
-from activities.runtime.definition import define_activity
-from activities.runtime.messages import ActivityResult, VictimInput
-from activities.runtime.wait import Wait
+from activities.runtime import ActivityResult, VictimInput, Wait, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, set_out_of_service
 from offramp.kube.pods import pods_on
@@ -19,23 +17,21 @@ from offramp.rules.drain.new_pods import NEW_PODS, why_drain_no_longer_holds
 async def cordon(
     cluster: Cluster, params: VictimInput, claim: Claim, node: Node, wait: Wait
 ) -> Claim:
-    """`node` must be freshly read. Does nothing if it is out of service already."""
+    """`node` must be freshly read. One that is already out of service is left as it is."""
     cordons, excludes = not node.cordoned, EXCLUDE_FROM_LOAD_BALANCERS not in node.labels
     if claim.cordoned_at and not cordons and not excludes:
         return claim
-    again = cordons and claim.cordoned_at is not None
+    was_uncordoned = cordons and claim.cordoned_at is not None
     now = cluster.kube.now().replace(microsecond=0)
+    cordoned_at = now if cordons else claim.cordoned_at or now
+    cordoned, excluded = claim.cordoned or cordons, claim.excluded or excludes
     claim = await require_claim(
-        cluster,
-        params,
-        cordoned=claim.cordoned or cordons,
-        excluded=claim.excluded or excludes,
-        cordoned_at=now if cordons else claim.cordoned_at or now,
+        cluster, params, cordoned=cordoned, excluded=excluded, cordoned_at=cordoned_at
     )
     if cordons or excludes:
         wait.fence()
         await set_out_of_service(cluster.kube, node.name, node.uid, True, cordons, excludes)
-    if again:
+    if was_uncordoned:
         wait.notes.append(f"{node.name} was found uncordoned, and has been cordoned again")
     elif cordons or excludes:
         wait.mention(f"cordoned {node.name} and took it out of load balancers")
@@ -45,17 +41,14 @@ async def cordon(
 async def changes_since_drain(
     cluster: Cluster, params: VictimInput, claim: Claim, wait: Wait
 ) -> list[Blocker]:
-    """Days may have passed since the drain and the hooks, so nothing they found is assumed."""
+    """Days may have passed since the drain and the hooks, so their checks are repeated."""
     victim = params.victim
-    # A kubelet whose etcd member has gone starts no pod.
-    if claim.member_gone:
+    if claim.member_gone:  # A kubelet whose etcd member is gone starts no pod.
         return []
-    # Until the point of no return, a Node of the same name ends the removal.
-    node = await (
-        read_node(cluster.kube, victim.name)
-        if claim.committed
-        else read_victim_node(cluster, victim)
-    )
+    if claim.committed:
+        node = await read_node(cluster.kube, victim.name)
+    else:  # Until the point of no return, another Node of the same name ends the removal.
+        node = await read_victim_node(cluster, victim)
     if node is None or node.uid != victim.node_uid:
         return []
     blockers = annotation_blockers(victim, node, Phase.PRE_TERMINATE, params.released)
@@ -64,17 +57,16 @@ async def changes_since_drain(
     await cordon(cluster, params, claim, node, wait)
     if NEW_PODS not in params.released:
         pods = await cluster.fresh(pods_on(victim.name))
-        if landed := why_drain_no_longer_holds(claim, node, pods, cluster.kube.now()):
-            blockers.append(landed)
+        if new_pods := why_drain_no_longer_holds(claim, node, pods, cluster.kube.now()):
+            blockers.append(new_pods)
     return blockers
 
 
 @define_activity("check-drained", waits_long=True)
 async def check_drained(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
-    """Waits, while abort is still possible, until nothing new is on the node."""
-    blockers = await changes_since_drain(
-        cluster, params, await require_claim(cluster, params), wait
-    )
+    """Waits until nothing new is on the node. An abort is still possible meanwhile."""
+    claim = await require_claim(cluster, params)
+    blockers = await changes_since_drain(cluster, params, claim, wait)
     if blockers:
         await wait.watch_node(params.victim.name)
         await wait.watch(pods_on(params.victim.name))

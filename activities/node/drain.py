@@ -12,9 +12,7 @@ from temporalio import activity
 
 from activities.node.claim import read_victim_node, require_claim, watch_victim_node
 from activities.node.cordon import cordon
-from activities.runtime.definition import define_activity
-from activities.runtime.messages import ActivityResult, VictimInput
-from activities.runtime.wait import Wait
+from activities.runtime import ActivityResult, VictimInput, Wait, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import OwnerSettings, read_owner_settings
 from offramp.kube import pods as pod_api
@@ -39,15 +37,15 @@ from offramp.rules.drain.decision import (
 from offramp.rules.drain.eviction import EvictionOutcome
 from offramp.rules.drain.pods import RETURNING, DrainContext, is_daemon
 
-_MOST_AT_ONCE = 16
+_MAX_CONCURRENT_EVICTIONS = 16
 _POLL_PROVIDER_SECONDS = 30
 _PROVIDER_TIMEOUT_SECONDS = 20
-_OWNERSHIP_SECONDS = 1.0  # Another run can take over only after far longer a silence.
+_CHECK_CLAIM_SECONDS = 1.0  # The claim is checked this often. A takeover takes much longer.
 
 
 class DrainStepInput(VictimInput):
     inherited: InheritedLimits = Field(default_factory=InheritedLimits)
-    """The owner's limits as the workflow knows them."""
+    """The limits from the NodeGroup or Machine, as the workflow last saw them."""
     came_back: dict[str, datetime] = Field(default_factory=dict)
 
 
@@ -57,11 +55,11 @@ class DrainInput(DrainStepInput):
 
 class DrainResult(ActivityResult):
     inherited: InheritedLimits | None = None
-    """Set when the owner's limits have changed."""
+    """This is set only if the inherited limits have changed."""
     came_back: dict[str, datetime] = Field(default_factory=dict)
     evicted: int = 0
     again: bool = False
-    """A pod has landed since the drain."""
+    """A pod has arrived since the drain, so the drain must run again."""
 
     @property
     def is_urgent(self) -> bool:
@@ -71,7 +69,7 @@ class DrainResult(ActivityResult):
 async def watch_owner_settings(
     cluster: Cluster, params: DrainStepInput, wait: Wait
 ) -> OwnerSettings:
-    """Pulled, not pushed: an edit reaches us whatever state the owner's own workflow is in."""
+    """Reads the owner directly, so an edit applies whatever state the owner's workflow is in."""
     owner_settings = await read_owner_settings(
         cluster, params.victim, params.inherited, wait.watch, wait.watch_management
     )
@@ -81,7 +79,7 @@ async def watch_owner_settings(
 
 
 class _Evictor:
-    """What one run of the drain activity has sent, and what it was told."""
+    """The evictions that one run of the drain activity has sent, and the responses to them."""
 
     def __init__(self, cluster: Cluster, params: DrainInput, wait: Wait) -> None:
         self._cluster, self._params, self._wait = cluster, params, wait
@@ -89,31 +87,29 @@ class _Evictor:
         self.owner_settings = OwnerSettings(params.inherited)
         self.pods: list[Pod] = []
         self.watch_is_live = False
-        """It has shown one of our own evictions, so it is past the cordon."""
+        """The pod watch has shown one of our evictions, so it has caught up with the cordon."""
         self.result = DrainResult(came_back=dict(params.came_back))
         self.queue: deque[tuple[Pod, Sequence[Budget]]] = deque()
-        """What the latest look would send, and has not yet found a free lane."""
+        """The evictions from the latest decision that have not been sent yet."""
         self._tried: dict[str, EvictionAttempt] = {}
         self._in_flight: set[str] = set()
         self._daemon_sets: dict[str, bool] = {}
         self._forced: list[str] = []
         self._machine_state: MachineState | None = None
         self._poll_again_at = 0.0
-        self._owned_at = time.monotonic()
+        self._claim_checked_at = time.monotonic()
 
     @property
     def came_back(self) -> dict[str, datetime]:
-        """A pod that landed while somebody had lifted the cordon has not come back past it."""
+        """Leaves out pods that were created while somebody had uncordoned the node."""
         since = (self.claim.cordoned_at if self.claim else None) or LONG_AGO
-        return {owner: born for owner, born in self.result.came_back.items() if born >= since}
+        return {owner: at for owner, at in self.result.came_back.items() if at >= since}
 
     async def keep_cordoned(self, node: Node | None) -> None:
         assert self.claim is not None
-        if (
-            node
-            and not node.cordoned
-            and (fresh := await read_victim_node(self._cluster, self._params.victim))
-        ):
+        if node is None or node.cordoned:
+            return
+        if fresh := await read_victim_node(self._cluster, self._params.victim):
             self.claim = await cordon(self._cluster, self._params, self.claim, fresh, self._wait)
 
     async def decide(
@@ -140,22 +136,22 @@ class _Evictor:
         self.watch_is_live |= any(pod.deadline and pod.uid in self._tried for pod in watched)
 
     async def is_empty(self, node: Node | None) -> bool:
-        """From fresh lists. Budgets matter to that only once a pod has come back."""
+        """Uses fresh lists. PodDisruptionBudgets matter here only once a pod has come back."""
         pods = await self._cluster.fresh(pods_on(self._params.victim.name))
         budgets = await self._cluster.fresh(ALL_BUDGETS) if self.result.came_back else []
         return (await self.decide(node, pods, budgets)).empty
 
     async def send(self, decision: DrainDecision) -> None:
-        if decision.send and time.monotonic() - self._owned_at > _OWNERSHIP_SECONDS:
+        if decision.send and time.monotonic() - self._claim_checked_at > _CHECK_CLAIM_SECONDS:
             await require_claim(self._cluster, self._params)
-            self._owned_at = time.monotonic()
+            self._claim_checked_at = time.monotonic()
         self.queue.extend(decision.send)
-        for _ in decision.send[: _MOST_AT_ONCE - len(self._in_flight)]:
+        for _ in decision.send[: _MAX_CONCURRENT_EVICTIONS - len(self._in_flight)]:
             self._wait.fence()
             self._wait.spawn(self._work_queue())
 
     async def _work_queue(self) -> None:
-        """Any refusal empties the queue, so that the rules hear of it before more is sent."""
+        """A refusal empties the queue, so that a new decision is made before more is sent."""
         try:
             while self.queue:
                 self._wait.fence()
@@ -169,9 +165,8 @@ class _Evictor:
         self._in_flight.add(pod.uid)
         try:
             response = await (pod_api.delete if forced else pod_api.evict)(kube, pod)
-            self._tried[pod.uid] = EvictionAttempt(
-                response, kube.now(), circumstances(pod, budgets)
-            )
+            attempt = EvictionAttempt(response, kube.now(), circumstances(pod, budgets))
+            self._tried[pod.uid] = attempt
         finally:
             self._in_flight.discard(pod.uid)
         if response.outcome is not EvictionOutcome.LEAVING:
@@ -190,14 +185,12 @@ class _Evictor:
 
     def _note_forced(self) -> None:
         if self._forced and not self._in_flight:
-            pods = (
-                f"{count(len(self._forced), 'pod')} past any budget: {join_some(self._forced, 20)}"
-            )
-            self._wait.notes.append(f"deleted {pods}")
+            total, names = count(len(self._forced), "pod"), join_some(self._forced, 20)
+            self._wait.notes.append(f"deleted {total} past any budget: {names}")
             self._forced = []
 
     def describe_machine(self) -> str:
-        """What the provider last said. It is asked in the background, since it may hang."""
+        """Returns the provider's last answer. It is polled in the background, as it may hang."""
         provider = self._params.victim.provider
         if not provider:
             return "there is no provider to ask about its machine"
@@ -232,20 +225,21 @@ async def drain(cluster: Cluster, params: DrainInput, wait: Wait) -> DrainResult
     if owner_settings.no_drain:
         return DrainResult(skipped="its Machine is annotated exclude-node-draining")
     if evictor.claim is None:
-        cluster.watches.warm(ALL_NODES, pods_on(victim.name), ALL_BUDGETS)  # While we cordon.
+        # The watches load while the node is being cordoned.
+        cluster.watches.warm(ALL_NODES, pods_on(victim.name), ALL_BUDGETS)
         if (claim := await require_claim(cluster, params)).drained:
             return DrainResult(skipped="it was drained before")
         node = await read_victim_node(cluster, victim)
         evictor.claim = await cordon(cluster, params, claim, node, wait) if node else claim
 
-    # Pods outlive a deleted Node for a while, and their budgets still count.
+    # Pods outlive a deleted Node for a while, and their PodDisruptionBudgets still apply.
     node = await watch_victim_node(cluster, victim, wait)
     await evictor.keep_cordoned(node)
     evictor.update_pods(await wait.watch(pods_on(victim.name)))
     budgets = await wait.watch(ALL_BUDGETS, lambda budget: any(map(budget.covers, evictor.pods)))
     decision = await evictor.decide(node, evictor.pods, budgets)
     if decision.empty and not evictor.watch_is_live:
-        # Either way the last word is a fresh list's, in `end_draining`.
+        # The watch may lag. Even if it does not, `end_draining` checks again with a fresh list.
         evictor.pods = await cluster.fresh(pods_on(victim.name))
         decision = await evictor.decide(node, evictor.pods, budgets)
         wait.back_off(most=2)
@@ -268,7 +262,7 @@ async def drain(cluster: Cluster, params: DrainInput, wait: Wait) -> DrainResult
 
 @define_activity("end-draining")
 async def end_draining(cluster: Cluster, params: DrainInput, wait: Wait) -> DrainResult:
-    """The last look for pods. After it nothing drains again, for the kubelet may be cut off."""
+    """Checks for pods one last time. No drain follows, since the kubelet may lose its API."""
     victim = params.victim
     if (claim := await require_claim(cluster, params)).drained:
         return DrainResult(done=True)

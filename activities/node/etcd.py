@@ -8,10 +8,8 @@ from temporalio import activity
 
 from activities.node.claim import require_claim
 from activities.node.cordon import changes_since_drain
-from activities.runtime.definition import define_activity
-from activities.runtime.messages import ActivityResult, VictimInput
+from activities.runtime import ActivityResult, VictimInput, Wait, define_activity
 from activities.runtime.runs import as_holder, is_closed
-from activities.runtime.wait import Wait
 from offramp.cluster.cluster import Cluster
 from offramp.etcd.cluster import EtcdObservation
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
@@ -52,7 +50,7 @@ async def _move_leadership_away(
     observation: EtcdObservation,
     wait: Wait,
 ) -> bool:
-    """True once a survivor confirms that it moved; False if there is nothing to move."""
+    """Returns True once another member is seen to lead, and False if there is nothing to move."""
     view = observation.view
     member = view.member(params.victim.member_id)
     if member is None or not member.answers or not view.probed:
@@ -86,14 +84,12 @@ async def _move_leadership_away(
 
 @define_activity("check-etcd-member")
 async def check_member(cluster: Cluster, params: MemberInput, wait: Wait) -> ActivityResult:
-    """Waits, while abort is still possible, until the member could go."""
+    """Waits until the member could be removed safely. An abort is still possible meanwhile."""
     victim, claim = params.victim, await require_claim(cluster, params)
     if claim.committed and (claim.member_gone or not victim.owner):
-        return (
-            ActivityResult(done=True)
-            if victim.member_id
-            else ActivityResult(skipped="it has no member")
-        )
+        if victim.member_id:
+            return ActivityResult(done=True)
+        return ActivityResult(skipped="it has no member")
     blockers = await changes_since_drain(cluster, params, claim, wait)
     topology = await cluster.with_etcd(await cluster.topology(), victim)
     group = await GROUP_RECORDS.read(cluster.kube, victim.group) if victim.group else None
@@ -107,39 +103,37 @@ async def check_member(cluster: Cluster, params: MemberInput, wait: Wait) -> Act
     if blockers := blockers + ([obstacle] if obstacle else []):
         return ActivityResult(blockers=blockers)
     if victim.member_id is None:
-        return ActivityResult(
-            skipped="etcd is external" if cluster.etcd.external else "it has no member"
-        )
+        why = "etcd is external" if cluster.etcd.external else "it has no member"
+        return ActivityResult(skipped=why)
     return ActivityResult(done=True)
 
 
 @dataclass
-class _InFlight:
-    since: float | None
-    """When a request last went out whose fate is unknown."""
+class _Request:
+    sent_at: float | None
+    """When the last request to remove the member was sent, if its outcome is unknown."""
     accepted: bool = False
 
     @property
     def age(self) -> float | None:
-        return None if self.since is None else time.monotonic() - self.since
+        return None if self.sent_at is None else time.monotonic() - self.sent_at
 
 
 @define_activity("remove-etcd-member")
 async def remove_member(cluster: Cluster, params: MemberInput, wait: Wait) -> ActivityResult:
-    """Under the lock, and all in one attempt: probe, move leadership, probe, remove."""
+    """Holds the membership lock while it probes etcd, moves leadership, probes, and removes."""
     victim, run = params.victim, params.envelope.run
     claim = await require_claim(cluster, params)
-    flight = wait.keep(_InFlight, lambda: _InFlight(time.monotonic() if claim.committed else None))
+    request = wait.keep(_Request, lambda: _Request(time.monotonic() if claim.committed else None))
     if not claim.member_gone:
-        if not claim.committed and (
-            blockers := await changes_since_drain(cluster, params, claim, wait)
-        ):
+        changes = [] if claim.committed else await changes_since_drain(cluster, params, claim, wait)
+        if changes:
             await cluster.membership_lock.release(run)
-            return ActivityResult(blockers=blockers, reversible_again=True)
+            return ActivityResult(blockers=changes, reversible_again=True)
         if blocker := await cluster.membership_lock.obstacle(run, is_closed):
             return ActivityResult(blockers=[blocker], reversible_again=not claim.committed)
-        if progress := await _attempt(cluster, params, claim, flight, wait):
-            return progress
+        if result := await _try_to_remove(cluster, params, claim, request, wait):
+            return result
         await require_claim(cluster, params, committed=True, member_gone=True)
         wait.notes.append(f"removed etcd member {victim.member_id}")
     await cluster.membership_lock.release(run)
@@ -147,40 +141,52 @@ async def remove_member(cluster: Cluster, params: MemberInput, wait: Wait) -> Ac
     return ActivityResult(done=True)
 
 
-async def _attempt(
-    cluster: Cluster, params: MemberInput, claim: Claim, flight: _InFlight, wait: Wait
+async def _try_to_remove(
+    cluster: Cluster, params: MemberInput, claim: Claim, request: _Request, wait: Wait
 ) -> ActivityResult | None:
-    """None once the member is confirmed gone."""
-    victim, me = params.victim, as_holder(params)
+    """Returns None once the member is confirmed to be gone."""
+    victim, holder = params.victim, as_holder(params)
+
+    async def withdraw(blocker: Blocker, listed: bool) -> ActivityResult:
+        """Releases the lock if that is safe, so that a repair can take it."""
+        if not may_withdraw(request.age, listed):
+            return ActivityResult(blockers=[blocker])
+        if claim.committed and not victim.owner:  # A Machine's deletion cannot be withdrawn.
+            await require_claim(cluster, params, committed=False)
+        await cluster.membership_lock.release(params.envelope.run)
+        return ActivityResult(blockers=[blocker], reversible_again=True)
+
     wait.again_in(0.5)
-    if (held := await cluster.membership_lock.take(me)) is None:
+    if (held := await cluster.membership_lock.take(holder)) is None:
         return ActivityResult()
     topology = await cluster.topology()
     try:
-        observation = await cluster.etcd.observe(topology, victim, to_remove=flight.since is None)
+        observation = await cluster.etcd.observe(
+            topology, victim, to_remove=request.sent_at is None
+        )
     except EtcdError as problem:
-        return await _withdraw(cluster, params, claim, flight, Blocker.of(problem), listed=False)
+        return await withdraw(Blocker.of(problem), listed=False)
     probed_at = time.monotonic()
     topology = topology.seeing(observation.view)
     if blocker := other_member_of_that_name(victim, topology):
-        return await _withdraw(cluster, params, claim, flight, blocker, listed=False)
+        return await withdraw(blocker, listed=False)
     if await observation.has_left(victim):
-        if observation.member_manager:  # It acted in its own time, after we had reconnected.
+        if observation.member_manager:  # The distribution acted after our last reconnect.
             cluster.kube.reconnect()
         return None
-    if (said := await observation.standing_request(victim)) is not None:
+    if (progress := await observation.standing_request(victim)) is not None:
         wait.again_in(0.25)
-        return ActivityResult(blockers=[_with_the_distribution(victim, topology, said)])
+        return ActivityResult(blockers=[_distribution_blocker(victim, topology, progress)])
     listed = observation.view.confirmed and observation.view.member(victim.member_id) is not None
     if blocker := why_it_must_wait(victim, claim, topology):
-        return await _withdraw(cluster, params, claim, flight, blocker, listed)
+        return await withdraw(blocker, listed)
     if not listed:
         raise EtcdError(
             f"{observation.access} no longer lists {victim.name}, but does not say that it left",
             "Configure a way to etcd in offramp.yaml, so that Offramp can see for itself.",
         )
-    if not observation.view.probed and flight.since is not None:
-        flight.since = None  # No request stands after all; look again, at fresh heartbeats.
+    if not observation.view.probed and request.sent_at is not None:
+        request.sent_at = None  # No request is pending, so observe again with fresh heartbeats.
         return ActivityResult()
     try:
         if await _move_leadership_away(cluster, params, topology, observation, wait):
@@ -190,54 +196,37 @@ async def _attempt(
         return ActivityResult(blockers=[Blocker.of(problem)])
 
     await require_claim(cluster, params, committed=True)
-    if not await cluster.membership_lock.renew(me, held):
+    if not await cluster.membership_lock.renew(holder, held):
         return ActivityResult()
     if time.monotonic() - probed_at > FRESH_SECONDS:
         raise EtcdError("the API server is too slow for a verdict on quorum to stay fresh")
     wait.fence()
-    earlier, flight.since = flight.since, time.monotonic()
+    earlier, request.sent_at = request.sent_at, time.monotonic()
     try:
         await observation.remove(victim)
     except EtcdRequestError as error:
         if error.fault in (EtcdErrorKind.NOT_NOW, EtcdErrorKind.NEEDS_A_PERSON):
-            flight.since = earlier
+            request.sent_at = earlier
         if error.fault is not EtcdErrorKind.GONE:
             return ActivityResult(blockers=[Blocker.of(error)])
     finally:
-        if flight.since is not earlier:
+        if request.sent_at is not earlier:
             cluster.kube.reconnect()  # The victim's API server hangs from this moment on.
-    if flight.accepted:
+    if request.accepted:
         raise EtcdError(
             f"the removal of member {victim.member_id} was reported done, but etcd still lists it",
             "Check that etcd.command passes its arguments on to etcdctl.",
         )
-    flight.accepted = True
+    request.accepted = True
     wait.again_in(0)
     return ActivityResult()
 
 
-async def _withdraw(
-    cluster: Cluster,
-    params: MemberInput,
-    claim: Claim,
-    flight: _InFlight,
-    blocker: Blocker,
-    listed: bool,
-) -> ActivityResult:
-    """Steps back if it may, so that a repair can have the lock."""
-    if not may_withdraw(flight.age, listed):
-        return ActivityResult(blockers=[blocker])
-    if claim.committed and not params.victim.owner:  # A Machine's deletion cannot be withdrawn.
-        await require_claim(cluster, params, committed=False)
-    await cluster.membership_lock.release(params.envelope.run)
-    return ActivityResult(blockers=[blocker], reversible_again=True)
-
-
-def _with_the_distribution(victim: Victim, topology: Topology, said: str) -> Blocker:
+def _distribution_blocker(victim: Victim, topology: Topology, progress: str) -> Blocker:
     message = f"{topology.distribution} has been asked to remove {victim.name}'s member"
     return Blocker(
         kind="distribution",
         name=topology.distribution,
-        message=f"{message}: {said[:300]}" if said else message,
+        message=f"{message}: {progress[:300]}" if progress else message,
         remedy=f"If this lasts, read {topology.distribution}'s log on the other servers.",
     )

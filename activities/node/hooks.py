@@ -8,9 +8,7 @@ from activities.node.claim import (
     require_claim,
     watch_victim_node,
 )
-from activities.runtime.definition import define_activity
-from activities.runtime.messages import ActivityResult, VictimInput
-from activities.runtime.wait import Wait
+from activities.runtime import ActivityResult, VictimInput, Wait, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.model.config import Phase
@@ -41,9 +39,8 @@ async def run_hook(cluster: Cluster, params: HookInput, wait: Wait) -> ActivityR
     reply = await commands.run_hook(params.phase, params.name, params.victim.machine)
     if reply.done:
         return ActivityResult(done=True, notes=[reply.message])
-    return ActivityResult(
-        blockers=[unfinished_hook(reply, params.victim.target, params.name, wait)]
-    )
+    blocker = unfinished_hook(reply, params.victim.target, params.name, wait)
+    return ActivityResult(blockers=[blocker])
 
 
 def unfinished_hook(reply: Reply, target: str, name: str, wait: Wait) -> Blocker:
@@ -57,12 +54,11 @@ async def await_annotations(
     cluster: Cluster, params: AnnotationsInput, wait: Wait
 ) -> ActivityResult:
     victim = params.victim
-    if blockers := await _machines_hooks(cluster, params, wait):
+    if blockers := await _machine_blockers(cluster, params, wait):
         return ActivityResult(blockers=blockers)
-    # Read afresh before saying that nothing holds it; the watch only tells when to look.
-    if not annotation_blockers(
-        victim, await read_victim_node(cluster, victim), params.phase, params.released
-    ):
+    # A watch can lag, so only a fresh read can show that no annotation is left.
+    node = await read_victim_node(cluster, victim)
+    if not annotation_blockers(victim, node, params.phase, params.released):
         return ActivityResult(done=True)
     node = await watch_victim_node(cluster, victim, wait)
     if not (blockers := annotation_blockers(victim, node, params.phase, params.released)):
@@ -70,25 +66,27 @@ async def await_annotations(
     return ActivityResult(blockers=blockers)
 
 
-async def _machines_hooks(cluster: Cluster, params: AnnotationsInput, wait: Wait) -> list[Blocker]:
-    """Others' pre-drain hooks on a dying Machine come before any drain, ours too."""
+async def _machine_blockers(
+    cluster: Cluster, params: AnnotationsInput, wait: Wait
+) -> list[Blocker]:
+    """Other controllers' pre-drain hooks on a Machine being deleted also block our drain."""
     owner = params.victim.owner
     if owner is None or params.phase is not Phase.PRE_DRAIN:
         return []
     await management_of(cluster).machine(owner, wait.watch_management)
     machine = await read_victim_machine(cluster, params.victim)
     hooks = others_hooks(machine, params.phase) if machine and machine.deleted else {}
-    return _holding(params.victim, str(machine), hooks, params.released)
+    return _hook_blockers(params.victim, str(machine), hooks, params.released)
 
 
 def annotation_blockers(
     victim: Victim, node: Node | None, phase: Phase, released: Collection[str]
 ) -> list[Blocker]:
     hooks = holding_annotations(node.annotations if node else {}, phase)
-    return _holding(victim, victim.name, hooks, released)
+    return _hook_blockers(victim, victim.name, hooks, released)
 
 
-def _holding(
+def _hook_blockers(
     victim: Victim, what: str, hooks: dict[str, str], released: Collection[str]
 ) -> list[Blocker]:
     return [

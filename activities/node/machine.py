@@ -2,9 +2,7 @@
 
 from activities.node.claim import require_claim
 from activities.node.cordon import changes_since_drain
-from activities.runtime.definition import define_activity
-from activities.runtime.messages import ActivityResult, VictimInput, blocked
-from activities.runtime.wait import Wait
+from activities.runtime import ActivityResult, VictimInput, Wait, blocked, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube import nodes
 from offramp.model.node import MachineState
@@ -19,10 +17,10 @@ DESTROY = "destroy"
 async def _commit_if_unchanged(
     cluster: Cluster, params: VictimInput, wait: Wait
 ) -> ActivityResult | None:
-    """Checks, before every attempt, what the earlier steps established."""
+    """Checks again what earlier steps established. Returns None if it is safe to go on."""
     victim, claim = params.victim, await require_claim(cluster, params)
     blockers = await changes_since_drain(cluster, params, claim, wait)
-    if claim.committed:  # A hook can no longer hold it, but a pod must still not be lost.
+    if claim.committed:  # A hook can no longer block the removal, but a new pod still does.
         blockers = [blocker for blocker in blockers if blocker.kind != "hook"]
     if claim.member_gone and not victim.owner:
         topology = await cluster.topology()
@@ -45,29 +43,26 @@ async def destroy_machine(cluster: Cluster, params: VictimInput, wait: Wait) -> 
         return obstacle
     node = await nodes.read_node(cluster.kube, victim.name)
     if node and node.uid != victim.node_uid:
-        # A provider may go by name, and would then destroy the new machine.
+        # A provider may find the machine by name, and would then destroy the new one.
         if (polled := await provider.poll(action)) and polled.state is MachineState.ABSENT:
             return ActivityResult(done=True)
         wait.back_off(most=30)
         message = f"another Node now has the name {victim.name}, so the provider is not called"
-        return blocked(
-            "provider", DESTROY, message, f"Destroy the old machine by hand, then: {release}"
-        )
+        remedy = f"Destroy the old machine by hand, then: {release}"
+        return blocked("provider", DESTROY, message, remedy)
     wait.fence()
     reply, polled = await provider.start(action), await provider.poll(action)
     alive = node is not None and not reply.done and await nodes.kubelet_is_alive(cluster.kube, node)
     if machine_is_gone(reply.done, polled.state if polled else None, alive):
-        return ActivityResult(
-            done=True, notes=[f"provider {victim.provider} destroyed {victim.name}"]
-        )
+        note = f"provider {victim.provider} destroyed {victim.name}"
+        return ActivityResult(done=True, notes=[note])
     wait.back_off(most=reply.retry_within)
     message = reply.message + (f"; its status is {polled.state}" if polled else "")
     if reply.outcome != "needs-a-person":
         return blocked("provider", DESTROY, message, f"If it is gone: {release}")
     if victim.member_id:
-        message += (
-            f"; be quick, for {left_running(victim, (await cluster.topology()).distribution)}"
-        )
+        topology = await cluster.topology()
+        message += f"; be quick, for {left_running(victim, topology.distribution)}"
     return blocked("provider", DESTROY, message, f"When it is gone: {release}")
 
 
@@ -75,13 +70,12 @@ async def destroy_machine(cluster: Cluster, params: VictimInput, wait: Wait) -> 
 async def delete_node(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
     victim = params.victim
     assert victim.node_uid is not None
-    if victim.provider:  # Its machine has gone, and with it anything that could be lost.
+    if victim.provider:  # The machine is already destroyed, so nothing more can be lost.
         await require_claim(cluster, params, committed=True)
     elif obstacle := await _commit_if_unchanged(cluster, params, wait):
         return obstacle
     wait.fence()
-    node = await nodes.delete_node(cluster.kube, victim.name, victim.node_uid)
-    if node:
+    if node := await nodes.delete_node(cluster.kube, victim.name, victim.node_uid):
         message = f"Node {victim.name} is held by the finalizer {', '.join(node.finalizers)}"
         remedy = "Let its owner finish, or remove it with kubectl edit node."
         await wait.watch_node(victim.name)

@@ -3,9 +3,7 @@
 import time
 
 from activities.node.claim import require_claim
-from activities.runtime.definition import define_activity
-from activities.runtime.messages import ActivityResult, VictimInput
-from activities.runtime.wait import Wait
+from activities.runtime import ActivityResult, VictimInput, Wait, define_activity
 from offramp.cluster.api_servers import api_server_runs
 from offramp.cluster.cluster import Cluster
 from offramp.rules.node.last_checks import rejoined
@@ -20,7 +18,7 @@ class _Stopped:
 
 class ShutdownInput(VictimInput):
     wait: bool | None = None
-    """None leaves it to the configuration."""
+    """If None, the configuration decides."""
 
 
 @define_activity("await-shutdown", waits_long=True)
@@ -32,17 +30,15 @@ async def await_shutdown(cluster: Cluster, params: ShutdownInput, wait: Wait) ->
     topology = await cluster.topology()
     distribution = topology.distribution
     if not (cluster.config.await_shutdown if params.wait is None else params.wait):
-        return ActivityResult(
-            skipped="not asked to wait", warnings=[left_running(victim, distribution)]
-        )
+        warning = left_running(victim, distribution)
+        return ActivityResult(skipped="not asked to wait", warnings=[warning])
     wait.again_in(1)
     runs, stopped = await api_server_runs(cluster, victim, topology), wait.keep(_Stopped, _Stopped)
     stopped.since = None if runs is not False else stopped.since or time.monotonic()
-    patience = _RESTART_SECONDS if distribution.rejoins else 0
-    if stopped.since is None or time.monotonic() - stopped.since < patience:
-        return ActivityResult(
-            blockers=[shutdown_blocker(victim, distribution, seen=runs is not None)]
-        )
+    min_downtime = _RESTART_SECONDS if distribution.rejoins else 0
+    if stopped.since is None or time.monotonic() - stopped.since < min_downtime:
+        running = shutdown_blocker(victim, distribution, seen=runs is not None)
+        return ActivityResult(blockers=[running])
     if distribution.rejoins and (blocker := rejoined(victim, await cluster.with_etcd(topology))):
         return ActivityResult(blockers=[blocker])
     return ActivityResult(done=True, notes=[f"the API server of {victim.name} no longer answers"])

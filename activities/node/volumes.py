@@ -16,15 +16,14 @@ from offramp.rules.drain.volumes import still_attached
 @define_activity("detach-volumes", waits_long=True)
 async def detach_volumes(cluster: Cluster, params: DrainStepInput, wait: Wait) -> DrainResult:
     victim = params.victim
-    if (
-        owner_settings := await watch_owner_settings(cluster, params, wait)
-    ).inherited != params.inherited:
+    owner_settings = await watch_owner_settings(cluster, params, wait)
+    if owner_settings.inherited != params.inherited:
         return DrainResult(inherited=owner_settings.inherited)
     if owner_settings.no_volumes:
         return DrainResult(done=True)
     node = await read_victim_node(cluster, victim)
-    everyones = await wait.watch(ALL_ATTACHMENTS, lambda each: each.node == victim.name)
-    attachments = [each for each in everyones if each.node == victim.name]
+    all_attachments = await wait.watch(ALL_ATTACHMENTS, lambda each: each.node == victim.name)
+    attachments = [each for each in all_attachments if each.node == victim.name]
     devices = node.volumes if node else ()
     if not devices and not any(attachment.attached for attachment in attachments):
         return DrainResult(done=True)

@@ -1,4 +1,4 @@
-"""Turns one attempt at a step into an activity that keeps trying until it has news."""
+"""Turns a function that makes one attempt into an activity that repeats it until it must report."""
 
 import asyncio
 import logging
@@ -30,7 +30,7 @@ SLOW_COMMAND = timedelta(seconds=5)
 
 @dataclass
 class ActivityContext:
-    """Where an activity runs. The worker sets it, since one process serves many clusters."""
+    """The Temporal worker sets this for each activity, since one process serves many clusters."""
 
     cluster: Cluster
     temporal_address: str
@@ -38,7 +38,7 @@ class ActivityContext:
     background: set[asyncio.Task[None]] = field(default_factory=set)
 
 
-CONTEXT: ContextVar[ActivityContext] = ContextVar("station")
+CONTEXT: ContextVar[ActivityContext] = ContextVar("activity_context")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class ActivityDefinition(Generic[In, Out]):
     name: str
     result_type: type[Out]
     waits_long: bool
-    """It runs on the second task queue, apart from the steps that guard etcd."""
+    """If true, it runs on a second task queue, apart from the activities that protect etcd."""
     function: Callable[[In], Awaitable[Out]]
 
 
@@ -57,7 +57,7 @@ Attempt = Callable[[Cluster, In, Wait], Awaitable[Out]]
 def define_activity(
     name: str, waits_long: bool = False, reports: bool = True
 ) -> Callable[[Attempt[In, Out]], ActivityDefinition[In, Out]]:
-    """One that does not report returns only when it is done, whatever blocks it."""
+    """With `reports=False`, the activity does not return to report a change of blockers."""
 
     def define(attempt: Attempt[In, Out]) -> ActivityDefinition[In, Out]:
         hints = get_type_hints(attempt)
@@ -66,11 +66,10 @@ def define_activity(
             return await _repeat(attempt, hints["return"], params, reports)
 
         function.__annotations__ = {"params": hints["params"], "return": hints["return"]}
-        defined = ActivityDefinition(
-            name, hints["return"], waits_long, activity.defn(name=name)(function)
-        )
-        ACTIVITIES.append(defined)
-        return defined
+        decorated = activity.defn(name=name)(function)
+        definition = ActivityDefinition(name, hints["return"], waits_long, decorated)
+        ACTIVITIES.append(definition)
+        return definition
 
     return define
 
@@ -80,7 +79,7 @@ async def _repeat(
 ) -> Out:
     context, envelope = CONTEXT.get(), params.envelope
     if envelope.events and activity.info().attempt == 1:
-        task = asyncio.create_task(_publish(context.cluster, envelope))
+        task = asyncio.create_task(_publish_events(context.cluster, envelope))
         context.background.add(task)
         task.add_done_callback(context.background.discard)
     report_at = None
@@ -119,21 +118,18 @@ async def _attempt_once(
             non_retryable=True,
             category=ApplicationErrorCategory.BENIGN,
         ) from None
+    except RetryableError as error:
+        problem = error
+        wait.back_off(most=2)
     except OfframpError as error:
-        problem = (
-            error
-            if isinstance(error, RetryableError)
-            else RetryableError(error.cause, error.remedy)
-        )
+        problem = RetryableError(error.cause, error.remedy)
         wait.back_off(most=2)
     except Exception as error:
-        # Its text could quote anything, so only its type and place leave this process.
-        place = "".join(traceback.format_tb(error.__traceback__))
-        logging.getLogger(__name__).error("unexpected %s\n%s", type(error).__name__, place)
-        problem = RetryableError(
-            f"Offramp met an unexpected {type(error).__name__}, and keeps trying",
-            "The worker's log shows where.",
-        )
+        # The error's text could quote a secret, so only its type and stack leave this process.
+        name, stack = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+        logging.getLogger(__name__).error("unexpected %s\n%s", name, stack)
+        cause = f"Offramp met an unexpected {name}, and keeps trying"
+        problem = RetryableError(cause, "The worker's log shows where.")
         wait.back_off(least=2, most=10)
     return result_type(blockers=[Blocker.of(problem)])
 
@@ -145,16 +141,13 @@ async def _save_drain_state(cluster: Cluster, envelope: Envelope) -> None:
             break
         if (old := stored.value.drain) and old.at and old.at > state.at:
             break
-        if await NODE_CLAIMS.write(
-            cluster.kube, envelope.target, stored.value.but(drain=state), stored
-        ):
+        updated = stored.value.but(drain=state)
+        if await NODE_CLAIMS.write(cluster.kube, envelope.target, updated, stored):
             break
     envelope.drain = None
 
 
-async def _publish(cluster: Cluster, envelope: Envelope) -> None:
-    for event in envelope.events if envelope.subject else ():
-        assert envelope.subject is not None
-        await publish_event(
-            cluster.kube, envelope.subject, event.reason, event.message, event.warning
-        )
+async def _publish_events(cluster: Cluster, envelope: Envelope) -> None:
+    if subject := envelope.subject:
+        for event in envelope.events:
+            await publish_event(cluster.kube, subject, event.reason, event.message, event.warning)

@@ -21,12 +21,9 @@ class NotifyInput(ActivityInput):
 async def notify_blocked(cluster: Cluster, params: NotifyInput, wait: Wait) -> ActivityResult:
     """A notification that fails is noted and not retried."""
     commands, status = cluster.commands(params.operation_id), params.status.as_json()
-    replies = await asyncio.gather(
-        *(
-            commands.run_hook(hook.phase, hook.name, params.machine, status=status)
-            for hook in cluster.config.hooks_in(Phase.BLOCKED)
-        )
-    )
+    hooks = cluster.config.hooks_in(Phase.BLOCKED)
+    calls = [commands.run_hook(h.phase, h.name, params.machine, status=status) for h in hooks]
+    replies = await asyncio.gather(*calls)
     return ActivityResult(done=True, notes=[reply.message for reply in replies])
 
 

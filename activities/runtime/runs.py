@@ -1,4 +1,4 @@
-"""What Temporal knows of other workflows."""
+"""Looking up other workflows and workers in Temporal."""
 
 from temporalio import activity
 
@@ -13,13 +13,12 @@ from offramp.temporal.operations import describe, pollers, remembered_status
 async def latest_run(workflow_id: str) -> Run | None:
     if (found := await describe(activity.client(), workflow_id)) is None:
         return None
-    return Run(
-        found.raw_info.first_run_id, found.close_time is None, await remembered_status(found)
-    )
+    is_open = found.close_time is None
+    return Run(found.raw_info.first_run_id, is_open, await remembered_status(found))
 
 
 async def is_closed(holder: Holder) -> bool | None:
-    """None if this server has never heard of the run: "not found" is not closed."""
+    """Returns None if this Temporal server does not know the run, which may be open elsewhere."""
     is_open = await operations.is_open(activity.client(), holder.workflow_id, holder.run)
     return None if is_open is None else not is_open
 
@@ -35,6 +34,6 @@ def as_holder(params: VictimInput) -> Holder:
 
 
 async def worker_boots(cluster: str) -> set[str]:
-    """The boot IDs of the machines whose workers have asked for this cluster's work lately."""
+    """Returns the boot IDs of the hosts whose Temporal workers recently polled for this cluster."""
     client = activity.client()
     return {name.rpartition("/")[2] for name in [*await pollers(client, cluster), client.identity]}

@@ -1,4 +1,4 @@
-"""Choosing a way to etcd, and finding a route to each member along it."""
+"""Choosing an access method for etcd, and building a route to each member."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,11 +24,11 @@ class AccessMethod:
     seeds: Sequence[Route]
     routes_to: Callable[[Member], Sequence[Route]]
     fallbacks: Sequence[Route] = ()
-    """Tried if every seed is silent: the configured member may be one that we removed."""
+    """These are tried if no seed answers, because the configured member may have been removed."""
 
 
 def choose_access(config: EtcdConfig, topology: Topology, has_certificate: bool) -> Access | None:
-    """What was configured beats what can be found. `external` is never inferred."""
+    """Configuration takes precedence over discovery. `external` is never inferred."""
     if config.access is not Access.AUTO:
         return config.access
     if config.command:
@@ -48,30 +48,26 @@ def access_method(
     credentials: TlsCredentials,
     avoid: str,
 ) -> AccessMethod:
-    """`avoid` names the victim, whose pod is the last to run anything in."""
+    """`avoid` names the node being removed. Its etcd pod is the last choice for running etcdctl."""
     config = settings.config.etcd
     pods = tuple(sorted(_etcd_pods(topology), key=lambda p: (p.node == avoid, not p.ready, p.name)))
-    addresses = [
-        n.addresses[0] for n in topology.nodes if n.name in topology.control_plane and n.addresses
-    ]
+    control_plane = [node for node in topology.nodes if node.name in topology.control_plane]
+    addresses = [node.addresses[0] for node in control_plane if node.addresses]
     if access is Access.COMMAND:
 
         def by_command(host: str, name: str) -> Route:
             return ByCommand(tuple(config.command or ()), settings.folder, host, name)
 
         by_name = any("{name}" in word for word in config.command or ())
-        hosts = config.hosts or (
-            sorted(topology.control_plane) if by_name else [*topology.peers, *addresses]
-        )
+        discovered = sorted(topology.control_plane) if by_name else [*topology.peers, *addresses]
         return AccessMethod(
             access,
-            [by_command(host, host) for host in hosts],
+            [by_command(host, host) for host in config.hosts or discovered],
             lambda member: [by_command(host, member.name) for host in member.hosts if member.name],
         )
     if access is not Access.DIRECT and not pods:
-        raise EtcdError(
-            f"etcd.access is {access}, but kube-system has no etcd pods", "Use direct or command."
-        )
+        cause = f"etcd.access is {access}, but kube-system has no etcd pods"
+        raise EtcdError(cause, "Use direct or command.")
     if access is Access.EXEC:
         ready = {node.name for node in topology.nodes if node.ready} - {avoid}
         own = {pod.name: InPod(kube, [pod], f"pod {pod.name}", _own_url(pod)) for pod in pods}
@@ -84,11 +80,10 @@ def access_method(
 
     from offramp.etcd.direct import Direct, Forwarded  # gRPC is slow to import.
 
-    tls_context(credentials)
+    tls_context(credentials)  # Raises if the credentials are unusable.
     if access is Access.PORT_FORWARD:
-        tunnels = [
-            Forwarded(kube, p.name, urlsplit(_own_url(p)).port or 2379, credentials) for p in pods
-        ]
+        ports = {pod.name: urlsplit(_own_url(pod)).port or 2379 for pod in pods}
+        tunnels = [Forwarded(kube, name, port, credentials) for name, port in ports.items()]
         return AccessMethod(access, tunnels, lambda _: [])
     port = urlsplit(config.endpoints[0]).port if config.endpoints else 2379
     found = [*topology.etcd_servers, *(address_url(address, port) for address in addresses)]

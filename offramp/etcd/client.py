@@ -1,4 +1,4 @@
-"""The five things that Offramp asks of one etcd member, however it is reached."""
+"""The interface to one etcd member, which every access method implements."""
 
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class MemberClient(Protocol):
     async def status(self) -> MemberStatus: ...
 
     async def read(self, key: str) -> Value | None:
-        """Linearizable: it answers only if the member has a quorum and has caught up with it."""
+        """The read is linearizable, so it succeeds only if the member is current with a quorum."""
 
     async def members(self) -> list[Member]: ...
 
@@ -31,7 +31,7 @@ class MemberClient(Protocol):
 
 
 class Route(Protocol):
-    """A way to one member. Which member is known only from its answer."""
+    """Opens a connection to one member. Only the member's reply tells which one it is."""
 
     @property
     def name(self) -> str: ...

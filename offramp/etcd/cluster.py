@@ -1,4 +1,4 @@
-"""One cluster's etcd, behind one interface whichever way it is reached."""
+"""Observing and changing a cluster's etcd, independent of the access method."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ from offramp.rules.topology import Topology
 
 @dataclass(frozen=True)
 class EtcdObservation:
-    """etcd as just seen, and the means to act on exactly that."""
+    """The state of etcd as just observed, with methods that act on the same members."""
 
     view: EtcdView
     access: str
@@ -31,12 +31,12 @@ class EtcdObservation:
         await self.probed.move_leader(to)
 
     async def remove(self, victim: Victim) -> None:
-        """A distribution that is asked acts in its own time; `standing_request` follows that."""
+        """A distribution removes a member asynchronously. `standing_request` reports progress."""
         member = self.view.member(victim.member_id)
         assert member is not None
-        # They stop a live member cleanly. A dead one k0s leaves in place for five minutes.
-        theirs = self.member_manager and (member.answers or not self.probed)
-        if theirs and self.member_manager and await self.member_manager.ask_to_leave(victim):
+        # A distribution stops a live member cleanly, but k0s keeps a dead one for five minutes.
+        manager = self.member_manager
+        if manager and (member.answers or not self.probed) and await manager.ask_to_leave(victim):
             return
         if not self.probed:
             raise EtcdRequestError(
@@ -52,9 +52,8 @@ class EtcdObservation:
     async def has_left(self, victim: Victim) -> bool:
         if self.view.member(victim.member_id) or not self.view.confirmed:
             return False
-        return bool(
-            self.probed or (self.member_manager and await self.member_manager.has_left(victim))
-        )
+        manager = self.member_manager
+        return bool(self.probed or (manager and await manager.has_left(victim)))
 
 
 class Etcd:
@@ -71,29 +70,25 @@ class Etcd:
         self, topology: Topology, victim: Victim | None = None, to_remove: bool = False
     ) -> EtcdObservation:
         config = self._settings.config.etcd
-        theirs = member_manager(self._kube, topology.distribution)
-        keyless = config.access in (Access.EXEC, Access.COMMAND) or (
-            config.access is Access.AUTO and config.command
-        )
-        credentials = (
-            TlsCredentials("")
-            if keyless
-            else await read_credentials(self._kube, config, self._management)
-        )
+        manager = member_manager(self._kube, topology.distribution)
+        by_command = config.access is Access.AUTO and config.command
+        if by_command or config.access in (Access.EXEC, Access.COMMAND):
+            credentials = TlsCredentials("")  # etcdctl has its own.
+        else:
+            credentials = await read_credentials(self._kube, config, self._management)
         if access := choose_access(config, topology, has_certificate=credentials.cert is not None):
             avoid = victim.name if victim else ""
             method = access_method(access, self._kube, self._settings, topology, credentials, avoid)
             namespace = await self._kube.request("GET", NAMESPACES.path(SYSTEM))
             meta = namespace["metadata"]
             key = f"{config.prefix.rstrip('/')}/namespaces/{SYSTEM}"
-            probed = await self._prober.probe(
-                method, ClusterMarker(key, meta["uid"], meta["resourceVersion"])
-            )
-            return EtcdObservation(probed.view, access, probed, theirs)
-        if theirs:
+            marker = ClusterMarker(key, meta["uid"], meta["resourceVersion"])
+            probed = await self._prober.probe(method, marker)
+            return EtcdObservation(probed.view, access, probed, manager)
+        if manager:
             leaving = victim.member_id if victim and to_remove else None
-            if (view := await heartbeats(self._kube, theirs, leaving)).members:
-                return EtcdObservation(view, topology.distribution, None, theirs)
+            if (view := await heartbeats(self._kube, manager, leaving)).members:
+                return EtcdObservation(view, topology.distribution, None, manager)
         raise EtcdError(
             "cannot reach etcd: kube-system has no etcd pods, and no other way is configured",
             "Set etcd.endpoints with a certificate, or etcd.command; "
@@ -101,5 +96,5 @@ class Etcd:
         )
 
     async def tidy(self, victim: Victim) -> None:
-        """Only k0s keeps anything about a member that has left."""
+        """Deletes the objects that describe a removed member. Only k0s has any."""
         await K0s(self._kube).tidy(victim)

@@ -1,4 +1,4 @@
-"""Where etcd's client keys come from. They are read afresh each time, so rotation just works."""
+"""TLS credentials for etcd. They are read again on each use, so rotation needs no restart."""
 
 import base64
 import ssl
@@ -24,11 +24,10 @@ class TlsCredentials:
 
 @lru_cache(maxsize=16)
 def tls_context(credentials: TlsCredentials) -> ssl.SSLContext:
-    """Also checks the keys, of which gRPC would say only that it failed to connect."""
+    """Also validates the credentials, because gRPC would only report a failure to connect."""
     try:
-        context = ssl.create_default_context(
-            cadata=credentials.ca.decode() if credentials.ca else None
-        )
+        ca = credentials.ca.decode() if credentials.ca else None
+        context = ssl.create_default_context(cadata=ca)
         if credentials.cert and credentials.key:
             with tempfile.NamedTemporaryFile() as pair:
                 pair.write(credentials.cert + b"\n" + credentials.key)
@@ -53,20 +52,17 @@ async def read_credentials(
         try:
             data = [secret["data"][name] for name in ("ca.crt", "tls.crt", "tls.key")]
         except KeyError:
-            raise EtcdError(
-                f"{source} is missing or incomplete", "It needs ca.crt, tls.crt and tls.key."
-            ) from None
+            remedy = "It needs ca.crt, tls.crt and tls.key."
+            raise EtcdError(f"{source} is missing or incomplete", remedy) from None
         return TlsCredentials(source, *map(base64.b64decode, data))
-    if management and not config.cert_file and (theirs := await _from_cluster_api(management)):
-        return theirs
+    if management and not config.cert_file and (found := await _from_cluster_api(management)):
+        return found
     files = (config.ca_file, config.cert_file, config.key_file)
     try:
         ca, cert, key = (path.read_bytes() if path else None for path in files)
     except OSError as error:
-        raise EtcdError(
-            f"cannot read {error.filename}: {error.strerror}",
-            "Check etcd.caFile, certFile and keyFile.",
-        ) from None
+        cause = f"cannot read {error.filename}: {error.strerror}"
+        raise EtcdError(cause, "Check etcd.caFile, certFile and keyFile.") from None
     return TlsCredentials("etcd.caFile, certFile and keyFile", ca, cert, key)
 
 
@@ -78,13 +74,11 @@ async def _from_cluster_api(management: ManagementCluster) -> TlsCredentials | N
         try:
             return TlsCredentials(source, ca, *_sign_for_an_hour(ca, authority["tls.key"]))
         except (ValueError, TypeError):
-            raise EtcdError(
-                f"{source} hold no usable CA", "Set etcd's keys in offramp.yaml."
-            ) from None
-    client = await management.secret("apiserver-etcd-client")
-    return (
-        TlsCredentials(source, ca, client.get("tls.crt"), client.get("tls.key")) if client else None
-    )
+            remedy = "Set etcd's keys in offramp.yaml."
+            raise EtcdError(f"{source} hold no usable CA", remedy) from None
+    if client := await management.secret("apiserver-etcd-client"):
+        return TlsCredentials(source, ca, client.get("tls.crt"), client.get("tls.key"))
+    return None
 
 
 def _sign_for_an_hour(ca: bytes, ca_key: bytes) -> tuple[bytes, bytes]:
@@ -93,17 +87,15 @@ def _sign_for_an_hour(ca: bytes, ca_key: bytes) -> tuple[bytes, bytes]:
     from cryptography.hazmat.primitives.asymmetric import ec, rsa
     from cryptography.x509.oid import ExtendedKeyUsageOID
 
-    signer, key = (
-        serialization.load_pem_private_key(ca_key, None),
-        ec.generate_private_key(ec.SECP256R1()),
-    )
+    signer = serialization.load_pem_private_key(ca_key, None)
+    key = ec.generate_private_key(ec.SECP256R1())
     if not isinstance(signer, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey):
         raise TypeError
     now, hour = datetime.now(UTC), timedelta(hours=1)
     certificate = (
-        x509.CertificateBuilder(
-            serial_number=x509.random_serial_number(), public_key=key.public_key()
-        )
+        x509.CertificateBuilder()
+        .serial_number(x509.random_serial_number())
+        .public_key(key.public_key())
         .issuer_name(x509.load_pem_x509_certificate(ca).subject)
         .subject_name(x509.Name.from_rfc4514_string("CN=offramp"))
         .not_valid_before(now - hour)
@@ -112,6 +104,5 @@ def _sign_for_an_hour(ca: bytes, ca_key: bytes) -> tuple[bytes, bytes]:
         .sign(signer, hashes.SHA256())
     )
     pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    return certificate.public_bytes(pem), key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, plain
-    )
+    private_key = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
+    return certificate.public_bytes(pem), private_key

@@ -1,4 +1,4 @@
-"""etcd's gRPC API over mutual TLS: straight to a member, or through a port-forward."""
+"""An etcd client that uses gRPC over mutual TLS, directly or through a port-forward."""
 
 import asyncio
 import socket
@@ -23,7 +23,7 @@ from offramp.model.etcd import Member, MemberStatus
 
 
 class GrpcClient:
-    """One member, one attempt: the library's own retries would repeat a refused removal."""
+    """Tries each call once, because the library's retries would repeat a refused removal."""
 
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self.cluster = ClusterService(channel, max_attempts=1)
@@ -47,7 +47,7 @@ class GrpcClient:
 
     async def members(self) -> list[Member]:
         with translated():
-            # Local, so that it answers without quorum. It is current when it follows a read.
+            # A local list works without quorum, and is current after a linearizable read.
             answer = await self.cluster.member_list(linearizable=False, timeout=PROBE_SECONDS)
         return [
             Member(f"{m.ID:x}", m.name, tuple(m.peerURLs), tuple(m.clientURLs), m.isLearner)
@@ -79,12 +79,11 @@ class Direct:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[GrpcClient]:
         url = urlsplit(self.name)
-        # A channel of its own each time: a shared one would sit out gRPC's reconnection backoff.
+        # Each use gets a new channel, because a shared one would wait for gRPC's reconnect backoff.
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         if url.scheme == "https":
-            credentials = grpc.ssl_channel_credentials(
-                self.credentials.ca, self.credentials.key, self.credentials.cert
-            )
+            tls = self.credentials
+            credentials = grpc.ssl_channel_credentials(tls.ca, tls.key, tls.cert)
             channel = grpc.aio.secure_channel(url.netloc, credentials, options)
         else:
             channel = grpc.aio.insecure_channel(url.netloc, options)
@@ -92,12 +91,12 @@ class Direct:
             yield GrpcClient(channel)
 
     async def diagnose(self) -> EtcdRequestError | None:
-        """Shakes hands the slow way, to tell a wrong certificate from a dead member."""
+        """Tries a TLS handshake without gRPC, to tell a wrong certificate from a dead member."""
         if (url := urlsplit(self.name)).scheme != "https":
             return None
-        context = tls_context(self.credentials)
+        context, source = tls_context(self.credentials), self.credentials.source
 
-        def greet() -> None:
+        def handshake() -> None:
             with (
                 socket.create_connection((url.hostname, url.port), PROBE_SECONDS) as plain,
                 context.wrap_socket(plain, server_hostname=url.hostname) as secure,
@@ -106,17 +105,13 @@ class Direct:
                 secure.recv(1)  # In TLS 1.3 a refusal comes after the handshake.
 
         try:
-            await asyncio.to_thread(greet)
+            await asyncio.to_thread(handshake)
         except ssl.SSLCertVerificationError as error:
             cause = f"the certificate of etcd at {self.name} is not trusted: {error.verify_message}"
-            remedy = (
-                f"Check the address, and that the CA in {self.credentials.source} is etcd's own."
-            )
+            remedy = f"Check the address, and that the CA in {source} is etcd's own."
         except ssl.SSLError:
             cause = f"etcd at {self.name} rejected the client certificate"
-            remedy = (
-                f"Use one that etcd's CA signed and has not expired, in {self.credentials.source}."
-            )
+            remedy = f"Use one that etcd's CA signed and has not expired, in {source}."
         except OSError:
             return None
         else:

@@ -1,4 +1,4 @@
-"""k0s, k3s and RKE2 keep their own account of etcd's members, and remove them on request."""
+"""k0s, k3s and RKE2 keep their own list of etcd members, and remove a member on request."""
 
 import asyncio
 from dataclasses import replace
@@ -16,7 +16,7 @@ from offramp.model.node import Victim
 from offramp.rules.etcd.quorum import quorum
 
 _STALE = timedelta(seconds=60)
-_NEXT_BEAT_SECONDS = 30
+_RENEWAL_WAIT_SECONDS = 30
 
 
 class K0s:
@@ -24,60 +24,57 @@ class K0s:
         self._kube = kube
 
     async def members(self) -> list[tuple[Member, str]]:
-        """Each member, with the Lease that its host renews."""
-        return [
-            (
-                Member(
-                    raw["status"]["memberID"].lower(),
-                    name,
-                    (address_url(raw["status"]["peerAddress"], 2380),),
-                ),
-                raw["metadata"]
-                .get("labels", {})
-                .get("k0s.k0sproject.io/controller-lease", f"k0s-ctrl-{name}"),
-            )
-            for raw in await self._kube.items(ETCD_MEMBERS)
-            if (name := raw["metadata"]["name"])
-            and raw.get("status", {}).get("memberID")
-            and parse.condition(raw["status"], "Joined").get("status") != "False"
-        ]
+        """Returns each member with the name of the Lease that its host renews."""
+        members = []
+        for raw in await self._kube.items(ETCD_MEMBERS):
+            name, status = raw["metadata"]["name"], raw.get("status", {})
+            if status.get("memberID") and not _has_left(status):
+                peer_url = address_url(status["peerAddress"], 2380)
+                labels = raw["metadata"].get("labels", {})
+                lease = labels.get("k0s.k0sproject.io/controller-lease", f"k0s-ctrl-{name}")
+                members.append((Member(status["memberID"].lower(), name, (peer_url,)), lease))
+        return members
 
     async def ask_to_leave(self, victim: Victim) -> bool:
-        """False if there is no object through which to ask."""
-        if raw := await self._object(victim):
+        """Returns False if the member has no EtcdMember object to set the request on."""
+        if raw := await self._etcd_member(victim):
             name, uid = raw["metadata"]["name"], raw["metadata"]["uid"]
             await self._kube.edit(ETCD_MEMBERS, name, uid, lambda _: {"spec": {"leave": True}})
         return raw is not None
 
     async def progress(self, victim: Victim) -> str | None:
-        """What k0s says of a request to leave. None if no request stands."""
-        raw = await self._object(victim)
+        """Returns k0s's message about the request to leave, or None if there is no request."""
+        raw = await self._etcd_member(victim)
         if raw is None or not raw.get("spec", {}).get("leave"):
             return None
         return str(raw["status"].get("message", ""))
 
     async def tidy(self, victim: Victim) -> None:
-        # The EtcdMember goes last: it is the proof that the ControlNode is the victim's.
-        if raw := await self._object(victim):
+        # The EtcdMember is deleted last, because it proves that the ControlNode is this node's.
+        if raw := await self._etcd_member(victim):
             name = raw["metadata"]["name"]
             if control := await self._kube.get(CONTROL_NODES, name):
                 await self._kube.delete(CONTROL_NODES, name, uid=control["metadata"]["uid"])
             await self._kube.delete(ETCD_MEMBERS, name, uid=raw["metadata"]["uid"])
 
     async def has_left(self, victim: Victim) -> bool:
-        """A missing object proves nothing."""
-        raw = await self._object(victim)
-        return raw is not None and parse.condition(raw["status"], "Joined").get("status") == "False"
+        """A missing EtcdMember does not prove that the member has left."""
+        raw = await self._etcd_member(victim)
+        return raw is not None and _has_left(raw["status"])
 
-    async def _object(self, victim: Victim) -> Json | None:
+    async def _etcd_member(self, victim: Victim) -> Json | None:
         for raw in await self._kube.items(ETCD_MEMBERS):
             if raw.get("status", {}).get("memberID", "").lower() == victim.member_id:
                 return raw
         return None
 
 
+def _has_left(status: Json) -> bool:
+    return parse.condition(status, "Joined").get("status") == "False"
+
+
 class Rancher:
-    """k3s and RKE2, which keep it all in annotations on the Node."""
+    """k3s and RKE2, which track etcd membership in annotations on the Node."""
 
     def __init__(self, kube: Kube, distribution: Distribution) -> None:
         self._kube = kube
@@ -96,10 +93,9 @@ class Rancher:
                         "another server and proves nothing about its etcd member",
                         "Set etcd.endpoints with a certificate, or etcd.command, in offramp.yaml.",
                     )
-                # They publish no member IDs. The name's random suffix serves as well.
-                members.append(
-                    (Member(digest(name), name, (address_url(address, 2380),)), node.name)
-                )
+                # They publish no member IDs, but the name has a random suffix and so is unique.
+                member = Member(digest(name), name, (address_url(address, 2380),))
+                members.append((member, node.name))
         return members
 
     async def ask_to_leave(self, victim: Victim) -> bool:
@@ -127,11 +123,10 @@ def member_manager(kube: Kube, distribution: Distribution) -> K0s | Rancher | No
 
 
 async def heartbeats(kube: Kube, of: K0s | Rancher, fresh_from_all_but: str | None) -> EtcdView:
-    """etcd's health without a way to etcd.
+    """Infers etcd's health from Leases, for when etcd itself cannot be reached.
 
-    Each host renews a Lease through its own API server and so through its own member, which
-    makes a renewal a write that this member carried. Before a removal, only renewals that we
-    see happen count.
+    Each host renews a Lease through its own API server and so through its own member, so a
+    renewal proves that the member can write. Before a removal, only new renewals count.
     """
     listed = await of.members()
 
@@ -144,11 +139,11 @@ async def heartbeats(kube: Kube, of: K0s | Rancher, fresh_from_all_but: str | No
     alive = {member_id for member_id, time in first.items() if kube.now() - time < _STALE}
     if fresh_from_all_but is not None:
         awaited, alive = alive, set()
-        for _ in range(_NEXT_BEAT_SECONDS * 2):
+        for _ in range(_RENEWAL_WAIT_SECONDS * 2):
             alive = {key for key, time in (await renewals()).items() if time != first[key]}
-            # The victim's vote matters only where the others are no quorum of today's members.
-            spared = {fresh_from_all_but} if len(alive) >= quorum(len(listed)) else set()
-            if alive >= awaited - spared:
+            # Wait for the leaving member only if the others are not a quorum of the current ones.
+            not_needed = {fresh_from_all_but} if len(alive) >= quorum(len(listed)) else set()
+            if alive >= awaited - not_needed:
                 break
             await asyncio.sleep(0.5)
     members = tuple(

@@ -1,4 +1,4 @@
-"""etcd's refusals, told apart by their text, because their gRPC codes vary by version."""
+"""etcd's errors, classified by their text because their gRPC codes vary by version."""
 
 from enum import Enum, auto
 
@@ -7,14 +7,14 @@ from offramp.model.errors import RetryableError
 
 class EtcdErrorKind(Enum):
     NOT_NOW = auto()
-    """Refused and not applied: look again, then retry."""
+    """The request was refused and not applied. Check etcd again, then retry."""
     GONE = auto()
     UNKNOWN = auto()
-    """It may have been applied: list the members before repeating it."""
+    """The request may have been applied. List the members before repeating it."""
     NEEDS_A_PERSON = auto()
 
 
-_FAULTS = {
+_KINDS_BY_PHRASE = {
     "unhealthy cluster": EtcdErrorKind.NOT_NOW,
     "too many requests": EtcdErrorKind.NOT_NOW,
     "rpc not supported for learner": EtcdErrorKind.NOT_NOW,
@@ -25,16 +25,14 @@ _FAULTS = {
     "user name is empty": EtcdErrorKind.NEEDS_A_PERSON,
     "corrupt cluster": EtcdErrorKind.NEEDS_A_PERSON,
     "mvcc: database space exceeded": EtcdErrorKind.NEEDS_A_PERSON,
+    "no leader": EtcdErrorKind.UNKNOWN,
+    "not leader": EtcdErrorKind.UNKNOWN,
+    "leader changed": EtcdErrorKind.UNKNOWN,
+    "bad leader transferee": EtcdErrorKind.UNKNOWN,
+    "request timed out, leader transfer took too long": EtcdErrorKind.UNKNOWN,
+    "request timed out": EtcdErrorKind.UNKNOWN,
+    "server stopped": EtcdErrorKind.UNKNOWN,
 }
-_OF_UNKNOWN_OUTCOME = (
-    "no leader",
-    "not leader",
-    "leader changed",
-    "bad leader transferee",
-    "request timed out, leader transfer took too long",
-    "request timed out",
-    "server stopped",
-)
 
 
 class EtcdError(RetryableError):
@@ -43,7 +41,7 @@ class EtcdError(RetryableError):
 
 
 class NotPermitted(EtcdError):
-    """Kubernetes denies these credentials the way to etcd. A worker's may have it."""
+    """RBAC denies these credentials access to etcd's pods. The Offramp service may have it."""
 
 
 class EtcdRequestError(EtcdError):
@@ -55,10 +53,8 @@ class EtcdRequestError(EtcdError):
 
 
 def read_error(text: str, otherwise: str) -> EtcdRequestError:
-    """Only phrases that we know are repeated: `text` may be any command's output."""
-    for phrase, fault in (
-        _FAULTS | dict.fromkeys(_OF_UNKNOWN_OUTCOME, EtcdErrorKind.UNKNOWN)
-    ).items():
+    """Quotes only known phrases, because `text` may be the output of any command."""
+    for phrase, fault in _KINDS_BY_PHRASE.items():
         if f"etcdserver: {phrase}" in text:
             remedy = ""
             if phrase == "unhealthy cluster":

@@ -1,4 +1,4 @@
-"""etcd through its own etcdctl: inside an etcd pod, or by a configured command such as ssh."""
+"""An etcd client that runs etcdctl in an etcd pod, or through a configured command such as ssh."""
 
 import asyncio
 import base64
@@ -17,6 +17,7 @@ from offramp.host.running import run
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.streams import execute
+from offramp.model.base import Json
 from offramp.model.etcd import Member, MemberStatus
 from offramp.model.kubernetes import StaticPod
 
@@ -38,9 +39,9 @@ class EtcdctlClient:
     runner: Runner
 
     async def status(self) -> MemberStatus:
-        answer = await self._ask(PROBE_SECONDS, "endpoint", "status")
-        with _well_formed():
-            (only,) = answer  # With several endpoints we could not tell who answers what.
+        answer = await self._query(PROBE_SECONDS, "endpoint", "status")
+        with _parsing_output():
+            (only,) = answer  # With several endpoints, later replies could be from any member.
             status = only["Status"]
             return MemberStatus(
                 member_id=f"{status['header']['member_id']:x}",
@@ -50,26 +51,16 @@ class EtcdctlClient:
             )
 
     async def read(self, key: str) -> Value | None:
-        answer = await self._ask(PROBE_SECONDS, "get", key)
-        with _well_formed():
-            found = answer.get("kvs", ())
-            return next(
-                (Value(base64.b64decode(v["value"]), v["mod_revision"]) for v in found), None
-            )
+        answer = await self._query(PROBE_SECONDS, "get", key)
+        with _parsing_output():
+            for found in answer.get("kvs", ()):
+                return Value(base64.b64decode(found["value"]), found["mod_revision"])
+        return None
 
     async def members(self) -> list[Member]:
-        answer = await self._ask(PROBE_SECONDS, "member", "list")
-        with _well_formed():
-            return [
-                Member(
-                    f"{m['ID']:x}",
-                    m.get("name", ""),
-                    tuple(m.get("peerURLs", ())),
-                    tuple(m.get("clientURLs", ())),
-                    m.get("isLearner", False),
-                )
-                for m in answer["members"]
-            ]
+        answer = await self._query(PROBE_SECONDS, "member", "list")
+        with _parsing_output():
+            return [_parse_member(raw) for raw in answer["members"]]
 
     async def move_leader(self, member_id: str) -> None:
         await self._run(TRANSFER_SECONDS, "move-leader", member_id)
@@ -77,9 +68,9 @@ class EtcdctlClient:
     async def remove(self, member_id: str) -> None:
         await self._run(REMOVE_SECONDS, "member", "remove", member_id)
 
-    async def _ask(self, seconds: float, *arguments: str) -> Any:
+    async def _query(self, seconds: float, *arguments: str) -> Any:
         output = await self._run(seconds, *arguments, "--write-out=json")
-        with _well_formed():
+        with _parsing_output():
             return json.loads(output.strip().splitlines()[-1])  # A login banner may come first.
 
     async def _run(self, seconds: float, *arguments: str) -> bytes:
@@ -87,8 +78,14 @@ class EtcdctlClient:
         return await self.runner.run([*limits, *arguments], seconds + START_SECONDS)
 
 
+def _parse_member(raw: Json) -> Member:
+    peers, clients = tuple(raw.get("peerURLs", ())), tuple(raw.get("clientURLs", ()))
+    name, learner = raw.get("name", ""), raw.get("isLearner", False)
+    return Member(f"{raw['ID']:x}", name, peers, clients, learner)
+
+
 @contextmanager
-def _well_formed() -> Iterator[None]:
+def _parsing_output() -> Iterator[None]:
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError):
@@ -97,9 +94,9 @@ def _well_formed() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class InPod:
-    """etcdctl in the first of `pods` that will run it, aimed at one member's address.
+    """Runs etcdctl against one member's URL, in the first of `pods` that accepts an exec.
 
-    Any pod can reach any member, so a victim's dead kubelet does not hide its etcd.
+    Any pod can reach any member, so a member is still reachable if its node's kubelet is dead.
     """
 
     kube: Kube
@@ -113,8 +110,9 @@ class InPod:
 
     async def run(self, arguments: Sequence[str], seconds: float) -> bytes:
         failure: Exception = EtcdRequestError("has no etcd pod to be asked from")
-        # A change is sent once, through the pod that answered last. A question may try them all.
-        for pod in self.pods[: None if "--write-out=json" in arguments else 1]:
+        # A write is sent once, through the pod that answered last. A read may try every pod.
+        is_read = "--write-out=json" in arguments
+        for pod in list(self.pods) if is_read else self.pods[:1]:
             flags = _RKE2_FLAGS | dict(pod.flags)
             command = [
                 "etcdctl",
@@ -126,16 +124,14 @@ class InPod:
             ]
             try:
                 async with asyncio.timeout(seconds):
-                    done, stdout, stderr = await execute(
-                        self.kube, pod.name, pod.container, command
-                    )
+                    ok, stdout, stderr = await execute(self.kube, pod.name, pod.container, command)
             except TimeoutError:
                 failure = EtcdRequestError("does not answer")
             except ApiError as error:
                 failure = error
             else:
                 self.pods.insert(0, self.pods.pop(self.pods.index(pod)))
-                if done:
+                if ok:
                     return stdout
                 raise read_error(stderr.decode(errors="replace"), "does not answer")
         raise failure
@@ -150,17 +146,16 @@ class ByCommand:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[MemberClient]:
-        # These come from the cluster, and ssh would hand them to a shell.
+        # These names come from the cluster, and ssh would pass them to a shell.
         if not all(re.fullmatch(r"[A-Za-z0-9][\w.:-]*", text) for text in (self.name, self.member)):
             raise EtcdRequestError("has a name that is not safe to put in a command")
         yield EtcdctlClient(self)
 
     async def run(self, arguments: Sequence[str], seconds: float) -> bytes:
-        words = [
-            w.replace("{host}", self.name).replace("{name}", self.member) for w in self.command
-        ]
-        finished = await run([*words, *arguments], self.folder, timedelta(seconds=seconds))
-        if finished.status != 0:
-            stderr = finished.stderr.decode(errors="replace")
-            raise read_error(stderr, f"does not answer: etcd.command {finished.fault}")
-        return finished.stdout
+        words = [word.replace("{host}", self.name) for word in self.command]
+        words = [word.replace("{name}", self.member) for word in words]
+        result = await run([*words, *arguments], self.folder, timedelta(seconds=seconds))
+        if result.status != 0:
+            stderr = result.stderr.decode(errors="replace")
+            raise read_error(stderr, f"does not answer: etcd.command {result.fault}")
+        return result.stdout

@@ -1,4 +1,4 @@
-"""Asking every member, at once, how it is; and changing etcd through the routes that answered."""
+"""Probing all etcd members concurrently, and changing etcd through the routes that answered."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ _NO_QUORUM = "is not in touch with a quorum"
 
 @dataclass(frozen=True)
 class ClusterMarker:
-    """An object that only this cluster's etcd holds: the kube-system Namespace."""
+    """The kube-system Namespace, whose presence proves that an etcd belongs to this cluster."""
 
     key: str
     uid: str
@@ -48,7 +48,7 @@ class ProbeResult:
                 await client.move_leader(to)
 
     async def remove(self, member_id: str) -> None:
-        """Through a survivor, and always the same one: we do not shop for a member that agrees."""
+        """Always asks the same remaining member, so that a retry cannot bypass its refusal."""
         survivors = [m.id for m in self.view.without(member_id).voters if m.healthy]
         through = self.view.leader if self.view.leader in survivors else min(survivors)
         assert through is not None
@@ -59,49 +59,49 @@ class ProbeResult:
 
 class Prober:
     def __init__(self) -> None:
-        self._known: Sequence[Member] = []
-        """The last list, so that etcd is still found once the configured member has gone."""
+        self._last_members: Sequence[Member] = []
+        """The last member list, so that etcd is still found after the configured member is gone."""
 
     async def probe(self, method: AccessMethod, marker: ClusterMarker) -> ProbeResult:
         asked: dict[str, tuple[Route, _Reply | RetryableError]] = {}
 
         async def ask(routes: Iterable[Route]) -> list[_Reply]:
             new = list({route.name: route for route in routes if route.name not in asked}.values())
-            answers = await asyncio.gather(*(_ask(route, marker) for route in new))
+            answers = await asyncio.gather(*(_probe_route(route, marker) for route in new))
             asked.update({r.name: (r, a) for r, a in zip(new, answers, strict=True)})
             return [answer for _, answer in asked.values() if isinstance(answer, _Reply)]
 
         def routes_to(members: Iterable[Member], replies: list[_Reply]) -> list[Route]:
-            heard = {reply.report.member_id for reply in replies}
-            return [route for m in members if m.id not in heard for route in method.routes_to(m)]
+            answered = {reply.report.member_id for reply in replies}
+            return [route for m in members if m.id not in answered for route in method.routes_to(m)]
 
         with span("etcd probe", {"etcd.access": method.access}):
             replies = await ask(method.seeds)
             if not any(reply.members for reply in replies):
-                replies = await ask([*routes_to(self._known, replies), *method.fallbacks])
+                replies = await ask([*routes_to(self._last_members, replies), *method.fallbacks])
             if not any(reply.members for reply in replies):
-                raise await _why_silent(method, list(asked.values()))
+                raise await _explain_failure(method, list(asked.values()))
             replies = await ask(routes_to(_members(replies, marker), replies))
-        self._known = _members(replies, marker)
+        self._last_members = _members(replies, marker)
         routes = {member_id: reply.route for member_id, reply in by_member(replies).items()}
         return ProbeResult(view_from(replies), routes)
 
 
-async def _ask(route: Route, marker: ClusterMarker) -> _Reply | RetryableError:
+async def _probe_route(route: Route, marker: ClusterMarker) -> _Reply | RetryableError:
     try:
         async with route.open() as client:
             report = await client.status()
             try:
-                # The read goes first. It brings the member up to date, and so its list.
-                ours, fault = marker.seen_in(await client.read(marker.key)), ""
+                # The linearizable read comes first, so that the member list is up to date.
+                has_marker, fault = marker.seen_in(await client.read(marker.key)), ""
             except EtcdRequestError as error:
                 silent = error.cause.startswith("does not answer")
-                ours, fault = False, _NO_QUORUM if silent else error.cause
+                has_marker, fault = False, _NO_QUORUM if silent else error.cause
             try:
                 members = await client.members()
             except EtcdRequestError as error:
-                members, ours, fault = [], False, fault or error.cause
-            return _Reply(report, members, fault, ours, route=route)
+                members, has_marker, fault = [], False, fault or error.cause
+            return _Reply(report, members, fault, has_marker, route=route)
     except RetryableError as problem:
         return problem
 
@@ -116,7 +116,7 @@ def _members(replies: list[_Reply], marker: ClusterMarker) -> Sequence[Member]:
     return best.members
 
 
-async def _why_silent(
+async def _explain_failure(
     method: AccessMethod, asked: list[tuple[Route, _Reply | RetryableError]]
 ) -> RetryableError:
     # From 3.5 on, etcdctl cannot list the members without a quorum.
@@ -124,18 +124,15 @@ async def _why_silent(
         return EtcdError("etcd has no quorum now", "Bring its members back first.")
     for route, answer in asked:
         if isinstance(answer, ApiError) and answer.status == 403:
-            return NotPermitted(
-                f"these credentials may not use {method.access} on etcd's pods",
-                "Grant that in kube-system, or configure etcd in offramp.yaml.",
-            )
+            cause = f"these credentials may not use {method.access} on etcd's pods"
+            remedy = "Grant that in kube-system, or configure etcd in offramp.yaml."
+            return NotPermitted(cause, remedy)
         diagnose = getattr(route, "diagnose", None)
         if diagnose and isinstance(answer, EtcdRequestError) and (error := await diagnose()):
             return error  # type: ignore[no-any-return]
-    said = join_some(
+    failures = join_some(
         f"{route.name} {answer.fault if isinstance(answer, _Reply) else answer.cause}"
         for route, answer in asked
     )
-    return EtcdError(
-        f"cannot reach etcd by {method.access}: {said or 'no address is known'}",
-        "Check the etcd settings in offramp.yaml; `offramp doctor` tries them.",
-    )
+    cause = f"cannot reach etcd by {method.access}: {failures or 'no address is known'}"
+    return EtcdError(cause, "Check the etcd settings in offramp.yaml; `offramp doctor` tries them.")

@@ -1,1 +1,1 @@
-"""Reading configuration and manifests as people save them."""
+"""Reading configuration files and manifests."""

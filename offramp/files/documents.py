@@ -14,13 +14,13 @@ from offramp.model.base import first_error
 from offramp.model.errors import BadInput
 from offramp.model.wording import one_line
 
-_MOST_BYTES = 1 << 20
-_MOST_DEPTH = 40
-_MOST_VALUES = 50_000
-_TAGS = "tag:yaml.org,2002:"
+_MAX_BYTES = 1 << 20
+_MAX_DEPTH = 40
+_MAX_VALUES = 50_000
+_TAG_PREFIX = "tag:yaml.org,2002:"
 _JSON_ESCAPE = re.compile(r"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
-# What copying from a web page leaves behind, and YAML's own errors would not name.
-_PASTED = (
+# Copying from a web page leaves these behind, and the YAML parser's errors would not name them.
+_PASTE_MISTAKES = (
     (r"^[ -]*(\w[\w./-]*:)?\xa0", "has a no-break space", "Use plain spaces."),
     (r"^```", "has a Markdown code fence", "Delete that line."),
 )
@@ -41,7 +41,7 @@ for _tag, _pattern in {
     "float": r"-?[0-9]{1,30}(\.[0-9]{1,30}|(\.[0-9]{1,30})?[eE][-+][0-9]{1,2})",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(_TAGS + _tag, re.compile(rf"({_pattern})\Z"), None)
+    _Loader.add_implicit_resolver(_TAG_PREFIX + _tag, re.compile(rf"({_pattern})\Z"), None)
 
 
 @dataclass(frozen=True)
@@ -83,18 +83,18 @@ class Document:
 def read_documents(path: Path) -> list[Document]:
     try:
         with path.open("rb") as file:
-            content = file.read(_MOST_BYTES + 1)
+            content = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}", "Check the path.") from None
     return parse_documents(content, str(path))
 
 
 def read_standard_input() -> list[Document]:
-    return parse_documents(sys.stdin.buffer.read(_MOST_BYTES + 1), "standard input")
+    return parse_documents(sys.stdin.buffer.read(_MAX_BYTES + 1), "standard input")
 
 
 def parse_documents(content: bytes, source: str) -> list[Document]:
-    if len(content) > _MOST_BYTES:
+    if len(content) > _MAX_BYTES:
         raise BadInput(f"{source} is larger than 1 MiB", "Check that it is the file you meant.")
     text = _decode(content, source)
     if text.lstrip().startswith("{") and _is_json(text):
@@ -107,12 +107,10 @@ def parse_documents(content: bytes, source: str) -> list[Document]:
             _check_keys(tree, source)
             documents.append(Document(source, loader.construct_document(tree), tree))
     except yaml.MarkedYAMLError as error:
-        # Not str(error), which quotes the line, and the line may hold a secret.
+        # str(error) would quote the line, which may contain a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadInput(
-            f"{source}:{line}: not valid YAML: {error.problem}",
-            "Check the indentation (spaces, not tabs) and the quotes there.",
-        ) from None
+        remedy = "Check the indentation (spaces, not tabs) and the quotes there."
+        raise BadInput(f"{source}:{line}: not valid YAML: {error.problem}", remedy) from None
     except (yaml.YAMLError, ValueError):
         raise BadInput(f"{source} is not YAML or JSON text", "Save it as UTF-8 text.") from None
     return [document for document in documents if document.data is not None]
@@ -126,7 +124,7 @@ def _decode(content: bytes, source: str) -> str:
         raise BadInput(f"{source}:{line}: not UTF-8 or UTF-16 text", "Save it as UTF-8.") from None
     # Files that were joined with cat keep each one's byte order mark.
     text = text.replace("\ufeff", "").rstrip("\x1a")
-    for pattern, cause, remedy in _PASTED:
+    for pattern, cause, remedy in _PASTE_MISTAKES:
         if found := re.search(pattern, text, re.MULTILINE):
             line = text.count("\n", 0, found.start()) + 1
             raise BadInput(f"{source}:{line}: {cause}", remedy)
@@ -142,12 +140,12 @@ def _is_json(text: str) -> bool:
 
 
 def _json_as_yaml(text: str) -> str:
-    """JSON allows tabs where YAML does not, and escapes an emoji as two halves."""
+    """JSON allows tabs where YAML does not, and escapes an emoji as a surrogate pair."""
 
-    def whole(escape: re.Match[str]) -> str:
+    def join_surrogates(escape: re.Match[str]) -> str:
         return str(json.loads(f'"{escape[0]}"')) if escape[1] else escape[0]
 
-    return _JSON_ESCAPE.sub(whole, text).replace("\t", " ")
+    return _JSON_ESCAPE.sub(join_surrogates, text).replace("\t", " ")
 
 
 def _check_size(text: str, source: str) -> None:
@@ -158,7 +156,7 @@ def _check_size(text: str, source: str) -> None:
     for event in yaml.parse(text, Loader=_Loader):
         _check_tag(event, source)
         if isinstance(event, yaml.CollectionStartEvent):
-            sizes[event.anchor] = (_MOST_VALUES, 0)  # An alias to itself never ends.
+            sizes[event.anchor] = (_MAX_VALUES, 0)  # A recursive alias would expand forever.
             opened.append((event.anchor, total, deepest))
             total, deepest = total + 1, len(opened)
         elif isinstance(event, yaml.CollectionEndEvent):
@@ -171,26 +169,23 @@ def _check_size(text: str, source: str) -> None:
         elif isinstance(event, yaml.ScalarEvent):
             sizes[event.anchor] = (1 + len(event.value) // 64, 0)
             total += sizes[event.anchor][0]
-        if deepest > _MOST_DEPTH:
-            raise BadInput(f"{source} is nested over {_MOST_DEPTH} levels deep", "Flatten it.")
-        if total > _MOST_VALUES:
-            raise BadInput(
-                f"{source} expands to over {_MOST_VALUES:,} values", "Use fewer aliases or values."
-            )
+        if deepest > _MAX_DEPTH:
+            raise BadInput(f"{source} is nested over {_MAX_DEPTH} levels deep", "Flatten it.")
+        if total > _MAX_VALUES:
+            cause = f"{source} expands to over {_MAX_VALUES:,} values"
+            raise BadInput(cause, "Use fewer aliases or values.")
 
 
 def _check_tag(event: yaml.Event, source: str) -> None:
-    """Tags make dates, bytes and sets, which JSON could not carry to a provider."""
-    if (tag := getattr(event, "tag", None)) and tag != f"{_TAGS}str":
+    """Refuses tags, because they create dates, bytes and sets that cannot be sent as JSON."""
+    if (tag := getattr(event, "tag", None)) and tag != f"{_TAG_PREFIX}str":
         line = event.start_mark.line + 1 if event.start_mark else 1
-        raise BadInput(
-            f"{source}:{line}: the tag {one_line(tag.replace(_TAGS, '!!'), 40)} is not supported",
-            "Leave it out, or put the value in quotes.",
-        )
+        cause = f"the tag {one_line(tag.replace(_TAG_PREFIX, '!!'), 40)} is not supported"
+        raise BadInput(f"{source}:{line}: {cause}", "Leave it out, or put the value in quotes.")
 
 
 def _check_keys(node: yaml.Node, source: str) -> None:
-    """YAML lets the last of two equal keys win in silence."""
+    """Refuses duplicate keys, of which the YAML parser would silently keep the last."""
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
             _check_keys(item, source)
@@ -202,12 +197,12 @@ def _check_keys(node: yaml.Node, source: str) -> None:
                 raise BadInput(f"{source}:{line}: {name[:60]} is given twice", "Keep one.")
             seen.add(name)
             if isinstance(key, yaml.ScalarNode) and name != "<<":
-                key.tag = f"{_TAGS}str"
+                key.tag = f"{_TAG_PREFIX}str"
             _check_keys(value, source)
 
 
 def _without_blanks(data: object) -> object:
-    """`hooks:` with nothing under it means no hooks, and a label with no value an empty one."""
+    """Drops null values, such as an empty `hooks:`. A label with no value becomes empty."""
     if isinstance(data, list):
         return [_without_blanks(item) for item in data]
     if not isinstance(data, dict):

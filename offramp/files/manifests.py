@@ -1,4 +1,4 @@
-"""Finding the NodeGroup in a manifest, be it hand-written or from `kubectl get -o yaml`."""
+"""Finding the NodeGroup in a manifest that is hand-written or from `kubectl get -o yaml`."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,6 +9,7 @@ from offramp.model.group import API_GROUP, API_VERSION, GroupSpec, NodeGroup
 from offramp.model.names import is_object_name
 from offramp.model.wording import join_some
 
+_API = f"{API_GROUP}/{API_VERSION}"
 _KEYS = ("apiVersion", "kind", "metadata", "spec", "status")
 
 
@@ -18,7 +19,7 @@ def load_group(
     replicas: int | None = None,
     version: str | None = None,
 ) -> NodeGroup:
-    """`name` picks one of several. The file `-` is standard input."""
+    """`name` picks one of several NodeGroups. The file `-` means standard input."""
     piped = str(file) == "-"
     documents = read_standard_input() if piped else read_documents(Path(file))
     source = "standard input" if piped else str(file)
@@ -32,16 +33,14 @@ def read_group(
     groups = [(_name(document), document) for document in _groups(documents)]
     chosen = [(found, document) for found, document in groups if name in (None, found)]
     if not chosen:
-        raise BadInput(
-            f"{source} holds no NodeGroup{f' named {name}' if name else ''}",
-            f"It needs apiVersion: {API_GROUP}/{API_VERSION} and kind: NodeGroup.",
-        )
+        cause = f"{source} holds no NodeGroup{f' named {name}' if name else ''}"
+        raise BadInput(cause, f"It needs apiVersion: {_API} and kind: NodeGroup.")
     if len(chosen) > 1:
         names = join_some(found for found, _ in chosen)
         raise BadInput(f"{source} holds several NodeGroups: {names}", "Pick one with --group.")
     name, document = chosen[0]
-    if document.data.get("apiVersion") != f"{API_GROUP}/{API_VERSION}":
-        raise document.fault(f"should be {API_GROUP}/{API_VERSION}", "apiVersion")
+    if document.data.get("apiVersion") != _API:
+        raise document.fault(f"should be {_API}", "apiVersion")
     for key in document.data.keys() - _KEYS:
         raise document.fault(f"unknown key; use {', '.join(_KEYS[:4])}", key)
     spec = document.part("spec")
@@ -65,7 +64,6 @@ def _name(document: Document) -> str:
     metadata = document.data.get("metadata")
     name = metadata.get("name") if isinstance(metadata, dict) else None
     if not isinstance(name, str) or not is_object_name(name) or len(name) > 50:
-        raise document.fault(
-            "should be up to 50 lower-case letters, digits and dashes", "metadata", "name"
-        )
+        rule = "should be up to 50 lower-case letters, digits and dashes"
+        raise document.fault(rule, "metadata", "name")
     return name

@@ -1,4 +1,4 @@
-"""Which cluster a command is about: flags first, then offramp.yaml, then the environment."""
+"""A command's settings. Flags override offramp.yaml, which overrides the environment."""
 
 import os
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Settings:
 
     @property
     def folder(self) -> Path:
-        """Where providers and hooks run."""
+        """The working directory of providers and hooks."""
         return self.file.parent if self.file else Path("/")
 
 
@@ -31,25 +31,22 @@ def load_settings(
         file = Path(_DEFAULT_FILE)
     loaded = Config()
     if file is not None:
-        documents = read_documents(file := _at_home(file))
+        documents = read_documents(file := _expand_user(file))
         if len(documents) > 1:
-            raise BadInput(
-                f"{file} holds {len(documents)} documents", "Keep one file for each cluster."
-            )
+            cause = f"{file} holds {len(documents)} documents"
+            raise BadInput(cause, "Keep one file for each cluster.")
         file = file.absolute()
         if documents:
             loaded = documents[0].read_as(Config, folder=file.parent)
-    return Settings(
-        loaded.but(
-            kubeconfig=_at_home(kubeconfig).absolute() if kubeconfig else loaded.kubeconfig,
-            context=context or loaded.context,
-            etcd=_with_etcdctl_variables(loaded.etcd),
-        ),
-        file,
+    loaded = loaded.but(
+        kubeconfig=_expand_user(kubeconfig).absolute() if kubeconfig else loaded.kubeconfig,
+        context=context or loaded.context,
+        etcd=_with_etcdctl_variables(loaded.etcd),
     )
+    return Settings(loaded, file)
 
 
-def _at_home(path: Path) -> Path:
+def _expand_user(path: Path) -> Path:
     try:
         return path.expanduser()
     except RuntimeError:

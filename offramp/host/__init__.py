@@ -1,1 +1,1 @@
-"""This machine: its folders, its processes and the programs that Offramp installs on it."""
+"""The local machine's folders and processes, and the programs that Offramp installs on it."""

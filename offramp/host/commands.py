@@ -1,4 +1,4 @@
-"""Whether a configured command can be started, found out without running it."""
+"""Checks whether a configured command can be started, without running it."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ def why_it_cannot_start(command: Sequence[str], folder: Path) -> str | None:
         return f"{program} is not executable"
     if why := _why_no_interpreter(path):
         return f"{program} {why}"
-    # As in [python3, ./machines.py], where the program starts and fails at once.
+    # With a command like [python3, ./machines.py], a missing script makes it fail at once.
     script = arguments[0] if arguments and arguments[0].endswith(_SCRIPTS) else None
     if script and not script.startswith("-") and not (folder / script).exists():
         return f"{script} does not exist"

@@ -1,4 +1,4 @@
-"""File locks. The kernel frees them when their holder dies, so they also tell who is alive."""
+"""File locks. The kernel frees them when their holder dies, so they also show if it is alive."""
 
 import asyncio
 import fcntl
@@ -9,7 +9,7 @@ from typing import IO
 
 
 def try_lock(path: Path, shared: bool = False) -> IO[str] | None:
-    """The lock lasts until the returned file is closed."""
+    """Returns a file that holds the lock until it is closed, or None if the lock is taken."""
     file = path.open("a")
     try:
         fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""Starting Offramp's own processes: ones that die with their parent, and ones that outlive it."""
+"""Starting Offramp's own processes, which either die with their parent or are detached."""
 
 import asyncio
 import contextlib
@@ -11,8 +11,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-# Asks Linux to kill this process when its parent dies, however it dies, then becomes the program.
-_TETHER = """import ctypes, os, sys
+# This script asks Linux to kill it when its parent dies for any reason, then execs the program.
+_DIE_WITH_PARENT = """import ctypes, os, sys
 if sys.platform == "linux": ctypes.CDLL(None).prctl(1, 9)
 if os.getppid() == int(sys.argv[1]): os.execv(sys.argv[2], sys.argv[2:])"""
 
@@ -24,8 +24,8 @@ class ChildProcess:
         self, command: Sequence[object], log: Path, env: Mapping[str, str] | None = None
     ) -> None:
         self.log = log
-        tethered = [sys.executable, "-ISc", _TETHER, str(os.getpid()), *map(str, command)]
-        self._process = _start(tethered, log, env)
+        wrapped = [sys.executable, "-ISc", _DIE_WITH_PARENT, str(os.getpid()), *map(str, command)]
+        self._process = _start(wrapped, log, env)
         self.pid = self._process.pid
 
     @property
@@ -70,11 +70,11 @@ def module_command(module: str, *arguments: object) -> list[str]:
 
 
 def module_environment() -> dict[str, str]:
-    """Ours, less any PYTHONPATH entry that would bring the current folder back."""
+    """Returns the environment without PYTHONPATH entries that would add the current folder."""
     env = dict(os.environ)
-    home = Path(__file__).parents[2]
+    source_root = Path(__file__).parents[2]
     paths = [Path(entry) for entry in env.pop("PYTHONPATH", "").split(os.pathsep)]
-    kept = [str(p) for p in paths if p.is_absolute() and (p != Path.cwd() or p == home)]
+    kept = [str(p) for p in paths if p.is_absolute() and (p != Path.cwd() or p == source_root)]
     return env | ({"PYTHONPATH": os.pathsep.join(kept)} if kept else {})
 
 
@@ -100,7 +100,7 @@ def boot_id() -> str:
 
 
 def this_host() -> str:
-    """The end of a Temporal client's identity. The boot ID tells which Node it runs on."""
+    """Returns the suffix of a Temporal client's identity. The boot ID identifies its Node."""
     return f"@{socket.gethostname()}/{boot_id()}"
 
 

@@ -1,4 +1,4 @@
-"""Servers that Offramp runs itself: from PATH when they suit, else from conda-forge."""
+"""Programs that Offramp runs, taken from PATH if the version fits, or else from conda-forge."""
 
 import re
 import shutil
@@ -19,7 +19,7 @@ class Package:
     version: str
     programs: tuple[str, ...]
     suits: str
-    """What `--version` must print for the programs on PATH to be used."""
+    """A regular expression that `--version` must match for the programs on PATH to be used."""
 
 
 ETCD = Package("etcd", "3.4.16", ("etcd", "etcdctl"), r"Version: 3\.[4-9]\.")
@@ -35,7 +35,9 @@ def kubernetes(version: str) -> Package:
 
 def find(package: Package) -> dict[str, Path] | None:
     on_path = {name: Path(found) for name in package.programs if (found := shutil.which(name))}
-    if len(on_path) == len(package.programs) and _suits(package, on_path[package.programs[0]]):
+    if len(on_path) == len(package.programs) and _version_matches(
+        package, on_path[package.programs[0]]
+    ):
         return on_path
     prefix = _prefix(package)
     if (prefix / ".complete").exists():
@@ -58,10 +60,10 @@ def _prefix(package: Package) -> Path:
     return cache_folder() / "programs" / f"{package.name}-{package.version}"
 
 
-def _suits(package: Package, program: Path) -> bool:
-    asking = ["version", "--client"] if package is KUBECTL else ["--version"]
+def _version_matches(package: Package, program: Path) -> bool:
+    arguments = ["version", "--client"] if package is KUBECTL else ["--version"]
     try:
-        answer = subprocess.run([program, *asking], capture_output=True, text=True, timeout=10)
+        answer = subprocess.run([program, *arguments], capture_output=True, text=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired):
         return False
     return re.search(package.suits, answer.stdout) is not None
@@ -72,17 +74,16 @@ async def _install(package: Package, prefix: Path) -> None:
 
     print(f"Installing {package.name} {package.version} from conda-forge, once", file=sys.stderr)
     downloads = cache_folder() / "downloads"
+    progress = sys.stderr.isatty()
     shutil.rmtree(prefix, ignore_errors=True)
     try:
         records = await rattler.solve(
             ["conda-forge"],
             [f"{package.name}=={package.version}"],
-            gateway=rattler.Gateway(cache_dir=downloads, show_progress=sys.stderr.isatty()),
+            gateway=rattler.Gateway(cache_dir=downloads, show_progress=progress),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
-        await rattler.install(
-            records, prefix, cache_dir=downloads, show_progress=sys.stderr.isatty()
-        )
+        await rattler.install(records, prefix, cache_dir=downloads, show_progress=progress)
     except Exception as error:  # rattler's errors share no base class.
         raise OfframpError(
             f"cannot install {package.name} from conda-forge: {one_line(str(error))}",

@@ -1,4 +1,4 @@
-"""Running a configured program: an argument list, a time limit, and no shell."""
+"""Runs a configured program with a time limit and without a shell."""
 
 import asyncio
 import contextlib
@@ -11,13 +11,13 @@ from pathlib import Path
 
 from offramp.model.duration import format_duration
 
-_KEPT = 1 << 16
+_TAIL_BYTES = 1 << 16
 _GRACE = 2.0
 
 
 @dataclass(frozen=True)
 class ProcessResult:
-    """Output may hold secrets. It stays out of reprs, and so out of logs."""
+    """The output may contain secrets, so it is left out of the repr and therefore out of logs."""
 
     status: int | None
     fault: str = ""
@@ -36,7 +36,7 @@ class _Tail(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
-        self.output[fd] = (self.output[fd] + data)[-_KEPT:]
+        self.output[fd] = (self.output[fd] + data)[-_TAIL_BYTES:]
 
     def process_exited(self) -> None:
         self.exited.set()
@@ -64,22 +64,22 @@ async def run(
         assert isinstance(pipe, asyncio.WriteTransport)
         pipe.write(stdin)
         pipe.close()
-        if not await _within(tail.exited, timeout.total_seconds()):
+        if not await _wait_for(tail.exited, timeout.total_seconds()):
             return ProcessResult(None, f"did not finish within {format_duration(timeout)}")
-        await _within(tail.drained, 0.5)  # A daemon that it started may hold the pipes for ever.
+        await _wait_for(tail.drained, 0.5)  # A daemon that it started may hold the pipes for ever.
         status = transport.get_returncode()
         return ProcessResult(status, f"exited with status {status}", tail.output[1], tail.output[2])
     finally:
         if not tail.exited.is_set():
             try:
                 _signal_group(transport.get_pid(), signal.SIGTERM)
-                await _within(tail.exited, _GRACE)
+                await _wait_for(tail.exited, _GRACE)
             finally:
                 _signal_group(transport.get_pid(), signal.SIGKILL)
         transport.close()
 
 
-async def _within(event: asyncio.Event, seconds: float) -> bool:
+async def _wait_for(event: asyncio.Event, seconds: float) -> bool:
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), seconds)
     return event.is_set()

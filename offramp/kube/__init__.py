@@ -1,1 +1,1 @@
-"""The Kubernetes API."""
+"""Access to the Kubernetes API."""

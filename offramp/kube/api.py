@@ -1,7 +1,7 @@
-"""Requests to the API server, in raw JSON and with no hidden retries of anything that writes.
+"""A Kubernetes API client that uses raw JSON and has no hidden retries of writes.
 
-The client library supplies credentials. Its generated models take four times as long to
-read a list, and its retries would hide the answers on which a drain depends.
+The official library only loads credentials. Its generated models take four times as long to
+read a list, and its retries would hide the responses that a drain depends on.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from offramp.model.wording import one_line
 from offramp.tracing import span
 
 _TIMEOUT = 10.0
-_PAGE = 500
+_PAGE_SIZE = 500
 _CLOSE = {"Connection": "close"}
 
 
@@ -41,13 +41,13 @@ class Kube:
         await self._pool.close()
 
     def reconnect(self) -> None:
-        """Leaves every open connection, since it may lead to a server that has lost etcd."""
+        """Abandons every open connection, because its API server may have lost etcd."""
         self._pool.reset()
         for watch in self._watches:
             watch.close()
 
     def now(self) -> datetime:
-        """The API server's time, against which its timestamps can be compared."""
+        """Returns the time on the API server's clock, for comparison with its timestamps."""
         return datetime.now(UTC) + self._skew
 
     async def get(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
@@ -59,21 +59,17 @@ class Kube:
             raise
 
     async def items(self, resource: Resource, namespace: str = "", **query: str) -> list[Json]:
-        return [
-            item
-            async for page in self.pages(resource, namespace, **query)
-            for item in page["items"]
-        ]
+        pages = self.pages(resource, namespace, **query)
+        return [item async for page in pages for item in page["items"]]
 
     async def pages(
         self, resource: Resource, namespace: str = "", **query: str
     ) -> AsyncIterator[Json]:
-        query["limit"] = str(_PAGE)
+        path = resource.path("", namespace)
+        query["limit"] = str(_PAGE_SIZE)
         while True:
             try:
-                page = await self.request(
-                    "GET", resource.path("", namespace), query=query, timeout=3 * _TIMEOUT
-                )
+                page = await self.request("GET", path, query=query, timeout=3 * _TIMEOUT)
             except ApiError as error:
                 if await self._not_installed(resource, error):
                     return
@@ -107,10 +103,10 @@ class Kube:
         change: Callable[[Json], Json | None],
         namespace: str = "",
     ) -> Json | None:
-        """Patches the object with this UID as it stands now. None if it is gone or replaced."""
-        while (found := await self.get(resource, name, namespace)) and found["metadata"][
-            "uid"
-        ] == uid:
+        """Patches the object, retrying on conflict. Returns None if it is gone or replaced."""
+        while found := await self.get(resource, name, namespace):
+            if found["metadata"]["uid"] != uid:
+                return None
             if not (patch := change(found)):
                 return found
             version = found["metadata"]["resourceVersion"]
@@ -125,11 +121,10 @@ class Kube:
     async def delete(
         self, resource: Resource, name: str, namespace: str = "", **preconditions: str
     ) -> bool:
-        """False if it is already gone, or no longer meets the preconditions."""
+        """Returns False if the object is already gone or no longer meets the preconditions."""
+        path = resource.path(name, namespace)
         try:
-            await self.request(
-                "DELETE", resource.path(name, namespace), {"preconditions": preconditions}
-            )
+            await self.request("DELETE", path, {"preconditions": preconditions})
         except ApiError as error:
             if error.status == 409 or error.absent or await self._not_installed(resource, error):
                 return False
@@ -145,15 +140,12 @@ class Kube:
         kind: str = "application/json",
         timeout: float = _TIMEOUT,
     ) -> Json:
+        headers = {"Content-Type": kind}
+        data = None if body is None else json.dumps(body)
+        limit = aiohttp.ClientTimeout(total=timeout)
         with span(f"kubernetes {method}", {"http.request.method": method, "url.path": path}):
-            async with self.open(
-                method,
-                path,
-                {"Content-Type": kind},
-                params=query,
-                data=None if body is None else json.dumps(body),
-                timeout=aiohttp.ClientTimeout(total=timeout),
-            ) as response:
+            request = self.open(method, path, headers, params=query, data=data, timeout=limit)
+            async with request as response:
                 content = await response.read()
         try:
             answer: Json = json.loads(content)
@@ -165,9 +157,9 @@ class Kube:
     async def watch(
         self, path: str, query: Mapping[str, str], silence: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A server that has lost etcd still serves watches, from a cache that no longer changes.
+        """Opens a watch on a connection that is never reused, so the load balancer picks again.
 
-        So a watch's connection ends with it, and the load balancer places the next one.
+        An API server that has lost etcd still serves watches, from a cache that no longer changes.
         """
         timeout = aiohttp.ClientTimeout(connect=_TIMEOUT, sock_read=silence)
         async with self.open("GET", path, _CLOSE, params=query, timeout=timeout) as response:
@@ -181,23 +173,19 @@ class Kube:
     async def open(
         self, method: str, path: str, headers: Mapping[str, str], **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        reusable = headers is not _CLOSE
+        options["allow_redirects"] = False
         for renewed in (False, True):
             async with (
-                self.connection(headers, reusable=headers is not _CLOSE) as (
-                    session,
-                    server,
-                    access,
-                ),
-                session.request(
-                    method, server + path, allow_redirects=False, **access, **options
-                ) as response,
+                self.connection(headers, reusable) as (session, server, auth),
+                session.request(method, server + path, **auth, **options) as response,
             ):
-                self._note_time(response)
+                self._update_clock_skew(response)
                 if response.status == 401 and not renewed:
                     self._credentials = None
                     continue
                 if response.status >= 300:
-                    raise await _refusal(response)
+                    raise await _response_error(response)
                 yield response
                 return
 
@@ -205,11 +193,11 @@ class Kube:
     async def connection(
         self, headers: Mapping[str, str], reusable: bool = False
     ) -> AsyncIterator[tuple[aiohttp.ClientSession, str, dict[str, Any]]]:
-        """A session, the server, and the options that authenticate a request to it."""
+        """Yields a session, the server's URL, and the options that authenticate a request."""
         credentials = await self.credentials()
         secure = credentials.server.startswith("https")
         common = {"User-Agent": "offramp", **credentials.headers}
-        access: dict[str, Any] = {
+        auth: dict[str, Any] = {
             "headers": common,
             "ssl": credentials.tls,
             "server_hostname": credentials.server_name if secure else None,
@@ -217,12 +205,12 @@ class Kube:
         }
 
         async def read_from_etcd(session: aiohttp.ClientSession) -> None:
-            async with session.get(credentials.server + NAMESPACES.path(SYSTEM), **access) as reply:
+            async with session.get(credentials.server + NAMESPACES.path(SYSTEM), **auth) as reply:
                 await reply.read()
 
         try:
             async with self._pool.session(read_from_etcd, reusable) as session:
-                yield session, credentials.server, access | {"headers": {**common, **headers}}
+                yield session, credentials.server, auth | {"headers": {**common, **headers}}
         except aiohttp.WSServerHandshakeError as error:
             if error.status == 401:
                 self._credentials = None
@@ -230,7 +218,7 @@ class Kube:
         except (aiohttp.ClientError, TimeoutError) as error:
             if isinstance(error, TimeoutError) and not self._pool.is_checking:
                 self.reconnect()
-            raise _unreachable(credentials.server, error) from None
+            raise _connection_error(credentials.server, error) from None
 
     async def credentials(self) -> Credentials:
         async with self._loading:
@@ -240,26 +228,26 @@ class Kube:
 
     async def _not_installed(self, resource: Resource, error: ApiError) -> bool:
         if resource.optional and error.status == 403:
-            # RBAC answers before the API server looks whether there is such a resource.
+            # RBAC refuses a request before the API server checks that the resource exists.
             try:
                 await self.request("GET", f"/apis/{resource.api}")
             except ApiError as discovery:
                 error = discovery
         return resource.optional and error.status == 404
 
-    def _note_time(self, response: aiohttp.ClientResponse) -> None:
+    def _update_clock_skew(self, response: aiohttp.ClientResponse) -> None:
         with suppress(KeyError, TypeError, ValueError):
             skew = parsedate_to_datetime(response.headers["Date"]) - datetime.now(UTC)
-            # The header is good to a second, so clocks that agree are left alone.
+            # The header is only accurate to a second, so small differences are ignored.
             self._skew = skew if abs(skew) > timedelta(seconds=3) else timedelta(0)
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+async def _response_error(response: aiohttp.ClientResponse) -> ApiError:
     status: Json = {}
     with suppress(ValueError, TypeError):
         status = dict(json.loads(await response.read()))
     details = status.get("details") or {}
-    hint = response.headers.get("Retry-After", "")
+    retry_after = response.headers.get("Retry-After", "")
     remedies = {
         401: "Renew the kubeconfig's credentials.",
         403: "Grant that right; `offramp doctor` lists those that are missing.",
@@ -269,21 +257,15 @@ async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
         one_line(str(status.get("message") or f"the API server answered {response.status}"), 500),
         remedies.get(response.status, ""),
         causes=[cause.get("reason", "") for cause in details.get("causes") or []],
-        retry_after=float(hint) if hint.isdigit() else None,
+        retry_after=float(retry_after) if retry_after.isdigit() else None,
         absent=status.get("reason") == "NotFound",
     )
 
 
-def _unreachable(server: str, error: Exception) -> ApiError:
+def _connection_error(server: str, error: Exception) -> ApiError:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return ApiError(
-            0,
-            f"the certificate of the API server at {server} does not match the kubeconfig",
-            "Check its server and certificate-authority.",
-        )
-    # One wording for every network fault, so that a flapping server is one blocker.
-    return ApiError(
-        0,
-        f"the API server at {server} does not answer",
-        "Check the network, the load balancer and the kubeconfig's server.",
-    )
+        cause = f"the certificate of the API server at {server} does not match the kubeconfig"
+        return ApiError(0, cause, "Check its server and certificate-authority.")
+    # All network errors share one message, so that a flapping server shows as a single blocker.
+    cause = f"the API server at {server} does not answer"
+    return ApiError(0, cause, "Check the network, the load balancer and the kubeconfig's server.")

@@ -1,4 +1,4 @@
-"""The NodeGroup CustomResourceDefinition, made from the pydantic model."""
+"""The NodeGroup CustomResourceDefinition, generated from the pydantic model."""
 
 from offramp.kube.resources import GROUPS
 from offramp.model.base import Json, Model
@@ -63,7 +63,7 @@ def _schema(model: type[Model]) -> Json:
 
 
 def _structural(schema: Json, definitions: Json) -> Json:
-    """Kubernetes takes no references, no unions with null, and prunes what has no schema."""
+    """Kubernetes allows no `$ref` or union with null, and prunes fields that have no schema."""
     schema = dict(schema)
     if options := schema.pop("anyOf", None):
         (only,) = [option for option in options if option != {"type": "null"}]

@@ -1,4 +1,4 @@
-"""Where the API server is and how to prove who we are, kept fresh for weeks."""
+"""The API server's address and credentials, loaded from a kubeconfig and renewed on expiry."""
 
 import asyncio
 import logging
@@ -29,11 +29,11 @@ class Credentials:
     proxy: str | None = field(default=None, repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     good_until: float = float("inf")
-    """By time.time(). A 401 also asks for new ones."""
+    """When to reload them, as a Unix time. A 401 response also causes a reload."""
 
 
 class Kubeconfig:
-    """One context, pinned when first read: `kubectl config use-context` must not move us."""
+    """The context is fixed at the first read, so `kubectl config use-context` cannot change it."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Kubeconfig:
     ) -> None:
         listed = os.environ.get("KUBECONFIG", "").split(os.pathsep)
         paths = [path] if path else [Path(p).expanduser().absolute() for p in listed if p]
-        self._named = bool(paths)
+        self._has_explicit_path = bool(paths)
         self.paths = paths or [Path.home() / ".kube" / "config"]
         self.search_path = os.pathsep.join(map(str, self.paths))
         self.context = context
@@ -51,9 +51,7 @@ class Kubeconfig:
         self._content: Any = None
 
     def describe(self) -> str:
-        if self._fetch:
-            return "of Cluster API"
-        return self.search_path
+        return "of Cluster API" if self._fetch else self.search_path
 
     async def load(self) -> Credentials:
         # The library logs a failing plugin's output, which may hold a token.
@@ -65,28 +63,25 @@ class Kubeconfig:
         try:
             if self._content or any(path.is_file() for path in self.paths):
                 good_until, headers = await self._from_files(settings)
-            elif not self._named and "KUBERNETES_SERVICE_HOST" in os.environ:
+            elif not self._has_explicit_path and "KUBERNETES_SERVICE_HOST" in os.environ:
                 config.load_incluster_config(settings, try_refresh_token=False)
                 good_until, headers = time.time() + _REREAD_AFTER, {}
             else:
-                raise BadInput(
-                    f"there is no kubeconfig at {self.describe()}",
-                    "Pass --kubeconfig, or set KUBECONFIG.",
-                )
+                cause = f"there is no kubeconfig at {self.describe()}"
+                raise BadInput(cause, "Pass --kubeconfig, or set KUBECONFIG.")
             tls = client.rest.RESTClientObject(settings).ssl_context
         except (BadInput, ApiError):
             raise
-        except Exception as error:  # A malformed file raises whatever it happens to.
+        except Exception as error:  # A malformed file can raise any type of exception.
             known = isinstance(error, config.ConfigException | OSError)
-            raise BadInput(
-                f"cannot use the kubeconfig {self.describe()}: "
-                f"{one_line(str(error)) if known else 'it is not a valid kubeconfig'}",
-                "Check it with: kubectl config view --minify",
-            ) from None
+            why = one_line(str(error)) if known else "it is not a valid kubeconfig"
+            cause = f"cannot use the kubeconfig {self.describe()}: {why}"
+            raise BadInput(cause, "Check it with: kubectl config view --minify") from None
         finally:
-            # It would otherwise leave inline keys in temporary files until a clean exit.
+            # The library would otherwise leave inline keys in temporary files until a clean exit.
             config.kube_config._cleanup_temp_files()
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Older clusters' CAs fail it; Go allows them.
+        # Older clusters' CAs fail strict verification, but Go clients accept them.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if token := settings.api_key.get("BearerToken"):
             headers["Authorization"] = token.strip()
         proxy = settings.proxy or proxy_for(settings.host)
@@ -109,11 +104,8 @@ class Kubeconfig:
         except TimeoutError:
             settings.api_key.clear()
         if plugin and not (settings.api_key.get("BearerToken") or settings.cert_file):
-            raise ApiError(
-                401,
-                f"the kubeconfig's credential plugin {Path(plugin['command']).name} failed",
-                "Log in again; `kubectl get nodes` shows what it prints.",
-            )
+            cause = f"the kubeconfig's credential plugin {Path(plugin['command']).name} failed"
+            raise ApiError(401, cause, "Log in again; `kubectl get nodes` shows what it prints.")
         headers = {"Impersonate-User": user["as"]} if user.get("as") else {}
         if expiry := getattr(loader, "exec_plugin_expiry", None):
             return max(expiry.timestamp() - 10, time.time() + 1), headers
@@ -125,7 +117,7 @@ class Kubeconfig:
             return self._content, self._content.get("current-context")
         merged: dict[str, list[Any]] = {"clusters": [], "contexts": [], "users": []}
         current = None
-        # Our own merge: the library lets the last file's current-context win, kubectl the first's.
+        # kubectl uses the first file's current-context, but the library's merge uses the last.
         for path in filter(Path.is_file, self.paths):
             content = yaml.safe_load(path.read_bytes()) or {}
             current = current or content.get("current-context")

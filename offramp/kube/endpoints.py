@@ -1,4 +1,4 @@
-"""Where Offramp and the kubelets reach the API."""
+"""The addresses at which Offramp and the kubelets reach the API server."""
 
 import asyncio
 import socket
@@ -19,18 +19,17 @@ async def own_server(kube: Kube) -> Endpoint:
 
 
 async def control_plane_endpoint(kube: Kube) -> Endpoint | None:
-    """None if kubeadm did not build the cluster, or built it without one."""
+    """Returns kubeadm's controlPlaneEndpoint, or None if the cluster has none."""
     found = await kube.get(CONFIG_MAPS, KUBEADM_CONFIG, SYSTEM) or {}
     with suppress(yaml.YAMLError, LookupError, TypeError, ValueError):
-        if endpoint := yaml.safe_load(found["data"]["ClusterConfiguration"])[
-            "controlPlaneEndpoint"
-        ]:
+        config = yaml.safe_load(found["data"]["ClusterConfiguration"])
+        if endpoint := config["controlPlaneEndpoint"]:
             return await _resolve(f"https://{endpoint}")
     return None
 
 
 async def _resolve(url: str) -> Endpoint:
-    """A name that does not resolve here, as behind a proxy, is compared as a name only."""
+    """If the host does not resolve here, as behind a proxy, it is compared by name only."""
     host = urlsplit(url).hostname or ""
     try:
         async with asyncio.timeout(_RESOLVE_SECONDS):

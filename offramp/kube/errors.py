@@ -1,4 +1,4 @@
-"""How a call to the API server fails."""
+"""The error raised when a request to the API server fails."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from offramp.model.errors import RetryableError
 
 
 class ApiError(RetryableError):
-    """Status 0 means that no answer came, so the request may or may not have landed."""
+    """Status 0 means that there was no response, so the request may have been applied."""
 
     kind = "api"
     subject = "kubernetes"
@@ -25,4 +25,4 @@ class ApiError(RetryableError):
         self.causes = causes
         self.retry_after = retry_after
         self.absent = absent
-        """Kubernetes itself said so. A proxy's 404 proves nothing."""
+        """True only if Kubernetes itself reported NotFound. A 404 alone may come from a proxy."""

@@ -1,4 +1,4 @@
-"""Kubernetes Events, so that `kubectl describe` tells the same story as `offramp status`."""
+"""Kubernetes Events, so that `kubectl describe` shows the same progress as `offramp status`."""
 
 import logging
 import time
@@ -12,7 +12,7 @@ from offramp.model.status import InvolvedObject
 async def publish_event(
     kube: Kube, subject: InvolvedObject, reason: str, message: str, warning: bool
 ) -> None:
-    """Best effort: a lost Event never holds up an operation."""
+    """Failures are only logged, because a lost Event must not block an operation."""
     now = kube.now().strftime("%Y-%m-%dT%H:%M:%SZ")
     api = "v1" if subject.kind == "Node" else GROUPS.api
     event = {

@@ -1,4 +1,4 @@
-"""Where a group's spec lives: in its NodeGroup object if there is one, else in its record."""
+"""Reading and writing groups. A spec is in the NodeGroup object, if any, or else in a Lease."""
 
 from collections.abc import Iterable
 
@@ -15,7 +15,7 @@ from offramp.model.names import FINALIZER
 from offramp.model.rollout import GroupRecord
 
 
-def _group(raw: Json) -> NodeGroup:
+def _parse_object(raw: Json) -> NodeGroup:
     meta = raw["metadata"]
     group = NodeGroup(
         name=meta["name"],
@@ -30,16 +30,16 @@ def _group(raw: Json) -> NodeGroup:
         return group.but(fault=f"spec.{explain(error)}")
 
 
-def _recorded(raw: Json) -> NodeGroup:
-    """A record that cannot be read declares no group. Only that group's own rollout waits."""
+def _parse_record(raw: Json) -> NodeGroup:
+    """An unreadable record gives a group with no spec, so it blocks only that group's rollout."""
     stored = GROUP_RECORDS.scope.read(raw)
     if isinstance(stored, str):
         return NodeGroup(name=stored)
     return NodeGroup(name=stored.value.name, spec=stored.value.spec)
 
 
-ALL_GROUPS = Scope(GROUPS, _group)
-RECORDED_GROUPS = Scope(LEASES, _recorded, SYSTEM, labels=GROUP_RECORDS.scope.labels)
+ALL_GROUPS = Scope(GROUPS, _parse_object)
+RECORDED_GROUPS = Scope(LEASES, _parse_record, SYSTEM, labels=GROUP_RECORDS.scope.labels)
 
 
 def declared(objects: Iterable[NodeGroup], recorded: Iterable[NodeGroup]) -> dict[str, NodeGroup]:
@@ -51,7 +51,7 @@ async def read_groups(kube: Kube) -> dict[str, NodeGroup]:
 
 
 async def save_spec(kube: Kube, group: NodeGroup, spec: GroupSpec) -> None:
-    """Replaces the spec wherever it lives, unless somebody has changed it since it was read."""
+    """Replaces the spec wherever it is stored. Raises if it has changed since it was read."""
     edited = BadInput(f"group {group.name} was edited meanwhile", "Try again.")
 
     def change_record(record: GroupRecord | None) -> GroupRecord:
@@ -63,7 +63,7 @@ async def save_spec(kube: Kube, group: NodeGroup, spec: GroupSpec) -> None:
         if raw["metadata"]["generation"] != group.generation:
             raise edited
         before = group.spec.as_json() if group.spec else raw["spec"]
-        return {"spec": _difference(before, spec.as_json())}
+        return {"spec": _merge_patch(before, spec.as_json())}
 
     if group.uid:
         await kube.edit(GROUPS, group.name, group.uid, change_object)
@@ -71,14 +71,14 @@ async def save_spec(kube: Kube, group: NodeGroup, spec: GroupSpec) -> None:
         await GROUP_RECORDS.update(kube, group.name, change_record)
 
 
-def _difference(before: Json, after: Json) -> Json:
-    """A merge patch, so that fields nobody changed stay as their author wrote them."""
+def _merge_patch(before: Json, after: Json) -> Json:
+    """Contains only the changes, so that other fields stay as their author wrote them."""
     patch: Json = dict.fromkeys(before.keys() - after.keys())
     for key, value in after.items():
         if (old := before.get(key)) != value:
             patch[key] = value
             if isinstance(old, dict) and isinstance(value, dict):
-                patch[key] = _difference(old, value)
+                patch[key] = _merge_patch(old, value)
     return patch
 
 

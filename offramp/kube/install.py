@@ -1,29 +1,13 @@
-"""Putting Offramp's CRD and RBAC into a cluster, and taking every trace of Offramp out."""
+"""Installing Offramp's CRD and RBAC objects, and removing everything that Offramp added."""
 
 import asyncio
 from collections.abc import AsyncIterator
 
-from offramp.kube import crd, parse
+from offramp.kube import crd, nodes, parse
+from offramp.kube import resources as r
 from offramp.kube.api import Kube
-from offramp.kube.nodes import (
-    ALL_NODES,
-    release_node,
-    set_finalizer,
-    set_out_of_service,
-    set_outdated_taint,
-)
 from offramp.kube.records import KEY, NODE_CLAIMS
-from offramp.kube.resources import (
-    CONFIG_MAPS,
-    DEFINITIONS,
-    GROUPS,
-    LEASES,
-    PODS,
-    SECRETS,
-    SYSTEM,
-    VOLUME_CLAIMS,
-    Resource,
-)
+from offramp.kube.resources import DEFINITIONS, GROUPS, LEASES, SYSTEM, Resource
 from offramp.kube.rights import RIGHTS
 from offramp.model.base import Json
 from offramp.model.errors import Refused
@@ -33,29 +17,24 @@ from offramp.model.wording import join_some
 NAME = "offramp"
 _RBAC = "rbac.authorization.k8s.io"
 _DEPLOYMENTS = Resource("apps/v1", "deployments")
-_OURS = {"app.kubernetes.io/name": NAME}
 
 
 def manifests() -> list[Json]:
     def make(api: str, kind: str, namespace: str = "", **body: object) -> Json:
-        metadata = {"name": NAME, "labels": dict(_OURS)} | (
-            {"namespace": namespace} if namespace else {}
-        )
+        metadata = {"name": NAME, "labels": {"app.kubernetes.io/name": NAME}}
+        if namespace:
+            metadata["namespace"] = namespace
         return {"apiVersion": api, "kind": kind, "metadata": metadata, **body}
 
     objects = [crd.definition(), make("v1", "Namespace"), make("v1", "ServiceAccount", NAME)]
     for namespace in dict.fromkeys(right.namespace for right in RIGHTS):
         kind = "Role" if namespace else "ClusterRole"
         rules = [right.rule() for right in RIGHTS if right.namespace == namespace]
+        role = {"apiGroup": _RBAC, "kind": kind, "name": NAME}
+        subjects = [{"kind": "ServiceAccount", "name": NAME, "namespace": NAME}]
         objects += [
             make(f"{_RBAC}/v1", kind, namespace, rules=rules),
-            make(
-                f"{_RBAC}/v1",
-                f"{kind}Binding",
-                namespace,
-                roleRef={"apiGroup": _RBAC, "kind": kind, "name": NAME},
-                subjects=[{"kind": "ServiceAccount", "name": NAME, "namespace": NAME}],
-            ),
+            make(f"{_RBAC}/v1", f"{kind}Binding", namespace, roleRef=role, subjects=subjects),
         ]
     return objects
 
@@ -64,7 +43,7 @@ def resource_of(manifest: Json) -> Resource:
     return Resource(manifest["apiVersion"], manifest["kind"].lower() + "s")
 
 
-def _label(manifest: Json) -> str:
+def _describe(manifest: Json) -> str:
     meta = manifest["metadata"]
     return f"{manifest['kind']} " + "/".join(filter(None, (meta.get("namespace"), meta["name"])))
 
@@ -72,7 +51,7 @@ def _label(manifest: Json) -> str:
 async def install(kube: Kube) -> AsyncIterator[str]:
     for manifest in manifests():
         await kube.apply(resource_of(manifest), manifest)
-        yield f"applied {_label(manifest)}"
+        yield f"applied {_describe(manifest)}"
     await until_established(kube, crd.NAME)
 
 
@@ -84,53 +63,52 @@ async def until_established(kube: Kube, name: str) -> None:
 
 
 async def refuse_while_removing(kube: Kube) -> None:
-    if removals := await NODE_CLAIMS.all(kube):
+    if claims := await NODE_CLAIMS.all(kube):
         raise Refused(
-            f"removals are under way: {join_some(claim.victim.target for claim in removals)}",
+            f"removals are under way: {join_some(claim.victim.target for claim in claims)}",
             "Finish or abort them, or pass --force to leave them where they stand.",
         )
 
 
 async def uninstall(kube: Kube) -> AsyncIterator[str]:
-    removals = await NODE_CLAIMS.readable(kube)
-    # The groups go first, or a worker that still runs would put its finalizers back.
+    claims = await NODE_CLAIMS.readable(kube)
+    # NodeGroups are deleted first, or a running Offramp service would put its finalizers back.
     if await kube.delete(DEFINITIONS, crd.NAME):
         while await kube.get(DEFINITIONS, crd.NAME):
             for group in await kube.items(GROUPS):
                 meta = group["metadata"]
-                await set_finalizer(kube, meta["name"], meta["uid"], False, GROUPS)
+                await nodes.set_finalizer(kube, meta["name"], meta["uid"], False, GROUPS)
             await asyncio.sleep(0.1)
         yield f"deleted CustomResourceDefinition {crd.NAME} and its NodeGroups"
     for lease in await kube.items(LEASES, SYSTEM, labelSelector=KEY):
         await kube.delete(LEASES, lease["metadata"]["name"], SYSTEM)
         yield f"deleted Lease {SYSTEM}/{lease['metadata']['name']}"
-    for claim in removals:
+    for claim in claims:
         victim = claim.victim
         if claim.committed:
             yield f"left {victim.target} half removed; docs/by-hand.md says how to finish"
         elif victim.node_uid:
-            await set_out_of_service(
+            await nodes.set_out_of_service(
                 kube, victim.name, victim.node_uid, False, claim.cordoned, claim.excluded
             )
-    for node in await ALL_NODES.fetch(kube):
-        if await release_node(kube, node):
+    for node in await nodes.ALL_NODES.fetch(kube):
+        if await nodes.release_node(kube, node):
             yield f"released Node {node.name}"
         if OUTDATED_TAINT in node.taints:
-            await set_outdated_taint(kube, node, False)
+            await nodes.set_outdated_taint(kube, node, False)
     for manifest in reversed(manifests()[1:]):
-        if manifest["kind"] == "Namespace" and (held := await _users_things(kube)):
+        namespace = manifest["metadata"].get("namespace", "")
+        if manifest["kind"] == "Namespace" and (held := await _objects_in_namespace(kube)):
             yield f"left Namespace {NAME}, which still holds {join_some(held)}"
-        elif await kube.delete(
-            resource_of(manifest), NAME, manifest["metadata"].get("namespace", "")
-        ):
-            yield f"deleted {_label(manifest)}"
+        elif await kube.delete(resource_of(manifest), NAME, namespace):
+            yield f"deleted {_describe(manifest)}"
 
 
-async def _users_things(kube: Kube) -> list[str]:
-    """Every Namespace gets a ConfigMap with the cluster's CA."""
+async def _objects_in_namespace(kube: Kube) -> list[str]:
+    """Skips the ConfigMap with the cluster's CA, which Kubernetes adds to every Namespace."""
     return [
         f"{resource.plural}/{name}"
-        for resource in (PODS, SECRETS, VOLUME_CLAIMS, CONFIG_MAPS, _DEPLOYMENTS)
+        for resource in (r.PODS, r.SECRETS, r.VOLUME_CLAIMS, r.CONFIG_MAPS, _DEPLOYMENTS)
         for item in await kube.items(resource, NAME)
         if (name := item["metadata"]["name"]) != "kube-root-ca.crt"
     ]

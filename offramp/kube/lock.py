@@ -1,4 +1,4 @@
-"""The cluster's two locks. They live in the cluster, so they hold across Temporal servers."""
+"""Cluster-wide locks. They are stored as Leases, so they also work across Temporal servers."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -14,20 +14,21 @@ class Lock:
         self._kube = kube
         self.name = name
         self.settle = settle
-        self._watched: tuple[str, float] = ("", 0.0)
+        self._seen_revision = ""
+        self._seen_at = 0.0
 
     async def read(self) -> Stored[Holder] | None:
         return await LOCKS.read(self._kube, self.name)
 
     async def take(self, me: Holder) -> Stored[Holder] | None:
-        """Takes or renews the lock. None if another run holds it."""
+        """Takes or renews the lock. Returns None if another run holds it."""
         stored = await self.read()
         if stored and stored.value.run != me.run:
             return None
         return await self.renew(me, stored)
 
     async def renew(self, me: Holder, held: Stored[Holder] | None) -> Stored[Holder] | None:
-        """Succeeds only if nobody has touched the lock since `held`."""
+        """Returns None if the lock has changed since `held` was read."""
         now = self._kube.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": f"{me.server} {me.workflow_id} {me.run}", "renewTime": now}
         return await LOCKS.write(self._kube, self.name, me, held, spec)
@@ -39,7 +40,7 @@ class Lock:
     async def obstacle(
         self, run: str, is_closed: Callable[[Holder], Awaitable[bool | None]]
     ) -> Blocker | None:
-        """Clears the lock of a run known to be closed. Age alone proves nothing."""
+        """Returns a blocker if another run holds the lock. Only a closed run's lock is cleared."""
         stored = await self.read()
         if stored is None or stored.value.run == run:
             return None
@@ -59,9 +60,9 @@ class Lock:
         return Blocker(kind="lock", name=self.name, message=message, remedy=remedy)
 
     async def clear(self, stored: Stored[Holder]) -> bool:
-        """Frees the lock once we have seen it go unrenewed for a whole attempt, by our clock."""
-        if self._watched[0] != stored.revision:
-            self._watched = (stored.revision, time.monotonic())
-        if time.monotonic() - self._watched[1] < self.settle:
+        """Deletes the lock once it has gone unrenewed for `settle` seconds on the local clock."""
+        if self._seen_revision != stored.revision:
+            self._seen_revision, self._seen_at = stored.revision, time.monotonic()
+        if time.monotonic() - self._seen_at < self.settle:
             return False
         return await LOCKS.delete(self._kube, self.name, stored)

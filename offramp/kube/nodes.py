@@ -1,4 +1,4 @@
-"""Reading and changing Nodes. Every change names the UID it is meant for."""
+"""Reading and changing Nodes. Every change checks the UID, so it cannot affect a replacement."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -29,7 +29,7 @@ async def kubelet_is_alive(kube: Kube, node: Node) -> bool:
 async def set_out_of_service(
     kube: Kube, name: str, uid: str, out: bool, cordon: bool, exclude: bool
 ) -> None:
-    """Sets or clears the cordon and the load balancer label, each only if asked to."""
+    """Sets or clears the cordon (if `cordon`) and the load balancer label (if `exclude`)."""
     patch: Json = {}
     if cordon:
         patch["spec"] = {"unschedulable": out or None}
@@ -63,9 +63,8 @@ async def set_finalizer(
 
 async def set_outdated_taint(kube: Kube, node: Node, tainted: bool) -> None:
     def change(raw: Json) -> Json:
-        others = [
-            taint for taint in raw["spec"].get("taints", []) if taint["key"] != OUTDATED_TAINT
-        ]
+        taints = raw["spec"].get("taints", [])
+        others = [taint for taint in taints if taint["key"] != OUTDATED_TAINT]
         ours = {"key": OUTDATED_TAINT, "effect": "PreferNoSchedule"}
         return {"spec": {"taints": others + [ours] * tainted}}
 
@@ -73,7 +72,7 @@ async def set_outdated_taint(kube: Kube, node: Node, tainted: bool) -> None:
 
 
 async def release_node(kube: Kube, node: Node) -> bool:
-    """Takes our finalizers off. False if it had none."""
+    """Removes Offramp's finalizers. Returns False if the Node had none."""
     ours = [name for name in (FINALIZER, NODE_FINALIZER) if name in node.finalizers]
     for finalizer in ours:
         await set_finalizer(kube, node.name, node.uid, False, finalizer=finalizer)
@@ -81,7 +80,7 @@ async def release_node(kube: Kube, node: Node) -> bool:
 
 
 async def delete_node(kube: Kube, name: str, uid: str) -> Node | None:
-    """Returns the Node if someone else's finalizer still holds it."""
+    """Returns the Node if another controller's finalizer still blocks its deletion."""
     await kube.delete(NODES, name, uid=uid)
     while (node := await read_node(kube, name)) and node.uid == uid:
         if not await release_node(kube, node):

@@ -1,4 +1,4 @@
-"""Kubernetes's JSON, reduced to the facts in offramp.model.cluster."""
+"""Parses Kubernetes API objects into the types in offramp.model.kubernetes."""
 
 import re
 from datetime import datetime
@@ -20,7 +20,7 @@ _SYSTEM_CRITICAL = 2_000_000_000
 _MIRROR = "kubernetes.io/config.mirror"
 _CORDON = "node.kubernetes.io/unschedulable"
 _BAD_CONDITIONS = ("NetworkUnavailable", "DiskPressure", "MemoryPressure", "PIDPressure")
-# Taints that say a Node is broken or not yet set up. Other taints reserve it for some pods.
+# These taints mean that a Node is broken or not yet set up. Others only reserve it for some pods.
 _BAD_TAINTS = re.compile(
     r"node\.kubernetes\.io/(?!unschedulable$).*|.*/(uninitialized|unregistered|.*not-ready)"
 )
@@ -82,9 +82,8 @@ def _why_unusable(spec: Json, status: Json) -> str:
 def pod(raw: Json) -> Pod:
     meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
     volumes = spec.get("volumes", ())
-    claims = [
-        v["persistentVolumeClaim"]["claimName"] for v in volumes if "persistentVolumeClaim" in v
-    ]
+    sources = [v["persistentVolumeClaim"] for v in volumes if "persistentVolumeClaim" in v]
+    claims = [source["claimName"] for source in sources]
     claims += [f"{meta['name']}-{v['name']}" for v in volumes if "ephemeral" in v]
     return Pod(
         namespace=meta["namespace"],
@@ -96,7 +95,7 @@ def pod(raw: Json) -> Pod:
         owner=controller(meta),
         phase=status.get("phase", "Pending"),
         ready=condition(status, "Ready").get("status") == "True",
-        mirror=_MIRROR in meta.get("annotations", {}),
+        mirror=is_mirror(raw),
         critical=spec.get("priority", 0) >= _SYSTEM_CRITICAL,
         empty_dir=any("emptyDir" in volume for volume in volumes),
         tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),

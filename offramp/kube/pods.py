@@ -1,4 +1,4 @@
-"""Pods and their budgets: finding them, evicting them, deleting them."""
+"""Listing pods and PodDisruptionBudgets, and evicting and deleting pods."""
 
 import asyncio
 from collections.abc import Iterable
@@ -17,12 +17,12 @@ from offramp.rules.drain.pods import is_daemon
 ALL_PODS = Scope(PODS, parse.pod)
 ALL_BUDGETS = Scope(BUDGETS, parse.budget)
 
-# The API server retries a contended budget for ten seconds before it answers.
+# The API server retries conflicts on a PodDisruptionBudget for ten seconds before it responds.
 _EVICTION_TIMEOUT = 15.0
 
 
 def pods_on(node: str) -> Scope[Pod]:
-    """Before Kubernetes 1.31, or on an old etcd, a fresh list of these reads every pod."""
+    """Uses the cache: before Kubernetes 1.31, or on old etcd, a consistent list reads every pod."""
     return Scope(PODS, parse.pod, fields=f"spec.nodeName={node}", from_cache=True)
 
 
@@ -33,12 +33,11 @@ async def static_pods(kube: Kube) -> list[StaticPod]:
 
 
 async def orphaned(kube: Kube, pods: Iterable[Pod]) -> set[str]:
-    """The UIDs of these pods' DaemonSets that no longer exist."""
+    """Returns the UIDs of these pods' DaemonSets that no longer exist."""
     owners = list({(p.namespace, p.owner) for p in pods if p.owner and is_daemon(p)})
-    found = await asyncio.gather(
-        *(kube.get(DAEMON_SETS, owner.name, namespace) for namespace, owner in owners)
-    )
-    # One recreated under the same name would only put the pod back.
+    reads = (kube.get(DAEMON_SETS, owner.name, namespace) for namespace, owner in owners)
+    found = await asyncio.gather(*reads)
+    # UIDs are not compared, because a DaemonSet recreated under the same name restores the pod.
     return {owner.uid for (_, owner), raw in zip(owners, found, strict=True) if raw is None}
 
 
@@ -49,24 +48,24 @@ async def evict(kube: Kube, pod: Pod) -> EvictionResponse:
         "metadata": {"name": pod.name, "namespace": pod.namespace},
         "deleteOptions": _only(pod),
     }
-    return await _ask(kube, "POST", PODS.path(pod.name, pod.namespace, "eviction"), eviction)
+    return await _send(kube, "POST", PODS.path(pod.name, pod.namespace, "eviction"), eviction)
 
 
 async def delete(kube: Kube, pod: Pod) -> EvictionResponse:
-    """Past any budget, but with the pod's own grace period."""
-    return await _ask(kube, "DELETE", PODS.path(pod.name, pod.namespace), _only(pod))
+    """Deletes the pod with its own grace period, ignoring PodDisruptionBudgets."""
+    return await _send(kube, "DELETE", PODS.path(pod.name, pod.namespace), _only(pod))
 
 
 def _only(pod: Pod) -> Json:
     return {"preconditions": {"uid": pod.uid}}
 
 
-async def _ask(kube: Kube, method: str, path: str, body: Json) -> EvictionResponse:
+async def _send(kube: Kube, method: str, path: str, body: Json) -> EvictionResponse:
     try:
         await kube.request(method, path, body, timeout=_EVICTION_TIMEOUT)
     except ApiError as error:
         status = 502 if error.status == 404 and not error.absent else error.status
         return read_response(status, error.causes, error.cause, error.retry_after)
-    except OfframpError as error:  # Such as credentials that can no longer be read.
+    except OfframpError as error:  # For example, the credentials can no longer be read.
         return read_response(0, (), str(error), None)
     return read_response(200, (), "", None)

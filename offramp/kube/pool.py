@@ -1,9 +1,9 @@
-"""HTTP connections to the API server, and how to get off one that has stopped answering.
+"""A pool of HTTP connections that avoids API servers that have stopped answering.
 
-An API server outlives its etcd member. It keeps its connections open and lets requests hang,
-and a load balancer goes on sending it new connections until its health checks have failed.
-Nothing in a connection says which server it leads to. So for a while after a member has gone
-or a request has timed out, a connection is used only once it has answered a read from etcd.
+An API server keeps running after its etcd member is removed. It keeps its connections open and
+lets requests hang, and a load balancer sends it new connections until its health checks fail.
+A client cannot tell which server a connection leads to. So for a while after a member is removed
+or a request times out, a connection is used only after it has answered a read from etcd.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ class Pool:
         return time.monotonic() < self._checking_until
 
     def reset(self) -> None:
-        """No connection that is open now is used again. Requests in flight may finish."""
+        """Stops reusing the connections that are open now. Requests in flight may finish."""
         self._shared, self._checked = None, []
         self._resets += 1
         self._checking_until = time.monotonic() + _CHECKING_SECONDS
@@ -60,7 +60,8 @@ class Pool:
             await self._close_unused()
 
     async def close(self) -> None:
-        sessions, self._users = list(self._users), {}
+        sessions = list(self._users)
+        self._users = {}
         self._shared, self._checked = None, []
         await asyncio.gather(*(session.close() for session in sessions))
 
@@ -70,7 +71,7 @@ class Pool:
         return self._checked.pop()[0] if self._checked else None
 
     async def _first_to_answer(self, check: Check) -> aiohttp.ClientSession:
-        """Opens more connections while the earlier ones still wait, so a slow link works too."""
+        """Opens more connections without cancelling earlier ones, so a slow network works too."""
         candidates: dict[asyncio.Future[object], aiohttp.ClientSession] = {}
         delay = _NEXT_CANDIDATE_SECONDS
         try:

@@ -1,6 +1,6 @@
-"""Which proxy leads to an API server, by the variables that kubectl reads and in its way.
+"""Chooses the proxy for an API server from the environment, by the same rules as kubectl.
 
-aiohttp would look for each request, in a thread, and knows no CIDR ranges in NO_PROXY.
+aiohttp would repeat the lookup in a thread for each request, and ignores CIDR ranges in NO_PROXY.
 """
 
 from contextlib import suppress

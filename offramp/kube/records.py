@@ -1,7 +1,7 @@
-"""What Offramp writes down in the cluster: JSON on Leases in kube-system.
+"""Offramp's state in the cluster, stored as JSON in annotations on Leases in kube-system.
 
-A kubelet cannot touch them, and the right to write Leases, unlike ConfigMaps, gives no say
-over how the cluster is configured. Every write is a compare-and-swap.
+Leases are used because a kubelet cannot change them there, and permission to write them, unlike
+ConfigMaps, gives no control over the cluster's configuration. Every write is a compare-and-swap.
 """
 
 import json
@@ -31,15 +31,13 @@ class Stored(Generic[R]):
     value: R
     revision: str
     text: str = field(default="", compare=False)
-    """As it is stored, with any keys that only a later release knows."""
+    """The JSON as stored, including any keys that only a later release knows."""
 
 
 class UnreadableRecord(RetryableError):
     def __init__(self, lease: str) -> None:
-        super().__init__(
-            f"cannot read the record in Lease {SYSTEM}/{lease}",
-            "Upgrade Offramp if a newer release wrote it; otherwise delete that Lease.",
-        )
+        remedy = "Upgrade Offramp if a newer release wrote it; otherwise delete that Lease."
+        super().__init__(f"cannot read the record in Lease {SYSTEM}/{lease}", remedy)
         self.lease = lease
 
 
@@ -50,11 +48,11 @@ class Records(Generic[R]):
 
     @property
     def scope(self) -> Scope[Stored[R] | str]:
-        """A Lease that cannot be read is given by its name."""
+        """Each item is a stored record, or the name of a Lease that cannot be parsed."""
         return Scope(LEASES, self._parse_or_name, SYSTEM, labels=f"{KEY}={self.kind}")
 
     async def all(self, kube: Kube) -> list[R]:
-        """For decisions that must not overlook any record."""
+        """Raises if any record is unreadable, for decisions that must not overlook one."""
         records, unreadable = await self.listing(kube)
         if unreadable:
             raise UnreadableRecord(unreadable[0])
@@ -64,7 +62,7 @@ class Records(Generic[R]):
         return (await self.listing(kube))[0]
 
     async def listing(self, kube: Kube) -> tuple[list[R], list[str]]:
-        """The records, and the names of the Leases that cannot be read."""
+        """Returns the records, and the names of the Leases that cannot be parsed."""
         found = await self.scope.fetch(kube)
         records = [each.value for each in found if isinstance(each, Stored)]
         return records, [each for each in found if isinstance(each, str)]
@@ -76,7 +74,7 @@ class Records(Generic[R]):
     async def write(
         self, kube: Kube, key: str, value: R, over: Stored[R] | None, spec: Json | None = None
     ) -> Stored[R] | None:
-        """None if somebody else wrote first."""
+        """Returns None if another writer got there first."""
         name = self.lease_name(key)
         content = _dump(value)
         if over:
@@ -91,7 +89,7 @@ class Records(Generic[R]):
         try:
             if over is None:
                 return self._parse(await kube.create(LEASES, lease))
-            # A patch, because an update would bring a deleted Lease back.
+            # This is a patch because an update would recreate a deleted Lease.
             metadata["resourceVersion"] = over.revision
             return self._parse(await kube.patch(LEASES, name, lease, SYSTEM))
         except ApiError as error:
@@ -107,9 +105,8 @@ class Records(Generic[R]):
                 return value
 
     async def delete(self, kube: Kube, key: str, stored: Stored[R]) -> bool:
-        return await kube.delete(
-            LEASES, self.lease_name(key), SYSTEM, resourceVersion=stored.revision
-        )
+        name = self.lease_name(key)
+        return await kube.delete(LEASES, name, SYSTEM, resourceVersion=stored.revision)
 
     def lease_name(self, key: str) -> str:
         if len(key) > 200 or not re.fullmatch(r"[a-z0-9.-]+", key):
@@ -138,14 +135,14 @@ def _dump(record: Record) -> Json:
     return record.model_dump(mode="json", exclude_none=True)
 
 
-def _keep_unknown_keys(stored: Json, understood: Json, new: Json) -> None:
-    """Copies into `new` each key that reading dropped, if the object that held it remains."""
+def _keep_unknown_keys(stored: Json, parsed: Json, new: Json) -> None:
+    """Copies into `new` each key that parsing dropped, if its parent object is still there."""
     for key, value in stored.items():
-        if key not in understood:
+        if key not in parsed:
             if value is not None:
                 new.setdefault(key, value)
-        elif all(isinstance(each.get(key), dict) for each in (stored, understood, new)):
-            _keep_unknown_keys(value, understood[key], new[key])
+        elif all(isinstance(each.get(key), dict) for each in (stored, parsed, new)):
+            _keep_unknown_keys(value, parsed[key], new[key])
 
 
 NODE_CLAIMS = Records("removal", Claim)

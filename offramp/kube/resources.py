@@ -1,4 +1,4 @@
-"""The kinds of object that Offramp touches, and their paths."""
+"""The Kubernetes resources that Offramp uses, and their API paths."""
 
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -11,7 +11,7 @@ class Resource:
     api: str
     plural: str
     optional: bool = False
-    """A custom resource: if it is not installed, there are none."""
+    """True for a custom resource, which is treated as empty if its CRD is not installed."""
 
     def path(self, name: str = "", namespace: str = "", subresource: str = "") -> str:
         root = "/api/v1" if self.api == "v1" else f"/apis/{self.api}"

@@ -1,4 +1,4 @@
-"""Every right that Offramp needs, and why. `install` grants these, and `doctor` checks them."""
+"""The RBAC permissions that Offramp needs. `install` grants them and `doctor` checks them."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ class Right:
     subresource: str = ""
     name: str = ""
     optional: bool = False
-    """Without it, a plan lists what it cannot see as unknown."""
+    """If an optional permission is missing, a plan lists what it cannot read as unknown."""
 
     @property
     def group(self) -> str:
@@ -64,7 +64,7 @@ RIGHTS = (
 async def missing_verbs(kube: Kube, right: Right) -> list[str]:
     missing = []
     for verb in right.verbs.split():
-        asked = {
+        attributes = {
             "verb": verb,
             "group": right.group,
             "resource": right.resource.plural,
@@ -72,9 +72,8 @@ async def missing_verbs(kube: Kube, right: Right) -> list[str]:
             "namespace": right.namespace,
             "name": right.name,
         }
-        review = await kube.create(
-            r.ACCESS_REVIEWS, {"metadata": {}, "spec": {"resourceAttributes": asked}}
-        )
+        request = {"metadata": {}, "spec": {"resourceAttributes": attributes}}
+        review = await kube.create(r.ACCESS_REVIEWS, request)
         if not review["status"]["allowed"]:
             missing.append(verb)
     return missing

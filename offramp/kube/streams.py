@@ -1,4 +1,4 @@
-"""exec and port-forward, over the API server's WebSocket channels."""
+"""Pod exec and port-forward over the API server's WebSocket channels."""
 
 import asyncio
 import json
@@ -36,32 +36,27 @@ async def _channel(
 async def execute(
     kube: Kube, pod: str, container: str, command: Sequence[str]
 ) -> tuple[bool, bytes, bytes]:
-    """Runs a program in a kube-system pod, with no shell: whether it succeeded, and its output."""
+    """Runs a program in a kube-system pod, without a shell. Returns (success, stdout, stderr)."""
     query = [("container", container), ("stdout", "true"), ("stderr", "true")]
     output = {_STDOUT: b"", _STDERR: b"", _STATUS: b""}
     async with _channel(kube, pod, "exec", query + [("command", w) for w in command]) as socket:
         async for frame in socket:
-            if (
-                frame.type is aiohttp.WSMsgType.BINARY
-                and frame.data[:1]
-                and frame.data[0] in output
-            ):
+            if frame.type is aiohttp.WSMsgType.BINARY and frame.data and frame.data[0] in output:
                 output[frame.data[0]] += frame.data[1:]
     try:
         status = json.loads(output[_STATUS])
     except ValueError:
         raise ApiError(0, f"the connection to pod {pod} broke") from None
-    if status.get("reason") == "InternalError":  # The runtime's failure, not the program's answer.
-        raise ApiError(
-            500, f"pod {pod} cannot run {command[0]}: {one_line(status.get('message', ''))}"
-        )
+    if status.get("reason") == "InternalError":  # The container runtime failed, not the program.
+        why = one_line(status.get("message", ""))
+        raise ApiError(500, f"pod {pod} cannot run {command[0]}: {why}")
     stderr = output[_STDERR] or status.get("message", "").encode()
     return status.get("status") == "Success", output[_STDOUT], stderr
 
 
 @asynccontextmanager
 async def forward(kube: Kube, pod: str, port: int) -> AsyncIterator[int]:
-    """A loopback port whose first connection leads to a port of a kube-system pod."""
+    """Yields a loopback port whose first connection is forwarded to a kube-system pod."""
     async with _channel(kube, pod, "portforward", [("ports", str(port))]) as socket:
         accepted: asyncio.Queue[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = asyncio.Queue()
 
@@ -72,9 +67,9 @@ async def forward(kube: Kube, pod: str, port: int) -> AsyncIterator[int]:
         async def relay() -> None:
             reader, writer = await accepted.get()
             try:
-                async with asyncio.TaskGroup() as both:
-                    both.create_task(_send(reader, socket))
-                    both.create_task(_receive(socket, writer))
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(_send(reader, socket))
+                    tasks.create_task(_receive(socket, writer))
             finally:
                 writer.close()
 
@@ -94,7 +89,7 @@ async def _send(reader: asyncio.StreamReader, socket: aiohttp.ClientWebSocketRes
 
 
 async def _receive(socket: aiohttp.ClientWebSocketResponse, writer: asyncio.StreamWriter) -> None:
-    header = 2  # Each channel opens by repeating the port's number.
+    header = 2  # The first two bytes on each channel are the port number.
     async for frame in socket:
         if frame.type is aiohttp.WSMsgType.BINARY and frame.data[:1] == bytes([_DATA]):
             writer.write(frame.data[1 + header :])

@@ -1,4 +1,4 @@
-"""Volumes and their attachments."""
+"""Reading PersistentVolumes and VolumeAttachments."""
 
 from collections.abc import Iterable
 
@@ -15,7 +15,7 @@ ALL_ATTACHMENTS = Scope(ATTACHMENTS, parse.attachment)
 async def read_volumes(
     kube: Kube, names: Iterable[str], claims: Iterable[str]
 ) -> dict[str, Volume]:
-    """Only those asked for: a large cluster has too many to list for every node."""
+    """Reads each volume by name, because a large cluster has too many to list for every node."""
     wanted = set(names)
     for claim in claims:
         namespace, _, name = claim.partition("/")

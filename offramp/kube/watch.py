@@ -1,4 +1,4 @@
-"""Live copies of API objects, each kept by one watch however many operations read it."""
+"""Informers, which cache API objects. All operations that read a scope share one watch."""
 
 import asyncio
 import contextvars
@@ -19,14 +19,14 @@ from offramp.model.errors import OfframpError, RetryableError
 T = TypeVar("T")
 Interest = Callable[[T], bool]
 
-_LINGER = 10.0  # An activity that returns to report is back within moments.
-# A quiet resource gets no bookmarks. So the server is asked to end each watch after a while, and
-# one that stays silent for longer is on a server that has hung. There are many watches of single
-# nodes' pods, so those last longer, and the shared ones notice a hung server for them.
-_LIFETIME, _NARROW_LIFETIME, _LATE = 30, 60, 10
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
-_SPREAD_EACH, _LONGEST_SPREAD = 0.025, 5.0
-_LOOK_FOR_CRD = 5.0
+_LINGER = 10.0  # An activity that returns to report its progress is restarted well within this.
+# A quiet resource gets no bookmarks. So the server is asked to end each watch after its lifetime,
+# and longer silence means that the server has hung. Watches of one node's pods are numerous, so
+# they last longer and rely on the shared watches to detect a hung server.
+_LIFETIME, _NARROW_LIFETIME, _SILENCE_MARGIN = 30, 60, 10
+_MIN_BACKOFF, _MAX_BACKOFF = 0.1, 3.0
+_JITTER_PER_INFORMER, _MAX_JITTER = 0.025, 5.0
+_CRD_POLL_INTERVAL = 5.0
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Scope(Generic[T]):
     fields: str = ""
     labels: str = ""
     from_cache: bool = False
-    """Its watch may start from the API server's cache, which is cheap and may be far behind."""
+    """Whether the informer may list from the API server's cache, which is cheap but can lag."""
 
     @property
     def query(self) -> dict[str, str]:
@@ -45,64 +45,66 @@ class Scope(Generic[T]):
         return {key: value for key, value in selectors.items() if value}
 
     async def fetch(self, kube: Kube) -> list[T]:
-        """One consistent read, for conclusions that a lagging watch must not draw."""
+        """Makes one consistent list, for decisions that must not rely on a watch that can lag."""
         pages = kube.pages(self.resource, self.namespace, **self.query)
         return [self.read(item) async for page in pages for item in page["items"]]
 
 
 class Informer(Generic[T]):
-    def __init__(self, kube: Kube, scope: Scope[T], crowd: Callable[[], int] = lambda: 0) -> None:
+    def __init__(self, kube: Kube, scope: Scope[T], count: Callable[[], int] = lambda: 0) -> None:
         self._kube = kube
         self._scope = scope
-        self._crowd = crowd
+        self._count_informers = count
         self._items: dict[str, T] = {}
-        self._problem: OfframpError | None = None
-        self._tried = asyncio.Event()
-        self._open = False
-        self._pause = _FIRST_PAUSE
+        self._error: OfframpError | None = None
+        self._attempted = asyncio.Event()
+        self._connected = False
+        self._backoff = _MIN_BACKOFF
         self.listeners: set[tuple[asyncio.Event, Interest[T] | None]] = set()
         self.expiry: asyncio.TimerHandle | None = None
-        # A fresh context, so that a shared watch joins no operation's trace or log fields.
-        self.task = asyncio.create_task(self._follow(), context=contextvars.Context())
+        # An empty context keeps a shared watch out of any one operation's trace and log fields.
+        self.task = asyncio.create_task(self._list_and_watch(), context=contextvars.Context())
 
     async def items(self) -> list[T]:
-        """Raises while the watch is down: what it last saw is not what is."""
-        await self._tried.wait()
-        if self._problem:
-            raise self._problem.with_traceback(None)
+        """Raises while the watch is down, because the cached objects may be stale."""
+        await self._attempted.wait()
+        if self._error:
+            raise self._error.with_traceback(None)
         return list(self._items.values())
 
-    async def _follow(self) -> None:
+    async def _list_and_watch(self) -> None:
         while True:
-            self._open = False
+            self._connected = False
             try:
                 if (version := await self._list()) is None:
-                    self._stands(None)
-                    await asyncio.sleep(_LOOK_FOR_CRD)
+                    self._set_error(None)
+                    await asyncio.sleep(_CRD_POLL_INTERVAL)
                 while version:
                     version = await self._watch(version)
-                    self._pause = _FIRST_PAUSE
-                    await asyncio.sleep(_FIRST_PAUSE)
+                    self._backoff = _MIN_BACKOFF
+                    await asyncio.sleep(_MIN_BACKOFF)
             except ApiError as error:
-                # A broken stream is routine. It is trouble once a new one cannot be opened.
-                if not self._open and error.status != 410:
-                    self._stands(error)
-                await asyncio.sleep(max(self._pause, error.retry_after or 0) + self._turn())
-                self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+                # A broken stream is routine. It is reported only if a new one cannot be opened.
+                if not self._connected and error.status != 410:
+                    self._set_error(error)
+                await asyncio.sleep(
+                    max(self._backoff, error.retry_after or 0) + self._reconnect_jitter()
+                )
+                self._backoff = min(self._backoff * 2, _MAX_BACKOFF)
             except Exception as error:
                 if not isinstance(error, OfframpError):
                     logging.getLogger(__name__).exception("a watch failed")
                     error = RetryableError(f"cannot read {self._scope.resource.plural}")
-                self._stands(error)
-                await asyncio.sleep(_LONGEST_PAUSE)
+                self._set_error(error)
+                await asyncio.sleep(_MAX_BACKOFF)
 
-    def _turn(self) -> float:
-        """When an API server dies, its watches come back a few at a time, shared ones first."""
-        spread = min(_SPREAD_EACH * self._crowd(), _LONGEST_SPREAD)
+    def _reconnect_jitter(self) -> float:
+        """Spreads out reconnections after an API server dies. Shared watches reconnect sooner."""
+        spread = min(_JITTER_PER_INFORMER * self._count_informers(), _MAX_JITTER)
         return random.uniform(0, spread) / max(len(self.listeners), 1)
 
     async def _list(self) -> str | None:
-        """None if the resource is not installed."""
+        """Returns the list's resourceVersion, or None if the resource is not installed."""
         scope, version = self._scope, None
         items: dict[str, T] = {}
         query = scope.query | ({"resourceVersion": "0"} if scope.from_cache else {})
@@ -110,8 +112,8 @@ class Informer(Generic[T]):
             version = page["metadata"]["resourceVersion"]
             items |= {item["metadata"]["uid"]: scope.read(item) for item in page["items"]}
         before, self._items = self._items, items
-        self._wake_for([item for uid, item in before.items() if items.get(uid) != item])
-        self._wake_for([item for uid, item in items.items() if before.get(uid) != item])
+        self._notify([item for uid, item in before.items() if items.get(uid) != item])
+        self._notify([item for uid, item in items.items() if before.get(uid) != item])
         return version
 
     async def _watch(self, version: str) -> str:
@@ -120,10 +122,10 @@ class Informer(Generic[T]):
         lifetime = _NARROW_LIFETIME if scope.fields else _LIFETIME
         query |= scope.query | {"timeoutSeconds": str(lifetime)}
         path = scope.resource.path("", scope.namespace)
-        async with self._kube.watch(path, query, silence=lifetime + _LATE) as response:
-            if not self._open:
-                self._open = True
-                self._stands(None)
+        async with self._kube.watch(path, query, silence=lifetime + _SILENCE_MARGIN) as response:
+            if not self._connected:
+                self._connected = True
+                self._set_error(None)
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -135,24 +137,24 @@ class Informer(Generic[T]):
         raw = event["object"]
         if event["type"] == "ERROR":
             raise ApiError(raw.get("code", 500), "the API server ended a watch")
-        uid, self._pause = raw["metadata"].get("uid", ""), _FIRST_PAUSE
+        uid, self._backoff = raw["metadata"].get("uid", ""), _MIN_BACKOFF
         old = self._items.get(uid)
         if event["type"] == "DELETED":
-            self._wake_for([self._items.pop(uid)] if uid in self._items else [])
+            self._notify([self._items.pop(uid)] if uid in self._items else [])
         elif event["type"] != "BOOKMARK" and (new := self._scope.read(raw)) != old:
             self._items[uid] = new
-            self._wake_for([new] if old is None else [old, new])
+            self._notify([new] if old is None else [old, new])
         return str(raw["metadata"]["resourceVersion"])
 
-    def _stands(self, problem: OfframpError | None) -> None:
-        if problem is None and self._problem is None and self._tried.is_set():
+    def _set_error(self, error: OfframpError | None) -> None:
+        if error is None and self._error is None and self._attempted.is_set():
             return
-        self._problem = problem
-        self._tried.set()
+        self._error = error
+        self._attempted.set()
         for listener, _ in self.listeners:
             listener.set()
 
-    def _wake_for(self, items: list[T]) -> None:
+    def _notify(self, items: list[T]) -> None:
         for listener, interest in self.listeners:
             if items and (interest is None or any(map(interest, items))):
                 listener.set()
@@ -182,7 +184,7 @@ class Watches:
                 informer.expiry = asyncio.get_running_loop().call_later(_LINGER, self._drop, scope)
 
     def warm(self, *scopes: Scope[Any]) -> None:
-        """Has these connect now, side by side, for a listener who is about to come."""
+        """Starts these informers concurrently, ahead of a listener that will soon need them."""
         for scope in scopes:
             with self.listen(scope, asyncio.Event()):
                 pass
@@ -199,12 +201,12 @@ class Watches:
 
 
 class Subscriber:
-    """One reader's watches, each joined when first read. Any of them sets `changed`."""
+    """Subscribes to each scope when it is first read. A change in any of them sets `changed`."""
 
     def __init__(self) -> None:
         self.changed = asyncio.Event()
         self._informers: dict[Scope[Any], Informer[Any]] = {}
-        self._joined = ExitStack()
+        self._subscriptions = ExitStack()
 
     @property
     def is_watching(self) -> bool:
@@ -213,11 +215,11 @@ class Subscriber:
     async def read(
         self, watches: Watches, scope: Scope[T], interest: Interest[T] | None = None
     ) -> list[T]:
-        """It has one interest in each scope: the first that it gives."""
+        """Only the `interest` given at the first read of a scope takes effect."""
         if scope not in self._informers:
             listening = watches.listen(scope, self.changed, interest)
-            self._informers[scope] = self._joined.enter_context(listening)
+            self._informers[scope] = self._subscriptions.enter_context(listening)
         return await self._informers[scope].items()
 
     def close(self) -> None:
-        self._joined.close()
+        self._subscriptions.close()

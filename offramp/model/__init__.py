@@ -1,1 +1,1 @@
-"""The types that everything else speaks: requests, status, records and configuration."""
+"""The types that all layers share: requests, status, stored records and configuration."""

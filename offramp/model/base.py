@@ -1,4 +1,4 @@
-"""What all models share: camelCase on the wire, and how they treat unknown keys."""
+"""Base classes for all models, which set the JSON key style and the handling of unknown keys."""
 
 import difflib
 import hashlib
@@ -17,7 +17,7 @@ NEWEST_FORMAT = 2
 
 
 class Model(BaseModel):
-    """Data that Offramp wrote. Unknown keys pass, so that two releases can run side by side."""
+    """Data that Offramp wrote. Unknown keys are ignored, so two releases can run side by side."""
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -36,19 +36,19 @@ class Model(BaseModel):
 
 
 class Record(Model):
-    """Stored in the cluster. A release refuses one whose format is newer than its own."""
+    """Data stored in the cluster. A release refuses a record in a format newer than its own."""
 
     format: int = 1
 
 
 class Request(Model):
-    """A workflow's one argument."""
+    """The only argument of a workflow."""
 
     kind: ClassVar[Kind]
 
     cluster: str
     parent_run: str | None = None
-    """Set by the workflow that starts it: its own run, or its first when it continues as new."""
+    """The ID of the run that started this one. After continue-as-new, it is the first run's ID."""
     saved_state: Json | None = Field(None, alias="carried")
     """The workflow sets this for its next run when it continues as new."""
 
@@ -83,18 +83,18 @@ class LenientEnum(StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> Self | None:
-        def plain(text: object) -> str:
+        def normalize(text: object) -> str:
             return str(text).lower().replace("-", "").replace("_", "")
 
-        return next((member for member in cls if plain(member) == plain(value)), None)
+        return next((member for member in cls if normalize(member) == normalize(value)), None)
 
 
 def first_error(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
-    """Where validation failed and why, without echoing the input."""
-    fault = error.errors(include_input=False)[0]
-    place = fault["loc"]
-    if fault["type"] == "unknown_key":
-        place = (*place, fault["ctx"]["key"])
+    """Returns where validation failed and why, without repeating the input."""
+    detail = error.errors(include_input=False)[0]
+    location = detail["loc"]
+    if detail["type"] == "unknown_key":
+        location = (*location, detail["ctx"]["key"])
     wording = {
         "missing": "is required",
         "model_type": "should be a mapping of keys to values",
@@ -103,15 +103,15 @@ def first_error(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
         "int_type": "should be a whole number, without quotes",
         "string_type": "should be text; put it in quotes",
     }
-    text = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    return place, wording.get(fault["type"], text)
+    text = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return location, wording.get(detail["type"], text)
 
 
 def explain(error: ValidationError) -> str:
-    place, text = first_error(error)
-    return f"{'.'.join(map(str, place))}: {text}" if place else text
+    location, text = first_error(error)
+    return f"{'.'.join(map(str, location))}: {text}" if location else text
 
 
 def digest(value: object) -> str:
-    """A short fingerprint of JSON data. Records store these, so the recipe is fixed."""
+    """Returns a short hash of JSON data. Records store these, so the algorithm must not change."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""The records by which one operation has a node, or one of the cluster's locks, to itself."""
+"""The records that give one operation exclusive use of a node or of a cluster-wide lock."""
 
 from datetime import datetime
 from typing import Literal
@@ -12,10 +12,10 @@ from offramp.model.node import Victim
 
 
 class DrainState(Model):
-    """The operator's limits and the drain's clock, copied to the record for a later run."""
+    """The operator's limits and the drain's start time, copied to the claim for a later run."""
 
     at: datetime | None = None
-    """When the workflow made this copy. An older one never replaces it."""
+    """When the workflow made this copy. An older copy never replaces a newer one."""
     limits: Limits = Limits()
     set_by: dict[str, Control] = Field(default_factory=dict)
     clock: datetime | None = None
@@ -37,12 +37,12 @@ class Claim(Record):
     victim: Victim
     voters_after: int = 0
     run: str = ""
-    """The first run ID of the workflow that owns this removal. No other may have an effect."""
+    """The first run ID of the workflow that owns the claim. No other may act on the node."""
     by: str = ""
     drain: DrainState | None = None
     cordoned: bool = False
     excluded: bool = False
-    """These two are true only if the change is ours to undo."""
+    """`cordoned` and `excluded` are true only if Offramp made the change, and so may undo it."""
     cordoned_at: datetime | None = None
     drained: bool = False
     returning: list[str] = Field(default_factory=list)
@@ -50,13 +50,13 @@ class Claim(Record):
     volumes_left: list[str] | None = None
     """The volumes that were still attached when the drain ended."""
     committed: bool = False
-    """Past the point of no return."""
+    """True once the operation is past the point of no return."""
     member_gone: bool = False
     aborting: bool = False
 
 
 class Holder(Record):
-    """Who holds one of the cluster's locks."""
+    """The operation that holds a cluster-wide lock."""
 
     server: str
     workflow_id: str
@@ -66,10 +66,10 @@ class Holder(Record):
 
 
 class Inquiry(Record):
-    """Asks every Temporal server's Offramp service whether it still has a run."""
+    """Asks the Offramp services of all Temporal servers whether a run is still open."""
 
     target: str
     run: str
     is_open: bool | None = None
-    """Set by the service whose Temporal server knows the run."""
+    """The Offramp service whose Temporal server knows the run sets this."""
     where: str = ""

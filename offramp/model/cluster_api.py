@@ -1,4 +1,4 @@
-"""The facts about Cluster API's objects that decisions need, the same for both API versions."""
+"""The fields of Cluster API objects that the rules need, in one form for both API versions."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -33,8 +33,8 @@ class ClusterApiObject:
     provider_id: str = ""
     node: str = ""
     deleting_reason: str = ""
-    """The reason on its Deleting condition."""
     deleting_message: str = ""
+    """The reason and the message come from the object's Deleting condition."""
 
     @property
     def control_plane(self) -> bool:
@@ -63,6 +63,6 @@ class DrainRule:
     behavior: str
     order: int = 0
     machines: tuple[tuple[Selector, Selector], ...] = ()
-    """Pairs of a Machine's selector and a Cluster's."""
+    """Each pair is a Machine selector and a Cluster selector."""
     pods: tuple[tuple[Selector, Selector], ...] = ()
-    """Pairs of a pod's selector and a Namespace's."""
+    """Each pair is a pod selector and a Namespace selector."""

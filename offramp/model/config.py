@@ -1,4 +1,4 @@
-"""offramp.yaml: one cluster, how to reach its etcd, and the only commands Offramp will run."""
+"""The schema of offramp.yaml: a cluster, access to its etcd, and the commands Offramp may run."""
 
 import re
 from datetime import timedelta
@@ -14,7 +14,7 @@ from offramp.model.errors import BadInput
 from offramp.model.names import PLAIN_NAME
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+def _relative_to_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     try:
         return folder / path.expanduser()
@@ -45,7 +45,7 @@ def _url(given: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{'' if parts.port else ':2379'}"
 
 
-File = Annotated[Path, AfterValidator(_beside_the_file)]
+File = Annotated[Path, AfterValidator(_relative_to_config)]
 Arguments = Annotated[list[str], BeforeValidator(_argument_list)]
 Name = Annotated[str, BeforeValidator(_name)]
 
@@ -74,12 +74,12 @@ class EtcdConfig(UserInput):
     key_file: File | None = None
     secret: SecretRef | None = None
     command: Arguments | None = None
-    """Runs etcdctl on one member's host; {host} and {name} stand for that member's."""
+    """A command that runs etcdctl on a member's host. {host} and {name} are that member's."""
     hosts: list[str] = Field(default_factory=list)
-    """Where `command` first asks for the member list. Default: the control plane's addresses."""
+    """The hosts that `command` first asks for members. They default to the control plane's."""
     prefix: str = "/registry"
     members: dict[str, str] = Field(default_factory=dict)
-    """Node name to member name, or to "none", where Offramp cannot prove the link itself."""
+    """Maps a Node name to a member name, or to "none", where Offramp cannot match them itself."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -103,7 +103,7 @@ class ProviderConfig(UserInput):
     status: Arguments | None = None
     timeout: Duration = timedelta(minutes=15)
     kubeconfig: File | None = None
-    """This and the rest are for cluster-api: first, the management cluster."""
+    """The management cluster's kubeconfig. This and the fields below apply only to cluster-api."""
     context: str | None = None
     namespace: Name = "default"
     cluster: Name | None = None
@@ -119,9 +119,8 @@ class ProviderConfig(UserInput):
             raise ValueError(f"a {self.type} provider runs no commands; use type: command")
         if (self.type is ProviderType.CLUSTER_API) != (self.cluster is not None):
             raise ValueError("cluster, the Cluster object's name, goes with type: cluster-api")
-        if not self.cluster and (
-            self.on_node_delete or self.hold_deletions or self.remove_etcd_members
-        ):
+        needs_cluster_api = self.on_node_delete or self.hold_deletions or self.remove_etcd_members
+        if needs_cluster_api and not self.cluster:
             raise ValueError("onNodeDelete, holdDeletions and removeEtcdMembers need cluster-api")
         if not self.timeout:
             raise ValueError("timeout must be more than zero")
@@ -151,7 +150,7 @@ class Hook(UserInput):
     timeout: Duration = timedelta(minutes=5)
 
     @model_validator(mode="after")
-    def _bounded(self) -> Self:
+    def _has_timeout(self) -> Self:
         if not self.timeout:
             raise ValueError("timeout must be more than zero")
         return self
@@ -166,7 +165,7 @@ class Config(UserInput):
     providers: dict[Name, ProviderConfig] = Field(default_factory=dict)
     hooks: list[Hook] = Field(default_factory=list)
     blocked_after: Duration = timedelta(minutes=1)
-    """How long an operation waits before the `blocked` hooks hear of it."""
+    """How long an operation must be blocked before the `blocked` hooks run."""
     await_shutdown: bool | None = None
     """Whether a removal with no provider waits until the machine's API server has stopped.
 

@@ -1,5 +1,6 @@
 """What an operator can send to a running operation, as a signal or as an update."""
 
+from datetime import timedelta
 from typing import Annotated, Self, TypeVar
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
@@ -15,12 +16,12 @@ Remark = Annotated[str, AfterValidator(one_line)]
 
 
 class Control(UserInput):
-    """`pause`, `resume` and `abort` need no input; bare text is taken as the reason."""
+    """The input of `pause`, `resume` and `abort`. It is optional, and a string is the reason."""
 
     reason: Remark | None = None
     by: Remark | None = None
     id: Remark | None = Field(None, exclude=True)
-    """A control with the id of one that was applied, as a signal or as an update, is ignored."""
+    """A control is ignored if one with this ID was already applied, as a signal or an update."""
 
     @classmethod
     def read(cls, payload: object) -> Self:
@@ -45,11 +46,11 @@ class Release(Control):
 
 
 class SetTimeouts(Control, Limits):
-    """An absent key keeps its value; null clears it."""
+    """An absent key keeps its current value, and null clears it."""
 
     @classmethod
     def _from_text(cls, text: str) -> object:
-        return text  # Which limit "10m" means is not ours to guess.
+        return text  # This fails validation, because a bare "10m" could mean either timeout.
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
@@ -58,20 +59,15 @@ class SetTimeouts(Control, Limits):
         return self
 
     def changes(self) -> Json:
-        return {key: getattr(self, key) for key in Limits.model_fields if self._has(key)}
+        given = [key for key in Limits.model_fields if key in self.model_fields_set]
+        return {key: getattr(self, key) for key in given}
 
     def describe(self) -> str:
-        def shown(key: str) -> str:
-            value = getattr(self, key)
-            if value is None:
-                return "cleared"
-            return value if isinstance(value, str) else format_limit(value)
-
-        fields = Limits.model_fields
-        return ", ".join(f"{fields[key].alias} {shown(key)}" for key in self.changes())
-
-    def _has(self, key: str) -> bool:
-        return key in self.model_fields_set
+        parts = []
+        for key, value in self.changes().items():
+            shown = format_limit(value) if isinstance(value, timedelta) else value or "cleared"
+            parts.append(f"{Limits.model_fields[key].alias} {shown}")
+        return ", ".join(parts)
 
 
 def checked(model: type[T], given: Json) -> T:

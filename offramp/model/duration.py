@@ -11,11 +11,11 @@ _MILLISECONDS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
 _PART = rf"({_NUMBER})(ms|d|h|m|s)"
 _LONGEST = timedelta(days=3650)
-_FORMS = "write it like 90s, 10m, 1h30m or 2d, or as none"
+_FORMAT_HINT = "write it like 90s, 10m, 1h30m or 2d, or as none"
 
 
 def parse_duration(given: object) -> timedelta:
-    """Zero stands for "no limit", which is also what `none` means."""
+    """Both zero and `none` mean no limit, and are returned as a zero duration."""
     if isinstance(given, timedelta):
         given = f"{given.total_seconds():f}"
     text = str(given).strip()
@@ -23,13 +23,13 @@ def parse_duration(given: object) -> timedelta:
     if isinstance(given, str) and text.lower() == "none":
         return timedelta(0)
     if re.fullmatch(r"[0-9]+(:[0-9]+)+", text):
-        raise ValueError(f"{shown} could be minutes or hours; {_FORMS}")
+        raise ValueError(f"{shown} could be minutes or hours; {_FORMAT_HINT}")
     if text.startswith("-"):
-        raise ValueError(f"{shown} is negative; {_FORMS}")
+        raise ValueError(f"{shown} is negative; {_FORMAT_HINT}")
     if re.fullmatch(_NUMBER, text):
         text += "s"
     if not re.fullmatch(f"(?:{_PART}){{1,5}}", text):
-        raise ValueError(f"{shown} is not a duration; {_FORMS}")
+        raise ValueError(f"{shown} is not a duration; {_FORMAT_HINT}")
     total = sum(Decimal(count) * _MILLISECONDS[unit] for count, unit in re.findall(_PART, text))
     if total > _LONGEST.total_seconds() * 1000:
         raise ValueError(f"{shown} is over ten years; write none for no limit")
@@ -53,8 +53,8 @@ def format_elapsed(duration: timedelta) -> str:
     seconds = max(duration.total_seconds(), 0)
     if seconds < 10:
         return f"{seconds:.1f}s"
-    grain = 1 if seconds < 3600 else 60
-    return format_duration(timedelta(seconds=seconds // grain * grain))
+    precision = 1 if seconds < 3600 else 60
+    return format_duration(timedelta(seconds=seconds // precision * precision))
 
 
 Duration = Annotated[

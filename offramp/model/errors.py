@@ -1,4 +1,4 @@
-"""Errors meant for people. Each names the cause and the remedy, and carries its exit status."""
+"""Errors shown to users. Each has a cause, a remedy and an exit status."""
 
 
 class OfframpError(Exception):
@@ -21,11 +21,11 @@ class Refused(OfframpError):
 
 
 class Superseded(OfframpError):
-    """What an operation pinned has been replaced, so it must not touch anything more."""
+    """Something that the operation identified by ID was replaced, so it must change no more."""
 
 
 class RetryableError(OfframpError):
-    """Something outside failed and may recover. An operation shows it as a blocker and retries."""
+    """An external call failed and may recover. An operation shows it as a blocker and retries."""
 
     kind = "error"
     subject = "offramp"

@@ -1,4 +1,4 @@
-"""etcd's members, as one round of probes found them. IDs are hex, as etcdctl prints them."""
+"""The state of etcd after one round of probes. IDs are hexadecimal, as etcdctl prints them."""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -33,13 +33,13 @@ class Distribution(StrEnum):
 class Member:
     id: str
     name: str = ""
-    """Empty until the member has started once."""
+    """The name is empty until the member has started once."""
     peer_urls: tuple[str, ...] = ()
     client_urls: tuple[str, ...] = ()
     learner: bool = False
     answers: bool = True
     fault: str = ""
-    """Why it cannot be counted on; empty when it is caught up and has no alarm."""
+    """Why the member is unhealthy. It is empty if the member is caught up and has no alarm."""
 
     @property
     def healthy(self) -> bool:
@@ -56,7 +56,7 @@ class Member:
 
 @dataclass(frozen=True, slots=True)
 class MemberStatus:
-    """What a member says of itself. It answers even without quorum."""
+    """A member's reply to the Status call, which it answers even without quorum."""
 
     member_id: str
     cluster_id: str
@@ -76,9 +76,9 @@ class EtcdView:
     members: tuple[Member, ...]
     leader: str | None = None
     confirmed: bool = True
-    """The list came through a quorum, so whoever it lacks is really gone."""
+    """True if the member list was read with quorum, so a member that it lacks is really gone."""
     probed: bool = True
-    """False when etcd cannot be reached and a distribution's objects speak for it."""
+    """False if etcd is unreachable and the view comes from the distribution's objects."""
     alarms: tuple[Alarm, ...] = ()
 
     @property

@@ -1,4 +1,4 @@
-"""NodeGroup: the size and version that a set of Nodes should have. The CRD is made from this."""
+"""NodeGroup, the desired size and version of a set of Nodes. The CRD is generated from this."""
 
 import json
 import re
@@ -68,7 +68,7 @@ class GroupSpec(UserInput):
 
     @field_validator("template")
     @classmethod
-    def _fits_a_record(cls, template: dict[str, Any]) -> dict[str, Any]:
+    def _fits_in_group_record(cls, template: dict[str, Any]) -> dict[str, Any]:
         if len(json.dumps(template)) > 1 << 15:
             raise ValueError("is over 32 KiB; keep large data with the provider, and name it here")
         return template
@@ -97,7 +97,7 @@ class GroupStatus(Model):
 
 
 class NodeGroup(Model):
-    """A group as declared: by a NodeGroup object (it has a UID), or by `offramp rollout`."""
+    """A group declared by a NodeGroup object, which gives it a UID, or by `offramp rollout`."""
 
     name: str
     spec: GroupSpec | None = None
@@ -107,4 +107,4 @@ class NodeGroup(Model):
     generation: int = 0
     deleting: bool = False
     held: bool = False
-    """It carries our finalizer."""
+    """True if the object has Offramp's finalizer."""

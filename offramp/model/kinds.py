@@ -1,4 +1,4 @@
-"""The kinds of operation, and what differs between them outside their workflows."""
+"""The kinds of operation, with the facts about each that code outside its workflow needs."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
@@ -31,11 +31,10 @@ class WorkflowId(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Anyone can start a workflow under any id, so this accepts any text."""
+        """Anyone can start a workflow with any ID, so this accepts any text."""
         prefix, cluster, name, *_ = [*text.split("/", 2), "", ""]
-        return cls(
-            next((k for k in KINDS.values() if k.id_prefix == prefix), REMOVAL), cluster, name
-        )
+        kind = next((kind for kind in KINDS.values() if kind.id_prefix == prefix), REMOVAL)
+        return cls(kind, cluster, name)
 
     @property
     def target(self) -> str:

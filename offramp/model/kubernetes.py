@@ -1,7 +1,7 @@
-"""The few facts about Kubernetes objects that decisions need.
+"""The fields of Kubernetes objects that the rules need.
 
-They leave out what changes without meaning anything, such as heartbeats, so two equal
-values are "no news". Plain dataclasses, because a plan reads thousands of them.
+Fields that change constantly, such as heartbeats, are left out, so equal values mean that nothing
+relevant has changed. These are plain dataclasses because a plan reads thousands of them.
 """
 
 from collections.abc import Mapping
@@ -41,7 +41,7 @@ class Node:
     deleted: datetime | None = None
     volumes: tuple[str, ...] = ()
     unusable: str = ""
-    """Why it can take no ordinary pod even when it is Ready and not cordoned."""
+    """If set, why the Node accepts no ordinary pod even when it is Ready and not cordoned."""
 
     @property
     def identity(self) -> str:
@@ -107,7 +107,7 @@ class Budget:
     desired: int = 0
     expected: int = 0
     current: bool = True
-    """False while its status lags its spec."""
+    """False while the PodDisruptionBudget's status lags behind its spec."""
     revision: str = ""
 
     @property
@@ -115,11 +115,9 @@ class Budget:
         return f"{self.namespace}/{self.name}"
 
     def covers(self, pod: Pod) -> bool:
-        return (
-            pod.namespace == self.namespace
-            and self.selector is not None
-            and self.selector.matches(pod.labels)
-        )
+        if pod.namespace != self.namespace or self.selector is None:
+            return False
+        return self.selector.matches(pod.labels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +125,7 @@ class Volume:
     name: str
     claim: str = ""
     device: str = ""
-    """Its name in a Node's status.volumesAttached."""
+    """The volume's name in a Node's status.volumesAttached."""
     affinity: tuple[Selector, ...] = ()
 
 

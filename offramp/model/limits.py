@@ -1,4 +1,4 @@
-"""How long a removal may wait, and who said so."""
+"""The timeouts of a removal, and where each one was set."""
 
 from datetime import timedelta
 from typing import TypedDict
@@ -15,7 +15,7 @@ class OnDrainTimeout(LenientEnum):
 
 
 class Limits(UserInput):
-    """One source's say. None is no opinion; a zero duration is "no limit"."""
+    """The limits from one source. None means not set, and a zero duration means no limit."""
 
     drain_timeout: Duration | None = Field(
         None, description="How long the drain may take. 0 or none, the default, is no limit."
@@ -45,7 +45,7 @@ class InheritedLimits(Model):
     source: str = ""
     limits: Limits = Limits()
     seen: dict[str, Limits] = Field(default_factory=dict)
-    """Where there are several owners: what each said last, to tell which was edited."""
+    """The last seen limits of each of several owners, kept to detect which one was edited."""
 
 
 class AppliedLimits(Model):
@@ -53,13 +53,12 @@ class AppliedLimits(Model):
     on_drain_timeout: OnDrainTimeout = OnDrainTimeout.FORCE
     volume_detach_timeout: Duration = timedelta(0)
     sources: dict[str, str] = Field(default_factory=dict)
-    """For each key above: "operator", "earlier run", "default", or the owner's name."""
+    """The source of each limit: "operator", "earlier run", "default", or the owner's name."""
 
     def given_by(self, source: str) -> Limits:
-        fields = Limits.model_fields.items()
-        return Limits(
-            **{n: getattr(self, n) for n, f in fields if self.sources.get(f.alias or n) == source}
-        )
+        keys = {name: field.alias or name for name, field in Limits.model_fields.items()}
+        names = [name for name, key in keys.items() if self.sources.get(key) == source]
+        return Limits(**{name: getattr(self, name) for name in names})
 
     def describe(self) -> str:
         def source(key: str) -> str:

@@ -1,4 +1,4 @@
-"""Names that scripts and stored data rely on: targets, workflow ids, queues, labels."""
+"""Names that scripts and stored data rely on: targets, workflow IDs, task queues and labels."""
 
 import hashlib
 import re
@@ -20,6 +20,7 @@ CLUSTER_API_MACHINE = "cluster.x-k8s.io/machine"
 
 OBJECT_NAME = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
 PLAIN_NAME = r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$"
+_GROUP_PREFIXES = ("group", "nodegroup", "nodegroups", "nodegroup.offramp.dev")
 _LONGEST_ID = 255
 
 
@@ -35,15 +36,13 @@ class Target:
     @classmethod
     def parse(cls, text: str) -> Self:
         prefix, slash, name = text.strip().rpartition("/")
-        match prefix.lower() if slash else "node":
-            case "member" if re.fullmatch(r"[0-9a-fA-F]{1,16}", name):
-                return cls("member", f"{int(name, 16):x}")
-            case "group" | "nodegroup" | "nodegroups" | "nodegroup.offramp.dev" if is_object_name(
-                name
-            ):
-                return cls("group", name)
-            case "node" | "nodes" if is_object_name(name):
-                return cls("node", name)
+        kind = prefix.lower() if slash else "node"
+        if kind == "member" and re.fullmatch(r"[0-9a-fA-F]{1,16}", name):
+            return cls("member", f"{int(name, 16):x}")
+        if kind in _GROUP_PREFIXES and is_object_name(name):
+            return cls("group", name)
+        if kind in ("node", "nodes") and is_object_name(name):
+            return cls("node", name)
         raise BadInput(
             f"{text[:80]!r} is not a target",
             "Give a Node's name (lower case), member/<hex id> or group/<name>.",
@@ -54,9 +53,8 @@ class Target:
 
     def must_be_a_machine(self) -> None:
         if self.kind == "group":
-            raise BadInput(
-                f"{self} is a group", "Scale it with offramp rollout, or name its Nodes."
-            )
+            remedy = "Scale it with offramp rollout, or name its Nodes."
+            raise BadInput(f"{self} is a group", remedy)
 
     def workflow_id(self, cluster: str) -> str:
         if self.kind == "group":
@@ -65,7 +63,7 @@ class Target:
 
 
 def shortened(workflow_id: str) -> str:
-    """The id as Temporal gets it. Its PostgreSQL and MySQL schemas hold 255 characters."""
+    """Shortens an ID to the 255 characters that Temporal's PostgreSQL and MySQL schemas hold."""
     if len(workflow_id) <= _LONGEST_ID:
         return workflow_id
     suffix = "~" + hashlib.sha256(workflow_id.encode()).hexdigest()[:12]
@@ -73,10 +71,10 @@ def shortened(workflow_id: str) -> str:
 
 
 def task_queue(cluster: str) -> str:
-    """Workflows, and the short steps on which safety depends."""
+    """Returns the task queue for workflows and for the short activities that safety depends on."""
     return f"offramp-{cluster}"
 
 
 def waits_queue(cluster: str) -> str:
-    """Steps that may hold a worker's slot for weeks. No cluster's name holds a slash."""
-    return f"offramp-{cluster}/waits"
+    """Returns the task queue for activities that may hold a worker slot for weeks."""
+    return f"offramp-{cluster}/waits"  # Cluster names have no slash, so this cannot collide.

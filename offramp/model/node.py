@@ -12,7 +12,7 @@ from offramp.model.names import Target
 
 
 class Step(StrEnum):
-    """In the order in which they run."""
+    """The steps of a removal, in the order in which they run."""
 
     ADMIT = "admit"
     TRANSFER_LEADERSHIP = "transfer-leadership"
@@ -67,11 +67,11 @@ class MachineRef(Model):
     name: str
     uid: str
     member_is_ours: bool = False
-    """Its control plane provider leaves the etcd member for us to remove."""
+    """True if the control plane provider leaves the etcd member for Offramp to remove."""
 
 
 class Victim(Model):
-    """A machine, its Node and its member. Either of the last two may be absent."""
+    """The machine to take out of service, with its Node and etcd member, if it has them."""
 
     target: str
     machine: Machine
@@ -91,7 +91,7 @@ class Victim(Model):
 
 
 class Expected(Model):
-    """What the plan showed. The worker refuses to do anything else."""
+    """What the plan showed. The Offramp service refuses the request if it finds something else."""
 
     cluster_uid: str | None = None
     node_uid: str | None = None
@@ -99,15 +99,15 @@ class Expected(Model):
     voters_after: int | None = None
     hooks: list[str] = Field(default_factory=list)
     abandoned_run: str | None = None
-    """An earlier run that the command has already found to be over."""
+    """An earlier run that the client has already found to be closed."""
 
 
 class NodeRequest(Request):
-    """What every operation that takes a node out of service is given."""
+    """The input that all operations that take a node out of service share."""
 
     target: str
     provider: str | None = None
-    """None takes the group's or the worker's default; empty leaves the machine on."""
+    """None means the group's or the service's default provider. Empty leaves the machine on."""
     limits: Limits = Limits()
     expected: Expected = Field(default_factory=Expected)
     by: str = ""
@@ -115,19 +115,19 @@ class NodeRequest(Request):
     chosen_because: str = ""
     group: str | None = None
     machine: Machine | None = None
-    """For a member whose Node is gone: the machine that its group remembers."""
+    """The machine that the group recorded for a member whose Node is gone."""
     successors: list[str] = Field(default_factory=list)
-    """Member IDs that should take leadership, best first."""
+    """The IDs of the members that should take over leadership, best first."""
     after: str | None = None
-    """A workflow that goes first."""
+    """The ID of a workflow that this one waits for."""
     owner_uid: str | None = None
-    """Set by the controller: the Cluster API Machine that is to leave."""
+    """The UID of the Cluster API Machine to remove. The controller sets this."""
     hold: str = ""
     """If set, the reason why it must wait for `resume` before it changes anything."""
 
     @property
     def is_unattended(self) -> bool:
-        """Nobody is at a terminal to hear a refusal, so what may pass is waited out."""
+        """True if no user would see a refusal, so the operation waits out temporary problems."""
         return bool(self.group or self.owner_uid)
 
     @property
@@ -139,7 +139,7 @@ class RemovalRequest(NodeRequest):
     kind = REMOVAL
 
     await_shutdown: bool | None = None
-    """None leaves it to the service's configuration."""
+    """None means that the service's configuration decides."""
 
     @property
     def summary(self) -> str:

@@ -1,4 +1,4 @@
-"""What an operation would do, shown before it asks and by --dry-run."""
+"""What an operation would do, as shown by --dry-run and before the confirmation prompt."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ class Voters(Model):
     voters: int
     healthy: int
     tolerated: int
-    """How many more voters may fail. Negative: quorum is lost."""
+    """How many more voters may fail. It is negative if quorum is lost."""
 
 
 class EtcdPlan(Model):
@@ -22,7 +22,7 @@ class EtcdPlan(Model):
     weakest: Voters
     after: Voters
     counts: list[int]
-    """The number of voters after each change, starting with today's."""
+    """The current number of voters, followed by the number after each change."""
     leader: str | None = None
 
 
@@ -36,7 +36,7 @@ class PlannedCommand(Model):
     phase: str
     name: str
     command: list[str] = Field(default_factory=list)
-    """Empty for an annotation, or for a step that a person confirms."""
+    """The command is empty for an annotation hook, or for a step that a user confirms."""
 
 
 class PlannedRemoval(Model):
@@ -46,7 +46,7 @@ class PlannedRemoval(Model):
     successor: str | None = None
     """The name of the member to which leadership moves, if the victim leads now."""
     successor_ids: list[str] = Field(default_factory=list)
-    """Members that would take leadership, best first."""
+    """The members that could take over leadership, best first."""
     voters_after: int | None = None
     pods_unknown: bool = False
     evicted: list[str] = Field(default_factory=list)

@@ -1,4 +1,4 @@
-"""A rollout's memory in the cluster, and the requests for its children."""
+"""The state that a rollout stores in the cluster, and the requests for it and for additions."""
 
 import json
 from datetime import datetime
@@ -13,12 +13,12 @@ from offramp.model.kinds import ADDITION, ROLLOUT
 from offramp.model.node import Machine, RemovalRequest
 from offramp.model.status import Blocker
 
-_RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
-_DECISION_BYTES = 1500
+_MAX_RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
+_BYTES_PER_CHILD = 1500
 
 
 class RolloutRequest(Request):
-    """Only a name: the spec is read from the cluster, where Kubernetes guards it."""
+    """Holds only a name. The spec is read from the cluster, where Kubernetes controls access."""
 
     kind = ROLLOUT
 
@@ -43,7 +43,7 @@ class AdditionRequest(Request):
     template: dict[str, Any] = Field(default_factory=dict)
     labels: dict[str, str] = Field(default_factory=dict)
     exact_version: bool = False
-    """A Node of another version is a failed join, or it would be replaced for ever."""
+    """If true, a Node of another version fails the join. Otherwise it would be replaced forever."""
     min_ready: Duration
     join_timeout: Duration
     reason: str = ""
@@ -58,24 +58,24 @@ class AdditionRequest(Request):
 
 
 class RecordedNode(Model):
-    """A Node that the group has adopted or made."""
+    """A Node that the group has adopted or created."""
 
     name: str
     template_hash: str = Field(alias="stamp")
     newcomer: bool = False
-    """Made since the group was last at rest."""
+    """True if the Node was created since the group last matched its spec."""
     member_id: str | None = None
     machine: Machine | None = None
-    """Kept for control planes, to clear up after a Node that vanishes."""
+    """Kept for control-plane nodes, so that the machine can be removed if its Node disappears."""
 
 
 class ChildEntry(Model):
-    """A decision, written down before its workflow starts so that no retry makes another."""
+    """A planned child workflow. It is stored before it starts, so a retry cannot plan another."""
 
     earlier_run: str = ""
-    """The run that had the workflow's id before, which must not be taken for ours."""
+    """An earlier run with the same workflow ID, which must not be mistaken for this entry's."""
     ended: bool = False
-    """Its workflow closed with the work undone, or was told to. `resume` starts it again."""
+    """True if the workflow closed unfinished or is being aborted. `resume` starts it again."""
 
 
 class Leaving(ChildEntry):
@@ -85,10 +85,10 @@ class Leaving(ChildEntry):
 class Joining(ChildEntry):
     request: AdditionRequest
     members_before: list[str] | None = None
-    """etcd's members before the join, to tell which one it added. None without etcd."""
+    """The member IDs before the join, used to find the new member. It is None without etcd."""
     decided_at: datetime | None = None
     asked: bool = False
-    """A call to create may have been made whose answer is unknown."""
+    """True if the provider's `create` may have been called and its result is unknown."""
     created: bool = False
     node: str
     provider_id: str = Field("", alias="providerID")
@@ -97,7 +97,7 @@ class Joining(ChildEntry):
 
 
 class Confirmation(Model):
-    """What a person saw, or could have seen, on confirming a plan or sending `resume`."""
+    """The group's Nodes at the time when a user confirmed a plan or sent `resume`."""
 
     selector: str
     nodes: list[str]
@@ -110,36 +110,35 @@ class GroupRecord(Record):
     """The first run ID of the rollout that owns the group, while it has work to do."""
     await_shutdown: bool | None = None
     spec: GroupSpec | None = None
-    """Given to `offramp rollout`, and kept until it is met. A NodeGroup object wins over it."""
+    """The spec given to `offramp rollout`, kept until it is met. A NodeGroup overrides it."""
     object_uid: str = ""
     selector: str | None = None
-    """The selector under which `nodes` was gathered. None before adoption."""
+    """The selector that produced `nodes`. It is None until the group has adopted its Nodes."""
     nodes: dict[str, RecordedNode] = Field(default_factory=dict, alias="fleet")
-    """By Node UID."""
     leaving: dict[str, Leaving] = Field(default_factory=dict)
-    """By Node UID."""
+    """Both `nodes` and `leaving` are keyed by Node UID."""
     joining: dict[str, Joining] = Field(default_factory=dict)
-    """By the name that Offramp gave."""
+    """The key is the name that Offramp gave the machine."""
     unconfirmed: str = ""
-    """What changed the group's Nodes from outside. Acting on that needs `resume`."""
+    """Describes an outside change to the group's Nodes, which a user must confirm with `resume`."""
     stopped: str = ""
-    """Why nothing starts until `resume`."""
+    """If set, the reason why the group starts nothing until `resume`."""
     paused: bool = False
     confirmation: Confirmation | None = None
     confirmed_deletions: list[str] = Field(default_factory=list)
     size_before: int = 0
-    """The group's size when it was last at rest."""
+    """The group's size when it last matched its spec."""
     hooks_due: bool = Field(False, alias="gateDue")
-    """A machine has left since the between-nodes hooks last passed."""
+    """True if a machine has left since the between-nodes hooks last passed."""
     departures: int = 0
-    """How many machines have left. Hooks that began before the last one left prove nothing."""
+    """Counts the machines that have left, so that hooks started before the last one are ignored."""
     hook_blocker: Blocker | None = None
     released: list[str] = Field(default_factory=list)
 
     def children(self) -> dict[str, Leaving | Joining]:
-        """By the id of the workflow that carries each out."""
-        entry: list[Leaving | Joining] = [*self.leaving.values(), *self.joining.values()]
-        return {each.request.workflow_id: each for each in entry}
+        """Returns the removals and additions, keyed by workflow ID."""
+        entries: list[Leaving | Joining] = [*self.leaving.values(), *self.joining.values()]
+        return {entry.request.workflow_id: entry for entry in entries}
 
     def resumed(self, seen: Confirmation) -> "GroupRecord":
         return self.but(paused=False, stopped="", confirmation=seen)
@@ -153,7 +152,7 @@ class GroupRecord(Record):
         return self.but(stopped=why)
 
     def room_for(self, template: object = None) -> int:
-        """How many more decisions it can hold. The rest are made as these finish."""
-        free = _RECORD_BYTES - len(self.model_dump_json(exclude_none=True))
-        fit = free // (_DECISION_BYTES + len(json.dumps(template)))
+        """Returns how many more children fit in the record. The rest are planned as these end."""
+        free = _MAX_RECORD_BYTES - len(self.model_dump_json(exclude_none=True))
+        fit = free // (_BYTES_PER_CHILD + len(json.dumps(template)))
         return max(fit, 0 if self.leaving or self.joining else 1)

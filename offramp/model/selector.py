@@ -41,12 +41,12 @@ class Selector(UserInput):
     match_expressions: list[Requirement] = Field(default_factory=list)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
-            requirement.holds(labels) for requirement in self.match_expressions
-        )
+        if any(labels.get(key) != value for key, value in self.match_labels.items()):
+            return False
+        return all(requirement.holds(labels) for requirement in self.match_expressions)
 
     def labels(self) -> dict[str, str]:
-        """Labels that put a new Node under this selector."""
+        """Returns labels that make a new Node match this selector."""
         wanted = {}
         for each in self.match_expressions:
             if each.operator in (Operator.IN, Operator.EXISTS):
@@ -76,7 +76,7 @@ class NodeSelector(Selector):
             if bool(term.values) != (term.operator in (Operator.IN, Operator.NOT_IN)):
                 rule = "takes no" if term.values else "needs"
                 raise ValueError(f"operator {term.operator} for {term.key} {rule} values")
-        # The group would not see the machines that it made, and would make more.
+        # Otherwise a group would never select its new Nodes, and would keep creating machines.
         if not self.matches(self.labels()):
             raise ValueError("its terms contradict each other, so no Node could match")
         return self

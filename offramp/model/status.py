@@ -1,4 +1,4 @@
-"""What an operation says about itself: the `status` query, and `offramp status -o json`."""
+"""An operation's status, as the `status` query and `offramp status -o json` return it."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -82,7 +82,7 @@ class Status(Model):
     state: State = State.RUNNING
     step: str = ""
     message: str = ""
-    """What it is doing now, or how it ended."""
+    """What the operation is doing now, or how it ended."""
     blockers: list[Blocker] = Field(default_factory=list)
     reversible: bool = True
     group: str | None = None
@@ -97,19 +97,19 @@ class Status(Model):
     warnings: list[str] = Field(default_factory=list)
     """What a person must still do, although the operation has gone on."""
     children: list[str] = Field(default_factory=list)
-    """Workflow ids of a rollout's running removals and additions."""
+    """The workflow IDs of a rollout's running removals and additions."""
 
     @property
     def targets_group(self) -> bool:
         return KINDS[self.kind].targets_group
 
     def releasable(self) -> list[Blocker]:
-        """A group's own `provider` blocker asks for an edit to its spec, and not for a release."""
+        """A group's `provider` blocker is left out, because only an edit to the spec clears it."""
         kinds = ("hook",) if self.targets_group else ("hook", "provider", "new-pods", "shutdown")
         return [blocker for blocker in self.blockers if blocker.kind in kinds]
 
     def brief(self) -> "Status":
-        """The part kept in the workflow's memo, which can be read while no worker runs."""
+        """Returns the part that is kept in the memo, which can be read while no worker runs."""
         return self.but(timeline=[], notes=[], overrides=[], rejected=[], children=[])
 
 

@@ -1,4 +1,4 @@
-"""Kubernetes versions. A distribution's suffix (+k0s, +rke2r1, -eks-1) never counts."""
+"""Kubernetes versions. Comparisons ignore a distribution's suffix (+k0s, +rke2r1, -eks-1)."""
 
 import re
 from typing import Annotated, NamedTuple, Self
@@ -22,7 +22,7 @@ class Version(NamedTuple):
         return f"v{self.major}.{self.minor}.{self.patch}"
 
 
-def _spell(given: object) -> str:
+def _normalize(given: object) -> str:
     if isinstance(given, int | float):
         raise ValueError(
             f"was read as the number {given}, in which 1.30 and 1.3 are the same; "
@@ -33,7 +33,7 @@ def _spell(given: object) -> str:
     return "v" + given.strip().lstrip("vV")
 
 
-# Kept as text, because a provider needs the suffix to pick its image.
+# The version stays a string, because a provider needs the suffix to pick its image.
 VersionText = Annotated[
-    str, BeforeValidator(_spell), WithJsonSchema({"type": "string", "pattern": _PATTERN})
+    str, BeforeValidator(_normalize), WithJsonSchema({"type": "string", "pattern": _PATTERN})
 ]

@@ -1,4 +1,4 @@
-"""Small phrases, bounded and sorted so that equal states read the same."""
+"""Helpers for messages. Output is bounded and sorted, so equal states give equal text."""
 
 import re
 from collections.abc import Iterable
@@ -15,11 +15,11 @@ def count(number: int, noun: str) -> str:
 
 
 def one_line(text: str, most: int = 300) -> str:
-    """Someone else's text, made safe for a terminal and small enough for history."""
+    """Makes untrusted text safe for a terminal and small enough for workflow history."""
     line = " ".join("".join(c if c.isprintable() else " " for c in text[: most * 4]).split())
     return line if len(line) <= most else line[: most - 1] + "…"
 
 
 def as_markdown(text: str, most: int = 700) -> str:
-    """Names and reasons are users' text. They must not become links, images or HTML."""
+    """Escapes text from users, so that it cannot become links, images or HTML."""
     return re.sub(r"[\\`*_\[\]<>!#|~&@]|:(?=/)|(?<=www)\.", r"\\\g<0>", one_line(text, most))

@@ -1,1 +1,1 @@
-"""Other people's programs: hooks, and whatever creates and destroys machines."""
+"""Hooks, and the providers that create and destroy machines."""

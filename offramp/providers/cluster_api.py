@@ -1,4 +1,4 @@
-"""One Cluster in a management cluster. Nothing outside its namespace and name is ever searched."""
+"""Access to one Cluster in a Cluster API management cluster. No other Cluster is searched."""
 
 import base64
 from collections.abc import Awaitable, Callable, Mapping
@@ -60,34 +60,34 @@ class ManagementCluster:
         await self.kube.close()
 
     async def fresh(self, scope: Scope[Any]) -> list[Any]:
-        """The Reader that lists. An activity has one that watches."""
+        """A Reader that makes a consistent list. Activities pass one that uses watches instead."""
         return await scope.fetch(self.kube)
 
     async def scopes(self) -> Scopes:
         if self._scopes is None:
-            try:
-                served = (await self.kube.request("GET", f"/apis/{GROUP}"))["versions"]
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-                served = []
-            version = next((v for v in _VERSIONS if any(s["version"] == v for s in served)), None)
-            if version is None:
-                raise ClusterApiError(
-                    f"provider {self.name}'s cluster serves no {GROUP} {' or '.join(_VERSIONS)}",
-                    "Point its kubeconfig at the management cluster.",
-                )
-            api, namespace = f"{GROUP}/{version}", self._namespace
+            api, namespace = await self._served_api(), self._namespace
             labels = f"{GROUP}/cluster-name={self._cluster}"
             fields = f"metadata.name={self._cluster}"
+            drain_rules = Resource(api, "machinedrainrules", optional=True)
             self._scopes = Scopes(
                 Scope(Resource(api, "machines"), parse.managed, namespace, labels=labels),
                 Scope(Resource(api, "clusters"), parse.cluster, namespace, fields=fields),
-                Scope(
-                    Resource(api, "machinedrainrules", optional=True), parse.drain_rule, namespace
-                ),
+                Scope(drain_rules, parse.drain_rule, namespace),
             )
         return self._scopes
+
+    async def _served_api(self) -> str:
+        try:
+            served = (await self.kube.request("GET", f"/apis/{GROUP}"))["versions"]
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            served = []
+        for version in _VERSIONS:
+            if any(each["version"] == version for each in served):
+                return f"{GROUP}/{version}"
+        cause = f"provider {self.name}'s cluster serves no {GROUP} {' or '.join(_VERSIONS)}"
+        raise ClusterApiError(cause, "Point its kubeconfig at the management cluster.")
 
     async def machines(self, read: Reader) -> list[ClusterApiObject]:
         return [m for m in await read((await self.scopes()).machines) if m.cluster == self._cluster]
@@ -95,33 +95,29 @@ class ManagementCluster:
     async def machine(self, ref: MachineRef, read: Reader | None = None) -> ClusterApiObject | None:
         resource = (await self.scopes()).machines.resource
         scope = Scope(resource, parse.managed, self._namespace, f"metadata.name={ref.name}")
-        return next(
-            (machine for machine in await (read or self.fresh)(scope) if machine.uid == ref.uid),
-            None,
-        )
+        found = await (read or self.fresh)(scope)
+        return next((machine for machine in found if machine.uid == ref.uid), None)
 
     async def cluster(self, read: Reader) -> ClusterApiCluster | None:
         return next(iter(await read((await self.scopes()).cluster)), None)
 
     async def owner_chain(self, machine: ClusterApiObject, read: Reader) -> list[ClusterApiObject]:
-        """The Machine, then its MachineSet and MachineDeployment, or its control plane."""
-        owner_chain = [machine]
-        while (owner := owner_chain[-1].owner) and owner.kind != "Cluster" and len(owner_chain) < 4:
-            group = owner.api_version.partition("/")[0]
-            api = (
-                (await self.scopes()).machines.resource.api if group == GROUP else owner.api_version
-            )
+        """Returns the Machine, then its MachineSet and MachineDeployment or its control plane."""
+        chain = [machine]
+        while (owner := chain[-1].owner) and owner.kind != "Cluster" and len(chain) < 4:
+            api = owner.api_version
+            if api.partition("/")[0] == GROUP:
+                api = (await self.scopes()).machines.resource.api
             resource = Resource(api, f"{owner.kind.lower()}s", optional=True)
-            found = await read(
-                Scope(resource, parse.managed, self._namespace, f"metadata.name={owner.name}")
-            )
+            scope = Scope(resource, parse.managed, self._namespace, f"metadata.name={owner.name}")
+            found = await read(scope)
             if not found or found[0].uid != owner.uid:
                 break
-            owner_chain += found
-        return owner_chain
+            chain += found
+        return chain
 
     async def annotate(self, machine: ClusterApiObject, changes: Mapping[str, str | None]) -> None:
-        """Touches only these keys, and adds no hook to a Machine that has begun to die."""
+        """Changes only these keys, and adds no hook to a Machine that is being deleted."""
 
         def change(raw: Json) -> Json | None:
             meta = raw["metadata"]
@@ -145,7 +141,7 @@ class ManagementCluster:
         return {key: base64.b64decode(value) for key, value in found.get("data", {}).items()}
 
     async def workload_kubeconfig(self) -> Json:
-        """Whoever may write that Secret must not gain our shell, or our files."""
+        """Refuses fields that would let the Secret's author run commands or read files here."""
         source = f"Secret {self._namespace}/{self._cluster}-kubeconfig"
         documents = parse_documents((await self.secret("kubeconfig")).get("value", b""), source)
         if not documents or not isinstance(content := documents[0].data, dict):

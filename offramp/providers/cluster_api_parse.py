@@ -1,4 +1,4 @@
-"""Cluster API's JSON, in v1beta1 or v1beta2, reduced to offramp.model.cluster_api."""
+"""Parses v1beta1 and v1beta2 Cluster API objects into the types in offramp.model.cluster_api."""
 
 from offramp.kube import parse
 from offramp.model.base import Json
@@ -17,10 +17,8 @@ def managed(raw: Json) -> ClusterApiObject:
     deleting = parse.condition(status.get("v1beta2", status), "Deleting")
     deleting_reason = deleting.get("reason", "")
     for phase, reason in _LEGACY_REASONS.items():  # Before 1.9 there was no Deleting condition.
-        if (
-            not deleting
-            and parse.condition(status, f"{phase}DeleteHookSucceeded").get("status") == "False"
-        ):
+        succeeded = parse.condition(status, f"{phase}DeleteHookSucceeded").get("status")
+        if not deleting and succeeded == "False":
             deleting_reason = deleting_reason or reason
     return ClusterApiObject(
         kind=raw["kind"],
@@ -50,7 +48,7 @@ def _limits(spec: Json) -> Limits:
         "drainTimeout": limit("nodeDrainTimeout"),
         "volumeDetachTimeout": limit("nodeVolumeDetachTimeout"),
     }
-    # To Cluster API a negative limit is no limit.
+    # Cluster API treats a negative timeout as no timeout.
     return Limits.model_validate({k: 0 if str(v).startswith("-") else v for k, v in given.items()})
 
 
@@ -63,14 +61,12 @@ def cluster(raw: Json) -> ClusterApiCluster:
 def drain_rule(raw: Json) -> DrainRule:
     spec = raw["spec"]
 
-    def pairs(entries: str, second: str) -> tuple[tuple[Selector, Selector], ...]:
-        return tuple(
-            (
-                Selector.model_validate(entry.get("selector") or {}),
-                Selector.model_validate(entry.get(second) or {}),
-            )
-            for entry in spec.get(entries) or ()
-        )
+    def selector(entry: Json, key: str) -> Selector:
+        return Selector.model_validate(entry.get(key) or {})
+
+    def pairs(field: str, second: str) -> tuple[tuple[Selector, Selector], ...]:
+        entries = spec.get(field) or ()
+        return tuple((selector(entry, "selector"), selector(entry, second)) for entry in entries)
 
     return DrainRule(
         raw["metadata"]["name"],

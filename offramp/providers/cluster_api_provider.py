@@ -14,7 +14,7 @@ from offramp.providers.provider import Action, Provider, Reply
 class ClusterApiProvider(Provider):
     management: ManagementCluster
     hooks: Sequence[str] = (PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK)
-    """Those of Offramp's hooks to take off the Machine, so that its deletion can go on."""
+    """Offramp's hook annotations to remove from the Machine, so that its deletion can continue."""
 
     async def start(self, action: Action) -> Reply:
         assert action.owner is not None
@@ -30,5 +30,5 @@ class ClusterApiProvider(Provider):
         if (machine := await self.management.machine(action.owner)) is None:
             message = "Cluster API has finished deleting the Machine"
             return Reply("done", message, state=MachineState.ABSENT)
-        said = one_line(machine.deleting_message) or machine.deleting_reason or "it has not begun"
-        return Reply("not-yet", f"Cluster API is deleting {machine}: {said}")
+        why = one_line(machine.deleting_message) or machine.deleting_reason or "it has not begun"
+        return Reply("not-yet", f"Cluster API is deleting {machine}: {why}")

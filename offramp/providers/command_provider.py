@@ -24,9 +24,9 @@ class CommandProvider(Provider):
         return await self._run(action.name, action.machine, self.config.timeout, **action.details)
 
     async def poll(self, action: Action) -> Reply | None:
-        return (
-            await self._status(action.machine, self.config.timeout) if self.config.status else None
-        )
+        if not self.config.status:
+            return None
+        return await self._status(action.machine, self.config.timeout)
 
     async def check(self, machine: Machine | None, creates: bool = False) -> ProviderCheck:
         for action, command in self.config.commands.items():
@@ -39,11 +39,13 @@ class CommandProvider(Provider):
         reply = await self._status(machine, min(self.config.timeout, _CHECK_TIMEOUT))
         if reply.outcome == "not-started":
             return ProviderCheck(Refused(reply.message, _REMEDY))
-        # This is only a warning, because the status of a dead machine may well fail.
+        # This is only a warning, because the status command may well fail for a dead machine.
         if reply.state is MachineState.UNKNOWN:
-            said = f"provider {self.name}: status printed no state" if reply.done else reply.message
+            cause = (
+                f"provider {self.name}: status printed no state" if reply.done else reply.message
+            )
             why = "a removal ends only once it says that the machine is absent"
-            return ProviderCheck(warning=f"{said} (asked about {machine.node}); {why}")
+            return ProviderCheck(warning=f"{cause} (asked about {machine.node}); {why}")
         return ProviderCheck(state=reply.state)
 
     async def _status(self, machine: Machine, timeout: timedelta) -> Reply:

@@ -1,4 +1,4 @@
-"""The protocol of providers and hooks: a JSON request in, an exit status and JSON out."""
+"""Runs provider and hook commands. Each reads JSON, and replies with an exit status and JSON."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from offramp.providers.provider import Reply
 from offramp.tracing import span
 
 _NOT_YET = 75  # EX_TEMPFAIL
-_CANNOT_RUN = (126, 127)  # What a shell exits with.
+_CANNOT_RUN = (126, 127)  # A shell exits with these if it cannot run or find a program.
 
 
 @dataclass(frozen=True)
@@ -67,21 +67,21 @@ def not_configured(what: str) -> RetryableError:
 
 
 def _reply(label: str, result: ProcessResult) -> Reply:
-    """Of the program's output, which may hold secrets, only its `message` is ever shown."""
+    """The program's output may contain secrets, so only its `message` field is ever shown."""
     fields = _last_object(result.stdout)
-    said = f": {one_line(text)}" if isinstance(text := fields.get("message"), str) else ""
+    detail = f": {one_line(text)}" if isinstance(text := fields.get("message"), str) else ""
     if result.status == 0:
-        return Reply("done", f"{label} is done{said}", fields)
+        return Reply("done", f"{label} is done{detail}", fields)
     if result.status == _NOT_YET:
-        return Reply("not-yet", f"{label} is not done yet{said}", fields)
-    message = f"{label} {result.fault}{said}"
+        return Reply("not-yet", f"{label} is not done yet{detail}", fields)
+    message = f"{label} {result.fault}{detail}"
     if not result.started or result.status in _CANNOT_RUN:
         return Reply("not-started", message)
     return Reply("cut-short" if result.status is None or result.status < 0 else "failed", message)
 
 
 def _last_object(stdout: bytes) -> Json:
-    """The JSON object that the output ends with, whatever chatter came before it."""
+    """Returns the JSON object at the end of the output, ignoring anything before it."""
     text = stdout.decode(errors="replace")
     starts = [at for at, char in enumerate(text) if char == "{" and text[at - 1 : at] in ("", "\n")]
     for start in reversed(starts[-50:]):

@@ -22,7 +22,7 @@ class Reply:
     """A provider's or a hook's answer."""
 
     outcome: Literal["done", "not-yet", "needs-a-person", "failed", "not-started", "cut-short"]
-    """If it was cut short, what it did is unknown."""
+    """After "cut-short", it is unknown what the command did."""
     message: str = ""
     """This goes into status and history, so it must hold no secret."""
     fields: Json = field(default_factory=dict, repr=False)
@@ -51,7 +51,7 @@ class Provider(Protocol):
     async def start(self, action: Action) -> Reply: ...
 
     async def poll(self, action: Action) -> Reply | None:
-        """Says how the action's machine is, and changes nothing. None if it has no way to look."""
+        """Reports the machine's state and changes nothing. Returns None if it cannot poll."""
         return None
 
     async def check(self, machine: Machine | None, creates: bool = False) -> ProviderCheck:

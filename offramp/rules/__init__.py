@@ -1,1 +1,1 @@
-"""Pure decisions. A dry run and a real run ask the same rules."""
+"""Decisions without I/O. A dry run and a real run use the same rules."""

@@ -1,5 +1,6 @@
-"""Working beside Cluster API: whose Machine a Node is, what we hold, and which limits apply."""
+"""Rules for Cluster API: matching Nodes to Machines, deletion hooks, and inherited limits."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -32,23 +33,19 @@ _REMOVE_THEIR_OWN_MEMBERS = ("KubeadmControlPlane", "RKE2ControlPlane", "KThrees
 
 
 def machine_of(node: Node, machines: Iterable[ClusterApiObject]) -> ClusterApiObject | None:
-    """By provider ID and node reference together. A Node's annotations are anyone's to write."""
-    claims = [
-        m for m in machines if m.node == node.name or (m.provider_id or None) == node.provider_id
-    ]
-    if not claims:
+    """Matches on both provider ID and nodeRef, because anyone can write a Node's annotations."""
+    provider_id = node.provider_id or None
+    matches = [m for m in machines if m.node == node.name or m.provider_id == provider_id]
+    if not matches:
         return None
-    if (
-        len(claims) > 1
-        or (claims[0].node, claims[0].provider_id) != (node.name, node.provider_id)
-        or not node.provider_id
-    ):
+    machine = matches[0]
+    if len(matches) > 1 or machine.node != node.name or machine.provider_id != provider_id:
         raise Refused(
-            f"cannot tell which Machine {node.name} is: {join_some(map(str, claims))} "
+            f"cannot tell which Machine {node.name} is: {join_some(map(str, matches))} "
             "must be one Machine that matches both its name and its provider ID",
             "Correct or delete the stale Node or Machine.",
         )
-    return claims[0]
+    return machine
 
 
 def victim_of(
@@ -63,21 +60,16 @@ def victim_of(
     if node and node.provider_id == machine.provider_id:
         victim = identify(Target("node", node.name), topology)
     else:
-        # The Node has gone ahead of its Machine. A member may remain.
+        # The Node was deleted before its Machine, but its etcd member may remain.
         role = Role.CONTROL_PLANE if machine.control_plane else Role.WORKER
-        members = [
-            m.id for m in topology.matcher.members if topology.matcher.names(m, machine.node)
-        ]
+        matcher = topology.matcher
+        members = [member.id for member in matcher.members if matcher.names(member, machine.node)]
         if node or len(members) > 1:
-            raise Refused(
-                f"{machine} no longer matches {machine.node} alone", "Check which is stale."
-            )
-        about = Machine(node=machine.node, provider_id=machine.provider_id, role=role)
-        victim = Victim(
-            target=str(target),
-            machine=about,
-            member_id=members[0] if members and machine.control_plane else None,
-        )
+            cause = f"{machine} no longer matches {machine.node} alone"
+            raise Refused(cause, "Check which is stale.")
+        identity = Machine(node=machine.node, provider_id=machine.provider_id, role=role)
+        member_id = members[0] if members and machine.control_plane else None
+        victim = Victim(target=str(target), machine=identity, member_id=member_id)
     if machine.control_plane:
         victim.machine.role = Role.CONTROL_PLANE
     ours = we_remove_member(machine, provider)
@@ -97,27 +89,24 @@ def others_hooks(machine: ClusterApiObject, phase: Phase) -> dict[str, str]:
 
 
 def provider_removes_member(machine: ClusterApiObject) -> bool:
-    """Such a provider waits to be the last hook. If we did too, neither would ever go."""
+    """Such a provider waits to be the last hook, so it would deadlock if Offramp did the same."""
+    if machine.owner and machine.owner.kind in _REMOVE_THEIR_OWN_MEMBERS:
+        return True
     names = others_hooks(machine, Phase.PRE_TERMINATE).values()
-    return any("cleanup" in name or "etcd" in name for name in names) or (
-        machine.owner is not None and machine.owner.kind in _REMOVE_THEIR_OWN_MEMBERS
-    )
+    return any("cleanup" in name or "etcd" in name for name in names)
 
 
 def we_remove_member(machine: ClusterApiObject, provider: ProviderConfig) -> bool:
-    return (
-        provider.remove_etcd_members
-        and machine.control_plane
-        and not provider_removes_member(machine)
-    )
+    enabled = provider.remove_etcd_members and machine.control_plane
+    return enabled and not provider_removes_member(machine)
 
 
 def we_are_last(machine: ClusterApiObject) -> bool:
-    """Cluster API has drained, and no other hook holds the Machine."""
+    """True once Cluster API has drained the Node and no other hook blocks the Machine."""
+    if PRE_TERMINATE_HOOK not in machine.annotations:
+        return True
     drained = machine.deleting_reason == "WaitingForPreTerminateHook"
-    return PRE_TERMINATE_HOOK not in machine.annotations or (
-        drained and not others_hooks(machine, Phase.PRE_TERMINATE)
-    )
+    return drained and not others_hooks(machine, Phase.PRE_TERMINATE)
 
 
 def is_paused(machine: ClusterApiObject, cluster: ClusterApiCluster) -> bool:
@@ -127,16 +116,16 @@ def is_paused(machine: ClusterApiObject, cluster: ClusterApiCluster) -> bool:
 def hook_changes(
     machine: ClusterApiObject, cluster: ClusterApiCluster | None, provider: ProviderConfig
 ) -> dict[str, str | None]:
-    """Hooks go on while a Machine lives. On a dying one they only ever come off."""
+    """Returns a patch for the hook annotations. None are added to a Machine being deleted."""
     if not is_alive(cluster):
         wanted = {PRE_DRAIN_HOOK: False, PRE_TERMINATE_HOOK: False}
     elif is_paused(machine, cluster):
         return {}
     else:
-        # Without a Node there is nothing to drain, and no telling which member is its.
-        last = we_remove_member(machine, provider) and bool(machine.node)
-        first = (provider.hold_deletions or last) and bool(machine.node)
-        wanted = {PRE_DRAIN_HOOK: first, PRE_TERMINATE_HOOK: last}
+        # Without a Node there is nothing to drain, and no way to identify the etcd member.
+        pre_terminate = we_remove_member(machine, provider) and bool(machine.node)
+        pre_drain = (provider.hold_deletions or pre_terminate) and bool(machine.node)
+        wanted = {PRE_DRAIN_HOOK: pre_drain, PRE_TERMINATE_HOOK: pre_terminate}
     return {
         key: "offramp" if held else None
         for key, held in wanted.items()
@@ -151,10 +140,10 @@ def is_alive(cluster: ClusterApiCluster | None) -> TypeGuard[ClusterApiCluster]:
 def is_obsolete(
     operation: Status, machines: Sequence[ClusterApiObject], cluster: ClusterApiCluster | None
 ) -> bool:
-    """A teardown ends every removal, for its Machine may have gone while no worker ran."""
+    """Deleting the Cluster ends every removal, as its Machine may have gone while no worker ran."""
     if is_alive(cluster) or operation.kind != "removal":
         return False
-    # A Cluster that is not found may only be misnamed, so then it takes a Machine of its own.
+    # A missing Cluster may only be misnamed, so then only removals of its Machines are ended.
     return cluster is not None or any(machine.node == operation.target for machine in machines)
 
 
@@ -170,30 +159,30 @@ class NodeActions:
     guard: list[Node] = field(default_factory=list)
     release: list[Node] = field(default_factory=list)
     remove: list[tuple[ClusterApiObject, str]] = field(default_factory=list)
-    """Machines whose Node was deleted, each with why it must first wait for `resume`."""
+    """The Machines whose Node was deleted, each with the reason, if any, to wait for `resume`."""
     settling: bool = False
 
 
 def node_actions(
     nodes: Iterable[Node], machines: Iterable[ClusterApiObject], guarding: bool, now: datetime
 ) -> NodeActions:
-    claims: dict[tuple[str, str], list[ClusterApiObject]] = {}
+    by_node: dict[tuple[str, str], list[ClusterApiObject]] = defaultdict(list)
     for machine in machines:
         if machine.provider_id and not machine.control_plane:
-            claims.setdefault((machine.node, machine.provider_id), []).append(machine)
+            by_node[machine.node, machine.provider_id].append(machine)
     actions = NodeActions()
-    pools: dict[str, list[tuple[Node, ClusterApiObject]]] = {}
+    pools: dict[str, list[tuple[Node, ClusterApiObject]]] = defaultdict(list)
     for node in nodes:
-        found, guarded = (
-            claims.get((node.name, node.provider_id), []),
-            NODE_FINALIZER in node.finalizers,
-        )
-        # Once Cluster API is deleting the Machine, the Node is its to delete unhindered.
+        found = by_node[node.name, node.provider_id]
+        has_finalizer = NODE_FINALIZER in node.finalizers
+        # Once Cluster API is deleting the Machine, it must be free to delete the Node too.
         if not guarding or len(found) != 1 or (found[0].deleted and not node.deleted):
-            actions.release += [node] * guarded
+            if has_finalizer:
+                actions.release.append(node)
             continue
-        actions.guard += [node] * (not guarded and not node.deleted)
-        pools.setdefault(found[0].pool, []).append((node, found[0]))
+        if not has_finalizer and not node.deleted:
+            actions.guard.append(node)
+        pools[found[0].pool].append((node, found[0]))
     for pool in pools.values():
         deleted = [(n, m) for n, m in pool if n.deleted and NODE_FINALIZER in n.finalizers]
         hold = why_deletions_wait([node for node, _ in deleted], len(pool), (), now)
@@ -209,7 +198,7 @@ def node_actions(
 
 
 def inherit(before: InheritedLimits, owner_chain: Sequence[ClusterApiObject]) -> InheritedLimits:
-    """The latest edit to the Machine or to any owner wins; at first, the topmost that has a say.
+    """The latest edit to the Machine or an owner wins. Before any edit, the topmost value wins.
 
     Cluster API copies limits downwards, but not from an owner that is being deleted.
     """
@@ -229,16 +218,15 @@ def inherit(before: InheritedLimits, owner_chain: Sequence[ClusterApiObject]) ->
 def rules_for(
     machine: ClusterApiObject, cluster_labels: Mapping[str, str], rules: Iterable[DrainRule]
 ) -> list[DrainRule]:
-    """In the order of their names, in which the first that matches a pod decides."""
-    return [
-        rule
-        for rule in sorted(rules, key=lambda rule: rule.name)
-        if not rule.machines
-        or any(
-            own.matches(machine.labels) and its.matches(cluster_labels)
-            for own, its in rule.machines
+    """Returns the Machine's rules sorted by name. The first that matches a pod applies to it."""
+
+    def applies(rule: DrainRule) -> bool:
+        return not rule.machines or any(
+            machine_selector.matches(machine.labels) and cluster_selector.matches(cluster_labels)
+            for machine_selector, cluster_selector in rule.machines
         )
-    ]
+
+    return sorted(filter(applies, rules), key=lambda rule: rule.name)
 
 
 def replacement(owner_chain: Sequence[ClusterApiObject]) -> str:

@@ -1,4 +1,4 @@
-"""When a wait becomes a person's business."""
+"""When to run the `blocked` hooks for an operation that is waiting."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -6,20 +6,17 @@ from datetime import datetime, timedelta
 from offramp.model.status import Blocker
 from offramp.rules.node.hooks import STILL_RUNNING
 
-_ONLY_A_PERSON = ("limit", "resume", "shutdown")
-# Another operation speaks for these, or a person chose them.
-_NOT_OURS = ("turn", "child", "pause", "settling")
+_NOTIFY_AT_ONCE = ("limit", "resume", "shutdown")  # Only a user can clear these.
+# Another operation reports these, or a user asked for them.
+_NEVER_NOTIFY = ("turn", "child", "pause", "settling")
 
 
 def notification_time(blockers: Iterable[Blocker], after: timedelta) -> datetime | None:
-    return min(
-        (
-            blocker.since + (timedelta(0) if blocker.kind in _ONLY_A_PERSON else after)
-            for blocker in blockers
-            if blocker.since
-            and blocker.kind not in _NOT_OURS
-            # A machine may take minutes to destroy. A command that hangs fails at its timeout.
-            and not blocker.message.endswith(STILL_RUNNING)
-        ),
-        default=None,
-    )
+    times = []
+    for blocker in blockers:
+        # Destroying a machine may take minutes, and a command that hangs fails at its timeout.
+        command_is_running = blocker.message.endswith(STILL_RUNNING)
+        if blocker.since and blocker.kind not in _NEVER_NOTIFY and not command_is_running:
+            delay = timedelta(0) if blocker.kind in _NOTIFY_AT_ONCE else after
+            times.append(blocker.since + delay)
+    return min(times, default=None)

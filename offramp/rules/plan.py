@@ -1,4 +1,4 @@
-"""Writing a plan: what each move would do to pods, volumes and etcd."""
+"""Builds a plan: what each removal or addition would do to pods, volumes and etcd."""
 
 import itertools
 from collections import defaultdict
@@ -49,7 +49,7 @@ class Workloads:
 
 
 class Planner:
-    """Takes the moves in order, and keeps etcd's projected membership between them."""
+    """Takes removals and additions in order, and tracks etcd's expected membership after each."""
 
     def __init__(
         self, plan: Plan, topology: Topology, workloads: Workloads, config: Config
@@ -84,18 +84,11 @@ class Planner:
         if victim.node_uid and drains:
             self._drain(removal, context or DrainContext(self._workloads.now))
         for volume in self._workloads.bound.get(victim.name, ()) if victim.node_uid else ():
-            message = f"volume {volume.name} (claim {volume.claim}) is bound to this node"
-            removal.warnings.append(
-                Finding(
-                    kind="node-bound-volume",
-                    name=volume.name,
-                    message=f"{message}, and will be lost",
-                )
-            )
-        distribution, has_member = (
-            self._topology.distribution,
-            self._config.etcd.access != "external" and victim.control_plane,
-        )
+            what = f"volume {volume.name} (claim {volume.claim})"
+            message = f"{what} is bound to this node, and will be lost"
+            _warn(removal, "node-bound-volume", volume.name, message)
+        distribution = self._topology.distribution
+        has_member = self._config.etcd.access != "external" and victim.control_plane
         if has_member and not victim.provider:
             message = planned_shutdown(victim, distribution, bool(self._plan.await_shutdown))
             removal.warnings.insert(0, Finding(kind="machine", name=victim.name, message=message))
@@ -103,10 +96,9 @@ class Planner:
             message = "no provider is configured, so the machine stays on"
             if victim.node_uid:
                 message += "; stop its kubelet, or a restart registers the Node again"
-            removal.warnings.append(Finding(kind="machine", name=victim.name, message=message))
+            _warn(removal, "machine", victim.name, message)
         if has_member and distribution.rejoins and not victim.owner:
-            message = may_rejoin(victim, distribution)
-            removal.warnings.append(Finding(kind="rejoin", name=victim.name, message=message))
+            _warn(removal, "rejoin", victim.name, may_rejoin(victim, distribution))
         for name, message in unknowns(victim, self._topology).items():
             if all(finding.name != name for finding in self._plan.unknown):
                 self._plan.unknown.append(Finding(kind="control-plane", name=name, message=message))
@@ -125,7 +117,7 @@ class Planner:
         self._plan.additions.append(PlannedAddition(zone=zone, version=version, commands=commands))
         self._plan.order.append(f"add {name}" + (f" in zone {zone}" if zone else ""))
         if self.etcd:
-            self._project(self.etcd.plus(Member(name, name)))
+            self._record_view(self.etcd.plus(Member(name, name)))
 
     def finish(self) -> Plan:
         plan = self._plan
@@ -145,7 +137,7 @@ class Planner:
             plan.warnings += _etcd_warnings(plan.etcd, first)
         return plan
 
-    def _project(self, view: EtcdView) -> None:
+    def _record_view(self, view: EtcdView) -> None:
         self.etcd = view
         self._views.append(view)
 
@@ -166,24 +158,17 @@ class Planner:
                 removal.successor = leader_candidates[0].label
             else:
                 message = "leads etcd and cannot be reached, so removing it will cost an election"
-                removal.warnings.append(
-                    Finding(kind="election", name=member.label, message=f"{member.label} {message}")
-                )
+                _warn(removal, "election", member.label, f"{member.label} {message}")
         removal.voters_after = len(after.voters)
-        self._project(after)
+        self._record_view(after)
 
     def _drain(self, removal: PlannedRemoval, context: DrainContext) -> None:
         name, workloads = removal.victim.name, self._workloads
         node = self._topology.node(name)
-        context = replace(
-            context, orphaned=workloads.orphaned, give_up=bool(node and node.unreachable)
-        )
+        unreachable = bool(node and node.unreachable)
+        context = replace(context, orphaned=workloads.orphaned, give_up=unreachable)
         removal.pods_unknown = any(finding.name == "pods" for finding in workloads.unknown)
         covered: dict[str, tuple[Budget, list[str]]] = {}
-
-        def warn(kind: str, about: str, message: str) -> None:
-            removal.warnings.append(Finding(kind=kind, name=about, message=message))
-
         for pod in sorted(workloads.pods.get(name, ()), key=lambda pod: pod.key):
             pod_decision = classify(pod, context)
             if pod_decision.action is PodAction.SKIP:
@@ -192,29 +177,24 @@ class Planner:
             evicted = pod_decision.action is PodAction.EVICT and pod.deadline is None
             (removal.evicted if evicted else removal.awaited).append(pod.key)
             for loss in pod_decision.losses:
-                warn(loss, pod.key, f"pod {pod.key} {_LOSSES[loss]}")
+                _warn(removal, loss, pod.key, f"pod {pod.key} {_LOSSES[loss]}")
             if pod_decision.action is PodAction.EVICT and needs_budget(pod):
                 budgets = [b for b in self._budgets[pod.namespace] if b.covers(pod)]
                 if len(budgets) > 1:
                     names = join_some(budget.name for budget in budgets)
-                    message = f"pod {pod.key} is under several budgets ({names})"
-                    warn("budget-overlap", pod.key, f"{message}, so it can never be evicted")
+                    cause = f"pod {pod.key} is under several budgets ({names})"
+                    message = f"{cause}, so it can never be evicted"
+                    _warn(removal, "budget-overlap", pod.key, message)
                 for budget in budgets:
                     covered.setdefault(budget.key, (budget, []))[1].append(pod.key)
         for key, (budget, pods) in sorted(covered.items()):
             if budget.current and budget.expected and budget.desired >= budget.expected:
                 needs = f"needs {budget.desired} of {budget.expected} pods"
-                warn(
-                    "budget-never",
-                    key,
-                    f"budget {key} {needs}, so it will never let {join_some(pods)} go",
-                )
+                message = f"budget {key} {needs}, so it will never let {join_some(pods)} go"
+                _warn(removal, "budget-never", key, message)
             elif budget.allowed <= 0:
-                warn(
-                    "budget",
-                    key,
-                    f"budget {key} allows no disruption now, and covers {join_some(pods)}",
-                )
+                message = f"budget {key} allows no disruption now, and covers {join_some(pods)}"
+                _warn(removal, "budget", key, message)
 
     def _commands(self, victim: Victim) -> Iterator[PlannedCommand]:
         node = self._topology.node_of(victim)
@@ -226,6 +206,10 @@ class Planner:
         if provider := self._config.providers.get(victim.provider or ""):
             command = provider.destroy or []
             yield PlannedCommand(phase="destroy", name=victim.provider or "", command=command)
+
+
+def _warn(removal: PlannedRemoval, kind: str, name: str, message: str) -> None:
+    removal.warnings.append(Finding(kind=kind, name=name, message=message))
 
 
 def _etcd_warnings(etcd: EtcdPlan, view: EtcdView) -> Iterator[Finding]:
@@ -240,10 +224,8 @@ def _etcd_warnings(etcd: EtcdPlan, view: EtcdView) -> Iterator[Finding]:
         when = "afterwards" if etcd.after.tolerated == 0 else "part of the way through"
         yield warning("fault-tolerance", f"{when}, one more failure takes etcd and the API down")
     if (1, 2) in itertools.pairwise(etcd.counts):
-        yield warning(
-            "fault-tolerance",
-            "etcd has one voter, and a second that fails as it joins takes etcd and the API down",
-        )
+        risk = "a second that fails as it joins takes etcd and the API down"
+        yield warning("fault-tolerance", f"etcd has one voter, and {risk}")
     if not view.probed:
         yield warning(
             "promise",

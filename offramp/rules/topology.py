@@ -1,4 +1,4 @@
-"""What runs where in a cluster, judged from every sign there is."""
+"""Which Nodes run the control plane and etcd, inferred from all available evidence."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,7 +6,7 @@ from functools import cached_property
 from urllib.parse import urlsplit
 
 from offramp.model.errors import RetryableError
-from offramp.model.etcd import LOOPBACK, Distribution, EtcdView
+from offramp.model.etcd import LOOPBACK, Distribution, EtcdView, Member
 from offramp.model.kubernetes import Node, StaticPod
 from offramp.model.node import Victim
 from offramp.rules.etcd.membership import MemberMatcher
@@ -14,13 +14,13 @@ from offramp.rules.etcd.membership import MemberMatcher
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where clients reach the API: a host, and the addresses that it resolves to."""
+    """The host at which clients reach the API server, and the addresses that it resolves to."""
 
     host: str
     addresses: frozenset[str] = frozenset()
 
     def leads_only_to(self, machine: Collection[str]) -> bool:
-        """`machine` is one machine's names and addresses."""
+        """`machine` holds the names and addresses of one machine."""
         return self.host in machine or (bool(self.addresses) and self.addresses <= set(machine))
 
 
@@ -33,9 +33,8 @@ class Topology:
     distribution: Distribution = Distribution.UNKNOWN
     server_version: str = ""
     controllers: Collection[str] = ()
-    """Hosts that the distribution itself lists as etcd members."""
     peers: Sequence[str] = ()
-    """Their addresses."""
+    """`controllers` are the hosts that the distribution lists as members, at these addresses."""
     etcd: EtcdView | None = None
     etcd_access: str = ""
     etcd_error: RetryableError | None = None
@@ -44,7 +43,7 @@ class Topology:
     """The server in Offramp's kubeconfig."""
     control_plane_endpoint: Endpoint | None = None
     endpoint_is_hidden: bool = False
-    """These credentials may not read kubeadm's configuration."""
+    """True if Offramp's credentials may not read kubeadm's configuration."""
 
     @cached_property
     def hosts_etcd(self) -> frozenset[str]:
@@ -55,13 +54,13 @@ class Topology:
 
     @cached_property
     def control_plane(self) -> frozenset[str]:
-        """Any one sign is enough, so that dropping a label never skips the etcd steps."""
+        """Any one indicator is enough, so that removing a label never skips the etcd steps."""
         labelled = {node.name for node in self.nodes if node.labelled_control_plane}
         return self.hosts_etcd | labelled | {pod.node for pod in self.static_pods}
 
     @cached_property
     def etcd_servers(self) -> list[str]:
-        """Members on other hosts that the API servers say they use."""
+        """The etcd URLs in the API servers' flags, other than loopback ones."""
         flags = (pod.flags.get("etcd-servers", "") for pod in self.static_pods)
         urls = {url for flag in flags for url in flag.split(",") if url.startswith("http")}
         return sorted(url for url in urls if urlsplit(url).hostname not in LOOPBACK)
@@ -84,16 +83,19 @@ class Topology:
         return self._by_name.get(name)
 
     def node_of(self, victim: Victim) -> Node | None:
-        """Never a namesake."""
+        """Returns None if the Node is gone, even if a new Node has the same name."""
         node = self.node(victim.name)
         return node if node and node.uid == victim.node_uid else None
+
+    def member(self, member_id: str | None) -> Member | None:
+        return self.etcd.member(member_id) if self.etcd else None
 
     def may_be_control_plane(self, node: Node) -> bool:
         serves = (urlsplit(url).hostname in node.addresses for url in self.etcd_servers)
         return node.name in self.control_plane or any(serves)
 
     def claimants(self, node: Node) -> Sequence[str]:
-        """The Nodes that say they run on this one's machine."""
+        """Returns the names of all Nodes that report the same machine as this one."""
         return self._by_machine.get(node.identity, ())
 
     @cached_property
@@ -112,12 +114,11 @@ class Topology:
 def detect(
     nodes: Sequence[Node], pods: Sequence[StaticPod], server: str, k0s: bool
 ) -> Distribution:
-    """From the API server's own version where that tells, since a kubelet can claim any."""
+    """Prefers the API server's version to the kubelets', because a kubelet can report anything."""
     for distribution in (Distribution.K0S, Distribution.K3S, Distribution.RKE2):
-        mark = f"etcd.{distribution}.cattle.io/node-name"
-        if f"+{distribution}" in server or any(
-            node.labelled_control_plane and mark in node.annotations for node in nodes
-        ):
+        annotation = f"etcd.{distribution}.cattle.io/node-name"
+        annotated = (n.labelled_control_plane and annotation in n.annotations for n in nodes)
+        if f"+{distribution}" in server or any(annotated):
             return distribution
     if k0s:
         return Distribution.K0S

@@ -1,1 +1,1 @@
-"""Finding, or starting, the Temporal server that holds operations."""
+"""Connecting to Temporal, starting the embedded server, and following operations."""

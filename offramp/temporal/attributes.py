@@ -1,4 +1,4 @@
-"""What a workflow keeps where it can be read without a worker: its memo and search attributes."""
+"""A workflow's memo and search attributes, which can be read without a Temporal worker."""
 
 from typing import Any
 

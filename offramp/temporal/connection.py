@@ -22,20 +22,19 @@ _CONNECT_SECONDS = 8
 
 
 def configured() -> dict[str, Any] | None:
-    """None if no server is named, which asks for the embedded one."""
+    """Returns the connection options, or None if no server is set and the embedded one is used."""
     try:
         options = dict(ClientConfig.load_client_connect_config())
     except (RuntimeError, ValueError, OSError) as error:
-        raise BadInput(
-            f"cannot read Temporal's settings: {one_line(str(error)).partition(' |')[0]}",
-            "Check the TEMPORAL_* variables and the profile that they name.",
-        ) from None
+        why = one_line(str(error)).partition(" |")[0]
+        remedy = "Check the TEMPORAL_* variables and the profile that they name."
+        raise BadInput(f"cannot read Temporal's settings: {why}", remedy) from None
     return options if options.get("target_host") else None
 
 
 @functools.cache
-def _silent() -> Runtime:
-    """By default the SDK logs its retries to standard output, in the middle of our JSON."""
+def _silent_runtime() -> Runtime:
+    """By default the SDK logs its retries to standard output, which would corrupt JSON output."""
     return Runtime(telemetry=TelemetryConfig(logging=None))
 
 
@@ -53,7 +52,7 @@ async def connect(
                 **options,
                 data_converter=dataclasses.replace(pydantic_data_converter, payload_codec=codec),
                 interceptors=interceptors,
-                runtime=runtime or _silent(),
+                runtime=runtime or _silent_runtime(),
                 payload_limits=PayloadLimitsConfig(memo_warn_size=1 << 15),
                 identity=f"{os.getpid()}{this_host()}",
             )

@@ -1,13 +1,13 @@
-"""The embedded Temporal and its worker: one for each cluster, started on demand.
+"""The embedded Temporal server and Offramp service, started on demand for each cluster.
 
 All coordination is by files in a folder that only this user can read:
 
-    service.lock   held by the service while it lives
-    users.lock     shared by commands; the service stops only while it has it to itself
+    service.lock   held by the service while it runs
+    users.lock     shared by commands; the service stops only when it can lock this exclusively
     launch.json    the settings that the last operation was started with
     address.json   where the running server listens
-    open           there may be operations to resume
-    key, grants/   what the worker checks before it acts; see worker/guard.py
+    open           exists if there may be operations to resume
+    key, grants/   what the service checks before it acts; see worker/embedded_auth.py
 """
 
 import asyncio
@@ -73,7 +73,7 @@ class Embedded:
         write_whole(self.folder / "address.json", address.model_dump_json())
 
     def withdraw(self) -> None:
-        """Needs no room on the disk."""
+        """Deletes the published address, which works even if the disk is full."""
         (self.folder / "address.json").unlink(missing_ok=True)
 
     def grant(self, workflow_id: str, first_run: str) -> None:
@@ -92,14 +92,11 @@ class Embedded:
             yield
 
     async def ensure_running(self, launch: Launch | None) -> Address:
-        """With new settings, the worker is restarted. Operations lose nothing by that."""
+        """Restarts the service if the settings have changed. Operations keep their progress."""
         async with locked(self.folder / "start.lock"):
             if launch and launch != (before := self.launch):
-                if (
-                    before
-                    and before.cluster_uid != launch.cluster_uid
-                    and self.open_marker.exists()
-                ):
+                other_cluster = before and before.cluster_uid != launch.cluster_uid
+                if other_cluster and self.open_marker.exists():
                     raise Refused(
                         f"another cluster named {self.cluster} has operations open",
                         f"Give this one another name in offramp.yaml; or, if that cluster no "
@@ -126,12 +123,9 @@ class Embedded:
                 await programs.provide(programs.TEMPORAL)
                 if address:
                     self.publish(address.but(ready=False))
-                process = start_detached(
-                    module_command("worker", "--embedded", self.cluster), self.log
-                )
+                command = module_command("worker", "--embedded", self.cluster)
+                process = start_detached(command, self.log)
             elif process and process.poll() is not None:
-                raise OfframpError(
-                    f"the embedded Temporal did not start: {last_lines(self.log, 1)}",
-                    f"See {self.log}.",
-                )
+                cause = f"the embedded Temporal did not start: {last_lines(self.log, 1)}"
+                raise OfframpError(cause, f"See {self.log}.")
             await asyncio.sleep(0.05)

@@ -1,4 +1,4 @@
-"""One operation, to follow and to steer."""
+"""A client's handle on one operation, for reading its status and sending it controls."""
 
 import asyncio
 import time
@@ -24,17 +24,11 @@ from offramp.model.controls import Control, Release, SetTimeouts, checked
 from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.limits import GivenLimits
 from offramp.model.status import Blocker, State, Status
-from offramp.temporal.operations import (
-    CALL,
-    TemporalError,
-    describe,
-    remembered_status,
-    unanswered,
-)
+from offramp.temporal.operations import CALL, TemporalError, describe, remembered_status, unanswered
 from offramp.temporal.session import TemporalSession
 
-_QUERY = timedelta(seconds=4)
-_LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 0.2, 3.0
+_QUERY_TIMEOUT = timedelta(seconds=4)
+_MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.2, 3.0
 NO_WORKER = Blocker(
     kind="worker",
     name="offramp",
@@ -65,10 +59,12 @@ class Operation:
     async def _status_of(self, run: WorkflowExecutionDescription) -> Status:
         client = await self._session.client()
         if run.close_time:
-            return await self._ending(run)
+            return await self._final_status(run)
         try:
             handle = client.get_workflow_handle(self.workflow_id)
-            status: Status = await handle.query("status", result_type=Status, rpc_timeout=_QUERY)
+            status: Status = await handle.query(
+                "status", result_type=Status, rpc_timeout=_QUERY_TIMEOUT
+            )
         except (RPCError, WorkflowQueryFailedError):
             status = await remembered_status(run)
             return status.but(state=State.WAITING, blockers=[NO_WORKER, *status.blockers])
@@ -76,23 +72,23 @@ class Operation:
         return status.but(state=State.RUNNING) if status.state.is_final else status
 
     async def follow(self) -> AsyncIterator[Status]:
-        """Each new status, up to the last. It sits out a Temporal that is down."""
+        """Yields each new status until the final one. Keeps trying while Temporal is down."""
         run = await self._latest()
         last = await self._status_of(run)
         yield last
         took = 0.0
         while not last.state.is_final:
-            # Slow answers, as when many are followed at once, are asked for less often.
-            await asyncio.sleep(min(max(_LOOK_EVERY, 5 * took), _LOOK_AT_LEAST_EVERY))
+            # Poll less often when replies are slow, as when many operations are followed at once.
+            await asyncio.sleep(min(max(_MIN_POLL_SECONDS, 5 * took), _MAX_POLL_SECONDS))
             began = time.monotonic()
             try:
                 # The controller may start a group's next rollout the moment that this one ends.
-                if (
-                    latest := await self._latest()
-                ).raw_info.first_run_id == run.raw_info.first_run_id:
-                    status = await self._status_of(run := latest)
+                latest = await self._latest()
+                if latest.raw_info.first_run_id == run.raw_info.first_run_id:
+                    run = latest
+                    status = await self._status_of(run)
                 else:
-                    status = await self._ending(run)
+                    status = await self._final_status(run)
             except TemporalError as problem:
                 status = last.but(state=State.WAITING, blockers=[Blocker.of(problem)])
                 try:
@@ -104,7 +100,7 @@ class Operation:
                 yield (last := status)
 
     async def result(self) -> Status:
-        """The final status, whatever the outcome; see its `state`."""
+        """Waits for the final status. A failure is reported in its `state`, not raised."""
         async for status in self.follow():
             last = status
         return last
@@ -122,7 +118,7 @@ class Operation:
         return await self._send("resume", Control, reason=reason)
 
     async def abort(self, reason: str | None = None) -> Status:
-        """Raises Refused past the point of no return. `result` waits for the undoing."""
+        """Raises Refused past the point of no return. `result` waits for the rollback."""
         return await self._send("abort", Control, reason=reason)
 
     async def release(self, hook: str, reason: str | None = None) -> Status:
@@ -137,16 +133,16 @@ class Operation:
                 return status
             if not self._revive:
                 break
-        ending = await self.status()
-        raise Refused(f"{ending.target} has already ended: {ending.state}")
+        final = await self.status()
+        raise Refused(f"{final.target} has already ended: {final.state}")
 
     async def _update(self, name: str, payload: Json) -> Status | None:
-        """None if the workflow has closed."""
+        """Returns None if the workflow has closed."""
         client = await self._session.client()
         handle, key = client.get_workflow_handle(self.workflow_id), str(uuid.uuid4())
         try:
-            # An update needs a worker. Without one it would wait, and be overtaken by a later
-            # signal. A signal waits in Temporal too, but keeps its place.
+            # Without a Temporal worker, an update would wait and a later signal could overtake it.
+            # A signal also waits, but Temporal keeps signals in order.
             if not await self._has_worker():
                 await handle.signal(name, payload, rpc_timeout=CALL)
                 return await self.status()
@@ -180,8 +176,8 @@ class Operation:
             return False
         return True
 
-    async def _ending(self, run: WorkflowExecutionDescription) -> Status:
-        """The whole final status is in the result, so no worker is needed."""
+    async def _final_status(self, run: WorkflowExecutionDescription) -> Status:
+        """Reads the final status from the workflow's result, which needs no Temporal worker."""
         client = await self._session.client()
         handle = client.get_workflow_handle(run.id, run_id=run.run_id, result_type=Status)
         try:

@@ -1,4 +1,4 @@
-"""Operations as Temporal holds them: their workflow types, and reading them without a worker."""
+"""Starting operations as workflows, and reading them from Temporal without a worker."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -29,7 +29,7 @@ from offramp.temporal.attributes import MEMO
 CHANGED = "changed"
 
 CALL = timedelta(seconds=10)
-# How long a killed worker can keep a workflow from the next.
+# After a Temporal worker is killed, another one can take over its workflow task after this long.
 _TASK_TIMEOUT = timedelta(seconds=6)
 
 
@@ -70,9 +70,8 @@ async def _describe(
     client: Client, workflow_id: str, run_id: str | None
 ) -> WorkflowExecutionDescription | None:
     try:
-        return await client.get_workflow_handle(workflow_id, run_id=run_id).describe(
-            rpc_timeout=CALL
-        )
+        handle = client.get_workflow_handle(workflow_id, run_id=run_id)
+        return await handle.describe(rpc_timeout=CALL)
     except RPCError as error:
         if error.status is RPCStatusCode.NOT_FOUND and "Namespace" not in error.message:
             return None
@@ -87,14 +86,12 @@ def unanswered(client: Client, error: RPCError) -> TemporalError:
     if error.status in (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED):
         cause = f"Temporal at {address} refused our credentials"
         return TemporalError(cause, "Check TEMPORAL_API_KEY, or the client certificate.")
-    return TemporalError(
-        f"Temporal at {address} does not answer",
-        "Operations keep their place, and go on when it is back.",
-    )
+    cause = f"Temporal at {address} does not answer"
+    return TemporalError(cause, "Operations keep their place, and go on when it is back.")
 
 
 async def remembered_status(execution: WorkflowExecution) -> Status:
-    """The brief status in its memo, corrected for an end that the workflow never saw."""
+    """Returns the status in the memo, marked as failed if the workflow closed before it ended."""
     try:
         status = await execution.memo_value(MEMO, type_hint=Status)
     except (KeyError, ValidationError):
@@ -121,7 +118,7 @@ async def remembered_status(execution: WorkflowExecution) -> Status:
 
 
 async def is_open(client: Client, workflow_id: str, first_run: str) -> bool | None:
-    """None if this server has never heard of the run, which does not mean that it is closed."""
+    """Returns None if this server does not know the run, which does not mean that it is closed."""
     latest = await describe(client, workflow_id)
     if latest and latest.raw_info.first_run_id == first_run:
         return latest.close_time is None
@@ -131,8 +128,8 @@ async def is_open(client: Client, workflow_id: str, first_run: str) -> bool | No
 async def listed(
     client: Client, cluster: str, running: bool, most: int | None = None
 ) -> AsyncIterator[Status]:
-    """The list lags a little, so what is missing from it proves nothing."""
-    # A cluster's name holds no quote: the configuration does not allow one.
+    """Temporal's visibility store lags a little, so an operation may be missing from the list."""
+    # The name needs no escaping, because the configuration allows no quotes in it.
     query = f"TaskQueue = '{task_queue(cluster)}' AND ExecutionStatus "
     query += "= 'Running'" if running else "NOT IN ('Running', 'ContinuedAsNew')"
     try:
@@ -143,7 +140,7 @@ async def listed(
 
 
 async def pollers(client: Client, cluster: str) -> list[str]:
-    """The identities of the workers that have asked for this cluster's work lately."""
+    """Returns the identities of the Temporal workers that recently polled this cluster's queue."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
         task_queue=TaskQueue(name=task_queue(cluster)),
@@ -153,14 +150,13 @@ async def pollers(client: Client, cluster: str) -> list[str]:
         answer = await client.workflow_service.describe_task_queue(request, timeout=CALL)
     except RPCError as error:
         raise unanswered(client, error) from None
-    lately = datetime.now(UTC) - timedelta(seconds=90)  # A poll lasts a minute.
-    return [p.identity for p in answer.pollers if p.last_access_time.ToDatetime(UTC) > lately]
+    cutoff = datetime.now(UTC) - timedelta(seconds=90)  # A poll lasts a minute.
+    return [p.identity for p in answer.pollers if p.last_access_time.ToDatetime(UTC) > cutoff]
 
 
 async def request_of(client: Client, workflow_id: str, run_id: str) -> Payload:
-    """A run's one argument, as it is stored. Empty if it has another number of them."""
-    history = client.get_workflow_handle(workflow_id, run_id=run_id).fetch_history_events(
-        page_size=1
-    )
+    """Returns the run's raw argument, or an empty payload if it does not have exactly one."""
+    handle = client.get_workflow_handle(workflow_id, run_id=run_id)
+    history = handle.fetch_history_events(page_size=1)
     given = (await anext(history)).workflow_execution_started_event_attributes.input.payloads
     return given[0] if len(given) == 1 else Payload()

@@ -10,7 +10,7 @@ from offramp.temporal.attributes import TYPES
 from offramp.temporal.connection import connect
 from offramp.temporal.operations import TemporalError, pollers
 
-# Its defaults throttle a server that has one history shard.
+# Temporal's defaults throttle a server that has one history shard.
 _TUNING = {
     "history.transferProcessorMaxPollRPS": 1000,
     "history.timerProcessorMaxPollRPS": 1000,
@@ -24,33 +24,30 @@ async def start_server(
     program: Path, folder: Path, port: int, ui_port: int, tuning: dict[str, int] | None = None
 ) -> ChildProcess:
     settings = (_TUNING | (tuning or {})).items()
-    server = ChildProcess(
-        [
-            *(program, "server", "start-dev", "--ip=127.0.0.1", f"--port={port}"),
-            *(f"--ui-port={ui_port}", f"--db-filename={folder / 'temporal.db'}"),
-            *("--sqlite-pragma=journal_mode=WAL", "--log-level=error"),
-            *(f"--search-attribute={name}={kind}" for name, kind in TYPES.items()),
-            *(f"--dynamic-config-value={key}={value}" for key, value in settings),
-        ],
-        folder / "temporal.log",
-        {"PATH": os.defpath, "HOME": str(folder)},
-    )
+    command = [
+        *(program, "server", "start-dev", "--ip=127.0.0.1", f"--port={port}"),
+        *(f"--ui-port={ui_port}", f"--db-filename={folder / 'temporal.db'}"),
+        *("--sqlite-pragma=journal_mode=WAL", "--log-level=error"),
+        *(f"--search-attribute={name}={kind}" for name, kind in TYPES.items()),
+        *(f"--dynamic-config-value={key}={value}" for key, value in settings),
+    ]
+    env = {"PATH": os.defpath, "HOME": str(folder)}
+    server = ChildProcess(command, folder / "temporal.log", env)
     try:
         async with asyncio.timeout(60):
-            while server.alive and not await _serves(port):
+            while server.alive and not await _is_ready(port):
                 await asyncio.sleep(0.05)
     except BaseException:
         server.kill()
         raise
     if not server.alive:
-        raise OfframpError(
-            f"Temporal did not start: {last_lines(server.log)}", f"See {server.log}."
-        )
+        cause = f"Temporal did not start: {last_lines(server.log)}"
+        raise OfframpError(cause, f"See {server.log}.")
     return server
 
 
-async def _serves(port: int) -> bool:
-    """It listens some time before it knows its namespace."""
+async def _is_ready(port: int) -> bool:
+    """The server accepts connections before its namespace is ready, so this makes a real call."""
     try:
         await pollers(await connect({"target_host": f"127.0.0.1:{port}"}), "any")
     except TemporalError:

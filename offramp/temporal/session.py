@@ -1,6 +1,7 @@
-"""A command's way to Temporal: the configured server, or else the embedded one."""
+"""A command's connection to the configured Temporal server, or else to the embedded one."""
 
 from contextlib import AsyncExitStack
+from importlib.metadata import version
 
 from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.service import RPCError
@@ -8,6 +9,7 @@ from temporalio.service import RPCError
 from offramp.files.settings import Settings
 from offramp.model.base import Request
 from offramp.model.names import task_queue
+from offramp.model.version import Version
 from offramp.temporal import operations
 from offramp.temporal.connection import configured, connect
 from offramp.temporal.embedded import Embedded, Launch
@@ -19,7 +21,7 @@ class TemporalSession:
         self._settings = settings
         self._cleanup = cleanup
         self._client: Client | None = None
-        self._using = False
+        self._holds_users_lock = False
         self.embedded = None if self._options else Embedded(cluster)
         self.ui: str | None = None
 
@@ -35,12 +37,12 @@ class TemporalSession:
         if self._options:
             self._client = self._client or await connect(self._options)
         elif self._client is None or launch:
-            await self._join_embedded(launch or self._edited())
+            await self._join_embedded(launch or self._updated_launch())
         assert self._client is not None
         return self._client
 
     async def revive(self) -> None:
-        """After a call failed: an embedded service that has died is started again."""
+        """Restarts the embedded service if it has died. Call this after a request fails."""
         if self.embedded:
             await self._join_embedded(None)
 
@@ -59,29 +61,34 @@ class TemporalSession:
         return handle.id
 
     async def _grant(self, request: Request, run: WorkflowExecutionDescription) -> None:
-        """Only for a run that is what we asked for: another user may have got in first."""
+        """Grants the run only if it matches the request. Another user may have started it first."""
         assert self.embedded is not None and self._client is not None
         first = run.raw_info.first_run_id
         if self.embedded.is_granted(run.id, first) or run.parent_id:
             return
-        ours = await self._client.data_converter.encode([request])
+        encoded = await self._client.data_converter.encode([request])
         stored = await operations.request_of(self._client, run.id, first)
-        if [stored] == ours and run.task_queue == task_queue(request.cluster):
+        if [stored] == encoded and run.task_queue == task_queue(request.cluster):
             self.embedded.grant(run.id, first)
 
-    def _edited(self) -> Launch | None:
-        """The stored settings, updated if their file has been edited since."""
+    def _updated_launch(self) -> Launch | None:
+        """Returns the stored settings, with any edits to their file and any upgrade of Offramp."""
         launch, settings = self.embedded.launch if self.embedded else None, self._settings
-        if launch is None or settings.file is None or settings.file != launch.file:
+        if launch is None:
             return None
-        pinned = {"kubeconfig": launch.config.kubeconfig, "context": launch.config.context}
-        return launch.but(config=settings.config.but(**pinned))
+        if settings.file and settings.file == launch.file:
+            pinned = {"kubeconfig": launch.config.kubeconfig, "context": launch.config.context}
+            launch = launch.but(config=settings.config.but(**pinned))
+        theirs, ours = Version.read(launch.release), Version.read(version("offramp"))
+        return (
+            launch.but(release=version("offramp")) if theirs and ours and theirs < ours else launch
+        )
 
     async def _join_embedded(self, launch: Launch | None) -> None:
         assert self.embedded is not None
-        if not self._using:
+        if not self._holds_users_lock:
             await self._cleanup.enter_async_context(self.embedded.in_use())
-            self._using = True
+            self._holds_users_lock = True
         address = await self.embedded.ensure_running(launch)
         self.ui = f"http://127.0.0.1:{address.ui_port}"
         self._client = await connect({"target_host": f"127.0.0.1:{address.port}"})

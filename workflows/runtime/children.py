@@ -12,7 +12,7 @@ from offramp.model.wording import as_markdown
 
 
 async def start_child(request: Request) -> asyncio.Task[Any] | None:
-    """None if it is already running."""
+    """Returns None if the workflow is already running."""
     workflow_id = request.workflow_id
     if workflow_id != shortened(workflow_id) and workflow.patched("short-ids"):
         workflow_id = shortened(workflow_id)

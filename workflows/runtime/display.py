@@ -1,4 +1,4 @@
-"""What the Temporal UI and fleet views show of an operation."""
+"""An operation's current details, memo and search attributes, which the UI and lists show."""
 
 import json
 import re
@@ -28,13 +28,8 @@ def details(status: Status) -> str:
     if not status.targets_group:
         abort = "still possible" if status.reversible else "refused, past the point of no return"
         lines += ["", f"**Abort:** {abort}"]
-        done = [
-            f"`{each.step}` "
-            + ("skipped" if each.skipped else format_elapsed(each.finished_at - each.started_at))
-            for each in status.timeline
-            if each.finished_at
-        ]
-        lines += ["", f"**Done:** {', '.join(done)}"] if done else []
+        if done := _finished_steps(status):
+            lines += ["", f"**Done:** {', '.join(done)}"]
     for title, entries in (
         ("Warnings", status.warnings),
         ("Under way", status.children[:20]),
@@ -46,24 +41,27 @@ def details(status: Status) -> str:
     return "\n".join(lines)
 
 
+def _finished_steps(status: Status) -> list[str]:
+    return [
+        f"`{s.step}` {'skipped' if s.skipped else format_elapsed(s.finished_at - s.started_at)}"
+        for s in status.timeline
+        if s.finished_at
+    ]
+
+
 def _remedy(text: str) -> str:
     """Commands go in code spans, where the UI leaves their dashes alone."""
     parts = re.split(r"\b(offramp [a-z][-\w /.<>]*?)(?=\. |\.?$)", text)
-    return " ".join(
-        f"`{p}`" if place % 2 else as_markdown(p) for place, p in enumerate(parts)
-    ).strip()
+    formatted = [f"`{part}`" if i % 2 else as_markdown(part) for i, part in enumerate(parts)]
+    return " ".join(formatted).strip()
 
 
 def _signals(status: Status) -> list[tuple[str, str, dict[str, str]]]:
     kinds = {blocker.kind for blocker in status.blockers}
-    signals = [
-        (
-            _RELEASES.get(blocker.kind, "To go on without it"),
-            "release",
-            {"hook": blocker.name, "reason": "why"},
-        )
-        for blocker in status.releasable()
-    ][:3]
+    signals = []
+    for blocker in status.releasable()[:3]:
+        purpose = _RELEASES.get(blocker.kind, "To go on without it")
+        signals.append((purpose, "release", {"hook": blocker.name, "reason": "why"}))
     if status.step == "drain" and kinds - {"api"}:
         payload = {"drainTimeout": "1s", "onDrainTimeout": "Force", "reason": "why"}
         signals.append(("To delete the remaining pods", "set_timeouts", payload))
@@ -76,7 +74,7 @@ def _signals(status: Status) -> list[tuple[str, str, dict[str, str]]]:
 
 
 class Display:
-    """The memo and search attributes each cost an event, so they are written only on change."""
+    """Each upsert adds a history event, so the memo and attributes are written only on change."""
 
     def __init__(self) -> None:
         self._memo: object = None
@@ -84,7 +82,7 @@ class Display:
 
     def show(self, status: Status, searchable: bool) -> None:
         workflow.set_current_details(details(status))
-        # Deciding by facts alone keeps old histories replayable when our wording changes.
+        # Comparing these values, not the memo's text, lets histories replay if that text changes.
         facts = (status.state, status.step, status.reversible, list(status.blockers))
         if facts != self._memo:
             self._memo = facts

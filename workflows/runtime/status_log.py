@@ -1,4 +1,4 @@
-"""An operation's account of itself: its status, and the Events and metrics that follow from it."""
+"""An operation's status, and the Kubernetes Events and metrics that its changes produce."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -12,27 +12,27 @@ from offramp.model.controls import Control
 from offramp.model.status import Blocker, Note, Override, State, Status, StepRecord
 from offramp.model.wording import one_line
 
-_MOST_KEPT = 200
-_MOST_EVENTS = 20
+_MAX_ENTRIES = 200
+_MAX_EVENTS = 20
 _QUIET = timedelta(minutes=5)
 
 
 class StatusLog(Model):
     status: Status
     events: list[Event] = Field(default_factory=list, alias="news")
-    """Not yet published as Events."""
+    """The Events that have not been published yet."""
     changes: int = 0
-    """How often the blockers have changed lately."""
+    """How many times the blockers have changed recently."""
     changed_at: datetime | None = None
 
     @property
     def report_delay(self) -> float:
-        """The first blocker shows at once. Ones that keep changing are reported ever less often."""
+        """The first blocker shows at once. Blockers that keep changing are reported less often."""
         return float(min(0.3 * 2 ** min(self.changes, 8), 30))
 
     @property
     def was_blocked(self) -> bool:
-        """In the current step."""
+        """Whether the current step has had a blocker."""
         return self.changes > 0
 
     def enter_step(self, step: str) -> None:
@@ -42,7 +42,7 @@ class StatusLog(Model):
         self._close_step()
         status.step, self.changes = step, 0
         status.timeline = [*status.timeline, StepRecord(step=step, started_at=workflow.now())]
-        del status.timeline[:-_MOST_KEPT]
+        del status.timeline[:-_MAX_ENTRIES]
 
     def skip_step(self, why: str) -> None:
         self.status.timeline[-1].skipped = why
@@ -50,47 +50,38 @@ class StatusLog(Model):
     def note(self, text: str, warning: bool = False) -> None:
         status = self.status
         status.notes.append(Note(at=workflow.now(), step=status.step, text=text))
-        del status.notes[:-_MOST_KEPT]
+        del status.notes[:-_MAX_ENTRIES]
         self._add_event(status.step.title().replace("-", ""), text, warning)
 
     def warn(self, text: str) -> None:
         if text not in self.status.warnings:
-            self.status.warnings = [*self.status.warnings, text][-_MOST_EVENTS:]
+            self.status.warnings = [*self.status.warnings, text][-_MAX_EVENTS:]
             self._add_event("ActionNeeded", text, warning=True)
 
     def override(self, what: str, control: Control) -> None:
         by = control.by or "a Temporal client (the history names it)"
         reason = control.reason or ""
         self.status.overrides.append(Override(at=workflow.now(), what=what, by=by, reason=reason))
-        del self.status.overrides[:-_MOST_KEPT]
+        del self.status.overrides[:-_MAX_ENTRIES]
         self._add_event("Override", f"{what}, by {by}" + (f": {reason}" if reason else ""), True)
 
     def reject(self, name: str, why: str) -> None:
-        status, text = self.status, one_line(f"{name}: {why}")
-        status.rejected = [
-            *status.rejected[-9:],
-            Note(at=workflow.now(), step=status.step, text=text),
-        ]
+        note = Note(at=workflow.now(), step=self.status.step, text=one_line(f"{name}: {why}"))
+        self.status.rejected = [*self.status.rejected[-9:], note]
 
     def set_blockers(self, blockers: Sequence[Blocker]) -> None:
-        now, old = workflow.now(), {(b.kind, b.name): b for b in self.status.blockers}
-        new = [
-            blocker.but(
-                since=old[key].since if (key := (blocker.kind, blocker.name)) in old else now
-            )
-            for blocker in blockers
-        ]
+        now, since = workflow.now(), {(b.kind, b.name): b.since for b in self.status.blockers}
+        new = [b.but(since=since.get((b.kind, b.name), now)) for b in blockers]
         if new == self.status.blockers:
             return
         if self.changed_at:
-            for kind in sorted({blocker.kind for blocker in old.values()}):
-                self._record_seconds(
-                    "offramp_blocked_seconds", "Time spent blocked", "cause", kind, self.changed_at
-                )
+            name, description = "offramp_blocked_seconds", "Time spent blocked"
+            for kind in sorted({blocker.kind for blocker in self.status.blockers}):
+                self._record_seconds(name, description, "cause", kind, self.changed_at)
         quiet = self.changed_at is not None and now - self.changed_at > _QUIET
         self.changes, self.changed_at = 1 if quiet else self.changes + 1, now
         for blocker in new:
-            if (blocker.kind, blocker.name) not in old:
+            if (blocker.kind, blocker.name) not in since:
                 self._add_event("Blocked", f"{blocker.message}. {blocker.remedy}".strip(), True)
         self.status.blockers = new
 
@@ -122,16 +113,16 @@ class StatusLog(Model):
 
     def _add_event(self, reason: str, message: str, warning: bool) -> None:
         self.events.append(Event(reason=reason, message=message, warning=warning))
-        del self.events[:-_MOST_EVENTS]
+        del self.events[:-_MAX_EVENTS]
         log = workflow.logger.warning if warning else workflow.logger.info
         log(message, extra={"cluster": self.status.cluster, "step": self.status.step})
 
     def _record_seconds(
         self, name: str, description: str, label: str, value: str, since: datetime
     ) -> None:
-        workflow.metric_meter().create_histogram_float(name, description).record(
-            (workflow.now() - since).total_seconds(), {"cluster": self.status.cluster, label: value}
-        )
+        seconds = (workflow.now() - since).total_seconds()
+        histogram = workflow.metric_meter().create_histogram_float(name, description)
+        histogram.record(seconds, {"cluster": self.status.cluster, label: value})
 
 
 def new_log(request: Request, target: str, group: str | None) -> StatusLog:

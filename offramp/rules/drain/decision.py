@@ -1,4 +1,4 @@
-"""One look at a draining node: whom to evict now, what blocks, and when to look again."""
+"""One pass of a drain: which pods to evict now, what blocks it, and when to check again."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,9 +13,10 @@ from offramp.rules.drain.eviction import EvictionOutcome, EvictionResponse
 from offramp.rules.drain.pods import RETURNING, DrainContext, PodAction, classify, needs_budget
 
 # A kubelet needs a moment after the grace period to report that the pod has stopped.
-_OVERDUE = timedelta(seconds=2)
-_SLOW_TO_BEGIN = timedelta(seconds=30)
-_MOST_BLOCKERS = 10
+_KUBELET_DELAY = timedelta(seconds=2)
+_DELETION_DELAY = timedelta(seconds=30)
+_MAX_BLOCKERS = 10
+_Cause = tuple[str, str, str]  # A blocker's kind, name and reason.
 
 
 class DrainMode(StrEnum):
@@ -44,7 +45,7 @@ class DrainDecision:
 
 
 def circumstances(pod: Pod, budgets: Iterable[Budget]) -> object:
-    """Everything that a refusal for lack of budget depends on."""
+    """Returns a value that changes whenever a budget's refusal to evict the pod might change."""
     return pod.ready, pod.phase, sorted((budget.key, budget.revision) for budget in budgets)
 
 
@@ -61,25 +62,24 @@ def decide_drain(
     by_namespace = defaultdict(list)
     for budget in budgets:
         by_namespace[budget.namespace].append(budget)
-    held: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    blocked: dict[_Cause, list[str]] = defaultdict(list)
     remaining = []
     for pod in sorted(pods, key=lambda pod: pod.key):
         pod_decision = classify(pod, context)
         covering = [b for b in by_namespace[pod.namespace] if needs_budget(pod) and b.covers(pod)]
         if pod_decision.why == RETURNING:
             decision.returning.append(pod)
-            # Leaving it to die with the machine would override its budget unasked.
-            if mode is not DrainMode.FORCE and any(
-                b.covers(pod) for b in by_namespace[pod.namespace]
-            ):
+            # Leaving the pod to be lost with the machine would ignore its PodDisruptionBudget.
+            has_budget = any(budget.covers(pod) for budget in by_namespace[pod.namespace])
+            if has_budget and mode is not DrainMode.FORCE:
                 owner = f"{pod.namespace}/{pod.owner.name if pod.owner else pod.name}"
-                held["returning-pod", owner, f"{RETURNING} and has a budget"].append(pod.key)
+                blocked["returning-pod", owner, f"{RETURNING} and has a budget"].append(pod.key)
         elif pod_decision.action is not PodAction.SKIP:
             remaining.append((pod, pod_decision, covering))
-    decision.empty = not remaining and not held
+    decision.empty = not remaining and not blocked
 
     wave = min((pod_decision.wave for _, pod_decision, _ in remaining), default=None)
-    # Two evictions under one budget collide in the API server, and the loser sleeps 500 ms.
+    # Concurrent evictions under one budget conflict in the API server, which delays one by 500 ms.
     busy = {b.key for pod, _, covering in remaining if pod.uid in in_flight for b in covering}
     overloaded = False
     for pod, pod_decision, covering in remaining:
@@ -87,36 +87,37 @@ def decide_drain(
             continue
         last = tried.get(pod.uid)
         if pod.deadline is not None:
-            due = pod.deadline if context.give_up else pod.deadline + _OVERDUE
+            due = pod.deadline if context.give_up else pod.deadline + _KUBELET_DELAY
             if due > context.now:
                 decision.again_by(due)
             else:
                 waits_for = join_some(pod.finalizers) or "its kubelet"
-                held["pod", pod.key, f"is past its grace period and waits for {waits_for}"] = []
+                blocked["pod", pod.key, f"is past its grace period and waits for {waits_for}"] = []
         elif pod_decision.action is PodAction.WAIT and mode is not DrainMode.FORCE:
-            held["pod", pod.key, f"is {pod_decision.why} and has not finished"] = []
+            blocked["pod", pod.key, f"is {pod_decision.why} and has not finished"] = []
         elif last and last.response.outcome is EvictionOutcome.LEAVING:
-            if last.at + _SLOW_TO_BEGIN > context.now:
-                decision.again_by(last.at + _SLOW_TO_BEGIN)
+            if last.at + _DELETION_DELAY > context.now:
+                decision.again_by(last.at + _DELETION_DELAY)
             else:
-                held["pod", pod.key, "was told to leave and has not begun to"] = []
+                blocked["pod", pod.key, "was told to leave and has not begun to"] = []
         elif last and _too_soon(last, pod, covering, context.now, decision):
-            held[_cause(last.response, pod, covering)].append(pod.key)
+            blocked[_cause(last.response, pod, covering)].append(pod.key)
             overloaded |= last.response.outcome is EvictionOutcome.OVERLOADED
         elif mode is DrainMode.FORCE:
             decision.send.append((pod, covering))
         elif len(covering) > 1 or (covering and pod.ready and covering[0].allowed <= 0):
-            held[_cause(EvictionResponse(EvictionOutcome.NO_BUDGET), pod, covering)].append(pod.key)
+            no_budget = EvictionResponse(EvictionOutcome.NO_BUDGET)
+            blocked[_cause(no_budget, pod, covering)].append(pod.key)
         elif mode is DrainMode.EVICT and not any(budget.key in busy for budget in covering):
             decision.send.append((pod, covering))
             busy.update(budget.key for budget in covering)
     if overloaded:
         decision.send = []
 
-    decision.blockers = [_blocker(target, *cause, pods) for cause, pods in sorted(held.items())]
-    if (hidden := len(decision.blockers) - _MOST_BLOCKERS) > 0:
+    decision.blockers = [_blocker(target, *cause, pods) for cause, pods in sorted(blocked.items())]
+    if (hidden := len(decision.blockers) - _MAX_BLOCKERS) > 0:
         more = Blocker(kind="pod", name="others", message=f"and {hidden} more causes")
-        decision.blockers[_MOST_BLOCKERS:] = [more]
+        decision.blockers[_MAX_BLOCKERS:] = [more]
     return decision
 
 
@@ -128,9 +129,8 @@ def _too_soon(
     decision: DrainDecision,
 ) -> bool:
     response = last.response
-    if response.outcome is EvictionOutcome.NO_BUDGET and last.circumstances != circumstances(
-        pod, covering
-    ):
+    refused_by_budget = response.outcome is EvictionOutcome.NO_BUDGET
+    if refused_by_budget and last.circumstances != circumstances(pod, covering):
         return False
     if response.retry_after is None:
         return True
@@ -140,9 +140,7 @@ def _too_soon(
     return True
 
 
-def _cause(
-    response: EvictionResponse, pod: Pod, covering: Sequence[Budget]
-) -> tuple[str, str, str]:
+def _cause(response: EvictionResponse, pod: Pod, covering: Sequence[Budget]) -> _Cause:
     if response.outcome is not EvictionOutcome.NO_BUDGET or not covering:
         return "eviction", pod.key, f"was refused: {one_line(response.text)}"
     if len(covering) > 1:
@@ -152,12 +150,10 @@ def _cause(
 
 
 def _blocker(target: str, kind: str, name: str, why: str, pods: Sequence[str]) -> Blocker:
+    names = join_some(pods)
     message, first = {
-        "budget": (f"budget {name} {why} of {join_some(pods)}", "Add replicas or relax the budget"),
-        "budget-overlap": (
-            f"budgets {name} {why}: {join_some(pods)}",
-            "Narrow one budget's selector",
-        ),
+        "budget": (f"budget {name} {why} of {names}", "Add replicas or relax the budget"),
+        "budget-overlap": (f"budgets {name} {why}: {names}", "Narrow one budget's selector"),
         "eviction": (f"the request to remove pod {name} {why}", "Mend the cause"),
         "returning-pod": (f"a pod of {name} {why}", "Stop it tolerating the cordon"),
         "pod": (f"pod {name} {why}", "See to the pod"),

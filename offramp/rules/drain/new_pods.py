@@ -1,4 +1,4 @@
-"""What has landed on a node since its drain ended, and would be lost with the machine."""
+"""Pods and volumes that reached a node after its drain, and would be lost with the machine."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -16,14 +16,14 @@ NEW_PODS = "new-pods"
 def why_drain_no_longer_holds(
     claim: Claim, node: Node, pods: Iterable[Pod], now: datetime
 ) -> Blocker | None:
-    """Nothing drains again once pre-terminate hooks have begun, so a person must decide."""
+    """The drain is not repeated once pre-terminate hooks have begun, so a user must decide."""
     context = DrainContext(now, give_up=True)
     landed = [
         pod.key
         for pod in pods
         if classify(pod, context).action is not PodAction.SKIP
         and not pod.finished
-        # No cordon keeps these away, so to wait for them would be to wait for ever.
+        # A cordon does not keep these pods away, so waiting for them would never end.
         and not pod.tolerates_cordon
         and not (pod.owner and pod.owner.uid in claim.returning)
     ]
@@ -32,9 +32,8 @@ def why_drain_no_longer_holds(
         message = f"pods have landed on {node.name} since its drain: {join_some(landed)}"
         first = f"Move them with kubectl drain {node.name} --ignore-daemonsets"
     elif attached:
-        message = (
-            f"volumes have been attached to {node.name} since its drain: {join_some(attached)}"
-        )
+        volumes = join_some(attached)
+        message = f"volumes have been attached to {node.name} since its drain: {volumes}"
         first = "Let them detach"
     else:
         return None

@@ -21,24 +21,24 @@ class PodDecision:
     action: PodAction
     why: str = ""
     wave: tuple[int, bool] = (0, False)
-    """Lower waves leave first. System-critical pods outlast those that may need them."""
+    """Lower waves leave first. System-critical pods leave after the pods that may need them."""
     losses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class DrainContext:
-    """What, beyond the pod itself, decides its fate."""
+    """The facts, other than the pod itself, that decide what a drain does with a pod."""
 
     now: datetime
     orphaned: Collection[str] = ()
-    """UIDs of DaemonSets that are known to be gone."""
+    """The UIDs of DaemonSets that are known to be gone."""
     give_up: bool = False
-    """Nobody will confirm a pod's end: the node is unreachable, or the drain is forced."""
+    """True if the node is unreachable or the drain is forced, so overdue pods are not awaited."""
     came_back: Mapping[str, datetime] = field(default_factory=dict)
-    """Controller UID to the birth of its pod that landed after the cordon and was evicted."""
+    """The creation time of an evicted pod that had arrived after the cordon, by controller UID."""
     rules: Sequence[DrainRule] = ()
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """Their labels, if a rule asks about them."""
+    """The labels of each Namespace, if a rule selects on them."""
 
 
 RETURNING = "comes back to the cordoned node"
@@ -63,10 +63,9 @@ def classify(pod: Pod, context: DrainContext) -> PodDecision:
     if rule := next((rule for rule in context.rules if _applies(rule, pod, context)), None):
         if rule.behavior == "Skip" or (rule.behavior != "Drain" and pod.finished):
             return PodDecision(PodAction.SKIP, f"MachineDrainRule {rule.name}")
-        if rule.behavior != "Drain":  # One that we do not know is no leave to evict.
-            return PodDecision(
-                PodAction.WAIT, f"under MachineDrainRule {rule.name} ({rule.behavior})"
-            )
+        if rule.behavior != "Drain":  # An unknown behavior does not permit eviction.
+            why = f"under MachineDrainRule {rule.name} ({rule.behavior})"
+            return PodDecision(PodAction.WAIT, why)
         order = rule.order
     evicted = context.came_back.get(pod.owner.uid) if pod.owner else None
     if evicted is not None and pod.created > evicted and pod.deadline is None:
@@ -79,7 +78,8 @@ def classify(pod: Pod, context: DrainContext) -> PodDecision:
 def _applies(rule: DrainRule, pod: Pod, context: DrainContext) -> bool:
     namespace = context.namespaces.get(pod.namespace, {})
     return not rule.pods or any(
-        own.matches(pod.labels) and its.matches(namespace) for own, its in rule.pods
+        pod_selector.matches(pod.labels) and namespace_selector.matches(namespace)
+        for pod_selector, namespace_selector in rule.pods
     )
 
 
@@ -89,5 +89,5 @@ def is_daemon(pod: Pod) -> bool:
 
 
 def needs_budget(pod: Pod) -> bool:
-    """The eviction API lets pending, finished and terminating pods past any budget."""
+    """The eviction API ignores PodDisruptionBudgets for pending, finished and terminating pods."""
     return pod.phase != "Pending" and not pod.finished and pod.deadline is None

@@ -1,4 +1,4 @@
-"""Volumes that hold a machine, and volumes that would be lost with it."""
+"""Volumes that block a removal, and volumes that would be lost with the machine."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -11,7 +11,7 @@ def still_attached(
     volumes: Mapping[str, Volume],
     staying_claims: Collection[str],
 ) -> list[str]:
-    """Whatever is attached, except for pods that stay. One we cannot identify still counts."""
+    """Returns the attached volumes, even unidentified ones, except those of pods that stay."""
     by_device = {volume.device: volume.name for volume in volumes.values()}
     names = {by_device.get(device, device) for device in devices}
     names |= {a.volume or a.name for a in attachments if a.attached}
@@ -20,7 +20,7 @@ def still_attached(
 
 
 def bound_to_one_node(volumes: Iterable[Volume], nodes: Sequence[Node]) -> dict[str, list[Volume]]:
-    """Claimed volumes that only one Node can use, by that Node's name."""
+    """Returns the claimed volumes that only one Node can use, keyed by that Node's name."""
     labels = {node.name: {**node.labels, "metadata.name": node.name} for node in nodes}
     users: dict[str, list[str]] = {}  # Thousands of volumes share a few affinities.
     bound: dict[str, list[Volume]] = {}

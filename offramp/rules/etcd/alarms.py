@@ -13,7 +13,7 @@ def describe_alarm(view: EtcdView, alarm: Alarm) -> str:
 
 
 def why_stale_alarm_blocks(view: EtcdView) -> Refused | None:
-    """No member is unhealthy because of such an alarm, so nothing else would name it."""
+    """An alarm of a removed member makes no member unhealthy, so no other check reports it."""
     for alarm in view.alarms:
         if view.member(alarm.member_id) is None:
             return Refused(describe_alarm(view, alarm), "To clear it, run: etcdctl alarm disarm")

@@ -1,4 +1,4 @@
-"""Who takes etcd leadership from a member that is leaving."""
+"""Which member takes over etcd leadership from one that is leaving."""
 
 from collections.abc import Collection, Sequence
 
@@ -8,10 +8,10 @@ from offramp.model.etcd import EtcdView, Member
 def successors(
     view: EtcdView, victim: str, leaving: Collection[str] = (), preferred: Sequence[str] = ()
 ) -> list[Member]:
-    """Healthy voters, best first. A transfer to a dead one stalls writes, so none is offered.
+    """Returns the healthy voters, best first. A transfer to a dead member would stall writes.
 
-    A member that is also due to leave comes last: it beats an election, or waiting for a
-    removal that is itself waiting for ours.
+    A member that is also due to leave comes last. It is still better than an election, or than
+    waiting for a removal that is itself waiting for this one.
     """
     rank = {member_id: place for place, member_id in enumerate(preferred)}
     return sorted(

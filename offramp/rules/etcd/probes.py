@@ -1,4 +1,4 @@
-"""What one round of probes proves about etcd. Where members disagree, it proves less."""
+"""Builds a view of etcd from one round of probes. What members disagree on is not trusted."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,14 +11,12 @@ from offramp.model.wording import join_some
 
 @dataclass(frozen=True)
 class ProbeReply:
-    """All that one member said."""
-
     report: MemberStatus
     members: Sequence[Member]
     fault: str = ""
-    """Why its linearizable read failed."""
+    """Why the member's linearizable read failed."""
     ours: bool = False
-    """That read showed this cluster's data."""
+    """True if that read returned this Kubernetes cluster's data."""
 
     @property
     def foreign(self) -> bool:
@@ -33,20 +31,21 @@ def best_of(replies: Iterable[A]) -> A:
 
 
 def by_member(replies: Sequence[A]) -> dict[str, A]:
-    """An address may have passed to another cluster's member, and k0s gives all the same one."""
+    """Drops replies from other etcd clusters, whose members may have taken over an address."""
+    # The cluster ID cannot identify the cluster by itself, because k0s gives all the same one.
     cluster = best_of(replies).report.cluster_id
     return {each.report.member_id: each for each in replies if each.report.cluster_id == cluster}
 
 
 def view_from(replies: Sequence[ProbeReply]) -> EtcdView:
-    best, heard = best_of(replies), by_member(replies)
-    current = [reply for reply in heard.values() if reply.ours]
+    best, by_id = best_of(replies), by_member(replies)
+    current = [reply for reply in by_id.values() if reply.ours]
     listed = {member.id for member in best.members}
-    # If two lists differ a change has just landed. Count only who is in both.
+    # Member lists differ just after a membership change. Only members in all of them count.
     agreed = listed.intersection(*({m.id for m in reply.members} for reply in current))
-    alarms = read_alarms(error for reply in heard.values() for error in reply.report.errors)
+    alarms = read_alarms(error for reply in by_id.values() for error in reply.report.errors)
     members = tuple(
-        _judged(member, heard.get(member.id), member.id in agreed, alarms)
+        _with_health(member, by_id.get(member.id), member.id in agreed, alarms)
         for member in sorted(best.members, key=lambda member: (member.name, member.id))
     )
     leaders = {reply.report.leader for reply in current}
@@ -54,7 +53,7 @@ def view_from(replies: Sequence[ProbeReply]) -> EtcdView:
     return EtcdView(members, leader, confirmed=best.ours, alarms=alarms)
 
 
-def _judged(
+def _with_health(
     member: Member, reply: ProbeReply | None, agreed: bool, alarms: Iterable[Alarm]
 ) -> Member:
     if not member.name:
@@ -71,6 +70,6 @@ def _judged(
 
 
 def read_alarms(errors: Iterable[str]) -> tuple[Alarm, ...]:
-    """Every member reports all of the cluster's alarms, whoever raised them."""
+    """Every member reports all of the cluster's alarms, whichever member raised them."""
     matches = (re.search(r"(?:memberID:(\d+)\s+)?alarm:(\w+)", error) for error in errors)
     return tuple(sorted({Alarm(m[2], f"{int(m[1] or 0):x}") for m in matches if m}))

@@ -18,7 +18,7 @@ def count_voters(voters: Sequence[Member]) -> Voters:
 
 
 def why_member_must_stay(view: EtcdView, victim: Member) -> str | None:
-    """Removal needs a quorum twice: to commit the change, and to live with it."""
+    """Removing a member needs quorum both before the change, to commit it, and after it."""
     survivors = view.without(victim.id)
     if not survivors.voters:
         return f"{victim.label} is the last etcd voter"
@@ -26,12 +26,12 @@ def why_member_must_stay(view: EtcdView, victim: Member) -> str | None:
         ("has no quorum now", view.voters),
         (f"would have no quorum without {victim.label}", survivors.voters),
     ):
-        if (standing := count_voters(voters)).tolerated < 0:
+        if (tally := count_voters(voters)).tolerated < 0:
             return (
-                f"etcd {when}: {standing.healthy} of {count(len(voters), 'voter')} healthy, "
+                f"etcd {when}: {tally.healthy} of {count(len(voters), 'voter')} healthy, "
                 f"{quorum(len(voters))} needed ({_faults(voters)})"
             )
-    # Removing a dead member or a learner can only help. A working voter is another matter.
+    # Removing a dead member or a learner can only help, but a healthy voter must wait for a join.
     joining = [member for member in survivors.members if member.learner or not member.name]
     if joining and victim.healthy and not victim.learner:
         return f"a join is unfinished: {join_some(m.label for m in joining)} is not a started voter"
@@ -39,7 +39,7 @@ def why_member_must_stay(view: EtcdView, victim: Member) -> str | None:
 
 
 def why_plan_no_longer_holds(view: EtcdView, victim: Member, voters_after: int) -> str | None:
-    """Nobody agreed to lose a working voter from a cluster that has shrunk since the plan."""
+    """A healthy voter must stay if fewer voters would remain than the confirmed plan showed."""
     remaining = len(view.without(victim.id).voters)
     if victim.healthy and not victim.learner and remaining < voters_after:
         return f"only {count(remaining, 'voter')} would remain, and the plan showed {voters_after}"
@@ -47,7 +47,7 @@ def why_plan_no_longer_holds(view: EtcdView, victim: Member, voters_after: int) 
 
 
 def why_none_may_join(view: EtcdView) -> str | None:
-    """etcd before 3.5.30 takes a new member only while every voter is connected."""
+    """Before 3.5.30, etcd accepts a new member only while every voter is connected."""
     if view.alarms:
         return describe_alarm(view, view.alarms[0])
     if learners := [member.label for member in view.members if member.learner]:

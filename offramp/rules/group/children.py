@@ -1,4 +1,4 @@
-"""What the ends of a group's removals and additions mean for it, and which are yet to start."""
+"""A group's removal and addition workflows: what their results mean, and which must start."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from offramp.model.node import RemovalRequest, Victim
 from offramp.model.rollout import AdditionRequest, ChildEntry, GroupRecord
 from offramp.model.status import Blocker, State, Status
 
-_MOST_SHOWN = 5
+_MAX_BLOCKERS = 5
 
 
 @dataclass(frozen=True)
@@ -18,58 +18,58 @@ class Run:
     first: str
     open: bool
     status: Status
-    """Its `workflow_id` is the one that Temporal has, which may be shortened."""
+    """Its `workflow_id` is the one that Temporal has, which may have been shortened."""
 
 
 @dataclass(frozen=True)
 class Children:
     runs: dict[str, Run | None]
     victims: list[Victim]
-    """Of every removal under way in the cluster."""
+    """The victims of all running removals in the cluster."""
     voters_promised: int = 0
     """The most voters that must remain after one of this group's removals."""
     unreadable: Collection[str] = ()
-    """The names of removals' Leases that cannot be read."""
+    """The names of the Leases whose claims cannot be read."""
 
     @property
     def running(self) -> list[str]:
         return [run.status.workflow_id for run in self.runs.values() if run and run.open]
 
     def warnings(self, record: GroupRecord) -> list[str]:
-        """What this group's finished removals have left for a person to do."""
-        runs = [(self.runs.get(each.request.workflow_id), each) for each in record.leaving.values()]
-        closed = [
-            run for run, each in runs if run and not run.open and run.first != each.earlier_run
-        ]
-        return [warning for run in closed for warning in run.status.warnings]
+        """Returns what this group's finished removals have left for a user to do."""
+        warnings = []
+        for leaving in record.leaving.values():
+            run = self.runs.get(leaving.request.workflow_id)
+            if run and not run.open and run.first != leaving.earlier_run:
+                warnings += run.status.warnings
+        return warnings
 
     @cached_property
-    def _begun(self) -> set[str]:
+    def _claimed(self) -> set[str]:
         return {victim.target for victim in self.victims}
 
     def settle(self, record: GroupRecord, nodes: Sequence[Node]) -> GroupRecord:
-        """Strikes out what has finished, and stops the group for what ended unfinished."""
+        """Drops finished removals from the record, and stops the group if a child ended early."""
         record, present = _copy(record), {node.uid for node in nodes}
         for uid, leaving in list(record.leaving.items()):
             target, run = leaving.request.target, self.runs.get(leaving.request.workflow_id)
             if run and run.open:
                 continue
-            succeeded = (
-                run and run.first != leaving.earlier_run and run.status.state is State.SUCCEEDED
-            )
+            is_own_run = run and run.first != leaving.earlier_run
+            succeeded = run and is_own_run and run.status.state is State.SUCCEEDED
             vanished = leaving.request.expected.node_uid and uid not in present
-            if target not in self._begun and (succeeded or vanished):
+            if target not in self._claimed and (succeeded or vanished):
                 del record.leaving[uid]
                 continue
             closed = _note_end(record, leaving, run, f"the removal of {target}")
-            if closed and target not in self._begun:  # It left nothing to take up.
+            if closed and target not in self._claimed:  # There is no claim to resume.
                 del record.leaving[uid]
         for name, joining in record.joining.items():
             _note_end(record, joining, self.runs.get(joining.request.workflow_id), f"adding {name}")
         return record
 
     def call_off(self, record: GroupRecord, why: str) -> GroupRecord:
-        """Counts those being aborted as ended now, so that their ends cannot undo a `resume`."""
+        """Marks children being aborted as ended now, so their closing cannot undo a `resume`."""
         record = _copy(record)
         for workflow_id, entry in record.children().items():
             run = self.runs.get(workflow_id)
@@ -86,7 +86,7 @@ class Children:
         return removals[:most], additions[:most]
 
     def blockers(self, record: GroupRecord) -> list[Blocker]:
-        return list(self._blockers(record.children()))[:_MOST_SHOWN]
+        return list(self._blockers(record.children()))[:_MAX_BLOCKERS]
 
     def _blockers(self, ours: Collection[str]) -> Iterator[Blocker]:
         for workflow_id, run in sorted(self.runs.items()):
@@ -99,7 +99,7 @@ class Children:
                 first = status.blockers[0]
                 message = f"{name} waits at {status.step}: {first.message}"
                 yield Blocker(kind="child", name=name, message=message, remedy=first.remedy)
-            elif not (run and run.open) and name in self._begun and workflow_id not in ours:
+            elif not (run and run.open) and name in self._claimed and workflow_id not in ours:
                 message = f"a removal of {name} was begun, and no workflow here is running it"
                 remedy = f"Take it up: offramp remove {name}"
                 yield Blocker(kind="removal", name=name, message=message, remedy=remedy)
@@ -113,7 +113,7 @@ def _copy(record: GroupRecord) -> GroupRecord:
 
 
 def _note_end(record: GroupRecord, entry: ChildEntry, run: Run | None, what: str) -> bool:
-    """True if the decision's own workflow has closed."""
+    """Returns True if the entry's own run has closed and is not due to start again."""
     if run is None or run.open or run.first == entry.earlier_run:
         return False
     if entry.ended and not record.stopped:

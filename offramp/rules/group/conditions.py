@@ -10,7 +10,7 @@ from offramp.model.wording import count, join_some
 from offramp.rules.group.inventory import Inventory, selected
 from offramp.rules.group.moves import purpose
 
-_NAMED_BY_THEMSELVES = ("spec", "resume", "pause", "version", "settling")
+_KINDS_WITH_OWN_REASON = ("spec", "resume", "pause", "version", "settling")
 
 
 def group_status(
@@ -22,12 +22,12 @@ def group_status(
 ) -> GroupStatus:
     mine = selected(group.spec, nodes) if group.spec else []
     machines = inventory.state.machines if inventory else ()
-    own = next((blocker for blocker in blockers if blocker.kind == "spec"), None)
-    blocker = own or next(iter(blockers), None)
+    invalid_spec = next((blocker for blocker in blockers if blocker.kind == "spec"), None)
+    blocker = invalid_spec or next(iter(blockers), None)
     at_rest = inventory is not None and inventory.state.at_rest
     unhealthy = [machine.node.name for machine in machines if machine.unhealthy]
     if blocker:
-        reason = blocker.name if blocker.kind in _NAMED_BY_THEMSELVES else "Waiting"
+        reason = blocker.name if blocker.kind in _KINDS_WITH_OWN_REASON else "Waiting"
         message = f"{blocker.message}. {blocker.remedy}".strip()
     elif inventory and not at_rest:
         reason, message = "RollingOut", purpose(inventory.state)
@@ -35,7 +35,7 @@ def group_status(
         reason, message = "NodesUnhealthy", f"unhealthy: {join_some(unhealthy)}"
     else:
         reason, message = "UpToDate", f"{count(len(mine), 'machine')}, as the spec asks"
-    holds = {
+    conditions = {
         "Ready": at_rest and not unhealthy,
         "Progressing": inventory is not None and not at_rest and inventory.blocker is None,
         "Blocked": blocker is not None,
@@ -49,12 +49,12 @@ def group_status(
         conditions=[
             Condition(
                 type=kind,
-                status=str(true),
+                status=str(is_true),
                 reason=reason,
                 message=message,
                 last_transition_time=now.replace(microsecond=0),
                 observed_generation=group.generation,
             )
-            for kind, true in holds.items()
+            for kind, is_true in conditions.items()
         ],
     )

@@ -1,4 +1,4 @@
-"""One reconcile of a group: from all that was observed, to all that is to be written."""
+"""One reconcile of a group, which turns what was observed into what must be written."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -43,12 +43,12 @@ class GroupDecision:
     record: GroupRecord
     blockers: list[Blocker]
     inventory: Inventory | None = None
-    """None if the group is invalid or deleted."""
+    """The inventory is None if the group is invalid or deleted."""
     done: bool = False
     refused: str = ""
     purpose: str = ""
     progressing: bool = False
-    """The group has work to do, and nothing has stopped it."""
+    """True if the group has work to do and has not been stopped."""
     awaits_hooks: bool = False
     new_removals: list[Leaving] = field(default_factory=list)
 
@@ -58,22 +58,23 @@ def decide(seen: GroupObservation, new_id: Callable[[], str]) -> GroupDecision:
     record = children.settle(seen.record, seen.topology.nodes)
     decision = GroupDecision(record, children.blockers(record), done=not children.running)
     if group is None or group.deleting:
-        # Deleting a group destroys nothing, and what has begun is allowed to finish.
-        decision.purpose = (
-            "the group was deleted" if group or record.object_uid else "no spec to meet"
-        )
+        # Deleting a group removes no machine, and running children are allowed to finish.
+        was_deleted = group or record.object_uid
+        decision.purpose = "the group was deleted" if was_deleted else "no spec to meet"
         record.leaving = record.leaving if children.running else {}
         return decision
     if isinstance(inventory := _inventory(seen, group, record), Finding):
         decision.refused = inventory.message
         decision.blockers.append(Blocker(**dict(inventory)))
         return decision
-    decision.inventory, decision.record = inventory, (record := inventory.record)
+    decision.inventory = inventory
+    decision.record = record = inventory.record
     if inventory.state.at_rest:
         decision.purpose = f"{count(len(inventory.state.machines), 'machine')}, as the spec asks"
         record.stopped = ""
         if decision.done:
-            record.await_shutdown, record.spec = None, record.spec if group.uid else None
+            record.await_shutdown = None
+            record.spec = record.spec if group.uid else None
         return decision
     decision.done, decision.progressing = False, not record.stopped
     decision.purpose = purpose(inventory.state)
@@ -90,18 +91,11 @@ def _inventory(
     """Returns a finding if the group is invalid."""
     if invalid := why_group_is_invalid(group, seen.all_groups, seen.topology, seen.config):
         return invalid
-    provider, children = provider_of(seen.config, group), seen.children
+    provider = provider_of(seen.config, group)
     can_create = provider is not None and seen.config.providers[provider].can_create
+    victims, voters = seen.children.victims, seen.children.voters_promised
     try:
-        return take_inventory(
-            group,
-            record,
-            seen.topology,
-            children.victims,
-            can_create,
-            seen.now,
-            children.voters_promised,
-        )
+        return take_inventory(group, record, seen.topology, victims, can_create, seen.now, voters)
     except Refused as refusal:
         return ambiguous(refusal)
 
@@ -116,12 +110,10 @@ def _add_moves(
         hooks = seen.config.hooks_in(Phase.BETWEEN_NODES)
         decision.awaits_hooks = any(hook.name not in record.released for hook in hooks)
         if not decision.awaits_hooks:
-            victims, record.hooks_due, record.hook_blocker, record.released = (
-                moves.remove,
-                False,
-                None,
-                [],
-            )
+            victims = moves.remove
+            record.hooks_due = False
+            record.hook_blocker = None
+            record.released = []
         elif record.hook_blocker and record.hook_blocker.name not in record.released:
             decision.blockers.append(record.hook_blocker)
     for machine, why in victims[: record.room_for()]:

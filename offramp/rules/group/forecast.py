@@ -1,4 +1,4 @@
-"""Playing a rollout forward through the real rules, as if every step succeeded."""
+"""Simulates a rollout with the real rules, assuming that every step succeeds."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,8 +15,8 @@ NEW = "new machine"
 
 
 def forecast(state: GroupState) -> Iterator[tuple[GroupMachine, str | None, GroupState] | Blocker]:
-    """Each move: the seat, why it leaves (None if it joins), and the standing before it."""
-    state, made = replace(state, leaving=(), joining=()), 0
+    """Yields each move as the machine, why it leaves (None if it joins), and the state before."""
+    state, added = replace(state, leaving=(), joining=()), 0
     while state.wants_change:
         moves = next_moves(state)
         if not moves.add and not moves.remove:
@@ -26,8 +26,8 @@ def forecast(state: GroupState) -> Iterator[tuple[GroupMachine, str | None, Grou
             yield machine, why, state
             state = after_removing(state, machine)
         for zone in moves.add:
-            made += 1
-            name = f"{NEW} {made}"
+            added += 1
+            name = f"{NEW} {added}"
             node = Node(name, name, datetime.max.replace(tzinfo=UTC), {ZONE_LABEL: zone})
             machine = GroupMachine(node, member_id=name if state.etcd else None)
             yield machine, None, state

@@ -1,4 +1,4 @@
-"""Taking stock of a group: which Nodes are its own, what has changed, and whether it may act."""
+"""A group's inventory: which Nodes belong to it, what has changed, and whether it may act."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Inventory:
     state: GroupState
     nodes: Sequence[Node]
     blocker: Blocker | None
-    """Why nothing may start now."""
+    """If set, the reason why the group may start nothing now."""
 
 
 def selected(spec: GroupSpec, nodes: Iterable[Node]) -> list[Node]:
@@ -46,7 +46,7 @@ def confirmation(spec: GroupSpec, nodes: Iterable[Node]) -> Confirmation:
 def resume(
     record: GroupRecord, spec: GroupSpec, nodes: Sequence[Node], now: datetime
 ) -> GroupRecord:
-    """Lifts the one thing that status shows. Whatever it was hiding needs a `resume` of its own."""
+    """Clears only the blocker that status shows. A blocker behind it needs another `resume`."""
     if record.stopped or record.paused or spec.paused:
         unpaused = record.spec.but(paused=False) if record.spec else None
         return record.but(paused=False, stopped="", spec=unpaused)
@@ -59,11 +59,11 @@ def resume(
 
 
 def group_of(node: Node, role: Role, groups: Iterable[NodeGroup]) -> NodeGroup | None:
-    """A Node that two groups claim belongs to neither."""
-    claims = [g for g in groups if g.spec and g.spec.selector.matches(node.labels)]
-    return (
-        claims[0] if len(claims) == 1 and claims[0].spec and claims[0].spec.role is role else None
-    )
+    """A Node that two groups select belongs to neither."""
+    matches = [g for g in groups if g.spec and g.spec.selector.matches(node.labels)]
+    if len(matches) == 1 and matches[0].spec and matches[0].spec.role is role:
+        return matches[0]
+    return None
 
 
 def provider_of(config: Config, group: NodeGroup | None) -> str | None:
@@ -79,7 +79,7 @@ def take_inventory(
     now: datetime,
     voters_promised: int = 0,
 ) -> Inventory:
-    """`removals` are all that are under way in the cluster, whoever started them."""
+    """`removals` holds every running removal in the cluster, whoever started it."""
     spec = group.spec
     assert spec is not None
     joiners = {joining.node for joining in record.joining.values()}
@@ -107,7 +107,7 @@ def take_inventory(
         [joining.request.machine.zone for joining in record.joining.values()],
         lost,
         topology.etcd,
-        max(record.size_before, len(mine)) if record.size_before == 0 else record.size_before,
+        record.size_before or len(mine),
         can_create,
         voters_promised,
         missing_controller(topology) if spec.role is Role.CONTROL_PLANE else None,
@@ -119,16 +119,15 @@ def take_inventory(
         record = record.but(size_before=state.size_before)
     if not state.wants_change:
         record = record.but(unconfirmed="")
-    return Inventory(
-        record, state, mine, why_group_waits(record, state, mine, nodeless, topology, now)
-    )
+    blocker = why_group_waits(record, state, mine, nodeless, topology, now)
+    return Inventory(record, state, mine, blocker)
 
 
 def _without_joiners(nodes: list[Node], names: set[str], record: GroupRecord) -> list[Node]:
-    # Until `create` has answered, a stranger may be its machine under another name.
-    unsure = any(not joining.created for joining in record.joining.values())
-    # A Node of the fleet stays in it whatever a provider prints: that protects it from a rollback.
-    return [n for n in nodes if n.uid in record.nodes or not (unsure or n.name in names)]
+    # Until `create` returns, any unknown Node may be the new machine under another name.
+    creating = any(not joining.created for joining in record.joining.values())
+    # A recorded Node stays in the group whatever a provider prints, so no rollback can remove it.
+    return [n for n in nodes if n.uid in record.nodes or not (creating or n.name in names)]
 
 
 def _adopt(
@@ -158,24 +157,22 @@ def _adopt(
     nodes = {
         uid: known
         for uid, known in record.nodes.items()
-        # A vanished Node is remembered for as long as its member may be in etcd.
+        # A deleted Node stays in the record for as long as its member may still be in etcd.
         if uid not in elsewhere
         and known.member_id
         and (view is None or not view.confirmed or view.member(known.member_id))
     }
     vanished = record.nodes.keys() - present - elsewhere - nodes.keys()
-    # A Node that registered again is the same machine: neither lost nor newly made.
+    # A Node that registered again is the same machine, so it keeps its template hash.
     template_hashes = {known.member_id: known.template_hash for known in nodes.values()}
     for node in mine:
         member = topology.matcher.member_of(node) if view else None
-        known = record.nodes.get(node.uid) or RecordedNode(
-            name=node.name,
-            template_hash=template_hashes.get(member.id if member else "", spec.template_hash),
-        )
+        member_id = member.id if member else None
+        template_hash = template_hashes.get(member_id or "", spec.template_hash)
+        known = record.nodes.get(node.uid)
+        known = known or RecordedNode(name=node.name, template_hash=template_hash)
         if view is not None:
-            known = known.but(
-                member_id=member.id if member else None, machine=Machine.of(node, spec.role)
-            )
+            known = known.but(member_id=member_id, machine=Machine.of(node, spec.role))
         nodes[node.uid] = known
     members = {nodes[uid].member_id for uid in present}
     nodes = {u: k for u, k in nodes.items() if u in present or k.member_id not in members}
@@ -200,7 +197,7 @@ def _group_machine(
         outdated = f"runs {node.version}, not {spec.version}"
     elif known.template_hash != spec.template_hash:
         outdated = "made from an older template"
-    # An outdated Node that can take no new pod still runs those that it has, until it goes.
+    # An outdated Node that accepts no new pods still runs its current ones, so it is available.
     health = assess(node, known.member_id, topology, must_take_pods=not outdated)
     min_ready = spec.rollout.min_ready
     too_new = known.newcomer and bool(min_ready) and now - node.ready_since < min_ready
@@ -221,18 +218,17 @@ def _group_machine(
 def _lost_members(
     gone: dict[str, RecordedNode], topology: Topology
 ) -> tuple[list[GroupMachine], list[str]]:
-    """Members whose Node has vanished: the dead ones, and the IDs of those still alive."""
+    """Returns the dead members whose Node is gone, and the IDs of the healthy ones."""
     lost, alive = [], []
     for uid, known in gone.items():
-        member = topology.etcd.member(known.member_id) if topology.etcd else None
+        member = topology.member(known.member_id)
         if member and member.healthy:
             alive.append(member.id)
         elif member:
             why = "its Node is gone and its etcd member is dead"
             node = Node(known.name, uid, ready=False)
-            lost.append(
-                GroupMachine(
-                    node, unhealthy=why, member_is_dead=True, member_id=member.id, available=False
-                )
+            machine = GroupMachine(
+                node, unhealthy=why, member_is_dead=True, member_id=member.id, available=False
             )
+            lost.append(machine)
     return lost, alive

@@ -1,7 +1,7 @@
-"""A group's next moves: whom to remove, where to add, or what to wait for.
+"""A group's next moves: which machines to remove, where to add one, or what to wait for.
 
-Two numbers bound every move. The group never has more than replicas + surge machines, and
-no available machine leaves if that would take it under replicas - unavailable.
+The group never has more than replicas + maxSurge machines, and no available machine leaves if
+fewer than replicas - maxUnavailable would remain available.
 """
 
 import math
@@ -19,7 +19,7 @@ from offramp.rules.group.victims import GroupMachine, emptiest_zone, victims_in_
 
 @dataclass(frozen=True)
 class GroupState:
-    """Where a group stands. A machine is in exactly one of `machines`, `leaving` and `joining`."""
+    """A group's current state. A machine is in only one of `machines`, `leaving` and `joining`."""
 
     spec: GroupSpec
     machines: Sequence[GroupMachine]
@@ -27,7 +27,7 @@ class GroupState:
     joining: Sequence[str] = ()
     """The zones of machines being added."""
     lost: Sequence[GroupMachine] = ()
-    """Dead members whose Node has vanished."""
+    """The dead etcd members whose Node is gone."""
     etcd: EtcdView | None = None
     size_before: int = 0
     can_create: bool = True
@@ -38,11 +38,8 @@ class GroupState:
 
     @property
     def wants_change(self) -> bool:
-        return (
-            len(self.machines) + len(self.joining) != self.spec.replicas
-            or any(machine.must_go for machine in self.machines)
-            or bool(self.lost)
-        )
+        wrong_size = len(self.machines) + len(self.joining) != self.spec.replicas
+        return wrong_size or bool(self.lost) or any(machine.must_go for machine in self.machines)
 
     @property
     def at_rest(self) -> bool:
@@ -76,12 +73,12 @@ def next_moves(state: GroupState) -> Moves:
     if not state.wants_change:
         return Moves()
     if state.spec.role is Role.CONTROL_PLANE:
-        return _control_plane(state)
-    return _within_limits(state, _pace(state))
+        return _control_plane_moves(state)
+    return _within_limits(state, _max_leaving(state))
 
 
-def _pace(state: GroupState) -> int:
-    """How many workers may be leaving at once. This also bounds a plain scale-down."""
+def _max_leaving(state: GroupState) -> int:
+    """Returns how many worker nodes may be leaving at once, also in a plain scale-down."""
     spec = state.spec
     size = max(spec.replicas, state.size_before)
     unavailable = resolve(spec.rollout.max_unavailable, size, round_up=False)
@@ -89,24 +86,23 @@ def _pace(state: GroupState) -> int:
     return max(1, unavailable + (surge_and_unavailable(spec)[0] if replacing else 0))
 
 
-def _control_plane(state: GroupState) -> Moves:
+def _control_plane_moves(state: GroupState) -> Moves:
     view = state.etcd
     if state.joining:
         return Moves()
-    if repair := _repair(state):
+    if repair := _dead_member_to_remove(state):
         return Moves(remove=[repair])
     if state.leaving and not _removal_needs_a_member(state):
         return Moves()
     if component := state.missing_controller:
         message = f"no control-plane machine has a working {component}"
         remedy = f"Mend it first: kubectl -n kube-system describe pods -l component={component}"
-        return Moves(
-            blockers=[Blocker(kind="quorum", name=component, message=message, remedy=remedy)]
-        )
+        blocker = Blocker(kind="quorum", name=component, message=message, remedy=remedy)
+        return Moves(blockers=[blocker])
     if view and state.lost:
-        stuck = (_etcd_needs(view, machine) for machine in state.lost)
+        stuck = (_quorum_blocker(view, machine) for machine in state.lost)
         return Moves(blockers=[blocker for blocker in stuck if blocker][:1])
-    moves = _within_limits(state, pace=1)
+    moves = _within_limits(state, max_leaving=1)
     if moves.add and not (why := view and why_none_may_join(view)):
         return Moves(add=moves.add[:1])
     if moves.add:
@@ -116,100 +112,92 @@ def _control_plane(state: GroupState) -> Moves:
 
 
 def _removal_needs_a_member(state: GroupState) -> bool:
-    """A repair has overtaken it, and has left fewer voters than it was admitted with."""
+    """True if a dead member was removed first, so this removal would leave too few voters."""
     view = state.etcd
     return view is not None and len(view.voters) - 1 < state.voters_promised
 
 
-def _repair(state: GroupState) -> tuple[GroupMachine, str] | None:
-    """A dead member leaves before any is added, and may overtake a stuck removal."""
+def _dead_member_to_remove(state: GroupState) -> tuple[GroupMachine, str] | None:
+    """A dead member is removed before any is added, even while another removal is stuck."""
     view = state.etcd
     if view is None:
         return None
-    doomed = [*state.lost]
+    candidates = [*state.lost]
     surplus = len(state.machines) > state.spec.replicas
     for machine in state.machines:
-        # One failed probe may be a restart. That costs only a machine that was going anyway.
-        going = (
-            surplus or state.can_create
-            if machine.must_go
-            else surplus and not _better_victim(state.machines)
-        )
+        # One failed probe may be a restart, so it only removes a machine that would leave anyway.
+        if machine.must_go:
+            going = surplus or state.can_create
+        else:
+            going = surplus and not _has_preferred_victim(state.machines)
         if machine.member_is_dead and (going or not (machine.node.ready or machine.newcomer)):
-            doomed.append(machine)
-    for machine, why in victims_in_order(doomed, state.spec.zones):
+            candidates.append(machine)
+    for machine, why in victims_in_order(candidates, state.spec.zones):
         member = view.member(machine.member_id)
         if member is None or why_member_must_stay(view, member) is None:
             return machine, why
     return None
 
 
-def _better_victim(machines: Sequence[GroupMachine]) -> bool:
+def _has_preferred_victim(machines: Sequence[GroupMachine]) -> bool:
     return any(machine.must_go or machine.remove_first for machine in machines)
 
 
-def _within_limits(state: GroupState, pace: int) -> Moves:
+def _within_limits(state: GroupState, max_leaving: int) -> Moves:
     spec, machines = state.spec, state.machines
-    lasting = [machine for machine in machines if not machine.must_go]
-    if len(lasting) <= spec.replicas and (
-        bad := [machine for machine in lasting if machine.newcomer and machine.unhealthy]
-    ):
-        return Moves(blockers=[_bad_newcomer(machine) for machine in bad[:5]])
+    staying = [machine for machine in machines if not machine.must_go]
+    unhealthy = [machine for machine in staying if machine.newcomer and machine.unhealthy]
+    if unhealthy and len(staying) <= spec.replicas:
+        return Moves(blockers=[_unhealthy_newcomer(machine) for machine in unhealthy[:5]])
     surge, unavailable = surge_and_unavailable(spec)
     moves = Moves()
 
-    missing = spec.replicas - len(lasting) - len(state.joining)
+    missing = spec.replicas - len(staying) - len(state.joining)
     room = spec.replicas + surge - len(machines) - len(state.joining) - len(state.leaving)
     if missing > 0 and not state.can_create:
         return Moves(blockers=[_cannot_create()])
-    zones = [machine.zone for machine in lasting] + [*state.joining]
-    everyone = [machine.zone for machine in machines] + [*state.joining]
+    zones = [machine.zone for machine in staying] + [*state.joining]
+    all_zones = [machine.zone for machine in machines] + [*state.joining]
     for _ in range(min(missing, room)):
-        moves.add.append(emptiest_zone(spec.zones, zones + moves.add, everyone + moves.add))
+        moves.add.append(emptiest_zone(spec.zones, zones + moves.add, all_zones + moves.add))
 
-    surplus, too_many = len(machines) - spec.replicas, len(lasting) - spec.replicas
+    surplus, too_many = len(machines) - spec.replicas, len(staying) - spec.replicas
     spare = sum(machine.available for machine in machines) - max(spec.replicas - unavailable, 0)
-    waits: Blocker | None = None
-    all_available, victims = (
-        all(machine.available for machine in machines),
-        victims_in_order(machines, spec.zones),
-    )
+    blocker: Blocker | None = None
+    all_available = all(machine.available for machine in machines)
+    victims = victims_in_order(machines, spec.zones)
 
     def busy() -> bool:
         return bool(moves.add or moves.remove or state.joining or state.leaving)
 
-    while len(state.leaving) + len(moves.remove) < pace:
-        # Once none can be spared, the only reason to look further is to name a blocker.
+    while len(state.leaving) + len(moves.remove) < max_leaving:
+        # Once no machine can be spared, the only reason to continue is to find a blocker to show.
         if (spare <= 0 and all_available and busy()) or not (victim := next(victims, None)):
             break
         machine, why = victim
-        # A machine that could stay gives way only if it is worse than one that is going.
+        # An up-to-date machine leaves before an outdated one only if it is annotated or unhealthy.
         over = surplus if machine.remove_first or machine.unhealthy else too_many
         if not machine.must_go and (over <= 0 or _only_probe_failed(machine, machines)):
             continue
         if machine.available and spare <= 0:
-            waits = waits or _too_few(state)
-        elif unsafe := _etcd_needs(state.etcd, machine):
-            waits = waits or unsafe
+            blocker = blocker or _too_few_available(state)
+        elif unsafe := _quorum_blocker(state.etcd, machine):
+            blocker = blocker or unsafe
         else:
             moves.remove.append((machine, why))
             surplus, spare = surplus - 1, spare - machine.available
             too_many -= not machine.must_go
-    if waits and not busy():
-        moves.blockers.append(waits)
+    if blocker and not busy():
+        moves.blockers.append(blocker)
     return moves
 
 
 def _only_probe_failed(machine: GroupMachine, machines: Sequence[GroupMachine]) -> bool:
-    return (
-        machine.member_is_dead
-        and machine.node.ready
-        and not machine.remove_first
-        and _better_victim(machines)
-    )
+    only_member_is_down = machine.member_is_dead and machine.node.ready
+    return only_member_is_down and not machine.remove_first and _has_preferred_victim(machines)
 
 
-def _etcd_needs(view: EtcdView | None, machine: GroupMachine) -> Blocker | None:
+def _quorum_blocker(view: EtcdView | None, machine: GroupMachine) -> Blocker | None:
     member = view.member(machine.member_id) if view else None
     if view and member and (why := why_member_must_stay(view, member)):
         remedy = "Mend or remove the unhealthy members."
@@ -217,12 +205,9 @@ def _etcd_needs(view: EtcdView | None, machine: GroupMachine) -> Blocker | None:
     return None
 
 
-def _too_few(state: GroupState) -> Blocker:
-    down = join_some(
-        f"{machine.node.name} ({_why_unavailable(machine)})"
-        for machine in state.machines
-        if not machine.available
-    )
+def _too_few_available(state: GroupState) -> Blocker:
+    unavailable = [machine for machine in state.machines if not machine.available]
+    down = join_some(f"{each.node.name} ({_why_unavailable(each)})" for each in unavailable)
     return Blocker(
         kind="availability",
         name="maxUnavailable",
@@ -232,12 +217,11 @@ def _too_few(state: GroupState) -> Blocker:
 
 
 def _why_unavailable(machine: GroupMachine) -> str:
-    return machine.unhealthy or (
-        "cordoned" if machine.node.cordoned else "not yet Ready for minReady"
-    )
+    otherwise = "cordoned" if machine.node.cordoned else "not yet Ready for minReady"
+    return machine.unhealthy or otherwise
 
 
-def _bad_newcomer(machine: GroupMachine) -> Blocker:
+def _unhealthy_newcomer(machine: GroupMachine) -> Blocker:
     name = machine.node.name
     return Blocker(
         kind="node",
@@ -259,12 +243,12 @@ def _cannot_create() -> Blocker:
 def victims_needing_no_hooks(
     victims: list[tuple[GroupMachine, str]], hooks_due: bool
 ) -> list[tuple[GroupMachine, str]]:
-    """A health gate must not hold the repair that would let it pass."""
+    """Between-nodes hooks never block a dead member's removal, which they may need to pass."""
     return [(machine, why) for machine, why in victims if machine.member_is_dead or not hooks_due]
 
 
 def leader_candidates(state: GroupState) -> list[str]:
-    """Members in the order in which they will outlive the rollout, the longest-lived first."""
+    """Returns the member IDs, with the one that stays longest first."""
     order = [machine.member_id for machine, _ in victims_in_order(state.machines, state.spec.zones)]
     return [member_id for member_id in reversed(order) if member_id]
 

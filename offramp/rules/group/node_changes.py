@@ -1,4 +1,4 @@
-"""Our finalizer and taint go where a group's spec wants them, and come off everywhere else."""
+"""Which of a group's Nodes must gain or lose Offramp's finalizer and the outdated taint."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from offramp.rules.group.inventory import Inventory
 
 @dataclass
 class NodeChanges:
-    """Each Node, with whether the mark goes on or comes off."""
+    """Each entry is a Node, with True to add the finalizer or taint and False to remove it."""
 
     finalizers: list[tuple[Node, bool]] = field(default_factory=list)
     taints: list[tuple[Node, bool]] = field(default_factory=list)
@@ -25,10 +25,10 @@ def node_changes(
     nodes: Iterable[Node],
     were_ours: Collection[str],
 ) -> NodeChanges:
-    """`group` is None once it is deleted, and `inventory` while it is invalid."""
+    """`group` is None once the group is deleted, and `inventory` is None while it is invalid."""
     changes, spec = NodeChanges(), group.spec if group else None
     if group and spec is None:
-        return changes  # An unreadable spec has switched nothing off.
+        return changes  # An unreadable spec must not be taken to mean that options are off.
     guards = bool(group and group.uid and spec and spec.deletion.on_node_delete)
     mine = {node.uid for node in inventory.nodes} if inventory else set()
     machines = inventory.state.machines if inventory else ()

@@ -29,38 +29,29 @@ def why_group_is_invalid(
     mine = selected(spec, topology.nodes)
     if spec.provider and spec.provider not in config.providers:
         known = join_some(config.providers) or "none"
-        return _invalid(
-            "UnknownProvider",
-            f"provider {spec.provider[:80]!r} is not in offramp.yaml, which has: {known}",
-        )
+        message = f"provider {spec.provider[:80]!r} is not in offramp.yaml, which has: {known}"
+        return _invalid("UnknownProvider", message)
     if owned := [node for node in mine if CLUSTER_API_MACHINE in node.annotations]:
-        marks, names = owned[0].annotations, join_some(node.name for node in owned)
-        owner = [marks.get(f"cluster.x-k8s.io/owner-{key}", "") for key in ("kind", "name")]
-        where = " ".join(owner).strip()[:150] or f"Machine {marks[CLUSTER_API_MACHINE][:100]}"
+        annotations, names = owned[0].annotations, join_some(node.name for node in owned)
+        owner = [annotations.get(f"cluster.x-k8s.io/owner-{key}", "") for key in ("kind", "name")]
+        where = " ".join(owner).strip()[:150] or f"Machine {annotations[CLUSTER_API_MACHINE][:100]}"
         return _invalid("OwnedByClusterAPI", f"Cluster API owns {names}; change {where}")
-    if wrong := [
-        node.name
-        for node in mine
-        if topology.may_be_control_plane(node) != (spec.role is Role.CONTROL_PLANE)
-    ]:
-        return _invalid(
-            "WrongRole", f"the selector takes {join_some(wrong)}, not of role {spec.role}"
-        )
+    control_plane = spec.role is Role.CONTROL_PLANE
+    if wrong := [n.name for n in mine if topology.may_be_control_plane(n) != control_plane]:
+        message = f"the selector takes {join_some(wrong)}, not of role {spec.role}"
+        return _invalid("WrongRole", message)
     for other in others:
         if other.name != group.name and other.spec and (both := selected(other.spec, mine)):
             names = join_some(node.name for node in both)
             return _invalid("Overlapping", f"group {other.name} also selects {names}; narrow one")
-    if spec.role is Role.CONTROL_PLANE and (
-        why := _why_not_a_control_plane(spec, mine, topology, config)
-    ):
+    if control_plane and (why := _why_not_a_control_plane(spec, mine, topology, config)):
         return _invalid(*why)
     if (wanted := Version.read(spec.version or "")) and (servers := api_server_versions(topology)):
         uids = {node.uid for node in mine}
         kubelets = versions(node.version for node in topology.nodes if node.uid not in uids)
-        outdated = len(mine) < spec.replicas or any(
-            runs_another_version(spec, node) for node in mine
-        )
-        if outdated and (skew := why_version_is_unsafe(spec.role, wanted, servers, kubelets)):
+        outdated = any(runs_another_version(spec, node) for node in mine)
+        needs_new = outdated or len(mine) < spec.replicas
+        if needs_new and (skew := why_version_is_unsafe(spec.role, wanted, servers, kubelets)):
             return _invalid("VersionSkew", skew)
     return None
 

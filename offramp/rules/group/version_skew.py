@@ -1,4 +1,4 @@
-"""Kubernetes's version skew policy, checked against what runs rather than what was asked."""
+"""Kubernetes's version skew policy, checked against the versions that actually run."""
 
 from collections.abc import Collection, Iterable
 
@@ -11,23 +11,23 @@ from offramp.rules.topology import Topology
 def why_version_is_unsafe(
     role: Role, wanted: Version, api_servers: Collection[Version], kubelets: Collection[Version]
 ) -> str | None:
-    """`kubelets` are those outside the group."""
+    """`kubelets` holds the versions of the kubelets outside the group."""
     oldest, newest = min(api_servers), max(api_servers)
     if wanted.major != oldest.major:
         return f"{wanted} is another major version than the running {oldest}"
     if role is Role.WORKER:
-        if newest.minor - wanted.minor > _lag(wanted):
+        if newest.minor - wanted.minor > _max_minor_skew(wanted):
             return f"a {wanted} kubelet is too old for the {newest} API server"
         return None
     if wanted.minor > oldest.minor + 1:
         return f"{wanted} skips a minor version: {oldest} runs, so go to 1.{oldest.minor + 1} first"
-    # While one old API server runs the upgrade is unfinished, and going back is a rollback.
+    # While an old API server still runs, the upgrade is unfinished and may be rolled back.
     if wanted < oldest:
         return f"{wanted} would downgrade the control plane from {oldest}"
     for kubelet in sorted(kubelets):
         if kubelet.minor > wanted.minor:
             return f"a {kubelet} kubelet would be newer than a {wanted} API server"
-        if wanted.minor - kubelet.minor > _lag(kubelet):
+        if wanted.minor - kubelet.minor > _max_minor_skew(kubelet):
             return f"a {kubelet} kubelet would be too old for {wanted}; upgrade it first"
     return None
 
@@ -38,12 +38,12 @@ def why_workers_wait(wanted: Version, api_servers: Collection[Version]) -> str |
     return None
 
 
-def _lag(kubelet: Version) -> int:
+def _max_minor_skew(kubelet: Version) -> int:
     return 3 if kubelet.minor >= 25 else 2
 
 
 def api_server_versions(topology: Topology) -> set[Version]:
-    """Their images tell. Where they are no pods, their machines' kubelets are the same release."""
+    """Reads the static pods' image tags or, without those, the control-plane kubelets' versions."""
     pods = [pod for pod in topology.static_pods if pod.component == "kube-apiserver"]
     tags = versions(pod.image.partition("@")[0].rpartition(":")[2] for pod in pods)
     kubelets = versions(n.version for n in topology.nodes if n.name in topology.control_plane)

@@ -1,4 +1,4 @@
-"""Which machine leaves next, and where a new one goes. Ties never depend on chance."""
+"""Which machine leaves next, and which zone gets a new one. Ties are broken deterministically."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,12 +19,12 @@ class GroupMachine:
     outdated: str = ""
     unhealthy: str = ""
     member_is_dead: bool = False
-    """Its etcd member fails its probes."""
+    """True if its etcd member fails its probes."""
     member_id: str | None = None
     available: bool = True
     newcomer: bool = False
     node_deleted: bool = False
-    """Somebody deleted the Node, and our finalizer holds it."""
+    """True if the Node was deleted and Offramp's finalizer keeps it."""
 
     @cached_property
     def remove_first(self) -> bool:
@@ -36,14 +36,9 @@ class GroupMachine:
 
     @cached_property
     def priority(self) -> tuple[bool, ...]:
-        """Higher tiers leave first."""
-        return (
-            self.node_deleted,
-            self.remove_first,
-            self.member_is_dead,
-            bool(self.unhealthy),
-            bool(self.outdated),
-        )
+        """Machines with a higher priority leave first."""
+        unhealthy, outdated = bool(self.unhealthy), bool(self.outdated)
+        return self.node_deleted, self.remove_first, self.member_is_dead, unhealthy, outdated
 
     @cached_property
     def zone(self) -> str:
@@ -57,24 +52,23 @@ class GroupMachine:
 def victims_in_order(
     machines: Sequence[GroupMachine], zones: Sequence[str]
 ) -> Iterator[tuple[GroupMachine, str]]:
-    """Every seat with its reason, as each would be chosen once those before it had gone."""
-    overall = Counter(map(attrgetter("zone"), machines))
+    """Yields each machine with its reason, as it would be chosen once those before it had left."""
+    zone_sizes = Counter(map(attrgetter("zone"), machines))
     for priority in sorted(set(map(attrgetter("priority"), machines)), reverse=True):
-        pool: dict[str, list[GroupMachine]] = defaultdict(list)
-        for machine in sorted(
-            (machine for machine in machines if machine.priority == priority), key=attrgetter("age")
-        ):
-            pool[machine.zone].append(machine)
-        while pool:
+        by_zone: dict[str, list[GroupMachine]] = defaultdict(list)
+        candidates = [machine for machine in machines if machine.priority == priority]
+        for machine in sorted(candidates, key=attrgetter("age")):
+            by_zone[machine.zone].append(machine)
+        while by_zone:
             *_, zone = min(
-                (not zones or zone in zones, -len(queue), -overall[zone], queue[0].age, zone)
-                for zone, queue in pool.items()
+                (not zones or zone in zones, -len(queue), -zone_sizes[zone], queue[0].age, zone)
+                for zone, queue in by_zone.items()
             )
-            machine = pool[zone].pop(0)
-            yield machine, _why(machine, zones, spread=len(+overall) > 1)
-            overall[zone] -= 1
-            if not pool[zone]:
-                del pool[zone]
+            machine = by_zone[zone].pop(0)
+            yield machine, _why(machine, zones, spread=len(+zone_sizes) > 1)
+            zone_sizes[zone] -= 1
+            if not by_zone[zone]:
+                del by_zone[zone]
 
 
 def _why(machine: GroupMachine, zones: Sequence[str], spread: bool) -> str:
@@ -91,5 +85,5 @@ def _why(machine: GroupMachine, zones: Sequence[str], spread: bool) -> str:
 
 
 def emptiest_zone(zones: Sequence[str], lasting: Sequence[str], everyone: Sequence[str]) -> str:
-    """The zone with the fewest machines that will last, then with the fewest of any kind."""
+    """Returns the zone with the fewest machines that will stay, then with the fewest in all."""
     return min(zones, key=lambda z: (lasting.count(z), everyone.count(z), z), default="")

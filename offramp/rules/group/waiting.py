@@ -13,7 +13,7 @@ from offramp.rules.group.moves import GroupState
 from offramp.rules.group.version_skew import api_server_versions, why_workers_wait
 from offramp.rules.topology import Topology
 
-# `kubectl delete node --all` deletes one by one. Acting on the first would miss the pattern.
+# `kubectl delete node --all` deletes Nodes one by one, so wait to see whether more follow.
 DELETIONS_SETTLE = timedelta(seconds=4)
 
 
@@ -56,13 +56,8 @@ def why_group_waits(
         )
     wanted, servers = Version.read(spec.version or ""), api_server_versions(topology)
     needs_new = sum(not machine.must_go for machine in state.machines) < spec.replicas
-    if (
-        spec.role is Role.WORKER
-        and needs_new
-        and wanted
-        and servers
-        and (why := why_workers_wait(wanted, servers))
-    ):
+    adds_workers = spec.role is Role.WORKER and needs_new
+    if adds_workers and wanted and servers and (why := why_workers_wait(wanted, servers)):
         remedy = "Upgrade the control plane first."
         return Blocker(kind="version", name="AwaitingControlPlane", message=why, remedy=remedy)
     return None
@@ -71,7 +66,7 @@ def why_group_waits(
 def why_deletions_wait(
     deleted: Sequence[Node], size: int, confirmed: Collection[str], now: datetime
 ) -> Blocker | None:
-    """The guard against a slip such as `kubectl delete node --all`."""
+    """Guards against a mistake such as `kubectl delete node --all`."""
     if not (new := [node for node in deleted if node.uid not in confirmed]):
         return None
     if len(deleted) > 1 and len(deleted) * 3 > size:

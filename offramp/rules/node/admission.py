@@ -1,4 +1,4 @@
-"""Whom a removal would take, and whether it may begin."""
+"""Which machine a removal targets, and whether the removal may begin."""
 
 from collections.abc import Collection, Iterable
 
@@ -15,7 +15,7 @@ from offramp.rules.topology import Topology
 
 
 def identify(target: Target, topology: Topology) -> Victim:
-    """Pins a target to a Node's UID, a member's ID and a machine."""
+    """Resolves a target to a Node UID, an etcd member ID and a machine."""
     node, member = _find(target, topology)
     if node is None:
         assert member is not None
@@ -37,18 +37,14 @@ def _find(target: Target, topology: Topology) -> tuple[Node | None, Member | Non
     if target.kind == "node":
         if node := topology.node(target.name):
             return node, matcher.member_of(node) if view else None
-        namesakes = [m for m in matcher.members if matcher.names(m, target.name)]
         known = join_some((node.name for node in topology.nodes), 5) or "none"
-        raise BadInput(
-            f"there is no Node named {target.name}",
-            f"An etcd member has that name: use member/{namesakes[0].id}."
-            if namesakes
-            else f"The cluster has: {known}.",
-        )
+        remedy = f"The cluster has: {known}."
+        if same_name := [m for m in matcher.members if matcher.names(m, target.name)]:
+            remedy = f"An etcd member has that name: use member/{same_name[0].id}."
+        raise BadInput(f"there is no Node named {target.name}", remedy)
     if view is None:
-        raise unreachable(topology) or BadInput(
-            "etcd is external, so Offramp leaves its members alone", "Name a Node instead."
-        )
+        cause = "etcd is external, so Offramp leaves its members alone"
+        raise unreachable(topology) or BadInput(cause, "Name a Node instead.")
     if (member := view.member(target.name)) is None:
         listed = join_some((f"{m.id} ({m.name or 'unstarted'})" for m in view.members), 7)
         raise BadInput(f"etcd has no member {target.name}", f"It has: {listed}.")
@@ -63,7 +59,7 @@ def unreachable(topology: Topology) -> Refused | None:
 def why_not_this_worker(
     request: NodeRequest, cluster_uid: str, hooks: Iterable[Collection[str]]
 ) -> Refused | None:
-    """The plan was made by a command, which may have been configured otherwise."""
+    """The client that made the plan may have another configuration than the Offramp service."""
     if request.expected.cluster_uid not in (None, cluster_uid):
         return Refused(
             f"the worker for {request.cluster} is connected to another cluster than the plan was",
@@ -80,10 +76,10 @@ def why_not_this_worker(
 def why_refused_outright(
     victim: Victim, request: NodeRequest, topology: Topology
 ) -> Refused | None:
-    """Reasons that this request does not wait out."""
+    """Returns a refusal that ends the request instead of making it wait."""
     if victim.target != request.target:
         return Refused(f"{request.target} runs on Node {victim.name}", "Remove that Node instead.")
-    if not topology.etcd_error:  # Without etcd, a member that is not seen is not missing.
+    if not topology.etcd_error:  # Members can be compared with the plan only if etcd is reachable.
         return why_not_as_planned(victim, request.expected) or why_not_ours(victim, topology)
     if victim.control_plane and not request.is_unattended:
         return unreachable(topology)
@@ -91,16 +87,14 @@ def why_refused_outright(
 
 
 def why_not_as_planned(victim: Victim, expected: Expected) -> Refused | None:
-    for what, planned, found in (
-        ("Node", expected.node_uid, victim.node_uid),
-        ("etcd member", expected.member_id, victim.member_id),
-    ):
-        if planned and planned != found:
-            return Refused(
-                f"{victim.target} no longer has the {what} that the plan showed",
-                "Run the command again to see a new plan.",
-            )
-    return None
+    if expected.node_uid and expected.node_uid != victim.node_uid:
+        changed = "Node"
+    elif expected.member_id and expected.member_id != victim.member_id:
+        changed = "etcd member"
+    else:
+        return None
+    cause = f"{victim.target} no longer has the {changed} that the plan showed"
+    return Refused(cause, "Run the command again to see a new plan.")
 
 
 def why_not_ours(victim: Victim, topology: Topology) -> Refused | None:
@@ -111,22 +105,22 @@ def why_not_ours(victim: Victim, topology: Topology) -> Refused | None:
             f"Cluster API owns {node.name}, and would not know that it had gone",
             "Delete its Machine, or configure a provider of type cluster-api.",
         )
-    if victim.provider and len(twins := topology.claimants(node)) > 1:
+    if victim.provider and len(claimants := topology.claimants(node)) > 1:
         return Refused(
-            f"{join_some(twins)} claim the same machine, {node.identity}",
+            f"{join_some(claimants)} claim the same machine, {node.identity}",
             "Delete the stale Node, or give each machine its own provider ID.",
         )
     return None
 
 
 def why_control_plane_needs(victim: Victim, topology: Topology) -> Refused | None:
-    """Reasons that may pass."""
+    """Returns why the control plane cannot lose the victim now. The reason may be temporary."""
     if not victim.control_plane:
         return None
     if refusal := unreachable(topology):
         return refusal
     view = topology.etcd
-    member = view.member(victim.member_id) if view else None
+    member = topology.member(victim.member_id)
     if view and not member and not view.confirmed:
         return Refused("etcd has no quorum now", "Bring its members back first.")
     if view and not view.probed and not victim.member_id and victim.name not in topology.declared:
@@ -146,7 +140,7 @@ def why_control_plane_needs(victim: Victim, topology: Topology) -> Refused | Non
 def why_it_hosts_offramp(
     node: Node, worker_boots: Collection[str], temporal_boot: str, temporal_pods: Iterable[Pod]
 ) -> Refused | None:
-    """A kernel's boot ID tells which Node a process runs on, in a pod or not."""
+    """The kernel's boot ID shows which Node a process runs on, whether or not it is in a pod."""
     hosts: dict[str, set[str]] = {}
     for pod in temporal_pods:
         if pod.ready:
@@ -158,7 +152,6 @@ def why_it_hosts_offramp(
             "Run Offramp and Temporal from another machine.",
         )
     if node.boot_id and set(worker_boots) == {node.boot_id}:
-        return Refused(
-            f"{node.name} carries Offramp's only worker", "Start a worker on another machine."
-        )
+        cause = f"{node.name} carries Offramp's only worker"
+        return Refused(cause, "Start a worker on another machine.")
     return None

@@ -1,4 +1,4 @@
-"""Whether a node is in working order. Every limit on how many may be down counts by this."""
+"""Whether a node is healthy. Every limit on unavailable nodes uses this definition."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class Health:
 
 
 def assess(node: Node, member_id: str | None, topology: Topology, must_take_pods: bool) -> Health:
-    member = topology.etcd.member(member_id) if topology.etcd else None
+    member = topology.member(member_id)
     if member and not member.healthy:
         return Health(f"its etcd member {member.fault or 'does not answer'}", member_is_dead=True)
     if not node.ready:

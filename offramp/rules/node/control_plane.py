@@ -1,4 +1,4 @@
-"""What must remain of the control plane, beyond etcd's quorum, when one of its machines leaves."""
+"""What the control plane must keep, besides etcd quorum, when one of its machines leaves."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ def working_api_servers(topology: Topology) -> set[str]:
     serving = {pod.node for pod in pods if pod.ready}
     if not pods:
         serving = {node.name for node in topology.nodes if node.labelled_api_server}
-    # A stacked API server dies with its own member, long before its pod says so.
+    # With stacked etcd, an API server fails with its local member, long before its pod is unready.
     return {
         node.name
         for node in topology.nodes
@@ -30,13 +30,13 @@ def working_api_servers(topology: Topology) -> set[str]:
 
 
 def unseen_controllers(topology: Topology) -> list[str]:
-    """Those that run as no static pod, so that Offramp cannot tell where they work."""
-    seen = {pod.component for pod in topology.static_pods}
-    return [component for component in CONTROLLERS if component not in seen]
+    """Returns the controllers that are not static pods, so Offramp cannot tell where they run."""
+    visible = {pod.component for pod in topology.static_pods}
+    return [component for component in CONTROLLERS if component not in visible]
 
 
 def missing_controller(topology: Topology, without: str = "") -> str | None:
-    """One that works on no other machine. Each talks to its own machine's API server."""
+    """Returns a controller that works on no other machine. Each needs its local API server."""
     hosts = working_api_servers(topology) - {without}
     working = {pod.component for pod in topology.static_pods if pod.ready and pod.node in hosts}
     unseen = unseen_controllers(topology)
@@ -47,16 +47,14 @@ def why_components_need(victim: Victim, topology: Topology) -> Refused | None:
     missing = None if working_api_servers(topology) - {victim.name} else "API server"
     if not missing and not _is_dead(victim, topology):
         missing = missing_controller(topology, without=victim.name)
-    if missing:
-        return Refused(
-            f"no other working {missing} would remain without {victim.name}",
-            "Add or mend another control-plane machine first.",
-        )
-    return None
+    if not missing:
+        return None
+    cause = f"no other working {missing} would remain without {victim.name}"
+    return Refused(cause, "Add or mend another control-plane machine first.")
 
 
 def why_clients_need(victim: Victim, topology: Topology) -> Refused | None:
-    """Whoever reaches the API only through the victim would be cut off with it."""
+    """Refuses if some client reaches the API only through the victim, and would lose access."""
     if not victim.control_plane:
         return None
     own = {victim.name, *victim.machine.addresses}
@@ -80,29 +78,29 @@ def why_clients_need(victim: Victim, topology: Topology) -> Refused | None:
 
 
 def unknowns(victim: Victim, topology: Topology) -> dict[str, str]:
-    """What the checks above could not see, by the name of what is unknown."""
+    """Returns a message for each thing that could not be checked, keyed by its name."""
     if not victim.control_plane:
         return {}
-    said = {
+    messages = {
         component: f"whether a working {component} remains is unknown: it runs as no static pod"
         for component in unseen_controllers(topology)
     }
     if topology.endpoint_is_hidden:
-        said["controlPlaneEndpoint"] = (
+        messages["controlPlaneEndpoint"] = (
             f"whether controlPlaneEndpoint is {victim.name} is unknown: "
             "these credentials may not read the ConfigMap kube-system/kubeadm-config"
         )
-    return said
+    return messages
 
 
 def api_server_port(topology: Topology) -> int:
-    ports = (pod.flags.get("secure-port", "") for pod in topology.static_pods
-             if pod.component == "kube-apiserver")  # fmt: skip
+    pods = [pod for pod in topology.static_pods if pod.component == "kube-apiserver"]
+    ports = (pod.flags.get("secure-port", "") for pod in pods)
     return next((int(port) for port in ports if port.isdigit()), 6443)
 
 
 def api_server_urls(topology: Topology, without: str) -> Iterator[str]:
-    """The own address of each working API server."""
+    """Yields the direct URL of each working API server."""
     for name in sorted(working_api_servers(topology) - {without}):
         node = topology.node(name)
         hosts = [host for m in topology.matcher.members if m.name == name for host in m.hosts]
@@ -111,6 +109,6 @@ def api_server_urls(topology: Topology, without: str) -> Iterator[str]:
 
 
 def _is_dead(victim: Victim, topology: Topology) -> bool:
-    """Its removal takes away nothing that works, and must not wait for other repairs."""
-    member = topology.etcd.member(victim.member_id) if topology.etcd else None
+    """Removing a dead member's machine loses nothing that works, so it waits for no repair."""
+    member = topology.member(victim.member_id)
     return member is not None and not member.healthy

@@ -1,4 +1,4 @@
-"""Annotations that hold a removal. They count by presence, whatever their value."""
+"""Hook annotations, which block a removal while they are present, whatever their value."""
 
 import shlex
 from collections.abc import Mapping
@@ -10,13 +10,10 @@ STILL_RUNNING = "is still running"
 
 
 def holding_annotations(annotations: Mapping[str, str], phase: Phase) -> dict[str, str]:
-    """Annotation key to hook name."""
+    """Returns the names of the phase's hooks, keyed by annotation."""
     prefixes = (f"{phase}.hook.offramp.dev", f"{phase}.delete.hook.machine.cluster.x-k8s.io")
-    return {
-        key: key.rpartition("/")[2]
-        for key in sorted(annotations)
-        if key.partition("/")[0] in prefixes
-    }
+    keys = [key for key in sorted(annotations) if key.partition("/")[0] in prefixes]
+    return {key: key.rpartition("/")[2] for key in keys}
 
 
 def release_command(target: str, hook: str) -> str:
@@ -24,7 +21,7 @@ def release_command(target: str, hook: str) -> str:
 
 
 def still_running(kind: str, name: str, target: str) -> Blocker:
-    """For a hook, or a provider's `create` or `destroy`, that has not answered yet."""
+    """Returns the blocker for a hook, or a provider's `create` or `destroy`, that still runs."""
     what = f"hook {name}" if kind == "hook" else f"the provider's {name} command"
     first = "To go on without it" if kind == "hook" else "If it has done its work"
     remedy = f"{first}: {release_command(target, name)}"

@@ -13,24 +13,21 @@ from offramp.model.wording import join_some
 from offramp.rules.node.availability import failing_component
 from offramp.rules.topology import Topology
 
-_CLOCKS_AGREE_WITHIN = timedelta(seconds=10)
+_MAX_CLOCK_SKEW = timedelta(seconds=10)
 
 
 def why_join_failed(request: AdditionRequest, provider_id: str, node: Node) -> str | None:
     wanted = request.machine.version
     if provider_id and node.provider_id and node.provider_id != provider_id:
         return f"Node {node.name} is another machine, {node.provider_id}"
-    if (
-        request.exact_version
-        and node.version
-        and Version.read(node.version) != Version.read(wanted)
-    ):
+    version_differs = node.version and Version.read(node.version) != Version.read(wanted)
+    if request.exact_version and version_differs:
         return f"{node.name} came up as {node.version}, not {wanted}"
     return None
 
 
 def why_not_joined(node: Node, topology: Topology | None, stacked: bool) -> str | None:
-    """A Ready Node proves nothing about its member, which may be a learner or far behind."""
+    """A Ready Node is not enough, because its etcd member may be a learner or far behind."""
     if not node.ready:
         return f"Node {node.name} is not Ready"
     if node.unusable:
@@ -42,8 +39,8 @@ def why_not_joined(node: Node, topology: Topology | None, stacked: bool) -> str 
     if stacked:
         try:
             member = topology.matcher.member_of(node)
-        except Refused as doubt:
-            return doubt.cause
+        except Refused as refusal:
+            return refusal.cause
         if member is None:
             return f"{node.name} has no etcd member yet"
         if member.learner:
@@ -54,7 +51,7 @@ def why_not_joined(node: Node, topology: Topology | None, stacked: bool) -> str 
 
 
 def member_added(name: str, before: Collection[str], topology: Topology) -> Member | None:
-    """The member that this join added: new since it began, and its own by name or nameless."""
+    """Returns the member that is new since the join began and is unnamed or matches the Node."""
     new = [member for member in topology.matcher.members if member.id not in before]
     node = topology.node(name)
     found = [
@@ -76,8 +73,8 @@ def member_added(name: str, before: Collection[str], topology: Topology) -> Memb
 def belongs_to_another_machine(
     joining: Joining, node: Node, groups: Collection[GroupRecord]
 ) -> bool:
-    """A Node that is older than the decision, or spoken for already, is not the one we made."""
-    if joining.decided_at and node.created < joining.decided_at - _CLOCKS_AGREE_WITHIN:
+    """A Node is not the new machine's if it predates the addition or is recorded for another."""
+    if joining.decided_at and node.created < joining.decided_at - _MAX_CLOCK_SKEW:
         return True
     if any(node.uid in record.nodes for record in groups):
         return True
@@ -92,11 +89,11 @@ def belongs_to_another_machine(
 def rollback_victim(
     joining: Joining, topology: Topology, groups: Collection[GroupRecord]
 ) -> Victim:
-    """What a rollback may remove. A provider that printed another machine's identity is ignored."""
+    """Returns what a rollback may remove, ignoring another machine's identity from a provider."""
     request, name, node = joining.request, joining.node, topology.node(joining.node)
     if node and node.uid != joining.node_uid:
-        stranger = joining.provider_id not in ("", node.provider_id) and node.provider_id
-        if stranger or belongs_to_another_machine(joining, node, groups):
+        other_provider_id = joining.provider_id not in ("", node.provider_id) and node.provider_id
+        if other_provider_id or belongs_to_another_machine(joining, node, groups):
             name, node = request.machine.node, None
     others = {other.provider_id for other in topology.nodes if other is not node}
     provider_id = "" if joining.provider_id in others else joining.provider_id

@@ -1,4 +1,4 @@
-"""What an admitted removal waits for before its member, and then its machine, may count as gone."""
+"""The checks that an admitted removal must pass around removing its etcd member and machine."""
 
 from offramp.model.claim import Claim
 from offramp.model.errors import Refused
@@ -9,10 +9,10 @@ from offramp.rules.etcd.quorum import why_plan_no_longer_holds
 from offramp.rules.node.admission import why_control_plane_needs
 from offramp.rules.topology import Topology
 
-# A verdict on quorum older than this is not acted on.
+# A quorum check older than this is not acted on.
 FRESH_SECONDS = 5.0
-# The longest that a request to change etcd's membership can follow a renewal of the lock:
-# the above, then starting etcdctl, its own deadline, and ending it.
+# The longest time between renewing the lock and a membership change reaching etcd. It covers
+# FRESH_SECONDS, starting etcdctl, etcdctl's own timeout, and stopping it.
 ATTEMPT_SECONDS = 20.0
 
 
@@ -20,11 +20,10 @@ def why_it_must_wait(victim: Victim, claim: Claim, topology: Topology) -> Blocke
     if refusal := why_control_plane_needs(victim, topology):
         return needed(victim, refusal)
     view = topology.etcd
-    member = view.member(victim.member_id) if view else None
+    member = topology.member(victim.member_id)
     if view and member and (why := why_plan_no_longer_holds(view, member, claim.voters_after)):
-        remedy = (
-            f"Add a member. Or, for a new plan, abort it and then: offramp remove {victim.target}"
-        )
+        command = f"offramp remove {victim.target}"
+        remedy = f"Add a member. Or, for a new plan, abort it and then: {command}"
         if victim.group:
             remedy = f"Its group adds a member first. See: offramp status group/{victim.group}"
         return Blocker(kind="quorum", name=victim.name, message=why, remedy=remedy)
@@ -47,11 +46,11 @@ def needed(victim: Victim, refusal: Refused) -> Blocker:
 
 
 def other_member_of_that_name(victim: Victim, topology: Topology) -> Blocker | None:
-    """A member that joined from the victim's machine since admission would die with it."""
+    """A member that joined from this machine after admission would be lost with the machine."""
+    if victim.node_uid is None and not victim.provider:
+        return None
     for member in topology.matcher.members:
         if member.id != victim.member_id and topology.matcher.names(member, victim.name):
-            if victim.node_uid is None and not victim.provider:
-                continue
             return Blocker(
                 kind="etcd",
                 name=f"member/{member.id}",
@@ -76,19 +75,21 @@ def rejoined(victim: Victim, topology: Topology) -> Blocker | None:
 
 
 def may_overtake(victim: Victim, topology: Topology) -> bool:
-    """A member that fails its probes needs no turn, so a stuck drain never blocks a repair."""
-    member = topology.etcd.member(victim.member_id) if topology.etcd else None
+    """An unhealthy member skips the queue, so that a stuck drain never blocks a repair."""
+    member = topology.member(victim.member_id)
     return member is not None and not member.healthy
 
 
 def may_withdraw(asked_ago: float | None, still_listed: bool) -> bool:
-    """Not while our request to remove the member could yet land. None: none is unanswered."""
-    return asked_ago is None or (still_listed and asked_ago > ATTEMPT_SECONDS)
+    """Returns False while an unanswered request to remove the member could still take effect."""
+    if asked_ago is None:  # No request is unanswered.
+        return True
+    return still_listed and asked_ago > ATTEMPT_SECONDS
 
 
 def machine_is_gone(destroyed: bool, power: MachineState | None, kubelet_is_alive: bool) -> bool:
-    """`destroyed` is what `destroy` said; `power` what `status` did, if the provider has one."""
+    """`destroyed` comes from the provider's `destroy`, and `power` from its optional `status`."""
     if power is None:
         return destroyed
-    # After a failed destroy, a kubelet that still reports in overrules "absent".
+    # After a failed destroy, "absent" is not believed while the kubelet still sends heartbeats.
     return power is MachineState.ABSENT and (destroyed or not kubelet_is_alive)

@@ -1,4 +1,4 @@
-"""Which limit applies: the operator's, else the owner's, else none. And who answers for it."""
+"""Which limits apply, and who set them. The operator's limits override the owner's."""
 
 from collections.abc import Mapping
 
@@ -9,13 +9,10 @@ from offramp.model.limits import AppliedLimits, InheritedLimits, Limits
 def applied_limits(
     operator: Limits, inherited: InheritedLimits, earlier: Limits | None = None
 ) -> AppliedLimits:
-    """`earlier` is for a plan: the limits that a run which it takes up had been given."""
+    """Only a plan passes `earlier`, the limits of the earlier run that it would resume."""
     values, sources = {}, {}
-    layers = {
-        inherited.source: inherited.limits,
-        "earlier run": earlier or Limits(),
-        "operator": operator,
-    }
+    earlier = earlier or Limits()
+    layers = {inherited.source: inherited.limits, "earlier run": earlier, "operator": operator}
     for name, field in Limits.model_fields.items():
         key = field.alias or name
         sources[key] = "default"
@@ -26,7 +23,7 @@ def applied_limits(
 
 
 def setters(before: Mapping[str, Control], given: SetTimeouts) -> dict[str, Control]:
-    """Who gave each of the operator's limits, the latest last."""
+    """Returns who set each of the operator's limits, with the most recent last."""
     changed = {Limits.model_fields[name].alias or name: v for name, v in given.changes().items()}
     who = Control(by=given.by, reason=given.reason)
     kept = {key: control for key, control in before.items() if key not in changed}
@@ -34,7 +31,7 @@ def setters(before: Mapping[str, Control], given: SetTimeouts) -> dict[str, Cont
 
 
 def responsible_for(key: str, limits: AppliedLimits, set_by: Mapping[str, Control]) -> Control:
-    """A drain is forced by its limit and by `Force` together, so the later word counts."""
+    """Forcing a drain takes both its timeout and `Force`, so the later setter is responsible."""
     keys = (key, "onDrainTimeout") if key == "drainTimeout" else (key,)
     operators = [control for each, control in set_by.items() if each in keys]
     return operators[-1] if operators else Control(by=limits.sources[key])

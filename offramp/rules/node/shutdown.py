@@ -1,7 +1,7 @@
-"""A removed machine's API server, which only a person can stop when there is no provider.
+"""Messages about a removed machine's API server, which a user must stop if there is no provider.
 
-It outlives its etcd member and lets requests hang. Kubelets that are connected to it stay
-connected, so their Nodes go NotReady in about a minute and lose their pods five minutes later.
+It keeps running without its etcd member, and requests to it hang. Its kubelets stay connected,
+so their Nodes go NotReady in about a minute and lose their pods five minutes later.
 """
 
 from offramp.model.etcd import Distribution
@@ -19,7 +19,7 @@ _STOP_COMMANDS = {
     Distribution.K3S: "systemctl disable --now k3s && k3s-killall.sh",
     Distribution.RKE2: "systemctl disable --now rke2-server && rke2-killall.sh",
 }
-_HARM = "Nodes that are connected to it go NotReady within a minute"
+_CONSEQUENCE = "Nodes that are connected to it go NotReady within a minute"
 
 
 def how_to_stop(name: str, distribution: Distribution) -> str:
@@ -32,14 +32,14 @@ def planned_shutdown(victim: Victim, distribution: Distribution, waits: bool) ->
     then = "The removal waits until you have" if waits else "The removal does not wait for that"
     return (
         f"no provider is configured, so the machine stays on, and its API server hangs once its "
-        f"etcd member has gone. {_HARM}, so be ready to stop it. {then}. "
+        f"etcd member has gone. {_CONSEQUENCE}, so be ready to stop it. {then}. "
         f"After step delete-node, {how_to_stop(victim.name, distribution)}"
     )
 
 
 def left_running(victim: Victim, distribution: Distribution) -> str:
     return (
-        f"the API server of {victim.name} may still run without etcd, and {_HARM}. "
+        f"the API server of {victim.name} may still run without etcd, and {_CONSEQUENCE}. "
         f"Now, {how_to_stop(victim.name, distribution)}"
     )
 
@@ -48,13 +48,13 @@ def shutdown_blocker(victim: Victim, distribution: Distribution, seen: bool) -> 
     """`seen` is False if Offramp has no way to tell whether the server runs."""
     stop = how_to_stop(victim.name, distribution)
     if seen:
-        message = f"the API server of {victim.name} still runs without etcd, and {_HARM}"
+        message = f"the API server of {victim.name} still runs without etcd, and {_CONSEQUENCE}"
         return Blocker(kind=SHUTDOWN, name=SHUTDOWN, message=message, remedy=f"Now, {stop}")
     return Blocker(
         kind=SHUTDOWN,
         name=SHUTDOWN,
         message=f"Offramp cannot reach the control plane's own addresses, so it cannot tell "
-        f"whether the API server of {victim.name} still runs. If it does, {_HARM}",
+        f"whether the API server of {victim.name} still runs. If it does, {_CONSEQUENCE}",
         remedy=f"Now, {stop}. Then confirm: {release_command(victim.target, SHUTDOWN)}",
     )
 
