@@ -1,4 +1,4 @@
-"""`demo`: the story of a removal, told on a lab with the real commands, and then checked."""
+"""`demo`: runs a removal on a lab with the real commands, and checks the result."""
 
 import asyncio
 import json
@@ -23,7 +23,7 @@ from offramp.model.base import Json
 from offramp.model.errors import OfframpError, RetryableError
 
 _OLD, _NEW = programs.KUBERNETES_VERSIONS
-_ELECTION_TIMEOUT = 1.0
+_ELECTION_SECONDS = 1.0
 
 
 class _Demo:
@@ -35,21 +35,18 @@ class _Demo:
     def say(self, text: str) -> None:
         self.console.print(f"\n{text}", style="bold")
 
-    def check(self, holds: bool, what: str) -> None:
-        self.console.print(f"  {'✓' if holds else '✗'} {what}", style="green" if holds else "red")
-        if not holds:
-            raise OfframpError(
-                f"the demo went wrong: expected that {what}", "Run it with --keep to look."
-            )
+    def check(self, passed: bool, what: str) -> None:
+        self.console.print(f"  {'✓' if passed else '✗'} {what}", style="green" if passed else "red")
+        if not passed:
+            raise _demo_error(f"expected that {what}", "Run it with --keep to look.")
 
     async def run(self, *words: str, quiet: bool = False, stdin: Json | None = None) -> str:
         if not quiet:
             self.console.print(f"$ {shlex.join(words)}", style="cyan", soft_wrap=True)
-        command = (
-            module_command(*words)
-            if words[0] == "offramp"
-            else [str(self.lab.programs[words[0]]), *words[1:]]
-        )
+        if words[0] == "offramp":
+            command = module_command(*words)
+        else:
+            command = [str(self.lab.programs[words[0]]), *words[1:]]
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             *command,
@@ -62,16 +59,12 @@ class _Demo:
             async with asyncio.timeout(300):
                 output, _ = await process.communicate(json.dumps(stdin).encode())
         except TimeoutError:
-            raise OfframpError(
-                f"the demo went wrong: {words[0]} {words[1]} did not finish"
-            ) from None
+            raise _demo_error(f"{words[0]} {words[1]} did not finish") from None
         finally:
             if process.returncode is None:
                 process.kill()
         if process.returncode:
-            raise OfframpError(
-                f"the demo went wrong: {words[0]} {words[1]} exited {process.returncode}"
-            )
+            raise _demo_error(f"{words[0]} {words[1]} exited {process.returncode}")
         return (output or b"").decode()
 
     async def removal(self) -> None:
@@ -80,12 +73,12 @@ class _Demo:
         name, survivor = victim.name, next(m for m in fleet.control_plane if m is not victim)
         await lab.kube.apply(workloads.DEPLOYMENTS, workloads.deployment("ledger", 1, prefer=name))
         await lab.kube.apply(BUDGETS, workloads.budget("ledger", minAvailable=1))
-        await until("the ledger pod", lambda: self._protected(name))
+        await until("the ledger pod", lambda: self._require_protected(name))
 
         self.say(f"1. {name} leads etcd. We remove its machine, while a client writes to etcd.")
         async with Writer().through(survivor) as writer:
             await self.run("offramp", "remove", name, "--yes", "--detach")
-            await until("the drain to block", lambda: self._blocked(name))
+            await until("the drain to block", lambda: self._require_blocked(name))
             self.say("2. Leadership has moved. A disruption budget blocks the drain.")
             await self.run("offramp", "status", name)
             self.check(await fleet.leader() is not victim, f"etcd says that {name} no longer leads")
@@ -100,87 +93,70 @@ class _Demo:
                 *("temporal", "workflow", "signal", "--workflow-id", f"remove/{lab.name}/{name}"),
                 *("--name", "set_timeouts", "--input", signal),
             )
-            order = asyncio.create_task(self._order_of_departure(name))
+            order = asyncio.create_task(self._removed_in_order(name))
             await self.run("offramp", "status", name, "--watch")
 
         self.say("5. What etcd, the API server and the provider say.")
-        self.check(
-            await asyncio.wait_for(order, 30),
-            "the member went before the machine, and the Node last",
-        )
-        await self._agree(2)
+        in_order = await asyncio.wait_for(order, 30)
+        self.check(in_order, "the member went before the machine, and the Node last")
+        await self._check_membership(2)
         longest = f"{writer.longest_gap * 1000:.0f} ms"
         gap = f"the longest gap in {len(writer.acknowledged)} etcd writes was {longest}"
-        self.check(writer.longest_gap < _ELECTION_TIMEOUT, f"{gap}, under the 1 s of an election")
+        self.check(writer.longest_gap < _ELECTION_SECONDS, f"{gap}, under the 1 s of an election")
 
     async def scale_down(self) -> None:
-        await self.lab.kube.delete(BUDGETS, "ledger", "default")  # It has made its point.
+        await self.lab.kube.delete(BUDGETS, "ledger", "default")
         self.say("6. A NodeGroup over the workers, scaled down with kubectl.")
         await self.run("offramp", "install", quiet=True)
-        await self._group("workers", "Worker", "worker", 3)
-        await self._ready("workers", quiet=True)
+        manifest = _group_manifest("workers", "Worker", "worker", 3)
+        await self.run("kubectl", "apply", "-f", "-", stdin=manifest, quiet=True)
+        await self._wait_until_ready("workers", quiet=True)
         await self.run("kubectl", "scale", "nodegroup/workers", "--replicas=1")
-        await self._ready("workers")
+        await self._wait_until_ready("workers")
         await self.run("kubectl", "get", "nodegroups")
-        nodes = [
-            n.name for n in await ALL_NODES.fetch(self.lab.kube) if not n.labelled_control_plane
-        ]
+        nodes = await self._node_names(control_plane=False)
         machines = [name for name in self.lab.fleet.machines if name.startswith("worker")]
-        self.check(
-            len(nodes) == 1 and nodes == machines, "one worker Node and its machine are left"
-        )
+        one_left = len(nodes) == 1 and nodes == machines
+        self.check(one_left, "one worker Node and its machine are left")
 
     async def upgrade(self) -> None:
         self.say(f"7. The control plane goes back to three machines, and from {_OLD} to {_NEW}.")
-        manifest = _group("control-plane", "ControlPlane", "control-plane", 3)
+        manifest = _group_manifest("control-plane", "ControlPlane", "control-plane", 3)
         (self.lab.folder / "control-plane.json").write_text(json.dumps(manifest))
         await self.run("offramp", "rollout", "-f", "control-plane.json", "--version", _NEW, "--yes")
-        await self._agree(3)
-        versions = {
-            (await m.kube.request("GET", "/version"))["gitVersion"]
-            for m in self.lab.fleet.control_plane
-        }
+        await self._check_membership(3)
+        answers = [await m.kube.request("GET", "/version") for m in self.lab.fleet.control_plane]
+        versions = {answer["gitVersion"] for answer in answers}
         self.check(versions == {_NEW}, f"every API server answers as {_NEW}")
 
-    async def _agree(self, size: int) -> None:
+    async def _check_membership(self, size: int) -> None:
         fleet = self.lab.fleet
         members = sorted(member.name for member in await fleet.members())
-        nodes = sorted(
-            n.name for n in await ALL_NODES.fetch(self.lab.kube) if n.labelled_control_plane
-        )
+        nodes = await self._node_names(control_plane=True)
         machines = sorted(machine.name for machine in fleet.control_plane)
-        self.check(
-            members == nodes == machines and len(members) == size,
-            f"members, Nodes and machines agree: {', '.join(members)}",
-        )
+        agree = members == nodes == machines and len(members) == size
+        self.check(agree, f"members, Nodes and machines agree: {', '.join(members)}")
 
-    async def _group(self, name: str, role: str, label: str, replicas: int) -> None:
-        await self.run(
-            "kubectl", "apply", "-f", "-", stdin=_group(name, role, label, replicas), quiet=True
-        )
+    async def _node_names(self, control_plane: bool) -> list[str]:
+        nodes = await ALL_NODES.fetch(self.lab.kube)
+        return sorted(node.name for node in nodes if node.labelled_control_plane == control_plane)
 
-    async def _ready(self, group: str, quiet: bool = False) -> None:
-        await self.run(
-            "kubectl",
-            "wait",
-            f"nodegroup/{group}",
-            "--for=condition=Ready",
-            "--timeout=90s",
-            quiet=quiet,
-        )
+    async def _wait_until_ready(self, group: str, quiet: bool = False) -> None:
+        flags = ("--for=condition=Ready", "--timeout=90s")
+        await self.run("kubectl", "wait", f"nodegroup/{group}", *flags, quiet=quiet)
 
-    async def _protected(self, node: str) -> None:
+    async def _require_protected(self, node: str) -> None:
         pods = [pod for pod in await pods_on(node).fetch(self.lab.kube) if not pod.mirror]
         if not pods or not any(budget.healthy for budget in await ALL_BUDGETS.fetch(self.lab.kube)):
             raise RetryableError("it is not running yet")
 
-    async def _blocked(self, node: str) -> None:
+    async def _require_blocked(self, node: str) -> None:
         status = json.loads(await self.run("offramp", "status", node, "-o", "json", quiet=True))
         if not any(blocker["kind"] == "budget" for blocker in status["blockers"]):
             raise RetryableError(f"it is at {status['step']}")
 
-    async def _order_of_departure(self, name: str) -> bool:
-        """Looks in reverse order, so that a later departure is never seen ahead of its time."""
+    async def _removed_in_order(self, name: str) -> bool:
+        """Reads in reverse order of removal, so that a race cannot make the order look wrong."""
         lab = self.lab
         while True:
             try:
@@ -194,7 +170,11 @@ class _Demo:
             await asyncio.sleep(0.03)
 
 
-def _group(name: str, role: str, label: str, replicas: int) -> Json:
+def _demo_error(cause: str, remedy: str = "") -> OfframpError:
+    return OfframpError(f"the demo went wrong: {cause}", remedy)
+
+
+def _group_manifest(name: str, role: str, label: str, replicas: int) -> Json:
     selector = {"matchLabels": {f"node-role.kubernetes.io/{label}": ""}}
     spec = {"role": role, "selector": selector, "replicas": replicas, "zones": ["a", "b", "c"]}
     return {"apiVersion": GROUPS.api, "kind": "NodeGroup", "metadata": {"name": name}, "spec": spec}
@@ -207,11 +187,10 @@ async def tell(upgrade: bool, keep: bool) -> None:
         asyncio.get_running_loop().add_signal_handler(number, signal.raise_signal, signal.SIGINT)
     await programs.provide(programs.kubernetes(_NEW))
     console.print("Starting a lab: three etcd members, three API servers, and Temporal...")
+    shape = Shape(workers=3, version=_OLD if upgrade else _NEW)
     with tempfile.TemporaryDirectory(prefix="offramp-demo-") as folder:
-        async with Lab.running(
-            Path(folder), Shape(workers=3, version=_OLD if upgrade else _NEW)
-        ) as lab:
-            began = time.monotonic()
+        async with Lab.running(Path(folder), shape) as lab:
+            started = time.monotonic()
             console.print(f"Follow along in the Temporal UI: {lab.ui}")
             demo = _Demo(lab, console)
             try:
@@ -219,7 +198,7 @@ async def tell(upgrade: bool, keep: bool) -> None:
                 await demo.scale_down()
                 if upgrade:
                     await demo.upgrade()
-                demo.say(f"All as promised, in {time.monotonic() - began:.0f} s.")
+                demo.say(f"All as promised, in {time.monotonic() - started:.0f} s.")
             except OfframpError as error:
                 if keep:
                     console.print(str(error), style="red")

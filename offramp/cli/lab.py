@@ -35,9 +35,8 @@ async def up(control_planes: int, workers: int, version: str, flavour: str, work
     try:
         while not READY.exists():
             if process.poll() is not None:
-                raise OfframpError(
-                    f"the lab did not start: {last_lines(LOG, 1)}", f"Its logs are in {HOME}."
-                )
+                cause = f"the lab did not start: {last_lines(LOG, 1)}"
+                raise OfframpError(cause, f"Its logs are in {HOME}.")
             await asyncio.sleep(0.1)
     except asyncio.CancelledError:
         process.kill()

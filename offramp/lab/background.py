@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import sys
-from pathlib import Path
 
 from offramp.host.folders import state_folder, write_whole
 from offramp.host.locks import locked
@@ -15,7 +14,7 @@ from offramp.lab.lab import Lab
 from offramp.model.errors import OfframpError
 from offramp.model.etcd import Distribution
 
-# No cluster's name starts with an underscore, so no embedded Temporal lives here.
+# No cluster name starts with an underscore, so this cannot be an embedded Temporal's folder.
 HOME = state_folder() / "_lab"
 DATA, LOCK, LOG, READY = HOME / "data", HOME / "lock", HOME / "lab.log", HOME / "ready.json"
 PID = HOME / "pid"
@@ -29,7 +28,7 @@ async def _serve(shape: Shape, worker: bool) -> None:
     async with locked(LOCK):
         shutil.rmtree(DATA, ignore_errors=True)
         try:
-            async with Lab.running(Path(DATA), shape) as lab:
+            async with Lab.running(DATA, shape) as lab:
                 if worker:
                     lab.start_worker()
                 write_whole(READY, json.dumps({"exports": lab.exports(), "ui": lab.ui}))

@@ -1,8 +1,8 @@
-"""The API's virtual address: a TCP proxy to the control-plane machines, which acts as haproxy does.
+"""The load balancer in front of the lab's API servers: a TCP proxy that behaves like HAProxy.
 
-A server that has lost etcd gets new connections until its health checks have failed, and keeps
-those that it has. The lab's own clients have a second address, where such connections are cut.
-That stands in for the leader election that moves a real controller manager and scheduler.
+An API server that has lost etcd gets new connections until its health checks fail, and keeps its
+open ones. The lab's own clients use a second address, which closes such connections at once. That
+replaces the leader election that would move a real controller manager and scheduler.
 """
 
 import asyncio
@@ -22,11 +22,11 @@ class Balancer:
     def __init__(self, infra: Infrastructure, machines: Callable[[], Iterable[Machine]]) -> None:
         self._infra = infra
         self._machines = machines
-        self._turns = itertools.count()
-        self._open: dict[asyncio.StreamWriter, tuple[Machine, str]] = {}
+        self._round_robin = itertools.count()
+        self._connections: dict[asyncio.StreamWriter, tuple[Machine, str]] = {}
         self._last_healthy: dict[Machine, float] = {}
         self.pinned: Machine | None = None
-        """Holds the address whatever its health, as a VIP does until it fails over."""
+        """This machine gets all connections even if unhealthy, like a VIP before it fails over."""
 
     async def run(self) -> None:
         infra = self._infra
@@ -44,14 +44,14 @@ class Balancer:
             self.cut()
 
     def cut(self, which: Callable[[Machine], bool] = lambda _: True) -> None:
-        for writer, (machine, _) in list(self._open.items()):
+        for writer, (machine, _) in list(self._connections.items()):
             if which(machine):
                 writer.transport.abort()
 
     def _check_health(self) -> None:
         healthy = self._backends(self._infra.own_address)
         self._last_healthy |= dict.fromkeys(healthy, time.monotonic())
-        for writer, (machine, address) in list(self._open.items()):
+        for writer, (machine, address) in list(self._connections.items()):
             if address == self._infra.own_address and machine not in healthy:
                 writer.transport.abort()
 
@@ -68,13 +68,12 @@ class Balancer:
     ) -> None:
         with suppress(OSError, asyncio.CancelledError):
             if backends := self._backends(address):
-                machine = backends[next(self._turns) % len(backends)]
-                self._open[writer] = machine, address
-                answers, requests = await asyncio.open_connection(
-                    machine.address, self._infra.api_port
-                )
-                await asyncio.gather(_pipe(reader, requests), _pipe(answers, writer))
-        self._open.pop(writer, None)
+                machine = backends[next(self._round_robin) % len(backends)]
+                self._connections[writer] = machine, address
+                port = self._infra.api_port
+                responses, requests = await asyncio.open_connection(machine.address, port)
+                await asyncio.gather(_pipe(reader, requests), _pipe(responses, writer))
+        self._connections.pop(writer, None)
         writer.close()
 
 

@@ -1,4 +1,4 @@
-"""The lab's side of the provider protocol: what machines.py talks to."""
+"""The lab's fake cloud, which answers the provider requests that machines.py forwards."""
 
 import asyncio
 import json
@@ -24,9 +24,8 @@ class Cloud:
         self._token = secrets.token_hex(16)
         self._booting: dict[str, asyncio.Task[None]] = {}
         self.calls: list[Json] = []
-        """Every request, in order."""
         self.boot: Callable[[Machine], Awaitable[None]] = fleet.boot
-        """What a new machine does once it exists. Replace it to rehearse a bad image."""
+        """Tests replace this to simulate a machine image that does not boot."""
 
     def provider(self) -> Json:
         program = [sys.executable, "-IS", str(Path(__file__).with_name("machines.py"))]
@@ -34,10 +33,10 @@ class Cloud:
         return {"type": "command", "create": command, "destroy": command, "status": command}
 
     async def run(self) -> None:
-        server = await asyncio.start_server(self._connected, self._infra.address, 0, backlog=1024)
+        server = await asyncio.start_server(self._on_connect, self._infra.address, 0, backlog=1024)
         host, port = server.sockets[0].getsockname()
-        where = {"host": host, "port": port, "token": self._token}
-        (self._infra.folder / "cloud.json").write_text(json.dumps(where))
+        endpoint = {"host": host, "port": port, "token": self._token}
+        (self._infra.folder / "cloud.json").write_text(json.dumps(endpoint))
         try:
             await asyncio.Event().wait()
         finally:
@@ -46,7 +45,7 @@ class Cloud:
                 task.cancel()
 
     async def answer(self, request: Json) -> tuple[int, Json]:
-        """An exit status, and what to print."""
+        """Returns the provider command's exit status and output."""
         name, machine = request["node"], self._fleet.machines.get(request["node"])
         if machine and request["providerID"] not in ("", machine.provider_id):
             machine = None
@@ -54,9 +53,8 @@ class Cloud:
             if request["version"].partition("+")[0] not in ("", *KUBERNETES_VERSIONS):
                 return 1, {"message": f"the lab has only {' and '.join(KUBERNETES_VERSIONS)}"}
             if machine is None:
-                machine = self._fleet.make(
-                    name, Role(request["role"]), request["version"], request["zone"]
-                )
+                role = Role(request["role"])
+                machine = self._fleet.make(name, role, request["version"], request["zone"])
                 self._booting[name] = asyncio.create_task(self._boot(machine))
             return 0, {"providerID": machine.provider_id}
         if request["action"] == "destroy" and machine:
@@ -72,7 +70,7 @@ class Cloud:
         except OfframpError as error:
             logging.getLogger(__name__).warning("%s did not boot: %s", machine.name, error)
 
-    async def _connected(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _on_connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             if secrets.compare_digest((await reader.readline()).strip(), self._token.encode()):
                 self.calls.append(request := json.loads(await reader.readline()))

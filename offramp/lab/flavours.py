@@ -1,4 +1,4 @@
-"""Stand-ins for the controllers by which k0s, k3s and RKE2 manage etcd's members."""
+"""Simulations of the controllers with which k0s, k3s and RKE2 manage etcd members."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,7 @@ from offramp.model.etcd import Distribution
 
 
 def open_definition(resource: Resource, kind: str, scope: str = "Cluster") -> Json:
-    """A CRD that accepts any content."""
+    """Returns a CRD whose schema accepts any content."""
     group, _, version = resource.api.partition("/")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     return {
@@ -32,7 +32,7 @@ def open_definition(resource: Resource, kind: str, scope: str = "Cluster") -> Js
 
 
 class MemberController:
-    """Like the real ones, it checks no quorum and never moves leadership."""
+    """Like the real controllers, this one does not check quorum or transfer leadership."""
 
     def __init__(self, infra: Infrastructure, remove: Callable[[Machine], Awaitable[None]]) -> None:
         self._kube = infra.kube
@@ -48,29 +48,20 @@ class MemberController:
 
     async def join(self, machine: Machine) -> None:
         if self._flavour is Distribution.K0S:
-            status = {
-                "memberID": machine.member_id,
-                "peerAddress": machine.address,
-                **_joined("True"),
-            }
-            named = {"metadata": {"name": machine.name}}
-            member = {
-                "apiVersion": ETCD_MEMBERS.api,
-                "kind": "EtcdMember",
-                "spec": {},
-                "status": status,
-            }
-            await self._kube.apply(ETCD_MEMBERS, member | named)
-            await self._kube.apply(
-                CONTROL_NODES, {"apiVersion": CONTROL_NODES.api, "kind": "ControlNode"} | named
-            )
+            metadata = {"metadata": {"name": machine.name}}
+            status = {"memberID": machine.member_id, "peerAddress": machine.address}
+            member = {"apiVersion": ETCD_MEMBERS.api, "kind": "EtcdMember", "spec": {}}
+            control_node = {"apiVersion": CONTROL_NODES.api, "kind": "ControlNode"}
+            status |= _joined("True")
+            await self._kube.apply(ETCD_MEMBERS, member | metadata | {"status": status})
+            await self._kube.apply(CONTROL_NODES, control_node | metadata)
         self._joined.add(machine)
 
     async def run(self) -> None:
         if self._flavour is Distribution.K0S:
-            reconcile = self._k0s
+            reconcile = self._reconcile_k0s
         elif self._flavour.node_deletion_removes_member:
-            reconcile = self._rancher
+            reconcile = self._reconcile_rancher
         else:
             return
         while True:
@@ -79,14 +70,14 @@ class MemberController:
                     await reconcile(machine)
             await asyncio.sleep(0.3)
 
-    async def _k0s(self, machine: Machine) -> None:
+    async def _reconcile_k0s(self, machine: Machine) -> None:
         member = await self._kube.get(ETCD_MEMBERS, machine.name)
         if member and member["spec"].get("leave"):
             await self._remove(machine)
             await self._kube.patch(ETCD_MEMBERS, machine.name, {"status": _joined("False")})
             self._joined.discard(machine)
 
-    async def _rancher(self, machine: Machine) -> None:
+    async def _reconcile_rancher(self, machine: Machine) -> None:
         prefix, raw = f"etcd.{self._flavour}.cattle.io/", await self._kube.get(NODES, machine.name)
         node = parse.node(raw) if raw else None
         if node is None or node.deleted:
@@ -94,15 +85,9 @@ class MemberController:
             self._joined.discard(machine)
         elif node.annotations.get(prefix + "remove") == "true":
             await self._remove(machine)
-            marks = {
-                "removed-node-name": machine.member_name,
-                "node-name": None,
-                "node-address": None,
-            }
-            patch = {
-                "metadata": {"annotations": {prefix + key: mark for key, mark in marks.items()}}
-            }
-            await self._kube.patch(NODES, machine.name, patch)
+            annotations: Json = dict.fromkeys((prefix + "node-name", prefix + "node-address"))
+            annotations[prefix + "removed-node-name"] = machine.member_name
+            await self._kube.patch(NODES, machine.name, {"metadata": {"annotations": annotations}})
             self._joined.discard(machine)
 
 

@@ -1,7 +1,8 @@
-"""The lab's machines: making them, joining them as kubeadm would, and switching them off."""
+"""Creates the lab's machines, joins them to the cluster as kubeadm does, and powers them off."""
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 
@@ -23,22 +24,20 @@ class Fleet:
         self._infra = infra
         self.machines: dict[str, Machine] = {}
         self.in_service: list[Machine] = []
-        """Those whose API server has been ready, for the balancer."""
+        """The balancer's backends. A machine is added once its API server is ready."""
         self.controller = MemberController(infra, self.remove_member)
         self.kubelets: dict[str, Kubelets] = {}
-        """By control-plane machine; the workers share the one under ""."""
+        """The key is a control-plane machine's name, or "" for all the workers."""
         self._streams: dict[str, web.AppRunner] = {}
-        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._k0s_leases: dict[str, asyncio.Task[None]] = {}
 
     @property
     def control_plane(self) -> list[Machine]:
         return [m for m in self.machines.values() if m.role is Role.CONTROL_PLANE]
 
-    def make(
-        self, name: str, role: Role, version: str = "", zone: str = "", node: bool = True
-    ) -> Machine:
+    def make(self, name: str, role: Role, version: str = "", zone: str = "") -> Machine:
         version = version.partition("+")[0] or self._infra.shape.version
-        self.machines[name] = Machine(self._infra, name, role, version, zone, node)
+        self.machines[name] = Machine(self._infra, name, role, version, zone)
         return self.machines[name]
 
     async def bootstrap(self, machines: list[Machine]) -> None:
@@ -46,13 +45,13 @@ class Fleet:
         for machine in machines:
             await machine.start_etcd(peers, "new")
         await asyncio.gather(*(machine.await_etcd() for machine in machines))
-        await asyncio.gather(*map(self._serve, machines))
+        await asyncio.gather(*map(self._start_api_server, machines))
 
     async def boot(self, machine: Machine) -> None:
         if machine.role is Role.CONTROL_PLANE:
             await machine.start_etcd(await self.add_learner(machine))
             await self.promote(machine)
-            await self._serve(machine)
+            await self._start_api_server(machine)
         await self.join_cluster(machine)
 
     async def join_cluster(self, machine: Machine) -> None:
@@ -61,18 +60,16 @@ class Fleet:
             await until("its member object", lambda: self.controller.join(machine))
 
     async def add_learner(self, machine: Machine) -> dict[str, str]:
-        """Returns the peers that its etcd must be told of."""
+        """Returns the peers for the new member's --initial-cluster flag."""
 
         async def add() -> list[Member]:
             members = await self.members()
             if any(machine.peer_url in member.peer_urls for member in members):
                 return members
-            async with (await self.leader()).etcd_client() as etcd_client:
+            async with (await self.leader()).etcd_client() as etcd:
                 with translated():
-                    await etcd_client.cluster.member_add(
-                        [machine.peer_url], is_learner=True, timeout=5
-                    )
-                return await etcd_client.members()
+                    await etcd.cluster.member_add([machine.peer_url], is_learner=True, timeout=5)
+                return await etcd.members()
 
         members = await until(f"etcd to take {machine.name}", add)
         machine.member_id = next(m.id for m in members if machine.peer_url in m.peer_urls)
@@ -80,23 +77,19 @@ class Fleet:
 
     async def promote(self, machine: Machine) -> None:
         async def promote() -> None:
-            async with (await self.leader()).etcd_client() as etcd_client:
-                if any(
-                    m.id == machine.member_id and m.learner for m in await etcd_client.members()
-                ):
+            async with (await self.leader()).etcd_client() as etcd:
+                if any(m.id == machine.member_id and m.learner for m in await etcd.members()):
                     with translated():
-                        await etcd_client.cluster.member_promote(
-                            int(machine.member_id, 16), timeout=5
-                        )
+                        await etcd.cluster.member_promote(int(machine.member_id, 16), timeout=5)
 
         await until(f"{machine.name} to catch up", promote, machine.etcd)
         await machine.await_etcd()
 
     async def remove_member(self, machine: Machine) -> None:
-        through = next(m for m in self.control_plane if m is not machine and m.serves)
+        survivor = next(m for m in self.control_plane if m is not machine and m.serves)
         try:
-            async with through.etcd_client() as etcd_client:
-                await etcd_client.remove(machine.member_id)
+            async with survivor.etcd_client() as etcd:
+                await etcd.remove(machine.member_id)
         except EtcdRequestError as error:
             if error.fault is not EtcdErrorKind.GONE:
                 raise
@@ -104,56 +97,53 @@ class Fleet:
     async def leader(self) -> Machine:
         async def leads(machine: Machine) -> Machine | None:
             with suppress(EtcdRequestError):
-                async with machine.etcd_client() as etcd_client:
-                    standing = await etcd_client.status()
-                    return machine if standing.leader == standing.member_id else None
+                async with machine.etcd_client() as etcd:
+                    status = await etcd.status()
+                    return machine if status.leader == status.member_id else None
             return None
 
-        asking = [
-            asyncio.create_task(leads(m)) for m in self.control_plane if m.etcd and m.etcd.alive
-        ]
+        running = [m for m in self.control_plane if m.etcd and m.etcd.alive]
+        tasks = [asyncio.create_task(leads(machine)) for machine in running]
         try:
-            for answer in asyncio.as_completed(asking):
+            for answer in asyncio.as_completed(tasks):
                 if leader := await answer:
                     return leader
         finally:
-            for task in asking:
+            for task in tasks:
                 task.cancel()
         raise EtcdError("the lab's etcd has no leader")
 
     async def members(self) -> list[Member]:
-        async with (await self.leader()).etcd_client() as etcd_client:
-            await etcd_client.read("/")
-            return await etcd_client.members()
+        async with (await self.leader()).etcd_client() as etcd:
+            await etcd.read("/")
+            return await etcd.members()
 
     async def start_kubelet(self, machine: Machine) -> None:
-        infra, own = self._infra, machine.name if machine.role is Role.CONTROL_PLANE else ""
-        if own not in self.kubelets:
-            self.kubelets[own] = Kubelets(machine.kube, infra.shape, own)
-        if own and infra.shape.flavour is Distribution.K0S and own not in self._tasks:
-            self._tasks[own] = asyncio.create_task(self.kubelets[own].beat(f"k0s-ctrl-{own}"))
+        shape, control_plane = self._infra.shape, machine.role is Role.CONTROL_PLANE
+        key = machine.name if control_plane else ""
+        if key not in self.kubelets:
+            self.kubelets[key] = Kubelets(machine.kube, shape, key)
+        if control_plane and shape.flavour is Distribution.K0S and key not in self._k0s_leases:
+            self._k0s_leases[key] = asyncio.create_task(self.kubelets[key].beat(f"k0s-ctrl-{key}"))
         if machine.has_node:
-            if own:
-                self._streams[own] = await serve_streams(machine)
-            await self.kubelets[own].start(
-                machine, ",".join(m.client_url for m in self.control_plane)
-            )
+            if control_plane:
+                self._streams[key] = await serve_streams(machine)
+            etcd_servers = ",".join(m.client_url for m in self.control_plane)
+            await self.kubelets[key].start(machine, etcd_servers)
 
     async def stop_kubelet(self, machine: Machine, noticed: bool = False) -> None:
-        """`noticed` spares the wait that Kubernetes takes to call the Node unreachable."""
+        """`noticed` sets the Node's Ready condition to Unknown without the usual grace period."""
         for kubelets in self.kubelets.values():
             kubelets.stop(machine.name)
         if streams := self._streams.pop(machine.name, None):
             await streams.cleanup()
         if noticed:
             unknown = {"status": manifests.readiness(machine, "Unknown")}
-            await until(
-                "its Node",
-                lambda: self._infra.kube.patch(NODES, machine.name, unknown, subresource="status"),
-            )
+            patch = partial(self._infra.kube.patch, subresource="status")
+            await until("its Node", lambda: patch(NODES, machine.name, unknown))
 
     async def power_off(self, machine: Machine) -> None:
-        if task := self._tasks.pop(machine.name, None):
+        if task := self._k0s_leases.pop(machine.name, None):
             task.cancel()
         await self.stop_kubelet(machine)
         if kubelets := self.kubelets.pop(machine.name, None):
@@ -172,6 +162,6 @@ class Fleet:
         for kubelets in self.kubelets.values():
             kubelets.close()
 
-    async def _serve(self, machine: Machine) -> None:
+    async def _start_api_server(self, machine: Machine) -> None:
         await machine.start_api_server()
         self.in_service.append(machine)

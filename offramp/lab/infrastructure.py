@@ -1,4 +1,4 @@
-"""What all of a lab's parts stand on: its folder, addresses, keys and shape."""
+"""The folder, addresses, certificates and settings that all parts of a lab share."""
 
 import asyncio
 import json
@@ -15,6 +15,7 @@ from offramp.host.processes import ChildProcess, free_port, last_lines
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
 from offramp.lab.pki import Authority, Pair
+from offramp.model.base import Json
 from offramp.model.errors import OfframpError, RetryableError
 from offramp.model.etcd import Distribution
 
@@ -44,24 +45,23 @@ class Infrastructure:
         self._network = 1 + secrets.randbelow(254)
         self._hosts = 0
         self.address = self.next_address()
-        """The API's virtual address."""
+        """This is the load balancer's address for users and for Offramp."""
         self.own_address = self.next_address()
-        """Another, for the lab's own clients."""
+        """This is the load balancer's address for the lab's own clients."""
         self.etcd_port, self.peer_port, self.api_port, self.kubelet_port = (
             free_port(self.address, usual) for usual in (2379, 2380, 6443, 10250)
         )
         self.kube_ca = Authority(folder / "pki" / "kubernetes")
         self.etcd_ca = Authority(folder / "pki" / "etcd")
-        # Two users, so that an audit log tells the lab's own requests from an operator's.
+        # With two users, the audit log can tell the lab's own requests from an operator's.
         self.admin = self.kube_ca.issue("lab", group="system:masters")
         self.operator = self.kube_ca.issue("operator", group="system:masters")
         self.tokens = self.kube_ca.issue("service-accounts")
         self.etcd_client = self.etcd_ca.issue("client")
         files = (self.etcd_ca.cert, self.etcd_client.cert, self.etcd_client.key)
         self.etcd_credentials = TlsCredentials("the lab", *(file.read_bytes() for file in files))
-        self.kubeconfig = self.write_kubeconfig(
-            folder / "kubeconfig", self.address, _user(self.operator)
-        )
+        operator = _user(self.operator)
+        self.kubeconfig = self.write_kubeconfig(folder / "kubeconfig", self.address, operator)
         self.own_kubeconfig = self.write_kubeconfig(folder / "pki" / "kubeconfig", self.own_address)
         self.kube = Kube(Kubeconfig(self.own_kubeconfig))
 
@@ -70,13 +70,9 @@ class Infrastructure:
         self._hosts += 1
         return f"127.{self._network}.{block}.{host + 1}"
 
-    def write_kubeconfig(
-        self, path: Path, address: str, user: dict[str, object] | None = None
-    ) -> Path:
-        cluster = {
-            "server": f"https://{address}:{self.api_port}",
-            "certificate-authority": str(self.kube_ca.cert),
-        }
+    def write_kubeconfig(self, path: Path, address: str, user: Json | None = None) -> Path:
+        server = f"https://{address}:{self.api_port}"
+        cluster = {"server": server, "certificate-authority": str(self.kube_ca.cert)}
         content = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -89,7 +85,7 @@ class Infrastructure:
         return path
 
 
-def _user(pair: Pair) -> dict[str, object]:
+def _user(pair: Pair) -> Json:
     return {"client-certificate": str(pair.cert), "client-key": str(pair.key)}
 
 
@@ -99,7 +95,7 @@ async def until(
     process: ChildProcess | None = None,
     seconds: float = 120,
 ) -> T:
-    """Repeats `attempt` until it stops raising Trouble."""
+    """Repeats `attempt` until it stops raising RetryableError."""
     deadline = time.monotonic() + seconds
     while True:
         try:

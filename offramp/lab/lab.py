@@ -1,4 +1,4 @@
-"""A whole lab: machines, Kubernetes's own controllers, Temporal, and the files that lead there."""
+"""Starts and stops a lab: its machines, the Kubernetes controllers, Temporal and their config."""
 
 import asyncio
 import os
@@ -17,6 +17,7 @@ from offramp.lab.balancer import Balancer
 from offramp.lab.cloud import Cloud
 from offramp.lab.fleet import Fleet
 from offramp.lab.infrastructure import Infrastructure, Shape, until
+from offramp.lab.machine import Machine
 from offramp.model.base import Json
 from offramp.model.errors import BadInput, RetryableError
 from offramp.model.etcd import Distribution
@@ -28,31 +29,19 @@ _CONTROLLERS = (
     "clusterrole-aggregation,daemonset,deployment,disruption,garbagecollector,job,namespace,"
     "nodelifecycle,podgc,replicaset,serviceaccount,statefulset"
 )
-_UNTHROTTLED = (
-    "--leader-elect=false",
-    "--secure-port=0",
-    "--kube-api-qps=500",
-    "--kube-api-burst=1000",
-)
+_CONTROLLER_FLAGS = "--leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000"
 
 
 async def install(version: str) -> dict[str, Path]:
     if sys.platform != "linux":
-        raise BadInput(
-            "the lab needs Linux, as kube-apiserver does", "Run it in a Linux VM or WSL 2."
-        )
+        remedy = "Run it in a Linux VM or WSL 2."
+        raise BadInput("the lab needs Linux, as kube-apiserver does", remedy)
     if version not in programs.KUBERNETES_VERSIONS:
-        raise BadInput(
-            f"the lab has no Kubernetes {version}",
-            f"Use {' or '.join(programs.KUBERNETES_VERSIONS)}.",
-        )
+        remedy = f"Use {' or '.join(programs.KUBERNETES_VERSIONS)}."
+        raise BadInput(f"the lab has no Kubernetes {version}", remedy)
     found: dict[str, Path] = {}
-    for package in (
-        programs.ETCD,
-        programs.kubernetes(version),
-        programs.KUBECTL,
-        programs.TEMPORAL,
-    ):
+    kubernetes = programs.kubernetes(version)
+    for package in (programs.ETCD, kubernetes, programs.KUBECTL, programs.TEMPORAL):
         found |= await programs.provide(package)
     return found
 
@@ -78,7 +67,7 @@ class Lab:
     @classmethod
     @asynccontextmanager
     async def running(cls, folder: Path, shape: Shape) -> AsyncIterator["Lab"]:
-        """Its processes end with the block, or with this process if it is killed."""
+        """The lab's processes end when the block exits, or when this process is killed."""
         found = await install(shape.version)
         async with AsyncExitStack() as cleanup:
             lab = cls(folder, shape, found, cleanup)
@@ -94,9 +83,9 @@ class Lab:
         }
 
     def environment(self) -> dict[str, str]:
-        """Ours, with nothing left in it that could lead to a real cluster."""
-        foreign = ("TEMPORAL_", "ETCDCTL_", "OFFRAMP_", "KUBERNETES_", "OTEL_")
-        env = {k: v for k, v in module_environment().items() if not k.startswith(foreign)}
+        """Returns this process's environment without variables that could reach a real cluster."""
+        prefixes = ("TEMPORAL_", "ETCDCTL_", "OFFRAMP_", "KUBERNETES_", "OTEL_")
+        env = {k: v for k, v in module_environment().items() if not k.startswith(prefixes)}
         path = os.pathsep.join([str(self.folder / "bin"), env.get("PATH", os.defpath)])
         return env | self.exports() | {"PATH": path, "NO_PROXY": "*", "no_proxy": "*"}
 
@@ -119,73 +108,60 @@ class Lab:
     def start_worker(
         self, *arguments: object, env: dict[str, str] | None = None, log: Path | None = None
     ) -> ChildProcess:
-        command = module_command("worker", *arguments)
-        return self._keep(
-            ChildProcess(
-                command, log or self.folder / "worker.log", self.environment() | (env or {})
-            )
-        )
+        log, env = log or self.folder / "worker.log", self.environment() | (env or {})
+        return self._kill_on_exit(ChildProcess(module_command("worker", *arguments), log, env))
 
     async def start_temporal(self) -> None:
-        starting = start_server(
-            self.programs["temporal"],
-            self.folder,
-            *self._temporal_ports,
-            self.shape.temporal_tuning,
-        )
-        self.temporal = self._keep(await starting)
+        program, tuning = self.programs["temporal"], self.shape.temporal_tuning
+        server = await start_server(program, self.folder, *self._temporal_ports, tuning)
+        self.temporal = self._kill_on_exit(server)
 
     async def _start(self) -> None:
         shape, fleet = self.shape, self.fleet
         self._cleanup.push_async_callback(self.kube.close)
         self._cleanup.push_async_callback(fleet.close)
-        self._beside(self.balancer.run())
-        self._beside(self.cloud.run())
-        founders = [
-            fleet.make(f"cp-{index + 1}", Role.CONTROL_PLANE, zone=_ZONES[index % 3])
-            for index in range(shape.control_planes)
-        ]
-        if shape.flavour in (Distribution.KUBESPRAY, Distribution.K0S) and len(founders) > 2:
-            founders[-1].has_node = False  # An etcd host, or a controller, that runs no kubelet.
+        self._run_in_background(self.balancer.run())
+        self._run_in_background(self.cloud.run())
+        control_plane = self._make_machines("cp", Role.CONTROL_PLANE, shape.control_planes)
+        if shape.flavour in (Distribution.KUBESPRAY, Distribution.K0S) and len(control_plane) > 2:
+            # Kubespray's etcd hosts and k0s's controllers may run no kubelet.
+            control_plane[-1].has_node = False
         await self.start_temporal()
-        await fleet.bootstrap(founders)
+        await fleet.bootstrap(control_plane)
         await fleet.controller.install()
-        self._beside(fleet.controller.run())
+        self._run_in_background(fleet.controller.run())
         self._start_controllers()
-        workers = [
-            fleet.make(f"worker-{index + 1}", Role.WORKER, zone=_ZONES[index % 3])
-            for index in range(shape.workers)
-        ]
-        for machine in founders + workers:
+        workers = self._make_machines("worker", Role.WORKER, shape.workers)
+        for machine in control_plane + workers:
             await fleet.join_cluster(machine)
         self.config_file.write_text(yaml.safe_dump(self.config(), sort_keys=False))
         (self.folder / "temporal.toml").touch()
         (self.folder / "bin").mkdir()
         for name in ("kubectl", "temporal", "etcdctl"):
             (self.folder / "bin" / name).symlink_to(self.programs[name])
-        await until("the controller manager", self._schedulable)
+        await until("the controller manager", self._require_schedulable)
+
+    def _make_machines(self, prefix: str, role: Role, size: int) -> list[Machine]:
+        return [self.fleet.make(f"{prefix}-{i + 1}", role, zone=_ZONES[i % 3]) for i in range(size)]
 
     def _start_controllers(self) -> None:
-        common = [f"--kubeconfig={self.infra.own_kubeconfig}", *_UNTHROTTLED]
+        common = [f"--kubeconfig={self.infra.own_kubeconfig}", *_CONTROLLER_FLAGS.split()]
         grace = max(60, 8 * self.shape.heartbeat_seconds)
         manager = [f"--controllers={_CONTROLLERS}", f"--node-monitor-grace-period={grace:g}s"]
         for name, flags in (("kube-controller-manager", manager), ("kube-scheduler", [])):
-            self._keep(
-                ChildProcess(
-                    [self.programs[name], *common, *flags], self.folder / f"{name}.log", {}
-                )
-            )
+            command = [self.programs[name], *common, *flags]
+            self._kill_on_exit(ChildProcess(command, self.folder / f"{name}.log", {}))
 
-    async def _schedulable(self) -> None:
+    async def _require_schedulable(self) -> None:
         for node in await self.kube.items(NODES):
             if any(taint["key"].endswith("/not-ready") for taint in node["spec"].get("taints", ())):
                 raise RetryableError(f"{node['metadata']['name']} is still tainted as not ready")
 
-    def _keep(self, child: ChildProcess) -> ChildProcess:
+    def _kill_on_exit(self, child: ChildProcess) -> ChildProcess:
         self._cleanup.callback(child.kill)
         return child
 
-    def _beside(self, work: Coroutine[Any, Any, None]) -> None:
+    def _run_in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
 
         async def stop() -> None:

@@ -25,17 +25,11 @@ _AUDIT_POLICY = {
 
 class Machine:
     def __init__(
-        self,
-        infra: Infrastructure,
-        name: str,
-        role: Role,
-        version: str,
-        zone: str = "",
-        node: bool = True,
+        self, infra: Infrastructure, name: str, role: Role, version: str, zone: str
     ) -> None:
         self.infra = infra
         self.name, self.role, self.version, self.zone = name, role, version, zone
-        self.has_node = node
+        self.has_node = True
         self.address = infra.next_address()
         self.uuid = str(uuid.uuid4())
         self.provider_id = f"lab://{name}/{self.uuid[:8]}"
@@ -57,19 +51,15 @@ class Machine:
         if role is Role.CONTROL_PLANE:
             self.folder.mkdir(parents=True)
             self.etcd_pair = infra.etcd_ca.issue(self.folder.name, [self.address])
-            self.serving = infra.kube_ca.issue(
-                self.folder.name, [self.address, infra.address, infra.own_address]
-            )
+            addresses = [self.address, infra.address, infra.own_address]
+            self.serving = infra.kube_ca.issue(self.folder.name, addresses)
             # As with kubeadm, everything on this machine talks to this machine's API server.
-            self.kube = Kube(
-                Kubeconfig(infra.write_kubeconfig(self.folder / "kubeconfig", self.address))
-            )
+            kubeconfig = infra.write_kubeconfig(self.folder / "kubeconfig", self.address)
+            self.kube = Kube(Kubeconfig(kubeconfig))
 
     @property
     def serves(self) -> bool:
-        return all(
-            process is not None and process.alive for process in (self.etcd, self.api_server)
-        )
+        return all(process and process.alive for process in (self.etcd, self.api_server))
 
     def etcd_client(self) -> AbstractAsyncContextManager[GrpcClient]:
         return Direct(self.client_url, self.infra.etcd_credentials).open()
@@ -113,7 +103,7 @@ class Machine:
             "bind-address": self.address,
             "advertise-address": self.address,
             "secure-port": infra.api_port,
-            "endpoint-reconciler-type": "none",  # It refuses to publish a loopback address.
+            "endpoint-reconciler-type": "none",  # Endpoints cannot hold a loopback address.
             "etcd-servers": self.client_url,
             "etcd-cafile": infra.etcd_ca.cert,
             "etcd-certfile": infra.etcd_client.cert,
@@ -147,7 +137,7 @@ class Machine:
 
     def _run(self, program: Path, flags: dict[str, object]) -> ChildProcess:
         command = [program, *(f"--{name}={value}" for name, value in flags.items())]
-        # No inherited environment: a stray ETCD_* variable or proxy must not reach it.
+        # The environment is empty so that no stray ETCD_* or proxy variable affects the server.
         return ChildProcess(command, self.folder / f"{program.name}.log", {})
 
     async def power_off(self) -> None:

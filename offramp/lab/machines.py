@@ -1,4 +1,4 @@
-"""The lab's provider command. It hands Offramp's request to the running lab."""
+"""The lab's provider command, which forwards Offramp's request to the running lab."""
 
 import json
 import socket
@@ -10,8 +10,8 @@ def main() -> int:
         lab = json.load(file)
     with socket.create_connection((lab["host"], lab["port"])) as connection:
         connection.sendall(f"{lab['token']}\n{sys.stdin.read()}".encode())
-        status, said = json.load(connection.makefile())
-    print(json.dumps(said))
+        status, output = json.load(connection.makefile())
+    print(json.dumps(output))
     return int(status)
 
 

@@ -6,8 +6,13 @@ from offramp.model.etcd import Distribution
 from offramp.model.kubernetes import Role
 from offramp.model.names import ZONE_LABEL
 
-_SUFFIXES = {Distribution.K0S: "+k0s", Distribution.K3S: "+k3s1", Distribution.RKE2: "+rke2r1"}
+_VERSION_SUFFIXES = {
+    Distribution.K0S: "+k0s",
+    Distribution.K3S: "+k3s1",
+    Distribution.RKE2: "+rke2r1",
+}
 _KUBEADM_PKI = "/etc/kubernetes/pki/etcd"
+_KUBESPRAY_CA_FLAG = "--etcd-cafile=/etc/ssl/etcd/ssl/ca.pem"
 _RKE2_PKI = "/var/lib/rancher/rke2/server/tls/etcd"
 
 
@@ -25,17 +30,17 @@ def node(machine: Machine) -> Json:
             labels["node-role.kubernetes.io/etcd"] = "true"
             annotations[f"etcd.{flavour}.cattle.io/node-name"] = machine.member_name
             annotations[f"etcd.{flavour}.cattle.io/node-address"] = machine.address
-    room = {"cpu": "64", "memory": "256Gi", "pods": "250"}
+    capacity = {"cpu": "64", "memory": "256Gi", "pods": "250"}
     return {
         "metadata": {"name": machine.name, "labels": labels, "annotations": annotations},
         "spec": {"providerID": machine.provider_id, "taints": taints},
         "status": {
-            "capacity": room,
-            "allocatable": room,
+            "capacity": capacity,
+            "allocatable": capacity,
             "addresses": [{"type": "InternalIP", "address": machine.address}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": machine.infra.kubelet_port}},
             "nodeInfo": {
-                "kubeletVersion": machine.version + _SUFFIXES.get(flavour, ""),
+                "kubeletVersion": machine.version + _VERSION_SUFFIXES.get(flavour, ""),
                 "systemUUID": machine.uuid,
                 "bootID": machine.uuid,
             },
@@ -68,54 +73,40 @@ def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json
             ],
         },
         Distribution.KUBESPRAY: {
-            "kube-apiserver": [
-                f"--etcd-servers={etcd_servers}",
-                "--etcd-cafile=/etc/ssl/etcd/ssl/ca.pem",
-                port,
-            ]
+            "kube-apiserver": [f"--etcd-servers={etcd_servers}", _KUBESPRAY_CA_FLAG, port]
         },
         Distribution.RKE2: {
             "kube-apiserver": api_server,
             "etcd": ["--config-file=/var/lib/rancher/rke2/server/db/etcd/config"],
         },
     }.get(flavour, {})
-    if commands:  # The lab runs one of each for the whole cluster, beside the machines.
+    if commands:  # These pods have no process, since the lab runs one of each per cluster.
         commands |= {"kube-controller-manager": [], "kube-scheduler": []}
-    owner = {
-        "apiVersion": "v1",
-        "kind": "Node",
-        "name": machine.name,
-        "uid": node_uid,
-        "controller": True,
+    return [_mirror_pod(machine, node_uid, name, flags) for name, flags in commands.items()]
+
+
+def _mirror_pod(machine: Machine, node_uid: str, component: str, flags: list[str]) -> Json:
+    owner = {"apiVersion": "v1", "kind": "Node", "name": machine.name, "uid": node_uid}
+    image = f"{component}:{machine.version}"
+    return {
+        "metadata": {
+            "name": f"{component}-{machine.name}",
+            "namespace": "kube-system",
+            "labels": {"component": component, "tier": "control-plane"},
+            "annotations": {"kubernetes.io/config.mirror": machine.uuid},
+            "ownerReferences": [{**owner, "controller": True}],
+        },
+        "spec": {
+            "nodeName": machine.name,
+            "priorityClassName": "system-node-critical",
+            "tolerations": [{"operator": "Exists"}],
+            "containers": [{"name": component, "image": image, "command": [component, *flags]}],
+        },
     }
-    return [
-        {
-            "metadata": {
-                "name": f"{component}-{machine.name}",
-                "namespace": "kube-system",
-                "labels": {"component": component, "tier": "control-plane"},
-                "annotations": {"kubernetes.io/config.mirror": machine.uuid},
-                "ownerReferences": [owner],
-            },
-            "spec": {
-                "nodeName": machine.name,
-                "priorityClassName": "system-node-critical",
-                "tolerations": [{"operator": "Exists"}],
-                "containers": [
-                    {
-                        "name": component,
-                        "image": f"{component}:{machine.version}",
-                        "command": [component, *flags],
-                    }
-                ],
-            },
-        }
-        for component, flags in commands.items()
-    ]
 
 
 def files_in_etcd_pod(machine: Machine) -> dict[str, str]:
-    """Where each flavour keeps etcd's keys, and where they really are."""
+    """Maps the certificate paths in this distribution's etcd pod to the lab's own files."""
     ca, pair = machine.infra.etcd_ca.cert, machine.etcd_pair
     folder, ca_name, names = _KUBEADM_PKI, "ca", ("server", "peer")
     if machine.infra.shape.flavour is Distribution.RKE2:

@@ -27,17 +27,12 @@ class Authority:
         self.cert = self._write("ca", self._name, self._key, x509.BasicConstraints(True, None)).cert
 
     def issue(self, name: str, addresses: Sequence[str] = (), group: str | None = None) -> Pair:
-        """Good for a server and for a client, as kubeadm's etcd certificates are."""
+        """Like kubeadm's etcd certificates, this one is valid for both a server and a client."""
         hosts = [x509.IPAddress(ipaddress.ip_address(a)) for a in (*addresses, "127.0.0.1")]
-        return self._write(
-            name,
-            _name(name, group),
-            ec.generate_private_key(ec.SECP256R1()),
-            x509.SubjectAlternativeName([*hosts, x509.DNSName("localhost")]),
-            x509.ExtendedKeyUsage(
-                [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
-            ),
-        )
+        names = x509.SubjectAlternativeName([*hosts, x509.DNSName("localhost")])
+        usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+        key = ec.generate_private_key(ec.SECP256R1())
+        return self._write(name, _name(name, group), key, names, x509.ExtendedKeyUsage(usages))
 
     def _write(
         self,

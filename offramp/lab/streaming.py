@@ -20,8 +20,8 @@ _PROTOCOLS = ("v4.channel.k8s.io",)
 async def serve_streams(machine: Machine) -> web.AppRunner:
     infra = machine.infra
     etcdctl = str((await programs.provide(programs.ETCD))["etcdctl"])
-    # What paths and loopback mean inside the pod.
-    inside = files_in_etcd_pod(machine) | {"https://127.0.0.1:2379": machine.client_url}
+    # etcdctl runs outside any pod, so the pod's paths and loopback URL need translating.
+    from_pod = files_in_etcd_pod(machine) | {"https://127.0.0.1:2379": machine.client_url}
 
     async def execute(request: web.Request) -> web.WebSocketResponse:
         socket = web.WebSocketResponse(protocols=_PROTOCOLS)
@@ -31,7 +31,7 @@ async def serve_streams(machine: Machine) -> web.AppRunner:
         status = {"status": "Failure", "reason": "InternalError", "message": missing}
         if program in machine.programs_in_etcd_pod:
             parts = (argument.partition("=") for argument in arguments)
-            words = [flag + equals + inside.get(value, value) for flag, equals, value in parts]
+            words = [flag + equals + from_pod.get(value, value) for flag, equals, value in parts]
             finished = await run([etcdctl, *words], machine.folder, timedelta(seconds=30))
             failure = {"status": "Failure", "reason": "NonZeroExitCode"}
             status = {"status": "Success"} if finished.status == 0 else failure
@@ -56,20 +56,20 @@ async def serve_streams(machine: Machine) -> web.AppRunner:
             await socket.send_bytes(b"\1connection refused")
             return socket
 
-        async def answer() -> None:
+        async def relay() -> None:
             while data := await reader.read(1 << 15):
                 await socket.send_bytes(b"\0" + data)
             await socket.close()
 
-        answering = asyncio.create_task(answer())
+        relay_task = asyncio.create_task(relay())
         try:
             async for frame in socket:
                 if frame.type is aiohttp.WSMsgType.BINARY:
                     writer.write(frame.data[1:])
         finally:
-            answering.cancel()
+            relay_task.cancel()
             writer.close()
-            await asyncio.gather(answering, return_exceptions=True)
+            await asyncio.gather(relay_task, return_exceptions=True)
         return socket
 
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=infra.kube_ca.cert)

@@ -1,4 +1,4 @@
-"""Things to put on a lab's nodes."""
+"""Manifests for the Deployments and PodDisruptionBudgets that run on a lab's Nodes."""
 
 from offramp.kube.resources import Resource
 from offramp.model.base import Json
@@ -14,13 +14,11 @@ def pod_template(app: str, **spec: object) -> Json:
 def deployment(
     app: str, replicas: int, namespace: str = "default", prefer: str = "", **spec: object
 ) -> Json:
-    """`prefer` names the Node that its pods go to for as long as they may."""
+    """`prefer` names a Node that the scheduler chooses for as long as it is schedulable."""
     if prefer:
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [prefer]}]}
-        preference = {
-            "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]
-        }
-        spec["affinity"] = {"nodeAffinity": preference}
+        key = "preferredDuringSchedulingIgnoredDuringExecution"
+        spec["affinity"] = {"nodeAffinity": {key: [{"weight": 100, "preference": term}]}}
         spec.setdefault("tolerations", [{"key": "node-role.kubernetes.io/control-plane"}])
     return {
         "apiVersion": DEPLOYMENTS.api,

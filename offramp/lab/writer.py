@@ -1,6 +1,7 @@
-"""A client that keeps writing to etcd, to see what a removal costs everyone else."""
+"""A client that keeps writing to etcd, to measure how long a removal interrupts writes."""
 
 import asyncio
+import itertools
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -10,8 +11,8 @@ from offramp.etcd.direct import translated
 from offramp.etcd.errors import EtcdRequestError
 from offramp.lab.machine import Machine
 
-_EVERY = 0.01
-_GIVE_UP = 3.0
+_INTERVAL_SECONDS = 0.01
+_TIMEOUT_SECONDS = 3.0
 
 
 class Writer:
@@ -21,7 +22,7 @@ class Writer:
         self.prefix = f"/lab-writer/{secrets.token_hex(4)}/"
         self.acknowledged: list[str] = []
         self.longest_gap = 0.0
-        self._last: float | None = None
+        self._last_write: float | None = None
 
     @asynccontextmanager
     async def through(self, machine: Machine) -> AsyncIterator["Writer"]:
@@ -29,26 +30,26 @@ class Writer:
 
             async def put(key: str) -> None:
                 with suppress(EtcdRequestError), translated():
-                    await etcd_client.kv.put(key, b"", timeout=_GIVE_UP)
+                    await etcd_client.kv.put(key, b"", timeout=_TIMEOUT_SECONDS)
                     self.acknowledged.append(key)
-                    self._tick()
+                    self._record_gap()
 
             async def write() -> None:
                 async with asyncio.TaskGroup() as puts:
-                    for number in range(1 << 62):
+                    for number in itertools.count():
                         puts.create_task(put(f"{self.prefix}{number}"))
-                        await asyncio.sleep(_EVERY)
+                        await asyncio.sleep(_INTERVAL_SECONDS)
 
             await put(f"{self.prefix}first")
             writing = asyncio.create_task(write())
             try:
                 yield self
-                self._tick()
+                self._record_gap()
             finally:
                 writing.cancel()
                 await asyncio.gather(writing, return_exceptions=True)
 
-    def _tick(self) -> None:
+    def _record_gap(self) -> None:
         now = time.monotonic()
-        self.longest_gap = max(self.longest_gap, now - (self._last or now))
-        self._last = now
+        self.longest_gap = max(self.longest_gap, now - (self._last_write or now))
+        self._last_write = now
