@@ -1,4 +1,4 @@
-"""`doctor`: tries everything that a removal will need, and says how to mend what fails."""
+"""`doctor`: checks everything that a removal needs, and says how to fix what fails."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -60,7 +60,10 @@ def _error(name: str, error: OfframpError) -> Check:
 async def run(options: GlobalOptions) -> int:
     async with Connections.open(*options.connection_flags) as connections:
         report = Report(ok=True, checks=[])
-        parts = {"kubernetes": _cluster(connections, report), "temporal": _temporal(connections)}
+        parts = {
+            "kubernetes": _check_cluster(connections, report),
+            "temporal": _check_temporal(connections),
+        }
         for name, checks in parts.items():
             try:
                 report.checks += [check async for check in checks]
@@ -68,7 +71,7 @@ async def run(options: GlobalOptions) -> int:
                 report.checks.append(_error(name, error))
                 if not report.cluster and not connections.settings.config.cluster:
                     break
-        report.checks += _commands(connections.settings)
+        report.checks += _check_commands(connections.settings)
     report.ok = all(check.result != "failed" for check in report.checks)
     if options.json:
         print_json(report)
@@ -79,7 +82,7 @@ async def run(options: GlobalOptions) -> int:
     return 0 if report.ok else 1
 
 
-async def _cluster(connections: Connections, report: Report) -> AsyncIterator[Check]:
+async def _check_cluster(connections: Connections, report: Report) -> AsyncIterator[Check]:
     cluster = await connections.cluster()
     topology = await cluster.with_etcd(await cluster.topology())
     report.cluster, report.distribution = cluster.name, topology.distribution
@@ -88,15 +91,15 @@ async def _cluster(connections: Connections, report: Report) -> AsyncIterator[Ch
     flavour = topology.distribution.replace("unknown", "an unknown distribution")
     size = f"{topology.server_version}, {count(len(topology.nodes), 'Node')}"
     yield _ok("kubernetes", f"cluster {cluster.name} at {server}: {flavour} {size}")
-    rights = await _rights(cluster, topology)
-    for check in [*rights, *_etcd(cluster, topology)]:
+    rights = await _check_rights(cluster, topology)
+    for check in [*rights, *_check_etcd(cluster, topology)]:
         yield check
     if management := cluster.management:
         machines = await management.machines(management.fresh)
         api = (await management.scopes()).machines.resource.api
         message = f"Cluster {management.provider.cluster} has {count(len(machines), 'Machine')}"
         yield (_ok if machines else _failed)("cluster-api", f"{message}, by {api}")
-    async for check in _provider_status(cluster, topology):
+    async for check in _check_providers(cluster, topology):
         yield check
     if any(check.result == "failed" for check in rights):
         return
@@ -111,8 +114,8 @@ async def _cluster(connections: Connections, report: Report) -> AsyncIterator[Ch
         yield _warning("lock", message, "If it is over: offramp unlock")
 
 
-async def _provider_status(cluster: Cluster, topology: Topology) -> AsyncIterator[Check]:
-    """Asks each provider's `status` about one Node, which changes nothing."""
+async def _check_providers(cluster: Cluster, topology: Topology) -> AsyncIterator[Check]:
+    """Only the `status` command is tried, because it is the one that changes nothing."""
     node = next((node for node in topology.nodes if node.ready), None)
     for name, config in cluster.config.providers.items():
         folder, commands = cluster.settings.folder, config.commands.values()
@@ -128,24 +131,20 @@ async def _provider_status(cluster: Cluster, topology: Topology) -> AsyncIterato
             yield _ok("providers", f"provider {name} says that {node.name} is {check.state}")
 
 
-async def _rights(cluster: Cluster, topology: Topology) -> list[Check]:
+async def _check_rights(cluster: Cluster, topology: Topology) -> list[Check]:
     is_k0s = topology.distribution is Distribution.K0S
     needed = [right for right in RIGHTS if is_k0s or "k0s" not in right.group]
-    lacking = await asyncio.gather(*(missing_verbs(cluster.kube, right) for right in needed))
-    return [
-        (_warning if right.optional else _failed)(
-            "rights",
-            f"may not {', '.join(verbs)} {right.path}"
-            + (f" in {right.namespace}" if right.namespace else "")
-            + f", to {right.why}",
-            "To see the roles that grant it: offramp install --print",
-        )
-        for right, verbs in zip(needed, lacking, strict=True)
-        if verbs
-    ] or [_ok("rights", "all that a removal and a rollout need")]
+    missing = await asyncio.gather(*(missing_verbs(cluster.kube, right) for right in needed))
+    remedy, checks = "To see the roles that grant it: offramp install --print", []
+    for right, verbs in zip(needed, missing, strict=True):
+        if verbs:
+            where = f" in {right.namespace}" if right.namespace else ""
+            message = f"may not {', '.join(verbs)} {right.path}{where}, to {right.why}"
+            checks.append((_warning if right.optional else _failed)("rights", message, remedy))
+    return checks or [_ok("rights", "all that a removal and a rollout need")]
 
 
-def _etcd(cluster: Cluster, topology: Topology) -> Iterator[Check]:
+def _check_etcd(cluster: Cluster, topology: Topology) -> Iterator[Check]:
     if topology.etcd_error:
         yield _error("etcd", topology.etcd_error)
     if cluster.etcd.external:
@@ -179,7 +178,7 @@ def _etcd(cluster: Cluster, topology: Topology) -> Iterator[Check]:
             yield _ok("etcd", f"{member.label} is not a Node; its target is {target}")
 
 
-async def _temporal(connections: Connections) -> AsyncIterator[Check]:
+async def _check_temporal(connections: Connections) -> AsyncIterator[Check]:
     session = await connections.session()
     if session.embedded:
         require_room(session.embedded.folder)
@@ -200,7 +199,7 @@ async def _temporal(connections: Connections) -> AsyncIterator[Check]:
         yield _failed("temporal", message, "Start one: offramp worker")
 
 
-def _commands(settings: Settings) -> Iterator[Check]:
+def _check_commands(settings: Settings) -> Iterator[Check]:
     config = settings.config
     commands = {f"hook {hook.name}": hook.command for hook in config.hooks}
     for name, provider in config.providers.items():

@@ -1,1 +1,1 @@
-"""Read-only looks at a cluster, gathered for the rules to judge."""
+"""Reads a cluster's state for the rules to decide on. Nothing here writes to the cluster."""

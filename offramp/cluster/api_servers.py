@@ -20,23 +20,23 @@ Dial = Callable[[str], Awaitable[bool]]
 
 
 async def api_server_runs(cluster: Cluster, victim: Victim, topology: Topology) -> bool | None:
-    """None if there is no way to tell.
+    """Returns None if there is no way to tell.
 
-    Silence could be a firewall. It counts only from where a survivor's API server does answer:
-    from this machine if possible, and otherwise from inside a survivor's etcd pod.
+    A failed connection could be a firewall, so it counts only from a place that can reach another
+    API server. This machine is tried first, and then the etcd pod of a remaining member.
     """
     port = api_server_port(topology)
-    own = [address_url(address, port) for address in victim.machine.addresses if _is_ip(address)]
-    survivors = list(api_server_urls(topology, without=victim.name))
-    for dial in (_dial_from_here, _dial_from_etcd_pod(cluster, victim, topology)) if own else ():
+    urls = [address_url(address, port) for address in victim.machine.addresses if _is_ip(address)]
+    others = list(api_server_urls(topology, without=victim.name))
+    for dial in (_dial_from_here, _dial_from_etcd_pod(cluster, victim, topology)) if urls else ():
         with suppress(ApiError, TimeoutError):
-            runs, visible = await asyncio.gather(_any(dial, own), _any(dial, survivors))
-            if runs or visible:
+            runs, reachable = await asyncio.gather(_dial_any(dial, urls), _dial_any(dial, others))
+            if runs or reachable:
                 return runs
     return None
 
 
-async def _any(dial: Dial, urls: Iterable[str]) -> bool:
+async def _dial_any(dial: Dial, urls: Iterable[str]) -> bool:
     return any(await asyncio.gather(*map(dial, urls)))
 
 
@@ -58,7 +58,7 @@ def _dial_from_etcd_pod(cluster: Cluster, victim: Victim, topology: Topology) ->
     async def dial(url: str) -> bool:
         if not pods:
             return False
-        # The image has only etcdctl. It has no CA here, so a server that runs fails its handshake.
+        # The image has only etcdctl. Given no CA, it fails the TLS handshake with a live server.
         limits = [f"--{kind}-timeout={_CONNECT_SECONDS}s" for kind in ("dial", "command")]
         command = ["etcdctl", f"--endpoints={url}", *limits, "endpoint", "status"]
         async with asyncio.timeout(5 * _CONNECT_SECONDS):

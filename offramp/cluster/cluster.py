@@ -1,4 +1,4 @@
-"""One cluster, and everything through which Offramp reaches it."""
+"""A cluster, with the clients, watches and locks that Offramp uses for it."""
 
 import asyncio
 import time
@@ -32,27 +32,27 @@ from offramp.providers.provider import ManualProvider, Provider
 from offramp.rules.node.last_checks import ATTEMPT_SECONDS
 from offramp.rules.topology import Topology, detect
 
-_MEMBER_LIST_SECONDS = 10.0
+_MEMBER_CACHE_SECONDS = 10.0
 
 
 class Cluster:
     uid = ""
-    """kube-system's UID, once `identify` has read it."""
+    """The UID of the kube-system Namespace. It is empty until `identify` has read it."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.config = settings.config
         managers = (ManagementCluster(n, p) for n, p in self.config.providers.items() if p.cluster)
         self.management = next(managers, None)
-        # Not KUBECONFIG: beside Cluster API, that is more likely the management cluster's.
-        theirs = self.management and not self.config.kubeconfig
-        fetch = self.management.workload_kubeconfig if self.management and theirs else None
+        # With Cluster API, $KUBECONFIG is more likely the management cluster's, so it is ignored.
+        use_secret = self.management and not self.config.kubeconfig
+        fetch = self.management.workload_kubeconfig if self.management and use_secret else None
         self.kube = Kube(Kubeconfig(self.config.kubeconfig, self.config.context, fetch))
         self.watches = Watches(self.kube)
         self.etcd = Etcd(self.kube, settings, self.management)
         self.control_plane_lock = Lock(self.kube, "turn", settle=0)
         self.membership_lock = Lock(self.kube, "membership", settle=ATTEMPT_SECONDS)
-        self._recent: tuple[float, Topology] | None = None
+        self._cached: tuple[float, Topology] | None = None
 
     @classmethod
     @asynccontextmanager
@@ -67,7 +67,7 @@ class Cluster:
                 await cluster.management.close()
 
     async def identify(self) -> str:
-        """The cluster's readable name. Its identity is `uid`."""
+        """Returns the cluster's name, after checking that its UID has not changed."""
         namespace = await self.kube.request("GET", NAMESPACES.path(SYSTEM))
         if self.uid not in ("", uid := namespace["metadata"]["uid"]):
             raise RetryableError(
@@ -100,7 +100,7 @@ class Cluster:
                 return ClusterApiProvider(self.management)
 
     async def topology(self, nodes: Sequence[Node] | None = None) -> Topology:
-        """What Kubernetes says, without asking etcd."""
+        """Reads the topology from the Kubernetes API alone, without contacting etcd."""
 
         async def all_nodes() -> Sequence[Node]:
             return await ALL_NODES.fetch(self.kube) if nodes is None else nodes
@@ -125,7 +125,7 @@ class Cluster:
         )
 
     async def with_etcd(self, topology: Topology, victim: Victim | None = None) -> Topology:
-        """Adds what only a control-plane machine's removal needs: etcd, and the API's addresses."""
+        """Adds etcd's state and the API endpoints, which only a control-plane removal needs."""
         topology = await self._with_endpoints(topology)
         if self.etcd.external:
             return topology
@@ -147,9 +147,9 @@ class Cluster:
             return replace(topology, endpoint_is_hidden=True)
 
     async def with_members(self, topology: Topology) -> Topology:
-        """Enough to notice a member on a worker, where the configuration leads to etcd anyway."""
+        """Adds a cached member list if etcd access is configured, to find a member on a worker."""
         if not (self.config.etcd.endpoints or self.config.etcd.command):
             return topology
-        if self._recent is None or time.monotonic() - self._recent[0] > _MEMBER_LIST_SECONDS:
-            self._recent = (time.monotonic(), await self.with_etcd(topology))
-        return replace(topology, etcd=self._recent[1].etcd)
+        if self._cached is None or time.monotonic() - self._cached[0] > _MEMBER_CACHE_SECONDS:
+            self._cached = (time.monotonic(), await self.with_etcd(topology))
+        return replace(topology, etcd=self._cached[1].etcd)

@@ -1,4 +1,4 @@
-"""Whether a Node carries the very things that would run its removal."""
+"""Whether a Node runs the Offramp worker or the Temporal server that its own removal needs."""
 
 from collections.abc import Collection
 from urllib.parse import urlsplit
@@ -21,11 +21,11 @@ async def why_offramp_needs(
     if node is None:
         return None
     host = urlsplit(f"//{temporal_address}").hostname or ""
-    # A Service's name is <service>.<namespace>, or that followed by .svc and more.
+    # A Service's DNS name is <service>.<namespace>, optionally followed by .svc and a domain.
     _, *rest = host.split(".")
     pods: list[Pod] = []
     if rest[1:2] in ([], ["svc"]) and rest and is_object_name(rest[0]):
         labels = "app.kubernetes.io/name in (temporal,temporal-postgresql)"
         pods = await Scope(PODS, parse.pod, rest[0], labels=labels).fetch(cluster.kube)
-    here = boot_id() if host in LOOPBACK else node.boot_id if host in node.addresses else ""
-    return why_it_hosts_offramp(node, worker_boots, here, pods)
+    server_boot = boot_id() if host in LOOPBACK else node.boot_id if host in node.addresses else ""
+    return why_it_hosts_offramp(node, worker_boots, server_boot, pods)

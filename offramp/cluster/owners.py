@@ -1,4 +1,4 @@
-"""What a victim's owner, a NodeGroup or Cluster API, has to say about its removal."""
+"""The removal settings that a machine inherits from its NodeGroup or from Cluster API."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -74,26 +74,19 @@ def why_paused(
 async def read_owner_settings(
     cluster: Cluster, victim: Victim, known: InheritedLimits, here: Reader, there: Reader
 ) -> OwnerSettings:
-    """`here` reads the workload cluster, `there` the management cluster."""
+    """`here` reads the workload cluster, and `there` reads the management cluster."""
     if victim.owner:
         management = management_of(cluster)
         if (machine := await management.machine(victim.owner, there)) is None:
             return OwnerSettings(known)
-        owner_chain, cluster_object = (
-            await management.owner_chain(machine, there),
-            await management.cluster(there),
-        )
+        owner_chain = await management.owner_chain(machine, there)
+        cluster_object = await management.cluster(there)
         all_rules = await there((await management.scopes()).rules)
         rules = rules_for(machine, cluster_object.labels if cluster_object else {}, all_rules)
         by_namespace = any(str(selector) for rule in rules for _, selector in rule.pods)
         namespaces = dict(await here(_NAMESPACES)) if by_namespace else {}
-        return OwnerSettings(
-            inherit(known, owner_chain),
-            owner_chain,
-            why_paused(machine, cluster_object),
-            rules,
-            namespaces,
-        )
+        paused = why_paused(machine, cluster_object)
+        return OwnerSettings(inherit(known, owner_chain), owner_chain, paused, rules, namespaces)
     if victim.group:
         group = declared(await here(ALL_GROUPS), await here(RECORDED_GROUPS)).get(victim.group)
         if group and group.spec:

@@ -9,11 +9,7 @@ from typing import TypeVar
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.hosting import why_offramp_needs
 from offramp.cluster.owners import OwnerSettings, inherited_from, read_owner_settings
-from offramp.cluster.victims import (
-    IdentifiedVictim,
-    identify_victim,
-    with_etcd_if_needed,
-)
+from offramp.cluster.victims import IdentifiedVictim, identify_victim, with_etcd_if_needed
 from offramp.etcd.errors import NotPermitted
 from offramp.kube.errors import ApiError
 from offramp.kube.groups import read_groups
@@ -47,12 +43,12 @@ from offramp.rules.topology import Topology
 
 T = TypeVar("T")
 
-_FEW_NODES = 10
+_MAX_POD_LISTS = 10
 
 
 @dataclass(frozen=True)
 class PlanOptions:
-    """What a plan needs to know of how it will be run."""
+    """The facts about how the operation will be run that affect its plan."""
 
     temporal_address: str
     await_shutdown: bool | None
@@ -67,16 +63,13 @@ async def plan_removal(
     options: PlanOptions,
 ) -> Plan:
     topology = await with_etcd_if_needed(cluster, targets, await cluster.topology())
-    plan = await _blank(cluster, topology, f"Remove {join_some(map(str, targets), 5)}", options)
+    plan = await _new_plan(cluster, topology, f"Remove {join_some(map(str, targets), 5)}", options)
     groups = await _if_allowed(read_groups(cluster.kube), "NodeGroups", plan.unknown) or {}
     identified: dict[str, IdentifiedVictim] = {}
     for target in targets:
         try:
-            found = await _if_allowed(
-                identify_victim(cluster, target, topology, provider, groups),
-                "earlier removals",
-                plan.unknown,
-            )
+            lookup = identify_victim(cluster, target, topology, provider, groups)
+            found = await _if_allowed(lookup, "earlier removals", plan.unknown)
             if found is None:
                 chosen = provider_of(cluster.config, None) if provider is None else provider or None
                 found = IdentifiedVictim(identify(target, topology).but(provider=chosen))
@@ -85,51 +78,38 @@ async def plan_removal(
             _refuse(plan, str(target), refusal)
 
     victims = [each.victim for each in identified.values()]
-    planner = Planner(plan, topology, await _workloads(cluster, topology, victims), cluster.config)
+    planner = Planner(
+        plan, topology, await _read_workloads(cluster, topology, victims), cluster.config
+    )
     leaving = [victim.member_id for victim in victims if victim.member_id]
-    remaining = topology
+    remaining, uncommitted = topology, []
     for each in identified.values():
-        victim = each.victim
-        if not (each.claim and each.claim.committed):
-            await _judge(
-                cluster,
-                plan,
-                victim,
-                replace(remaining, etcd=planner.etcd),
-                options.temporal_address,
-            )
-        owner_settings = OwnerSettings(inherited_from(each.group))
+        victim, claim = each.victim, each.claim
+        if not (claim and claim.committed):
+            uncommitted.append(victim)
+            current = replace(remaining, etcd=planner.etcd)
+            await _check_admission(cluster, plan, victim, current, options.temporal_address)
+        owner = OwnerSettings(inherited_from(each.group))
         if victim.owner and cluster.management:
-            owner_settings = await read_owner_settings(
-                cluster, victim, InheritedLimits(), cluster.fresh, cluster.management.fresh
-            )
-        earlier = each.claim.drain if each.claim else None
-        applied = applied_limits(
-            limits, owner_settings.inherited, earlier.limits if earlier else None
-        )
-        reason = "began earlier and goes on" if each.claim else "asked for"
-        context = DrainContext(
-            cluster.kube.now(), rules=owner_settings.rules, namespaces=owner_settings.namespaces
-        )
-        removal = planner.remove(
-            victim, reason, applied, leaving, (), context, not owner_settings.no_drain
-        )
-        removal.warnings += _owners_say(victim, owner_settings)
-        removal.resumes = each.claim is not None
-        if each.claim:
-            removal.warnings += _taking_up(each.claim)
+            readers = cluster.fresh, cluster.management.fresh
+            owner = await read_owner_settings(cluster, victim, InheritedLimits(), *readers)
+        earlier_limits = claim.drain.limits if claim and claim.drain else None
+        applied = applied_limits(limits, owner.inherited, earlier_limits)
+        reason = "began earlier and goes on" if claim else "asked for"
+        context = DrainContext(cluster.kube.now(), rules=owner.rules, namespaces=owner.namespaces)
+        removal = planner.remove(victim, reason, applied, leaving, (), context, not owner.no_drain)
+        removal.warnings += _owner_warnings(victim, owner)
+        removal.resumes = claim is not None
+        if claim:
+            removal.warnings += _resume_warnings(claim)
         if each.group and each.group.spec:
             size = count(each.group.spec.replicas, "replica")
             message = f"group {each.group.name} stays at {size}, so it will replace this machine"
             removal.warnings.append(Finding(kind="replacement", name=victim.name, message=message))
         if victim.control_plane:
-            remaining = replace(
-                remaining, nodes=[n for n in remaining.nodes if n.uid != victim.node_uid]
-            )
-    begun = {
-        each.victim.target for each in identified.values() if each.claim and each.claim.committed
-    }
-    await _check_providers(cluster, plan, [v for v in victims if v.target not in begun], options)
+            nodes = [node for node in remaining.nodes if node.uid != victim.node_uid]
+            remaining = replace(remaining, nodes=nodes)
+    await _check_providers(cluster, plan, uncommitted, options)
     return planner.finish()
 
 
@@ -141,46 +121,42 @@ async def plan_rollout(
     topology = await cluster.topology()
     if spec.role is Role.CONTROL_PLANE:
         topology = await cluster.with_etcd(topology)
-    plan = await _blank(cluster, topology, f"Roll out group {group.name}", options)
+    plan = await _new_plan(cluster, topology, f"Roll out group {group.name}", options)
     plan.kind = "rollout"
-    seen = confirmation(spec, topology.nodes)
+    confirmed = confirmation(spec, topology.nodes)
     groups = await _if_allowed(read_groups(cluster.kube), "NodeGroups", plan.unknown) or {}
     if invalid := why_group_is_invalid(group, groups.values(), topology, cluster.config):
         if invalid.name == "UnknownProvider":
             raise BadInput(invalid.message, "Name one of those, or add it.")
         plan.refusals.append(invalid)
-        return plan, seen
+        return plan, confirmed
     if (problem := topology.etcd_error) and not isinstance(problem, NotPermitted):
         _refuse(plan, "etcd", Refused(problem.cause, problem.remedy))
 
-    stored = await _if_allowed(
-        GROUP_RECORDS.read(cluster.kube, group.name), "its record", plan.unknown
-    )
-    records = (
-        await _if_allowed(NODE_CLAIMS.readable(cluster.kube), "earlier removals", plan.unknown)
-        or []
-    )
+    kube, unknown = cluster.kube, plan.unknown
+    stored = await _if_allowed(GROUP_RECORDS.read(kube, group.name), "its record", unknown)
+    claims = await _if_allowed(NODE_CLAIMS.readable(kube), "earlier removals", unknown) or []
     record = stored.value if stored else GroupRecord(name=group.name)
     provider = provider_of(cluster.config, group)
     try:
         inventory = take_inventory(
             group,
-            record.resumed(seen),
+            record.resumed(confirmed),
             replace(topology, etcd_error=None),
-            [each.victim for each in records],
+            [claim.victim for claim in claims],
             provider is not None and cluster.config.providers[provider].can_create,
             cluster.kube.now(),
         )
-    except Refused as doubt:
-        plan.refusals.append(ambiguous(doubt))
-        return plan, seen
+    except Refused as error:
+        plan.refusals.append(ambiguous(error))
+        return plan, confirmed
     state = inventory.state
     plan.summary += f": {purpose(state) if state.wants_change else 'nothing to change'}"
-    if halted := record.stopped or ("it is paused" if record.paused else ""):
-        message = f"going ahead resumes the group, which has stopped: {halted}"
+    if stop_reason := record.stopped or ("it is paused" if record.paused else ""):
+        message = f"going ahead resumes the group, which has stopped: {stop_reason}"
         plan.warnings.append(Finding(kind="resume", name=group.name, message=message))
     if inventory.blocker:
-        plan.warnings.append(_waits(inventory.blocker))
+        plan.warnings.append(_wait_warning(inventory.blocker))
     if under_way := [*state.leaving, *record.joining]:
         message = f"already under way, and left out of this plan: {join_some(under_way)}"
         plan.warnings.append(Finding(kind="running", name=group.name, message=message))
@@ -198,7 +174,7 @@ async def plan_rollout(
         for machine, why, _ in (move for move in moves if not isinstance(move, Blocker))
         if why
     }  # fmt: skip
-    workloads = await _workloads(cluster, topology, list(victims.values()))
+    workloads = await _read_workloads(cluster, topology, list(victims.values()))
     planner = Planner(plan, topology, workloads, cluster.config)
     limits = applied_limits(Limits(), inherited_from(group))
     for move in moves:
@@ -206,16 +182,15 @@ async def plan_rollout(
             if move.kind in ("quorum", "provider"):
                 _refuse(plan, move.name, Refused(move.message, move.remedy))
             else:
-                plan.warnings.append(_waits(move))
+                plan.warnings.append(_wait_warning(move))
             continue
         machine, why, before = move
         if why is None:
             planner.add(machine.node.name, machine.node.zone, spec.version or "", provider)
             continue
         victim = victims[machine.node.uid]
-        planner.remove(
-            victim, why, limits, preferred=leader_candidates(before) if before.etcd else ()
-        )
+        preferred = leader_candidates(before) if before.etcd else ()
+        planner.remove(victim, why, limits, preferred=preferred)
         if (
             refusal := why_not_ours(victim, topology)
             or why_clients_need(victim, topology)
@@ -227,13 +202,13 @@ async def plan_rollout(
         plan.warnings.append(Finding(kind="gate", name=hook.name, message=message))
     if provider and (victims or plan.additions):
         await _check_provider(cluster, plan, provider, next(iter(victims.values()), None), options)
-    return planner.finish(), seen
+    return planner.finish(), confirmed
 
 
 async def _check_providers(
     cluster: Cluster, plan: Plan, victims: Sequence[Victim], options: PlanOptions
 ) -> None:
-    """Each is asked about its first victim. Admission asks about every one."""
+    """Asks each provider about its first machine only, since admission checks every machine."""
     for name, victim in {victim.provider: victim for victim in reversed(victims)}.items():
         if name and name in cluster.config.providers:
             await _check_provider(cluster, plan, name, victim, options)
@@ -256,18 +231,20 @@ async def _check_provider(
         plan.warnings.append(Finding(kind="provider", name=name, message=message))
 
 
-def _taking_up(record: Claim) -> list[Finding]:
-    by = f" by {record.by}" if record.by else ""
+def _resume_warnings(claim: Claim) -> list[Finding]:
+    by = f" by {claim.by}" if claim.by else ""
     refused = "if that run is alive on another Temporal server, this one is refused"
-    said = {"takeover": f"it was begun{by}; {refused}"}
-    if record.drain and record.drain.clock and not record.drained:
-        said["clock"] = f"its drain limit counts from {record.drain.clock:%F %H:%M:%S} UTC"
+    texts = {"takeover": f"it was begun{by}; {refused}"}
+    if claim.drain and claim.drain.clock and not claim.drained:
+        texts["clock"] = f"its drain limit counts from {claim.drain.clock:%F %H:%M:%S} UTC"
     return [
-        Finding(kind=kind, name=record.victim.name, message=text) for kind, text in said.items()
+        Finding(kind=kind, name=claim.victim.name, message=text) for kind, text in texts.items()
     ]
 
 
-async def _blank(cluster: Cluster, topology: Topology, summary: str, options: PlanOptions) -> Plan:
+async def _new_plan(
+    cluster: Cluster, topology: Topology, summary: str, options: PlanOptions
+) -> Plan:
     plan = Plan(
         cluster=await cluster.identify(),
         cluster_uid=cluster.uid,
@@ -281,7 +258,7 @@ async def _blank(cluster: Cluster, topology: Topology, summary: str, options: Pl
     return plan
 
 
-async def _judge(
+async def _check_admission(
     cluster: Cluster, plan: Plan, victim: Victim, topology: Topology, temporal: str
 ) -> None:
     if isinstance(topology.etcd_error, NotPermitted):
@@ -294,29 +271,29 @@ async def _judge(
         _refuse(plan, victim.target, refusal)
 
 
-def _owners_say(victim: Victim, owner_settings: OwnerSettings) -> list[Finding]:
-    if not owner_settings.owner_chain or not victim.owner:
+def _owner_warnings(victim: Victim, owner: OwnerSettings) -> list[Finding]:
+    if not owner.owner_chain or not victim.owner:
         return []
-    said = {"replacement": replacement(owner_settings.owner_chain)}
+    texts = {"replacement": replacement(owner.owner_chain)}
     if victim.member_id and not victim.owner.member_is_ours:
-        said["membership"] = "its control plane provider, not Offramp, removes the etcd member"
-    if owner_settings.no_drain:
-        said["drain"] = "its Machine is annotated exclude-node-draining, so its pods die with it"
-    if owner_settings.paused:
-        said["pause"] = f"it will wait: {owner_settings.paused}"
-    return [Finding(kind=kind, name=victim.name, message=text) for kind, text in said.items()]
+        texts["membership"] = "its control plane provider, not Offramp, removes the etcd member"
+    if owner.no_drain:
+        texts["drain"] = "its Machine is annotated exclude-node-draining, so its pods die with it"
+    if owner.paused:
+        texts["pause"] = f"it will wait: {owner.paused}"
+    return [Finding(kind=kind, name=victim.name, message=text) for kind, text in texts.items()]
 
 
 def _refuse(plan: Plan, name: str, refusal: Refused) -> None:
     plan.refusals.append(Finding(kind="unsafe", name=name, message=str(refusal)))
 
 
-def _waits(blocker: Blocker) -> Finding:
+def _wait_warning(blocker: Blocker) -> Finding:
     message = f"it will wait: {blocker.message}. {blocker.remedy}".strip()
     return Finding(kind=blocker.kind, name=blocker.name, message=message)
 
 
-async def _workloads(
+async def _read_workloads(
     cluster: Cluster, topology: Topology, victims: Collection[Victim]
 ) -> Workloads:
     kube, workloads = cluster.kube, Workloads(cluster.kube.now())
@@ -324,7 +301,7 @@ async def _workloads(
         return workloads
 
     async def read_pods() -> list[Pod]:
-        scopes = [pods_on(name) for name in names] if len(names) <= _FEW_NODES else [ALL_PODS]
+        scopes = [pods_on(name) for name in names] if len(names) <= _MAX_POD_LISTS else [ALL_PODS]
         lists = await asyncio.gather(*(scope.fetch(kube) for scope in scopes))
         return [pod for pods in lists for pod in pods if pod.node in names]
 

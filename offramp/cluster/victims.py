@@ -1,4 +1,4 @@
-"""Pinning a target to a victim, the same way for a plan and for a real admission."""
+"""Resolves a target to the machine to remove, in the same way for a plan and a real removal."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +11,7 @@ from offramp.model.errors import BadInput, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.names import Target
 from offramp.model.node import Victim
-from offramp.rules.cluster_api import (
-    machine_of,
-    victim_of,
-)
+from offramp.rules.cluster_api import machine_of, victim_of
 from offramp.rules.group.inventory import group_of, provider_of
 from offramp.rules.node.admission import identify
 from offramp.rules.topology import Topology
@@ -25,25 +22,23 @@ class IdentifiedVictim:
     victim: Victim
     group: NodeGroup | None = None
     claim: Claim | None = None
-    """Of a removal that has begun. It, and not today's holder of the name, says who leaves."""
+    """Once a removal has begun, its claim identifies the machine, since names can be reused."""
 
 
 async def with_etcd_if_needed(
     cluster: Cluster, targets: Sequence[Target], topology: Topology
 ) -> Topology:
-    """Adds etcd to the topology, as far as these targets need it."""
+    """Observes etcd in full only if a target may be a control-plane machine."""
     nodes = [topology.node(t.name) if t.kind == "node" else None for t in targets]
-    if all(node and not topology.may_be_control_plane(node) for node in nodes) and not (
-        await _on_control_plane_machines(cluster, targets)
-    ):
+    all_workers = all(node and not topology.may_be_control_plane(node) for node in nodes)
+    if all_workers and not await _on_control_plane_machines(cluster, targets):
         return await cluster.with_members(topology)
     return await cluster.with_etcd(topology)
 
 
 async def _on_control_plane_machines(cluster: Cluster, targets: Sequence[Target]) -> bool:
-    machines = (
-        await cluster.management.machines(cluster.management.fresh) if cluster.management else []
-    )
+    management = cluster.management
+    machines = await management.machines(management.fresh) if management else []
     return any(m.control_plane and Target("node", m.node) in targets for m in machines)
 
 
@@ -62,28 +57,26 @@ async def identify_victim(
     if management and owner_uid and not stored:
         if (machine := next((m for m in machines if m.uid == owner_uid), None)) is None:
             raise Refused(f"the Machine of {target} is gone already")
-        return IdentifiedVictim(
-            victim_of(management.name, management.provider, machine, target, topology)
-        )
+        victim = victim_of(management.name, management.provider, machine, target, topology)
+        return IdentifiedVictim(victim)
     if stored is None:
         victim = identify(target, topology)
         if victim.target != str(target):
             stored = await NODE_CLAIMS.read(cluster.kube, victim.target)
     if stored is not None:
-        record = stored.value
-        if provider is not None and (provider or None) != record.victim.provider:
+        claim = stored.value
+        if provider is not None and (provider or None) != claim.victim.provider:
             raise BadInput(
-                f"the removal of {target} began with provider {record.victim.provider or 'none'}",
+                f"the removal of {target} began with provider {claim.victim.provider or 'none'}",
                 "Leave --provider out to go on with it, or abort it first.",
             )
-        return IdentifiedVictim(record.victim, groups.get(record.victim.group or ""), record)
+        return IdentifiedVictim(claim.victim, groups.get(claim.victim.group or ""), claim)
     node = topology.node(victim.name) if victim.node_uid else None
     if management and node and (machine := machine_of(node, machines)):
         if provider not in (None, management.name):
             raise Refused(f"Cluster API owns {node.name}", f"Use provider {management.name}.")
-        return IdentifiedVictim(
-            victim_of(management.name, management.provider, machine, target, topology)
-        )
+        victim = victim_of(management.name, management.provider, machine, target, topology)
+        return IdentifiedVictim(victim)
     group = group_of(node, victim.machine.role, groups.values()) if node else None
     if provider is None:
         provider = provider_of(cluster.config, group)
@@ -92,6 +85,5 @@ async def identify_victim(
             f"no Machine of Cluster {cluster_name} matches {victim.name}",
             "Name another provider with --provider, or --provider '' to leave the machine on.",
         )
-    return IdentifiedVictim(
-        victim.but(provider=provider or None, group=group.name if group else None), group
-    )
+    victim = victim.but(provider=provider or None, group=group.name if group else None)
+    return IdentifiedVictim(victim, group)
