@@ -2,7 +2,7 @@
 
 import yaml
 
-from offramp.cli.options import GlobalOptions
+from offramp.cli.options import ConnectionOptions
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.files.settings import load_settings
@@ -11,7 +11,7 @@ from offramp.model.cluster_api import ABORTED, PRE_DRAIN_HOOK, PRE_TERMINATE_HOO
 from offramp.model.errors import Refused
 
 
-async def install(options: GlobalOptions, show: bool) -> None:
+async def install(options: ConnectionOptions, show: bool) -> None:
     if show:
         print(yaml.safe_dump_all(installation.manifests(), sort_keys=False), end="")
         return
@@ -20,22 +20,20 @@ async def install(options: GlobalOptions, show: bool) -> None:
             print(line)
 
 
-async def uninstall(options: GlobalOptions, force: bool) -> None:
+async def uninstall(options: ConnectionOptions, force: bool) -> None:
     async with Cluster.open(load_settings(*options.connection_flags)) as cluster:
         management = cluster.management
-        ours = dict.fromkeys((PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK, ABORTED))
+        annotations = dict.fromkeys((PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK, ABORTED))
         machines = await management.machines(management.fresh) if management else []
-        held = [machine for machine in machines if ours.keys() & machine.annotations.keys()]
+        held = [machine for machine in machines if annotations.keys() & machine.annotations.keys()]
         if not force:
-            if dying := [machine for machine in held if machine.deleted]:
-                raise Refused(
-                    f"{dying[0]} is being deleted, and would go on without us",
-                    "Let its removal finish, or pass --force.",
-                )
+            if deleting := [machine for machine in held if machine.deleted]:
+                cause = f"{deleting[0]} is being deleted, and would go on without us"
+                raise Refused(cause, "Let its removal finish, or pass --force.")
             await installation.refuse_while_removing(cluster.kube)
-        # Before the workload cluster, so that --force frees them even if that no longer answers.
+        # Machines are released first, so that --force works when the workload cluster is down.
         for machine in held:
-            await management_of(cluster).annotate(machine, ours)
+            await management_of(cluster).annotate(machine, annotations)
             print(f"released {machine}")
         async for line in installation.uninstall(cluster.kube):
             print(line)
