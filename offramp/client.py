@@ -58,7 +58,7 @@ class RolloutPlan:
 
 
 class Offramp:
-    """One cluster. Make it with `Offramp.open`."""
+    """A client for one cluster. Create it with `Offramp.open`."""
 
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
@@ -77,11 +77,11 @@ class Offramp:
             yield cls(connections)
 
     async def cluster(self) -> str:
-        """Its readable name."""
+        """Returns the cluster's readable name."""
         return await self._connections.cluster_name()
 
     async def ui(self) -> str | None:
-        """The embedded Temporal's UI, once an operation has been started or looked at."""
+        """Returns the URL of the embedded Temporal's UI, once an operation was started or read."""
         return (await self._connections.session()).ui
 
     async def plan_removal(
@@ -92,7 +92,7 @@ class Offramp:
         await_shutdown: bool | None = None,
         **limits: Unpack[GivenLimits],
     ) -> Plan:
-        """Only reads. A `provider` of "" leaves the machines on.
+        """Changes nothing. A `provider` of "" leaves the machines on.
 
         `await_shutdown` applies unless offramp.yaml sets `awaitShutdown`.
         """
@@ -101,13 +101,8 @@ class Offramp:
         parsed, given = [Target.parse(target) for target in targets], checked(Limits, dict(limits))
         if provider:
             self._connections.settings.config.provider(provider)
-        return await plan_removal(
-            await self._connections.cluster(),
-            parsed,
-            provider,
-            given,
-            self._plan_options(await_shutdown),
-        )
+        cluster, options = await self._connections.cluster(), self._plan_options(await_shutdown)
+        return await plan_removal(cluster, parsed, provider, given, options)
 
     async def remove(self, plan: Plan, reason: str | None = None) -> list[Operation]:
         """Starts what the plan shows, or joins it. Control-plane machines go in its order."""
@@ -119,9 +114,8 @@ class Offramp:
         session, launch = await self._connections.session(), await self._connections.launch()
         await session.client(launch)
         targets = [removal.victim.target for removal in plan.removals if removal.resumes]
-        abandoned = dict(
-            zip(targets, await asyncio.gather(*map(self._abandoned_run, targets)), strict=True)
-        )
+        runs = await asyncio.gather(*map(self._abandoned_run, targets))
+        abandoned = dict(zip(targets, runs, strict=True))
         started, before = [], None
         for removal in plan.removals:
             victim = removal.victim
@@ -140,12 +134,11 @@ class Offramp:
     async def plan_rollout(
         self, group: NodeGroup, *, await_shutdown: bool | None = None
     ) -> RolloutPlan:
-        """Only reads. `load_group` makes a NodeGroup from a manifest."""
+        """Changes nothing. `load_group` makes a NodeGroup from a manifest."""
         from offramp.cluster.plans import plan_rollout
 
-        plan, seen = await plan_rollout(
-            await self._connections.cluster(), group, self._plan_options(await_shutdown)
-        )
+        cluster, options = await self._connections.cluster(), self._plan_options(await_shutdown)
+        plan, seen = await plan_rollout(cluster, group, options)
         return RolloutPlan(plan, group, seen)
 
     async def rollout(self, planned: RolloutPlan) -> Operation:
@@ -156,11 +149,8 @@ class Offramp:
         _check(planned.plan)
         name, spec = planned.group.name, planned.group.spec
         assert spec is not None
-        kube, session, launch = (
-            (await self._connections.cluster()).kube,
-            await self._connections.session(),
-            await self._connections.launch(),
-        )
+        kube = (await self._connections.cluster()).kube
+        session, launch = await self._connections.session(), await self._connections.launch()
         await session.client(launch)
         abandoned = await self._abandoned_run(f"group/{name}")
         existing = (await read_groups(kube)).get(name)
@@ -179,16 +169,12 @@ class Offramp:
         return Operation(session, await session.start(request, launch, operations.CHANGED))
 
     async def operation(self, target: str) -> Operation:
-        """The target's open operation, or else its latest."""
-        parsed, cluster, session = (
-            Target.parse(target),
-            await self.cluster(),
-            await self._connections.session(),
-        )
+        """Returns the target's open operation, or else its latest one."""
+        parsed, cluster = Target.parse(target), await self.cluster()
+        session = await self._connections.session()
         if parsed.kind == "group":
-            return Operation(
-                session, shortened(parsed.workflow_id(cluster)), lambda: self._wake(parsed.name)
-            )
+            workflow_id = shortened(parsed.workflow_id(cluster))
+            return Operation(session, workflow_id, lambda: self._start_rollout(parsed.name))
         if session.may_have_operations:
             client = await session.client()
             ids = [
@@ -201,7 +187,7 @@ class Offramp:
         raise BadInput(f"{parsed} has no operation in cluster {cluster}", "See: offramp status")
 
     async def running(self, target: str) -> Operation | None:
-        """The target's removal or rollout, if it is open."""
+        """Returns the target's removal or rollout, if it is open."""
         session = await self._connections.session()
         workflow_id = Target.parse(target).workflow_id(await self.cluster())
         if not session.may_have_open_operations:
@@ -210,7 +196,7 @@ class Offramp:
         return Operation(session, run.id) if run and run.close_time is None else None
 
     async def operations(self, finished: int = 10) -> list[Status]:
-        """Brief statuses of all open operations, then of the latest finished ones."""
+        """Returns brief statuses of all open operations, and then of the latest finished ones."""
         session, cluster = await self._connections.session(), await self.cluster()
         if not session.may_have_operations:
             return []
@@ -225,7 +211,7 @@ class Offramp:
         for lock in (cluster.membership_lock, cluster.control_plane_lock):
             if (held := await lock.read()) is None:
                 continue
-            if (await self.running(held.value.target)) and await self._runs(held.value):
+            if (await self.running(held.value.target)) and await self._is_latest_run(held.value):
                 raise Refused(
                     f"the removal of {held.value.target} holds the {lock.name} lock and is running",
                     f"Let it finish, or: offramp abort {held.value.target}",
@@ -243,7 +229,7 @@ class Offramp:
         return freed
 
     async def _abandoned_run(self, target: str) -> str | None:
-        """The run that began this and has since closed or vanished. Refuses if it is elsewhere."""
+        """Returns the closed run that began this. Refuses if it is open on another server."""
         from offramp.kube.errors import ApiError
         from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
         from offramp.ownership import refuse_if_owned
@@ -284,14 +270,13 @@ class Offramp:
                 return not services or any(each.endswith(this_host()) for each in services)
         return True
 
-    async def _runs(self, holder: Holder) -> bool:
-        run = await operations.describe(
-            await (await self._connections.session()).client(), holder.workflow_id
-        )
+    async def _is_latest_run(self, holder: Holder) -> bool:
+        client = await (await self._connections.session()).client()
+        run = await operations.describe(client, holder.workflow_id)
         return run is not None and run.raw_info.first_run_id == holder.run
 
-    async def _wake(self, group: str) -> None:
-        """A group at rest has no workflow, and needs one to hear a control."""
+    async def _start_rollout(self, group: str) -> None:
+        """A group at rest has no workflow, and needs one to receive a control."""
         from offramp.kube.groups import read_groups
 
         if await self.running(f"group/{group}"):

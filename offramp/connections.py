@@ -58,7 +58,7 @@ class Connections:
         return self._session
 
     async def launch(self) -> Launch | None:
-        """What the embedded worker must be started with. None if a server is configured."""
+        """Returns the embedded service's settings, or None if a Temporal server is configured."""
         if (await self.session()).embedded is None:
             return None
         cluster = await self.cluster()

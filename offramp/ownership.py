@@ -59,7 +59,7 @@ async def _ask(cluster: Cluster, inquiry: Inquiry) -> Inquiry | None:
 
 
 async def answer_for(cluster: Cluster, client: Client, inquiry: Inquiry) -> Inquiry | None:
-    """None if this Temporal server does not know the run."""
+    """Returns None if this Temporal server does not know the run."""
     target = Target.parse(inquiry.target)
     workflow_id = target.workflow_id(cluster.name)
     if (alive := await is_open(client, workflow_id, inquiry.run)) is None:
@@ -67,9 +67,8 @@ async def answer_for(cluster: Cluster, client: Client, inquiry: Inquiry) -> Inqu
     if not alive and target.kind == "group":
         # A rollout's removals and additions outlive it.
         stored = await GROUP_RECORDS.read(cluster.kube, target.name)
-        children = (
-            [await describe(client, each) for each in stored.value.children()] if stored else []
-        )
+        ids = stored.value.children() if stored else {}
+        children = [await describe(client, each) for each in ids]
         alive = any(child and child.close_time is None for child in children)
     address = client.service_client.config.target_host
     where = f"{workflow_id} at {address}, served by {whoami()}"

@@ -1,11 +1,11 @@
-"""Steering an operation that has started: `set`, the other controls, and `unlock`."""
+"""Commands that act on a running operation: `set`, the other controls, and `unlock`."""
 
 import asyncio
 import sys
 
 from pydantic import ValidationError
 
-from offramp.cli.options import GlobalOptions
+from offramp.cli.options import GlobalOptions, LimitOptions
 from offramp.cli.text import print_json
 from offramp.client import Offramp
 from offramp.connections import Connections
@@ -16,12 +16,12 @@ from offramp.model.status import Status
 from offramp.temporal.handle import NO_WORKER
 
 
-def limits(drain: str | None, on_drain: str | None, volume: str | None) -> Json:
+def limits(flags: LimitOptions) -> Json:
     given: Json = {}
     for flag, name, text in (
-        ("--drain-timeout", "drain_timeout", drain),
-        ("--on-drain-timeout", "on_drain_timeout", on_drain),
-        ("--volume-timeout", "volume_detach_timeout", volume),
+        ("--drain-timeout", "drain_timeout", flags.drain_timeout),
+        ("--on-drain-timeout", "on_drain_timeout", flags.on_drain_timeout),
+        ("--volume-timeout", "volume_detach_timeout", flags.volume_timeout),
     ):
         if text is not None:
             given[name] = None if text.lower() == "clear" else text
@@ -32,20 +32,19 @@ def limits(drain: str | None, on_drain: str | None, volume: str | None) -> Json:
     return given
 
 
-def _answer(status: Status, options: GlobalOptions, said: str) -> None:
+def _answer(status: Status, options: GlobalOptions, text: str) -> None:
     if options.json:
         print_json(status)
     elif NO_WORKER in status.blockers:
         print(f"{status.target}: stored, but no worker has taken it up yet. {NO_WORKER.remedy}")
     else:
-        print(f"{status.target}: {said}")
+        print(f"{status.target}: {text}")
 
 
 async def set_limits(options: GlobalOptions, target: str, given: Json, reason: str | None) -> None:
     if not given:
-        raise BadInput(
-            "nothing to set", "Give --drain-timeout, --on-drain-timeout or --volume-timeout."
-        )
+        remedy = "Give --drain-timeout, --on-drain-timeout or --volume-timeout."
+        raise BadInput("nothing to set", remedy)
     async with Offramp.open(*options.connection_flags) as offramp:
         status = await (await offramp.operation(target)).set_timeouts(reason=reason, **given)
     _answer(status, options, status.limits.describe() if status.limits else "set")
@@ -63,9 +62,8 @@ async def control(options: GlobalOptions, name: str, target: str, reason: str | 
             async with asyncio.timeout(10):
                 status = await operation.result()
         except TimeoutError:
-            return _answer(
-                status, options, f"aborting. To follow it: offramp status {target} --watch"
-            )
+            text = f"aborting. To follow it: offramp status {target} --watch"
+            return _answer(status, options, text)
     return _answer(status, options, status.message)
 
 
@@ -79,10 +77,8 @@ async def unlock(options: GlobalOptions) -> None:
     async with Connections.open(*options.connection_flags) as connections:
         cluster = await connections.cluster()
         if await cluster.membership_lock.read():
-            print(
-                f"Waiting {cluster.membership_lock.settle:g}s for any attempt in flight to end.",
-                file=sys.stderr,
-            )
+            seconds = cluster.membership_lock.settle
+            print(f"Waiting {seconds:g}s for any attempt in flight to end.", file=sys.stderr)
         freed = await Offramp(connections).unlock()
     if options.json:
         return print_json(freed)

@@ -10,7 +10,7 @@ from offramp.cli.render_status import ProgressLog, describe_all, describe_status
 from offramp.client import Operation
 from offramp.model.status import Status
 
-_MOST_PAGES = 2
+_MAX_PAGES = 2
 
 
 @contextmanager
@@ -42,15 +42,15 @@ async def follow(operations: Sequence[Operation], stream: TextIO | None = None) 
     latest: dict[str, Status] = {}
 
     async def track(operation: Operation) -> None:
-        narrator = ProgressLog()
+        log = ProgressLog()
         async for status in operation.follow():
             latest[operation.workflow_id] = status
-            for line in () if stream.isatty() else narrator.news(status):
+            for line in () if stream.isatty() else log.new_lines(status):
                 print(line, file=stream)
 
     def page() -> str:
         statuses = list(latest.values())
-        if len(operations) > _MOST_PAGES:
+        if len(operations) > _MAX_PAGES:
             warnings = [f"Warning: {each}" for status in statuses for each in status.warnings]
             return "\n".join([describe_all(statuses), *warnings])
         return "\n\n".join(map(describe_status, statuses))

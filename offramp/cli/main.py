@@ -1,22 +1,27 @@
-"""Commands and flags. Each command imports its work only when it runs, so help comes at once."""
+"""Commands and flags. Each command imports its modules only when it runs, so help is quick."""
 
 import os
 import sys
-from collections.abc import Callable, Coroutine
-from enum import StrEnum
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from offramp.cli.options import GlobalOptions
+from offramp.cli.options import (
+    CONFIG_HELP,
+    Config,
+    ConnectionOptions,
+    Context,
+    GlobalOptions,
+    Kubeconfig,
+    LimitOptions,
+    StartOptions,
+    option,
+    with_options,
+)
 from offramp.host.memory import collect_seldom
 from offramp.model.errors import OfframpError
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 def _app(help: str) -> typer.Typer:
@@ -36,8 +41,8 @@ app = _app(
 lab_app = _app("A disposable real control plane on this machine.")
 
 
-def _option(*names: str, help: str, metavar: str | None = None, **more: Any) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, show_default=False, **more)
+def _command(name: str, parent: typer.Typer = app, **more: Any) -> Callable[..., Any]:
+    return lambda function: parent.command(name, **more)(with_options(function))
 
 
 def _complete_target(incomplete: str) -> list[str]:
@@ -50,32 +55,8 @@ def _target(help: str, metavar: str = "TARGET") -> Any:
     return typer.Argument(help=help, metavar=metavar, autocompletion=_complete_target)
 
 
-_CONFIG_HELP = "Default: OFFRAMP_CONFIG, or ./offramp.yaml if it exists."
-Config = Annotated[Path | None, _option("--config", help=_CONFIG_HELP)]
-Kubeconfig = Annotated[Path | None, _option("--kubeconfig", help="Default: KUBECONFIG.")]
-Context = Annotated[str | None, _option("--context", help="The kubeconfig's context.")]
-Format = Annotated[Output, _option("-o", "--output", help="Default: text.", case_sensitive=False)]
 Target = Annotated[str, _target("A node's name, member/<hex id> or group/<name>.")]
-Reason = Annotated[str | None, _option("--reason", help="Recorded with your name.")]
-DrainTimeout = Annotated[
-    str | None, _option("--drain-timeout", metavar="D", help="Such as 90s, 10m, 2d or none.")
-]
-OnDrainTimeout = Annotated[
-    str | None,
-    _option("--on-drain-timeout", metavar="force|hold", help="Delete the pods, or stop evicting."),
-]
-VolumeTimeout = Annotated[
-    str | None, _option("--volume-timeout", metavar="D", help="Then go on with volumes attached.")
-]
-DryRun = Annotated[bool, _option("--dry-run", help="Show the plan. Writes nothing.")]
-Yes = Annotated[bool, _option("--yes", "-y", help="Do not ask.")]
-Detach = Annotated[bool, _option("--detach", help="Return once it has started.")]
-
-
-def _run(work: Callable[[], Coroutine[Any, Any, int | None]]) -> None:
-    import asyncio
-
-    raise typer.Exit(asyncio.run(work()) or 0)
+Reason = Annotated[str | None, option("--reason", help="Recorded with your name.")]
 
 
 def _version(asked: bool) -> None:
@@ -93,115 +74,68 @@ def _root(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     version: Annotated[
-        bool, _option("--version", help="Print the version.", callback=_version, is_eager=True)
+        bool, option("--version", help="Print the version.", callback=_version, is_eager=True)
     ] = False,
 ) -> None:
-    ctx.obj = GlobalOptions(config, kubeconfig, context)
+    ctx.obj = {"config": config, "kubeconfig": kubeconfig, "context": context}
 
 
-def _options(ctx: typer.Context, output: Output = Output.TEXT) -> GlobalOptions:
-    """These flags are taken before the command as well as after it, as kubectl takes them."""
-    outer, given = ctx.find_root().obj, ctx.params
-    config, kubeconfig = given.get("config"), given.get("kubeconfig")
-    return GlobalOptions(
-        Path(config) if isinstance(config, str | Path) else outer.config,
-        Path(kubeconfig) if kubeconfig else outer.kubeconfig,
-        given.get("context") or outer.context,
-        output is Output.JSON,
-    )
-
-
-@app.command()
-def remove(
-    ctx: typer.Context,
+@_command("remove")
+async def remove(
+    options: GlobalOptions,
+    how: StartOptions,
+    limits: LimitOptions,
     targets: Annotated[list[str], _target("Nodes' names, or member/<hex id>.", "TARGET...")],
-    drain_timeout: DrainTimeout = None,
-    on_drain_timeout: OnDrainTimeout = None,
-    volume_timeout: VolumeTimeout = None,
     provider: Annotated[
-        str | None, _option("--provider", metavar="NAME", help="Who destroys the machine.")
+        str | None, option("--provider", metavar="NAME", help="Who destroys the machine.")
     ] = None,
     reason: Reason = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    detach: Detach = False,
-    output: Format = Output.TEXT,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+) -> int:
     """Remove nodes: show the plan, ask, run and follow.
 
     Repeating it attaches to the running removal.
     """
     from offramp.cli import controls, start
 
-    limits = controls.limits(drain_timeout, on_drain_timeout, volume_timeout)
-    start_options = start.StartOptions(dry_run, yes, detach)
-    _run(
-        lambda: start.remove(
-            _options(ctx, output), start_options, targets, provider, limits, reason or ""
-        )
+    return await start.remove(
+        options, how, targets, provider, controls.limits(limits), reason or ""
     )
 
 
-@app.command()
-def rollout(
-    ctx: typer.Context,
-    file: Annotated[Path, _option("-f", "--file", help="A NodeGroup manifest, or - for stdin.")],
-    replicas: Annotated[
-        int | None, _option("--replicas", help="Overrides the file.", min=0)
-    ] = None,
-    version: Annotated[str | None, _option("--version", help="Overrides the file.")] = None,
-    group: Annotated[str | None, _option("--group", help="Which of the file's groups.")] = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    detach: Detach = False,
-    output: Format = Output.TEXT,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+@_command("rollout")
+async def rollout(
+    options: GlobalOptions,
+    how: StartOptions,
+    file: Annotated[Path, option("-f", "--file", help="A NodeGroup manifest, or - for stdin.")],
+    replicas: Annotated[int | None, option("--replicas", help="Overrides the file.", min=0)] = None,
+    version: Annotated[str | None, option("--version", help="Overrides the file.")] = None,
+    group: Annotated[str | None, option("--group", help="Which of the file's groups.")] = None,
+) -> int:
     """Scale or upgrade a group. Needs no CRD.
 
     Repeating it updates the running rollout.
     """
     from offramp.cli import start
+    from offramp.files.manifests import load_group
 
-    start_options = start.StartOptions(dry_run, yes, detach)
-    _run(
-        lambda: start.rollout(_options(ctx, output), start_options, file, group, replicas, version)
-    )
+    return await start.rollout(options, how, load_group(file, group, replicas, version))
 
 
-@app.command()
-def status(
-    ctx: typer.Context,
+@_command("status")
+async def status(
+    options: GlobalOptions,
     target: Annotated[str | None, _target("Default: list them all.", "[TARGET]")] = None,
-    watch: Annotated[bool, _option("--watch", "-w", help="Keep it up to date.")] = False,
-    output: Format = Output.TEXT,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+    watch: Annotated[bool, option("--watch", "-w", help="Keep it up to date.")] = False,
+) -> int:
     """Show what is leaving, and what it waits for."""
     from offramp.cli.status import show
 
-    _run(lambda: show(_options(ctx, output), target, watch))
+    return await show(options, target, watch)
 
 
-@app.command("set")
-def set_limits(
-    ctx: typer.Context,
-    target: Target,
-    drain_timeout: DrainTimeout = None,
-    on_drain_timeout: OnDrainTimeout = None,
-    volume_timeout: VolumeTimeout = None,
-    reason: Reason = None,
-    output: Format = Output.TEXT,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+@_command("set")
+async def set_limits(
+    options: GlobalOptions, limits: LimitOptions, target: Target, reason: Reason = None
 ) -> None:
     """Change limits mid-flight.
 
@@ -209,24 +143,15 @@ def set_limits(
     """
     from offramp.cli import controls
 
-    limits = controls.limits(drain_timeout, on_drain_timeout, volume_timeout)
-    _run(lambda: controls.set_limits(_options(ctx, output), target, limits, reason))
+    await controls.set_limits(options, target, controls.limits(limits), reason)
 
 
 def _control(name: str, help: str) -> None:
-    @app.command(name, help=help)
-    def command(
-        ctx: typer.Context,
-        target: Target,
-        reason: Reason = None,
-        output: Format = Output.TEXT,
-        config: Config = None,
-        kubeconfig: Kubeconfig = None,
-        context: Context = None,
-    ) -> None:
+    @_command(name, help=help)
+    async def command(options: GlobalOptions, target: Target, reason: Reason = None) -> None:
         from offramp.cli import controls
 
-        _run(lambda: controls.control(_options(ctx, output), name, target, reason))
+        await controls.control(options, name, target, reason)
 
 
 _control("pause", "Stop a removal where it is, or a group between machines.")
@@ -234,62 +159,45 @@ _control("resume", "Go on after a pause, or confirm what a group waits for.")
 _control("abort", "Undo and end, unless past the point of no return.")
 
 
-@app.command()
-def release(
-    ctx: typer.Context,
+@_command("release")
+async def release(
+    options: GlobalOptions,
     target: Target,
     hook: Annotated[str, typer.Argument(metavar="HOOK", help="Its name, as status shows it.")],
     reason: Reason = None,
-    output: Format = Output.TEXT,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Let go of a hook, or confirm a manual provider's step."""
     from offramp.cli import controls
 
-    _run(lambda: controls.release(_options(ctx, output), target, hook, reason))
+    await controls.release(options, target, hook, reason)
 
 
-@app.command()
-def doctor(
-    ctx: typer.Context,
-    output: Format = Output.TEXT,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+@_command("doctor")
+async def doctor(options: GlobalOptions) -> int:
     """Check access, rights, etcd, Temporal and providers."""
     from offramp.cli import doctor
 
-    _run(lambda: doctor.run(_options(ctx, output)))
+    return await doctor.run(options)
 
 
-@app.command()
-def unlock(
-    ctx: typer.Context,
-    output: Format = Output.TEXT,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+@_command("unlock")
+async def unlock(options: GlobalOptions) -> None:
     """Free the locks of a removal that no longer runs."""
     from offramp.cli import controls
 
-    _run(lambda: controls.unlock(_options(ctx, output)))
+    await controls.unlock(options)
 
 
-@app.command()
-def worker(
-    ctx: typer.Context,
+@_command("worker")
+async def worker(
     config: Annotated[
-        list[Path] | None, _option("--config", help=f"Once for each cluster. {_CONFIG_HELP}")
+        list[Path] | None, option("--config", help=f"Once for each cluster. {CONFIG_HELP}")
     ] = None,
     health_address: Annotated[
-        str | None, _option("--health-address", metavar="HOST:PORT", help="/healthz and /readyz.")
+        str | None, option("--health-address", metavar="HOST:PORT", help="/healthz and /readyz.")
     ] = None,
     metrics_address: Annotated[
-        str | None, _option("--metrics-address", metavar="IP:PORT", help="/metrics.")
+        str | None, option("--metrics-address", metavar="IP:PORT", help="/metrics.")
     ] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -297,54 +205,41 @@ def worker(
     """Run the service: Temporal worker and controller."""
     from offramp.host.processes import module_command, module_environment
 
-    options = _options(ctx)
-    flags = [
-        *(("config", path) for path in config or ()),
-        ("config", None if config else options.config),
-        ("kubeconfig", options.kubeconfig),
-        ("context", options.context),
-        ("health-address", health_address),
-        ("metrics-address", metrics_address),
-    ]
+    files = config if isinstance(config, list) else [config]  # Before the command, there is one.
+    flags: list[tuple[str, object]] = [("config", file) for file in files]
+    flags += [("kubeconfig", kubeconfig), ("context", context)]
+    flags += [("health-address", health_address), ("metrics-address", metrics_address)]
     command = module_command("worker", *(f"--{name}={value}" for name, value in flags if value))
     os.execve(command[0], command, module_environment())
 
 
-@app.command()
-def install(
-    ctx: typer.Context,
-    show: Annotated[bool, _option("--print", help="Print the manifests instead.")] = False,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+@_command("install")
+async def install(
+    options: ConnectionOptions,
+    show: Annotated[bool, option("--print", help="Print the manifests instead.")] = False,
 ) -> None:
     """Install the NodeGroup CRD and the service's RBAC."""
     from offramp.cli import setup
 
-    _run(lambda: setup.install(_options(ctx), show))
+    await setup.install(options, show)
 
 
-@app.command()
-def uninstall(
-    ctx: typer.Context,
-    force: Annotated[bool, _option("--force", help="Even with removals under way.")] = False,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+@_command("uninstall")
+async def uninstall(
+    options: ConnectionOptions,
+    force: Annotated[bool, option("--force", help="Even with removals under way.")] = False,
 ) -> None:
     """Take everything of ours out, finalizers included."""
     from offramp.cli import setup
 
-    _run(lambda: setup.uninstall(_options(ctx), force))
+    await setup.uninstall(options, force)
 
 
-@app.command()
-def demo(
-    upgrade: Annotated[bool, _option("--upgrade", help="Also upgrade from 1.33 to 1.34.")] = False,
-    keep: Annotated[bool, _option("--keep", help="Leave the lab up until Ctrl-C.")] = False,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+@_command("demo")
+async def demo(
+    _: ConnectionOptions,
+    upgrade: Annotated[bool, option("--upgrade", help="Also upgrade from 1.33 to 1.34.")] = False,
+    keep: Annotated[bool, option("--keep", help="Leave the lab up until Ctrl-C.")] = False,
 ) -> None:
     """Watch the etcd leader's machine leave a lab of its own.
 
@@ -352,47 +247,43 @@ def demo(
     """
     from offramp.cli import demo
 
-    _run(lambda: demo.tell(upgrade, keep))
+    await demo.tell(upgrade, keep)
 
 
 app.add_typer(lab_app, name="lab")
 
 
-@lab_app.command("up")
-def lab_up(
-    control_planes: Annotated[
-        int, _option("--control-planes", help="Default 3.", min=1, max=7)
-    ] = 3,
-    workers: Annotated[int, _option("--workers", help="Default 2.", min=0, max=1000)] = 2,
-    version: Annotated[str, _option("--version", help="v1.34.3 (default) or v1.33.4.")] = "v1.34.3",
+@_command("up", lab_app)
+async def lab_up(
+    _: ConnectionOptions,
+    control_planes: Annotated[int, option("--control-planes", help="Default 3.", min=1, max=7)] = 3,
+    workers: Annotated[int, option("--workers", help="Default 2.", min=0, max=1000)] = 2,
+    version: Annotated[str, option("--version", help="v1.34.3 (default) or v1.33.4.")] = "v1.34.3",
     flavour: Annotated[
-        str, _option("--flavour", help="kubeadm (default), kubespray, k0s, k3s or rke2.")
+        str, option("--flavour", help="kubeadm (default), kubespray, k0s, k3s or rke2.")
     ] = "kubeadm",
-    no_worker: Annotated[bool, _option("--no-worker", help="Do not run offramp worker.")] = False,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    no_worker: Annotated[bool, option("--no-worker", help="Do not run offramp worker.")] = False,
 ) -> None:
     """Start the lab in the background."""
     from offramp.cli import lab
 
-    _run(lambda: lab.up(control_planes, workers, version, flavour, not no_worker))
+    await lab.up(control_planes, workers, version, flavour, not no_worker)
 
 
-@lab_app.command("env")
-def lab_env(config: Config = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+@_command("env", lab_app)
+async def lab_env(_: ConnectionOptions) -> None:
     """Print exports for kubectl, temporal and offramp."""
     from offramp.cli import lab
 
-    _run(lab.env)
+    await lab.env()
 
 
-@lab_app.command("down")
-def lab_down(config: Config = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+@_command("down", lab_app)
+async def lab_down(_: ConnectionOptions) -> None:
     """Stop the lab and delete its data."""
     from offramp.cli import lab
 
-    _run(lab.down)
+    await lab.down()
 
 
 def main() -> None:

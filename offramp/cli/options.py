@@ -1,21 +1,102 @@
-"""The flags that every command shares."""
+"""The flags that several commands share, and the decorator that gives them to a command."""
 
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from enum import StrEnum
+from functools import wraps
 from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def option(*names: str, help: str, metavar: str | None = None, **more: Any) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False, **more)
+
+
+CONFIG_HELP = "Default: OFFRAMP_CONFIG, or ./offramp.yaml if it exists."
+Config = Annotated[Path | None, option("--config", help=CONFIG_HELP)]
+Kubeconfig = Annotated[Path | None, option("--kubeconfig", help="Default: KUBECONFIG.")]
+Context = Annotated[str | None, option("--context", help="The kubeconfig's context.")]
+Format = Annotated[Output, option("-o", "--output", help="Default: text.", case_sensitive=False)]
 
 
 @dataclass(frozen=True)
-class GlobalOptions:
-    config: Path | None
-    kubeconfig: Path | None
-    context: str | None
-    json: bool = False
+class ConnectionOptions:
+    config: Config = None
+    kubeconfig: Kubeconfig = None
+    context: Context = None
 
     @property
     def connection_flags(self) -> tuple[Path | None, Path | None, str | None]:
         return self.config, self.kubeconfig, self.context
 
     def flags(self) -> list[str]:
-        """To repeat in a command that we suggest."""
+        """Returns these flags as text, to repeat in a suggested command."""
         given = zip(("config", "kubeconfig", "context"), self.connection_flags, strict=True)
         return [f"--{name}={value}" for name, value in given if value]
+
+
+@dataclass(frozen=True)
+class GlobalOptions(ConnectionOptions):
+    output: Format = Output.TEXT
+
+    @property
+    def json(self) -> bool:
+        return self.output is Output.JSON
+
+
+@dataclass(frozen=True)
+class LimitOptions:
+    drain_timeout: Annotated[
+        str | None, option("--drain-timeout", metavar="D", help="Such as 90s, 10m, 2d or none.")
+    ] = None
+    on_drain_timeout: Annotated[
+        str | None,
+        option(
+            "--on-drain-timeout", metavar="force|hold", help="Delete the pods, or stop evicting."
+        ),
+    ] = None
+    volume_timeout: Annotated[
+        str | None,
+        option("--volume-timeout", metavar="D", help="Then go on with volumes attached."),
+    ] = None
+
+
+@dataclass(frozen=True)
+class StartOptions:
+    dry_run: Annotated[bool, option("--dry-run", help="Show the plan. Writes nothing.")] = False
+    yes: Annotated[bool, option("--yes", "-y", help="Do not ask.")] = False
+    detach: Annotated[bool, option("--detach", help="Return once it has started.")] = False
+
+
+def with_options(function: Callable[..., Any]) -> Callable[..., None]:
+    """Turns each dataclass parameter into one flag for each field, and runs the coroutine."""
+    own = inspect.signature(function).parameters
+    groups: Any = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @wraps(function)
+    def command(ctx: typer.Context, **given: Any) -> None:
+        import asyncio
+
+        # As with kubectl, the connection flags may also come before the command.
+        given |= {key: v for key, v in ctx.find_root().obj.items() if not given.get(key)}
+        given |= {name: groups[name](*map(given.get, keys)) for name, keys in fields.items()}
+        raise typer.Exit(asyncio.run(function(**{name: given[name] for name in own})) or 0)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [inspect.Parameter("ctx", keyword, annotation=typer.Context)]
+    parameters += [p for name, p in own.items() if name not in groups]
+    parameters += [p for each in reversed(fields.values()) for p in each.values()]
+    command.__dict__["__signature__"] = inspect.Signature(
+        [p.replace(kind=keyword) for p in parameters]
+    )
+    command.__annotations__ = {p.name: p.annotation for p in parameters}
+    return command

@@ -1,4 +1,4 @@
-"""A plan, for reading at 80 columns. `-o json` has what this abridges."""
+"""Renders a plan for 80 columns. `-o json` shows everything that this leaves out."""
 
 import shlex
 from collections import Counter
@@ -8,8 +8,8 @@ from offramp.cli.text import field, wrapped
 from offramp.model.plan import EtcdPlan, Plan, PlannedCommand, PlannedRemoval, Voters
 from offramp.model.wording import count, join_some
 
-_MOST_IN_FULL = 10
-_MOST_WARNINGS = 12
+_MAX_IN_FULL = 10
+_MAX_WARNINGS = 12
 
 
 def describe_plan(plan: Plan) -> str:
@@ -28,8 +28,8 @@ def _lines(plan: Plan) -> Iterator[str]:
         yield from _etcd(plan.etcd)
     quiet = 0
     for place, removal in enumerate(plan.removals):
-        # A trap on the last node matters as much as one on the first.
-        if place < _MOST_IN_FULL or any(w.kind != "machine" for w in removal.warnings):
+        # A warning about the last node matters as much as one about the first.
+        if place < _MAX_IN_FULL or any(w.kind != "machine" for w in removal.warnings):
             yield ""
             yield from _removal(removal)
         else:
@@ -40,11 +40,8 @@ def _lines(plan: Plan) -> Iterator[str]:
         first = plan.additions[0]
         yield from ("", f"{count(len(plan.additions), 'new machine')} {first.version}".rstrip())
         yield from field("Provider", _command(first.commands[0]))
-    for title, findings in (
-        ("Warning", plan.warnings),
-        ("Unknown", plan.unknown),
-        ("Refused", plan.refusals),
-    ):
+    sections = {"Warning": plan.warnings, "Unknown": plan.unknown, "Refused": plan.refusals}
+    for title, findings in sections.items():
         if findings:
             yield ""
         for finding in findings:
@@ -95,9 +92,9 @@ def _removal(removal: PlannedRemoval) -> Iterator[str]:
             how = shlex.join(command.command) or "an annotation; waits until it is removed"
             yield from field("Hook", f"{command.phase} {command.name}: {how}")
     yield from field("No return", f"from {removal.point_of_no_return} on; abort works until then")
-    for warning in removal.warnings[:_MOST_WARNINGS]:
+    for warning in removal.warnings[:_MAX_WARNINGS]:
         yield from wrapped(warning.message, "  ! ")
-    if (hidden := len(removal.warnings) - _MOST_WARNINGS) > 0:
+    if (hidden := len(removal.warnings) - _MAX_WARNINGS) > 0:
         yield f"  ! and {hidden} more; -o json lists them"
 
 

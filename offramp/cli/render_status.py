@@ -8,7 +8,7 @@ from offramp.model.duration import format_elapsed
 from offramp.model.status import Blocker, Override, State, Status, StepRecord
 from offramp.model.wording import join_some, one_line
 
-_MOST_NOTES = 12
+_MAX_NOTES = 12
 
 
 def describe_status(status: Status) -> str:
@@ -22,14 +22,9 @@ def _page(status: Status, now: datetime) -> Iterator[str]:
         yield _step(status, record, now)
         later = status.timeline[index + 1 :]
         until = next((each.started_at for each in later if each.step == record.step), None)
-        notes = [
-            note
-            for note in status.notes
-            if note.step == record.step
-            and note.at >= record.started_at
-            and not (until and note.at >= until)
-        ]
-        for note in notes[-_MOST_NOTES:]:
+        notes = [n for n in status.notes if n.step == record.step and n.at >= record.started_at]
+        notes = [note for note in notes if not (until and note.at >= until)]
+        for note in notes[-_MAX_NOTES:]:
             yield from wrapped(note.text, "      ")
     if not status.timeline:
         yield f"  ● {status.step}"
@@ -58,13 +53,7 @@ def _step(status: Status, record: StepRecord, now: datetime) -> str:
     stopped_here = record is status.timeline[-1] and status.state is not State.SUCCEEDED
     if record.skipped:
         return f"  - {record.step:<21}skipped: {record.skipped}"
-    mark = (
-        "●"
-        if record.finished_at is None
-        else "✗"
-        if stopped_here and status.state.is_final
-        else "✓"
-    )
+    mark = "✗" if stopped_here and status.state.is_final else "✓" if record.finished_at else "●"
     took = format_elapsed((record.finished_at or now) - record.started_at)
     return f"  {mark} {record.step:<21}{took}"
 
@@ -72,15 +61,13 @@ def _step(status: Status, record: StepRecord, now: datetime) -> str:
 def _blocker(blocker: Blocker, now: datetime) -> str:
     if blocker.since is None:
         return blocker.message
-    return (
-        f"{blocker.message} (since {_clock(blocker.since)}, {format_elapsed(now - blocker.since)})"
-    )
+    waited = format_elapsed(now - blocker.since)
+    return f"{blocker.message} (since {_clock(blocker.since)}, {waited})"
 
 
 def _override(override: Override) -> str:
-    return f"{override.what}, by {override.by}" + (
-        f": {override.reason}" if override.reason else ""
-    )
+    reason = f": {override.reason}" if override.reason else ""
+    return f"{override.what}, by {override.by}{reason}"
 
 
 def _clock(timestamp: datetime) -> str:
@@ -99,39 +86,30 @@ def describe_all(statuses: Sequence[Status]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row, status in zip(rows, [None, *statuses], strict=True):
-        lines.append(
-            "  ".join(cell.ljust(size) for cell, size in zip(row, widths, strict=True)).rstrip()
-        )
+        lines.append("  ".join(map(str.ljust, row, widths)).rstrip())
         if status and status.blockers:
             lines.append(one_line(status.blockers[0].message, width() - 4).join(("  ↳ ", "")))
     return "\n".join(lines)
 
 
 class ProgressLog:
-    """For logs and pipes: one line for each thing that has happened since the last status."""
+    """Gives logs and pipes one line for each thing that has happened since the last status."""
 
     def __init__(self) -> None:
-        self._signalled: set[object] = set()
+        self._printed: set[object] = set()
 
-    def news(self, status: Status) -> list[str]:
+    def new_lines(self, status: Status) -> list[str]:
         now = datetime.now(UTC)
         events = [(r.started_at, 1, f"{r.step}") for r in status.timeline if not r.skipped]
         events += [(note.at, 0, f"  {note.text}") for note in status.notes]
         events += [(o.at, 0, f"  override: {_override(o)}") for o in status.overrides]
         events += [(note.at, 0, f"  rejected {note.text}") for note in status.rejected]
         for blocker in status.blockers:
-            events.append(
-                (
-                    blocker.since or status.started_at,
-                    2,
-                    f"  waits: {blocker.message}. {blocker.remedy}",
-                )
-            )
+            text = f"  waits: {blocker.message}. {blocker.remedy}"
+            events.append((blocker.since or status.started_at, 2, text))
         if status.state.is_final:
             events.append((status.finished_at or now, 3, f"{status.state}: {status.message}"))
             events += [(status.finished_at or now, 4, f"warning: {w}") for w in status.warnings]
-        fresh = sorted(
-            (event for event in events if event not in self._signalled), key=lambda e: e[:2]
-        )
-        self._signalled.update(fresh)
+        fresh = sorted((e for e in events if e not in self._printed), key=lambda e: e[:2])
+        self._printed.update(fresh)
         return [f"{_clock(at)} {status.target} {text}".rstrip() for at, _, text in fresh]

@@ -17,7 +17,7 @@ from offramp.model.status import Status
 if TYPE_CHECKING:
     from workflows.runtime.operation import Operation
 
-_MOST_IDS = 100
+_MAX_IDS = 100
 
 
 def handlers(
@@ -76,7 +76,7 @@ def _receive(op: "Operation", name: str, control: Control) -> bool:
         return False
     op.check_control(name, control)
     if control.id:
-        state.applied_controls = [*state.applied_controls, control.id][-_MOST_IDS:]
+        state.applied_controls = [*state.applied_controls, control.id][-_MAX_IDS:]
     if isinstance(control, SetTimeouts):
         what = f"set {control.describe()}"
     elif isinstance(control, Release):
