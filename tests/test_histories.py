@@ -127,6 +127,7 @@ def test_every_state_that_was_handed_to_a_next_run_is_read_whole():
         started = load(path)["history"]["events"][0]["workflowExecutionStartedEventAttributes"]
         kind, (request,) = started["workflowType"]["name"], started["input"]["payloads"]
         if state := json.loads(base64.b64decode(request["data"]))["carried"]:
+            del state["cancelSeen"]  # It made the next run ignore a new cancel.
             assert lost(state, models[kind].model_validate(state).as_json()) == [], path.name
             seen.add(kind)
     assert seen == models.keys()

@@ -60,6 +60,7 @@ def _relevant_facts(group: NodeGroup, nodes: list[Node]) -> object:
     """Returns the fields whose change needs a signal. Status updates and heartbeats need none."""
     mine = selected(group.spec, nodes) if group.spec else []
     facts = {
-        (n.uid, n.ready, n.unusable, n.version, n.deleted, FINALIZER in n.finalizers) for n in mine
+        (n.uid, n.ready, n.unusable, n.version, n.deletion_timestamp, FINALIZER in n.finalizers)
+        for n in mine
     }
     return group.uid, group.generation, group.deleting, facts

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from activities.group.children import read_children
 from activities.group.reconcile import ReconcileResult, claim_group
-from activities.runtime import ActivityInput, Wait, define_activity
+from activities.runtime import ActivityInput, ActivityLoop, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from
 from offramp.kube import groups as group_api
@@ -28,7 +28,9 @@ class ControlInput(ActivityInput):
 
 
 @define_activity("steer-group")
-async def record_control(cluster: Cluster, params: ControlInput, wait: Wait) -> ReconcileResult:
+async def record_control(
+    cluster: Cluster, params: ControlInput, loop: ActivityLoop
+) -> ReconcileResult:
     group = (await read_groups(cluster.kube)).get(params.group)
     if group is None:
         return ReconcileResult(skipped=f"there is no group {params.group}")

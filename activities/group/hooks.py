@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from activities.node.hooks import unfinished_hook
-from activities.runtime import ActivityInput, ActivityResult, Wait, define_activity
+from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
 from activities.runtime.definition import SLOW_COMMAND
 from offramp.cluster.cluster import Cluster
 from offramp.kube.records import GROUP_RECORDS
@@ -24,7 +24,7 @@ class BetweenNodesInput(ActivityInput):
 
 @define_activity("run-between-nodes-hooks", waits_long=True, reports=False)
 async def run_between_nodes_hooks(
-    cluster: Cluster, params: BetweenNodesInput, wait: Wait
+    cluster: Cluster, params: BetweenNodesInput, loop: ActivityLoop
 ) -> ActivityResult:
     """All hooks must pass in one attempt. The rollout reads the outcome from the group's record."""
     target, commands = f"group/{params.group}", cluster.commands(params.envelope.run)
@@ -52,7 +52,7 @@ async def run_between_nodes_hooks(
     for hook in cluster.config.hooks_in(Phase.BETWEEN_NODES):
         if hook.name in params.released:
             continue
-        wait.fence()
+        loop.fence()
         slow = asyncio.create_task(show_if_slow(hook.name))
         try:
             reply = await commands.run_hook(
@@ -61,7 +61,7 @@ async def run_between_nodes_hooks(
         finally:
             slow.cancel()
         if not reply.done:
-            await record(unfinished_hook(reply, target, hook.name, wait))
+            await record(unfinished_hook(reply, target, hook.name, loop))
             return ActivityResult()
     await record(None)
     return ActivityResult(done=True)

@@ -11,7 +11,7 @@ from temporalio import activity
 
 from activities.group.children import read_children
 from activities.group.hooks import BetweenNodesInput
-from activities.runtime import ActivityInput, ActivityResult, Wait, define_activity
+from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
 from activities.runtime.runs import latest_run
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from
@@ -71,12 +71,14 @@ class _Pacing:
 
 
 @define_activity("select-victim", waits_long=True)
-async def reconcile_group(cluster: Cluster, params: ReconcileInput, wait: Wait) -> ReconcileResult:
-    pacing, run = wait.keep(_Pacing, _Pacing), params.envelope.run
+async def reconcile_group(
+    cluster: Cluster, params: ReconcileInput, loop: ActivityLoop
+) -> ReconcileResult:
+    pacing, run = loop.keep(_Pacing, _Pacing), params.envelope.run
     if not cluster.uid:
         await cluster.identify()
     # A watch can lag, so it only triggers a reconcile. Each decision uses fresh reads.
-    await asyncio.gather(*map(wait.watch, _WATCHED))
+    await asyncio.gather(*map(loop.watch, _WATCHED))
     await asyncio.sleep(pacing.next_at - time.monotonic())
     began = time.monotonic()
     try:
@@ -86,11 +88,11 @@ async def reconcile_group(cluster: Cluster, params: ReconcileInput, wait: Wait) 
         decision = decide(seen, new_id=lambda: str(uuid.uuid4()))
         if seen.group is None or seen.group.deleting:
             await _apply_deletion(cluster, seen, decision, stored)
-        elif not await _apply(cluster, seen, decision, stored, run, wait):
+        elif not await _apply(cluster, seen, decision, stored, run, loop):
             return ReconcileResult(blockers=decision.blockers)
         # No watch shows etcd's health or the close of a child workflow.
         if seen.children.running or not (decision.done or decision.refused):
-            wait.back_off(most=2)
+            loop.back_off(most=2)
         return _result(seen, decision, params)
     finally:
         pacing.next_at = time.monotonic() + min(2 * (time.monotonic() - began), 2)
@@ -126,7 +128,7 @@ async def _apply(
     decision: GroupDecision,
     stored: Stored[GroupRecord] | None,
     run: str,
-    wait: Wait,
+    loop: ActivityLoop,
 ) -> bool:
     """Returns False if somebody else wrote the record first, which voids the decision."""
     kube, group, record, inventory = cluster.kube, seen.group, decision.record, decision.inventory
@@ -142,8 +144,8 @@ async def _apply(
     await _change_nodes(cluster, group, seen, decision)
     must_write = stored.value != record if stored else inventory
     if must_write:
-        wait.fence()
-        wait.again_in(0)
+        loop.fence()
+        loop.again_in(0)
         if not await GROUP_RECORDS.write(kube, record.name, record, stored):
             return False
     # The status comes last. An edit made on seeing it Ready must find the Nodes already recorded.

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from activities.node.claim import require_group
-from activities.runtime import ActivityInput, ActivityResult, Wait, define_activity
+from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, set_metadata
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
@@ -72,7 +72,7 @@ async def _update_entry(cluster: Cluster, request: AdditionRequest, **changes: o
 
 
 @define_activity("create-machine", waits_long=True)
-async def create_machine(cluster: Cluster, params: CreateInput, wait: Wait) -> JoinResult:
+async def create_machine(cluster: Cluster, params: CreateInput, loop: ActivityLoop) -> JoinResult:
     request, machine = params.request, params.request.machine
     provider = cluster.provider(request.provider, request.operation_id)
     details = {"template": request.template, "labels": request.labels, "group": request.group}
@@ -80,7 +80,7 @@ async def create_machine(cluster: Cluster, params: CreateInput, wait: Wait) -> J
     joining = await _update_entry(cluster, request)
     if joining.created or joining.failed:
         return JoinResult(done=True, failed=joining.failed)
-    await wait.watch_node(machine.node)
+    await loop.watch_node(machine.node)
     if params.confirmed:
         return await _record_creation(cluster, request, {})
     if joining.asked or params.timed_out:
@@ -90,12 +90,12 @@ async def create_machine(cluster: Cluster, params: CreateInput, wait: Wait) -> J
     if params.timed_out:
         return _timed_out(request, "it was never created")
     await _update_entry(cluster, request, asked=True)
-    wait.fence()
+    loop.fence()
     reply = await provider.start(action)
     if reply.done:
         return await _record_creation(cluster, request, reply.fields)
     await _update_entry(cluster, request, asked=reply.outcome in ("cut-short", "needs-a-person"))
-    wait.back_off(most=reply.retry_within)
+    loop.back_off(most=reply.retry_within)
     remedy = f"Mend the provider, or: offramp abort group/{request.group}"
     if reply.outcome == "needs-a-person":
         remedy = f"Join it under that name, or: {release_command(machine.node, CREATE)}"
@@ -122,12 +122,12 @@ async def _record_creation(cluster: Cluster, request: AdditionRequest, printed: 
 
 
 @define_activity("await-join", waits_long=True)
-async def await_join(cluster: Cluster, params: JoinInput, wait: Wait) -> JoinResult:
+async def await_join(cluster: Cluster, params: JoinInput, loop: ActivityLoop) -> JoinResult:
     """Waits until the node has joined. With `soaking`, checks that it stays healthy."""
     request = params.request
     joining = await _update_entry(cluster, request)
     # The watch only triggers a check. A failed join destroys the machine, so the read is fresh.
-    await wait.watch_node(joining.node)
+    await loop.watch_node(joining.node)
     node = await read_node(cluster.kube, joining.node)
     if node is None:
         why: str | None = f"Node {joining.node} has not registered"
@@ -137,7 +137,7 @@ async def await_join(cluster: Cluster, params: JoinInput, wait: Wait) -> JoinRes
         await _adopt_node(cluster, joining, node)
         topology = None
         if request.machine.role is Role.CONTROL_PLANE:
-            wait.again_in(0.5)
+            loop.again_in(0.5)
             topology = await cluster.with_etcd(await cluster.topology())
             if topology.etcd_error:
                 raise topology.etcd_error
@@ -180,7 +180,9 @@ async def _adopt_node(cluster: Cluster, joining: Joining, node: Node) -> None:
 
 
 @define_activity("enrol")
-async def close_addition(cluster: Cluster, params: AdditionInput, wait: Wait) -> ActivityResult:
+async def close_addition(
+    cluster: Cluster, params: AdditionInput, loop: ActivityLoop
+) -> ActivityResult:
     """Moves the node from `joining` to `nodes` in one write, so it always counts exactly once."""
 
     def change(record: GroupRecord | None) -> GroupRecord:
@@ -201,7 +203,9 @@ async def close_addition(cluster: Cluster, params: AdditionInput, wait: Wait) ->
 
 
 @define_activity("give-up-on-join")
-async def prepare_rollback(cluster: Cluster, params: RollbackInput, wait: Wait) -> JoinResult:
+async def prepare_rollback(
+    cluster: Cluster, params: RollbackInput, loop: ActivityLoop
+) -> JoinResult:
     """Stops the group, and writes a claim so that an ordinary removal cleans up the machine."""
     request = params.request
     joining = await _update_entry(cluster, request, failed=params.why)
@@ -210,7 +214,9 @@ async def prepare_rollback(cluster: Cluster, params: RollbackInput, wait: Wait) 
         assert record is not None
         return record.but(stopped=record.stopped or f"{joining.node} failed to join: {params.why}")
 
-    if not joining.ended:  # Otherwise the group was already stopped, and may have been resumed.
+    if (
+        not joining.interrupted
+    ):  # Otherwise the group was already stopped, and may have been resumed.
         await GROUP_RECORDS.update(cluster.kube, request.group, stop)
     topology = await cluster.topology()
     if joining.members_before is not None:

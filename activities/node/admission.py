@@ -6,7 +6,13 @@ from pydantic import Field
 from temporalio import activity
 
 from activities.node.claim import read_victim_machine, require_claim
-from activities.runtime import ActivityInput, ActivityResult, VictimInput, Wait, define_activity
+from activities.runtime import (
+    ActivityInput,
+    ActivityLoop,
+    ActivityResult,
+    VictimInput,
+    define_activity,
+)
 from activities.runtime.definition import CONTEXT
 from activities.runtime.runs import as_holder, is_closed, latest_run, worker_boots
 from offramp.cluster.cluster import Cluster
@@ -35,7 +41,7 @@ from offramp.rules.node.admission import (
     why_refused_outright,
 )
 from offramp.rules.node.control_plane import unknowns
-from offramp.rules.node.last_checks import may_overtake, needed, why_it_must_wait
+from offramp.rules.node.last_checks import may_overtake, quorum_blocker, why_it_must_wait
 from offramp.rules.topology import Topology
 
 
@@ -50,7 +56,7 @@ class AdmitResult(ActivityResult):
 
 
 @define_activity("admit")
-async def admit(cluster: Cluster, params: AdmitInput, wait: Wait) -> AdmitResult:
+async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> AdmitResult:
     request, expected = params.request, params.request.expected
     await cluster.identify()
     phases = (Phase.PRE_DRAIN, Phase.PRE_TERMINATE)
@@ -59,13 +65,13 @@ async def admit(cluster: Cluster, params: AdmitInput, wait: Wait) -> AdmitResult
         raise refusal
     if request.after and (before := await latest_run(request.after)) and before.open:
         name = WorkflowId.parse(request.after).target
-        wait.again_in(0.25)
+        loop.again_in(0.25)
         message, remedy = f"{name} leaves first", f"See how it goes: offramp status {name}"
         blocker = Blocker(kind="turn", name=name, message=message, remedy=remedy)
         return AdmitResult(blockers=[blocker])
     try:
         target = Target.parse(request.target)
-        topology = await _read_topology(cluster, target, wait)
+        topology = await _read_topology(cluster, target, loop)
         topology = await with_etcd_if_needed(cluster, [target], topology)
         identified = await identify_victim(
             cluster, target, topology, request.provider, owner_uid=request.owner_uid
@@ -85,8 +91,8 @@ async def admit(cluster: Cluster, params: AdmitInput, wait: Wait) -> AdmitResult
         if refusal := why_control_plane_needs(victim, topology):
             if not request.is_unattended:
                 raise refusal
-            wait.again_in(1)
-            return AdmitResult(blockers=[needed(victim, refusal)])
+            loop.again_in(1)
+            return AdmitResult(blockers=[quorum_blocker(victim, refusal)])
         claim = _new_claim(request, victim, topology, identified.group)
         notes = [f"admitted {_describe(victim)}", *unknowns(victim, topology).values()]
     elif refusal := why_not_as_planned(claim.victim, expected):
@@ -105,7 +111,7 @@ async def admit(cluster: Cluster, params: AdmitInput, wait: Wait) -> AdmitResult
             raise checked.refusal
         notes += filter(None, [checked.warning])
 
-    wait.fence()
+    loop.fence()
     inherited = inherited_from(identified.group)
     if machine := await read_victim_machine(cluster, claim.victim):
         management, owner = management_of(cluster), claim.victim.owner
@@ -114,7 +120,7 @@ async def admit(cluster: Cluster, params: AdmitInput, wait: Wait) -> AdmitResult
         inherited = inherit(inherited, await management.owner_chain(machine, management.fresh))
     claim = await _take_claim(cluster, params, claim)
     if claim.run != params.envelope.run:
-        wait.again_in(0)
+        loop.again_in(0)
         return AdmitResult()
     return AdmitResult(done=True, notes=notes, claim=claim, inherited=inherited, hooks=hooks)
 
@@ -143,12 +149,12 @@ async def _take_claim(cluster: Cluster, params: AdmitInput, seen: Claim) -> Clai
     return await NODE_CLAIMS.update(cluster.kube, seen.victim.target, take)
 
 
-async def _read_topology(cluster: Cluster, target: Target, wait: Wait) -> Topology:
+async def _read_topology(cluster: Cluster, target: Target, loop: ActivityLoop) -> Topology:
     """For a worker node, only its own Node is read fresh. That saves a list for each removal."""
     node = await read_node(cluster.kube, target.name) if target.kind == "node" else None
     if node is None or node.labelled_control_plane:
         return await cluster.topology()
-    others = [other for other in await wait.watch(ALL_NODES) if other.name != node.name]
+    others = [other for other in await loop.watch(ALL_NODES) if other.name != node.name]
     return await cluster.topology([node, *others])
 
 
@@ -161,12 +167,12 @@ async def _why_offramp_needs(
 
 
 @define_activity("take-turn")
-async def take_turn(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+async def take_turn(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> ActivityResult:
     """Only one live control-plane machine is removed at a time. A dead one need not wait."""
     victim, claim = params.victim, await require_claim(cluster, params)
     topology = await cluster.with_etcd(await cluster.topology(), victim)
     overtakes = may_overtake(victim, topology)
-    wait.again_in(0.5)
+    loop.again_in(0.5)
     if not overtakes:
         held = await cluster.control_plane_lock.read()
         if held and held.value.operation_id == params.operation_id:

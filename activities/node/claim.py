@@ -2,8 +2,8 @@
 
 from temporalio import activity
 
+from activities.runtime.loop import ActivityLoop
 from activities.runtime.messages import VictimInput
-from activities.runtime.wait import Wait
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of, why_paused
 from offramp.kube.nodes import read_node
@@ -18,8 +18,12 @@ from offramp.model.rollout import GroupRecord
 from offramp.temporal.operations import is_open
 
 
-async def require_claim(cluster: Cluster, params: VictimInput, **changes: object) -> Claim:
-    """Reads the claim and writes `changes` to it. Raises if this run does not own it."""
+async def require_claim(cluster: Cluster, params: VictimInput) -> Claim:
+    """Reads the claim. Raises if this run does not own it."""
+    return await update_claim(cluster, params)
+
+
+async def update_claim(cluster: Cluster, params: VictimInput, **changes: object) -> Claim:
 
     def change(claim: Claim | None) -> Claim:
         if claim is None or claim.operation_id != params.operation_id or claim.aborting:
@@ -50,7 +54,7 @@ async def commit(cluster: Cluster, params: VictimInput) -> None:
     """Passes the point of no return, unless removing the etcd member already did."""
     if not (await require_claim(cluster, params)).committed:
         await read_victim_node(cluster, params.victim)
-        await require_claim(cluster, params, committed=True)
+        await update_claim(cluster, params, committed=True)
 
 
 async def require_group(cluster: Cluster, claim: GroupRecord) -> None:
@@ -75,7 +79,7 @@ async def read_victim_node(cluster: Cluster, victim: Victim) -> Node | None:
     return found
 
 
-async def watch_victim_node(cluster: Cluster, victim: Victim, wait: Wait) -> Node | None:
+async def watch_victim_node(cluster: Cluster, victim: Victim, loop: ActivityLoop) -> Node | None:
     """A watch can lag, so only a fresh read can show that the Node is gone or replaced."""
-    node = await wait.watch_node(victim.name)
+    node = await loop.watch_node(victim.name)
     return node if node and node.uid == victim.node_uid else await read_victim_node(cluster, victim)

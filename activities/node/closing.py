@@ -1,7 +1,13 @@
 """Deleting a removal's claim and releasing its locks, when it finishes or is undone."""
 
 from activities.node.claim import read_victim_machine, taken_over
-from activities.runtime import ActivityInput, ActivityResult, VictimInput, Wait, define_activity
+from activities.runtime import (
+    ActivityInput,
+    ActivityLoop,
+    ActivityResult,
+    VictimInput,
+    define_activity,
+)
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.kube import nodes
@@ -24,7 +30,9 @@ class UndoResult(ActivityResult):
 
 
 @define_activity("close-removal")
-async def close_removal(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+async def close_removal(
+    cluster: Cluster, params: VictimInput, loop: ActivityLoop
+) -> ActivityResult:
     stored = await NODE_CLAIMS.read(cluster.kube, params.victim.target)
     if stored is None or stored.value.run != params.envelope.run:
         return ActivityResult(done=True)
@@ -33,7 +41,7 @@ async def close_removal(cluster: Cluster, params: VictimInput, wait: Wait) -> Ac
 
 
 @define_activity("undo")
-async def undo(cluster: Cluster, params: UndoInput, wait: Wait) -> UndoResult:
+async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoResult:
     """Reverts only the changes that the claim attributes to this removal."""
     stored = await NODE_CLAIMS.read(cluster.kube, params.target)
     if params.admitted and stored and stored.value.run != params.envelope.run:
@@ -51,7 +59,7 @@ async def undo(cluster: Cluster, params: UndoInput, wait: Wait) -> UndoResult:
     # This compare-and-swap and a stale attempt's write of `committed` cannot both succeed.
     stored = await NODE_CLAIMS.write(cluster.kube, params.target, claim.but(aborting=True), stored)
     if stored is None:
-        wait.again_in(0)
+        loop.again_in(0)
         return UndoResult()
     if group := victim.group:
         stopped = f"the removal of {victim.target} ended early: {params.why}"
@@ -63,16 +71,16 @@ async def undo(cluster: Cluster, params: UndoInput, wait: Wait) -> UndoResult:
     notes = []
     if machine := await read_victim_machine(cluster, victim):
         found = await nodes.read_node(cluster.kube, victim.name)
-        if machine.deleted or (found and found.deleted):
+        if machine.deletion_timestamp or (found and found.deletion_timestamp):
             notes.append(await _mark_aborted(cluster, machine, victim.target))
     node = await nodes.read_node(cluster.kube, victim.name)
     if node and node.uid == victim.node_uid:
         await nodes.set_out_of_service(
-            cluster.kube, node.name, node.uid, False, claim.cordoned, claim.excluded
+            cluster.kube, node.name, node.uid, False, claim.cordoned, claim.left_load_balancers
         )
         if claim.cordoned:
             notes.append(f"uncordoned {node.name}")
-        if node.deleted:
+        if node.deletion_timestamp:
             notes.append(f"Node {node.name} stays marked for deletion, which cannot be withdrawn")
     await _release_locks(cluster, claim.operation_id, victim.control_plane)
     done = await NODE_CLAIMS.delete(cluster.kube, params.target, stored)

@@ -1,7 +1,7 @@
 """Handing a drained machine over to Cluster API, and waiting until its Machine is deleted."""
 
 from activities.node.claim import commit, read_victim_machine
-from activities.runtime import ActivityResult, VictimInput, Wait, blocked, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.model.cluster_api import PRE_DRAIN_HOOK
@@ -15,17 +15,17 @@ class _Deletion:
 
 
 async def _delete_and_poll(
-    cluster: Cluster, params: VictimInput, wait: Wait, provider: Provider
+    cluster: Cluster, params: VictimInput, loop: ActivityLoop, provider: Provider
 ) -> ActivityResult:
-    victim, deletion = params.victim, wait.keep(_Deletion, _Deletion)
+    victim, deletion = params.victim, loop.keep(_Deletion, _Deletion)
     action = Action("destroy", victim.machine, victim.owner)
     assert victim.owner is not None
     if not deletion.is_started:
         await commit(cluster, params)
-        wait.fence()
-        wait.notes += filter(None, [(await provider.start(action)).message])
+        loop.fence()
+        loop.notes += filter(None, [(await provider.start(action)).message])
         deletion.is_started = True
-    await management_of(cluster).machine(victim.owner, wait.watch_management)
+    await management_of(cluster).machine(victim.owner, loop.watch_management)
     reply = await provider.poll(action)
     assert reply is not None
     if reply.done:
@@ -36,10 +36,12 @@ async def _delete_and_poll(
 
 
 @define_activity("await-cluster-api", waits_long=True)
-async def await_last_hook(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+async def await_last_hook(
+    cluster: Cluster, params: VictimInput, loop: ActivityLoop
+) -> ActivityResult:
     """The etcd member may be removed only after Cluster API's own drain and every other hook."""
     provider = ClusterApiProvider(management_of(cluster), hooks=[PRE_DRAIN_HOOK])
-    result = await _delete_and_poll(cluster, params, wait, provider)
+    result = await _delete_and_poll(cluster, params, loop, provider)
     machine = await read_victim_machine(cluster, params.victim)
     if machine and provider_removes_member(machine):
         return ActivityResult(skipped="its control plane provider removes the member")
@@ -47,5 +49,7 @@ async def await_last_hook(cluster: Cluster, params: VictimInput, wait: Wait) -> 
 
 
 @define_activity("delete-machine", waits_long=True)
-async def delete_machine(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
-    return await _delete_and_poll(cluster, params, wait, ClusterApiProvider(management_of(cluster)))
+async def delete_machine(
+    cluster: Cluster, params: VictimInput, loop: ActivityLoop
+) -> ActivityResult:
+    return await _delete_and_poll(cluster, params, loop, ClusterApiProvider(management_of(cluster)))

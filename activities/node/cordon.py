@@ -1,8 +1,8 @@
 """Keeping a node cordoned, and checking before an irreversible step that it is still empty."""
 
-from activities.node.claim import read_victim_node, require_claim
+from activities.node.claim import read_victim_node, require_claim, update_claim
 from activities.node.hooks import annotation_blockers
-from activities.runtime import ActivityResult, VictimInput, Wait, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, set_out_of_service
 from offramp.kube.pods import pods_on
@@ -15,7 +15,7 @@ from offramp.rules.drain.new_pods import NEW_PODS, why_drain_no_longer_holds
 
 
 async def cordon(
-    cluster: Cluster, params: VictimInput, claim: Claim, node: Node, wait: Wait
+    cluster: Cluster, params: VictimInput, claim: Claim, node: Node, loop: ActivityLoop
 ) -> Claim:
     """`node` must be freshly read. One that is already out of service is left as it is."""
     cordons, excludes = not node.cordoned, EXCLUDE_FROM_LOAD_BALANCERS not in node.labels
@@ -24,22 +24,22 @@ async def cordon(
     was_uncordoned = cordons and claim.cordoned_at is not None
     now = cluster.kube.now().replace(microsecond=0)
     cordoned_at = now if cordons else claim.cordoned_at or now
-    cordoned, excluded = claim.cordoned or cordons, claim.excluded or excludes
-    claim = await require_claim(
-        cluster, params, cordoned=cordoned, excluded=excluded, cordoned_at=cordoned_at
+    cordoned, excluded = claim.cordoned or cordons, claim.left_load_balancers or excludes
+    claim = await update_claim(
+        cluster, params, cordoned=cordoned, left_load_balancers=excluded, cordoned_at=cordoned_at
     )
     if cordons or excludes:
-        wait.fence()
+        loop.fence()
         await set_out_of_service(cluster.kube, node.name, node.uid, True, cordons, excludes)
     if was_uncordoned:
-        wait.notes.append(f"{node.name} was found uncordoned, and has been cordoned again")
+        loop.notes.append(f"{node.name} was found uncordoned, and has been cordoned again")
     elif cordons or excludes:
-        wait.mention(f"cordoned {node.name} and took it out of load balancers")
+        loop.note_later(f"cordoned {node.name} and took it out of load balancers")
     return claim
 
 
 async def changes_since_drain(
-    cluster: Cluster, params: VictimInput, claim: Claim, wait: Wait
+    cluster: Cluster, params: VictimInput, claim: Claim, loop: ActivityLoop
 ) -> list[Blocker]:
     """Days may have passed since the drain and the hooks, so their checks are repeated."""
     victim = params.victim
@@ -54,7 +54,7 @@ async def changes_since_drain(
     blockers = annotation_blockers(victim, node, Phase.PRE_TERMINATE, params.released)
     if victim.owner:  # Cluster API drains once more by itself.
         return blockers
-    await cordon(cluster, params, claim, node, wait)
+    await cordon(cluster, params, claim, node, loop)
     if NEW_PODS not in params.released:
         pods = await cluster.fresh(pods_on(victim.name))
         if new_pods := why_drain_no_longer_holds(claim, node, pods, cluster.kube.now()):
@@ -63,12 +63,14 @@ async def changes_since_drain(
 
 
 @define_activity("check-drained", waits_long=True)
-async def check_drained(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+async def check_drained(
+    cluster: Cluster, params: VictimInput, loop: ActivityLoop
+) -> ActivityResult:
     """Waits until nothing new is on the node. An abort is still possible meanwhile."""
     claim = await require_claim(cluster, params)
-    blockers = await changes_since_drain(cluster, params, claim, wait)
+    blockers = await changes_since_drain(cluster, params, claim, loop)
     if blockers:
-        await wait.watch_node(params.victim.name)
-        await wait.watch(pods_on(params.victim.name))
-        wait.back_off(most=30)
+        await loop.watch_node(params.victim.name)
+        await loop.watch(pods_on(params.victim.name))
+        loop.back_off(most=30)
     return ActivityResult(done=not blockers, blockers=blockers)

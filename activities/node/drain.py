@@ -10,9 +10,9 @@ from datetime import datetime
 from pydantic import Field
 from temporalio import activity
 
-from activities.node.claim import read_victim_node, require_claim, watch_victim_node
+from activities.node.claim import read_victim_node, require_claim, update_claim, watch_victim_node
 from activities.node.cordon import cordon
-from activities.runtime import ActivityResult, VictimInput, Wait, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import OwnerSettings, read_owner_settings
 from offramp.kube import pods as pod_api
@@ -46,7 +46,7 @@ _CHECK_CLAIM_SECONDS = 1.0  # The claim is checked this often. A takeover takes 
 class DrainStepInput(VictimInput):
     inherited: InheritedLimits = Field(default_factory=InheritedLimits)
     """The limits from the NodeGroup or Machine, as the workflow last saw them."""
-    came_back: dict[str, datetime] = Field(default_factory=dict)
+    recreated_at: dict[str, datetime] = Field(default_factory=dict, alias="cameBack")
 
 
 class DrainInput(DrainStepInput):
@@ -56,7 +56,7 @@ class DrainInput(DrainStepInput):
 class DrainResult(ActivityResult):
     inherited: InheritedLimits | None = None
     """This is set only if the inherited limits have changed."""
-    came_back: dict[str, datetime] = Field(default_factory=dict)
+    recreated_at: dict[str, datetime] = Field(default_factory=dict, alias="cameBack")
     evicted: int = 0
     again: bool = False
     """A pod has arrived since the drain, so the drain must run again."""
@@ -67,11 +67,11 @@ class DrainResult(ActivityResult):
 
 
 async def watch_owner_settings(
-    cluster: Cluster, params: DrainStepInput, wait: Wait
+    cluster: Cluster, params: DrainStepInput, loop: ActivityLoop
 ) -> OwnerSettings:
     """Reads the owner directly, so an edit applies whatever state the owner's workflow is in."""
     owner_settings = await read_owner_settings(
-        cluster, params.victim, params.inherited, wait.watch, wait.watch_management
+        cluster, params.victim, params.inherited, loop.watch, loop.watch_management
     )
     if owner_settings.paused:
         raise owner_settings.paused
@@ -81,49 +81,47 @@ async def watch_owner_settings(
 class _Evictor:
     """The evictions that one run of the drain activity has sent, and the responses to them."""
 
-    def __init__(self, cluster: Cluster, params: DrainInput, wait: Wait) -> None:
-        self._cluster, self._params, self._wait = cluster, params, wait
+    def __init__(self, cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> None:
+        self._cluster, self._params, self._loop = cluster, params, loop
         self.claim: Claim | None = None
         self.owner_settings = OwnerSettings(params.inherited)
         self.pods: list[Pod] = []
-        self.watch_is_live = False
+        self.watch_caught_up = False
         """The pod watch has shown one of our evictions, so it has caught up with the cordon."""
-        self.result = DrainResult(came_back=dict(params.came_back))
+        self.result = DrainResult(recreated_at=dict(params.recreated_at))
         self.queue: deque[tuple[Pod, Sequence[Budget]]] = deque()
         """The evictions from the latest decision that have not been sent yet."""
         self._tried: dict[str, EvictionAttempt] = {}
         self._in_flight: set[str] = set()
-        self._daemon_sets: dict[str, bool] = {}
+        self._is_orphaned: dict[str, bool] = {}
         self._forced: list[str] = []
-        self._machine_state: MachineState | None = None
-        self._poll_again_at = 0.0
         self._claim_checked_at = time.monotonic()
 
     @property
-    def came_back(self) -> dict[str, datetime]:
+    def recreated_at(self) -> dict[str, datetime]:
         """Leaves out pods that were created while somebody had uncordoned the node."""
         since = (self.claim.cordoned_at if self.claim else None) or LONG_AGO
-        return {owner: at for owner, at in self.result.came_back.items() if at >= since}
+        return {owner: at for owner, at in self.result.recreated_at.items() if at >= since}
 
     async def keep_cordoned(self, node: Node | None) -> None:
         assert self.claim is not None
         if node is None or node.cordoned:
             return
         if fresh := await read_victim_node(self._cluster, self._params.victim):
-            self.claim = await cordon(self._cluster, self._params, self.claim, fresh, self._wait)
+            self.claim = await cordon(self._cluster, self._params, self.claim, fresh, self._loop)
 
     async def decide(
         self, node: Node | None, pods: list[Pod], budgets: list[Budget]
     ) -> DrainDecision:
         params, kube = self._params, self._cluster.kube
-        new = [p for p in pods if p.owner and is_daemon(p) and p.owner.uid not in self._daemon_sets]
+        new = [p for p in pods if p.owner and is_daemon(p) and p.owner.uid not in self._is_orphaned]
         gone = await pod_api.orphaned(kube, new)
-        self._daemon_sets |= {p.owner.uid: p.owner.uid in gone for p in new if p.owner}
+        self._is_orphaned |= {p.owner.uid: p.owner.uid in gone for p in new if p.owner}
         context = DrainContext(
             kube.now(),
-            orphaned={uid for uid, orphaned in self._daemon_sets.items() if orphaned},
+            orphaned={uid for uid, orphaned in self._is_orphaned.items() if orphaned},
             give_up=node is None or node.unreachable or params.mode is DrainMode.FORCE,
-            came_back=self.came_back,
+            recreated_at=self.recreated_at,
             rules=self.owner_settings.rules,
             namespaces=self.owner_settings.namespaces,
         )
@@ -133,12 +131,14 @@ class _Evictor:
 
     def update_pods(self, watched: list[Pod]) -> None:
         self.pods = watched
-        self.watch_is_live |= any(pod.deadline and pod.uid in self._tried for pod in watched)
+        self.watch_caught_up |= any(
+            pod.deletion_timestamp and pod.uid in self._tried for pod in watched
+        )
 
     async def is_empty(self, node: Node | None) -> bool:
         """Uses fresh lists. PodDisruptionBudgets matter here only once a pod has come back."""
         pods = await self._cluster.fresh(pods_on(self._params.victim.name))
-        budgets = await self._cluster.fresh(ALL_BUDGETS) if self.result.came_back else []
+        budgets = await self._cluster.fresh(ALL_BUDGETS) if self.result.recreated_at else []
         return (await self.decide(node, pods, budgets)).empty
 
     async def send(self, decision: DrainDecision) -> None:
@@ -146,15 +146,15 @@ class _Evictor:
             await require_claim(self._cluster, self._params)
             self._claim_checked_at = time.monotonic()
         self.queue.extend(decision.send)
-        for _ in decision.send[: _MAX_CONCURRENT_EVICTIONS - len(self._in_flight)]:
-            self._wait.fence()
-            self._wait.spawn(self._work_queue())
+        for _ in range(min(len(decision.send), _MAX_CONCURRENT_EVICTIONS - len(self._in_flight))):
+            self._loop.fence()
+            self._loop.spawn(self._work_queue())
 
     async def _work_queue(self) -> None:
         """A refusal empties the queue, so that a new decision is made before more is sent."""
         try:
             while self.queue:
-                self._wait.fence()
+                self._loop.fence()
                 if not await self._remove(*self.queue.popleft()):
                     self.queue.clear()
         finally:
@@ -173,7 +173,7 @@ class _Evictor:
             return False
         assert self.claim is not None
         if pod.owner and pod.created >= (self.claim.cordoned_at or LONG_AGO):
-            self.result.came_back[pod.owner.uid] = pod.created
+            self.result.recreated_at[pod.owner.uid] = pod.created
         if not forced:
             self.result.evicted += 1
             return True
@@ -186,18 +186,26 @@ class _Evictor:
     def _note_forced(self) -> None:
         if self._forced and not self._in_flight:
             total, names = count(len(self._forced), "pod"), join_some(self._forced, 20)
-            self._wait.notes.append(f"deleted {total} past any budget: {names}")
+            self._loop.notes.append(f"deleted {total} past any budget: {names}")
             self._forced = []
 
-    def describe_machine(self) -> str:
-        """Returns the provider's last answer. It is polled in the background, as it may hang."""
+
+class _MachinePoller:
+    """Asks the provider about an unreachable node's machine, in the background, as it may hang."""
+
+    def __init__(self, cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> None:
+        self._cluster, self._params, self._loop = cluster, params, loop
+        self._machine_state: MachineState | None = None
+        self._poll_again_at = 0.0
+
+    def last_answer(self) -> str:
         provider = self._params.victim.provider
         if not provider:
             return "there is no provider to ask about its machine"
         if time.monotonic() >= self._poll_again_at:
             self._poll_again_at = time.monotonic() + _POLL_PROVIDER_SECONDS
-            self._wait.spawn_read(self._poll_provider(provider))
-        self._wait.again_in(self._poll_again_at - time.monotonic())
+            self._loop.spawn_read(self._poll_provider(provider))
+        self._loop.again_in(self._poll_again_at - time.monotonic())
         if self._machine_state is None:
             return f"provider {provider} has not yet said how its machine is"
         if self._machine_state is MachineState.UNKNOWN:
@@ -214,68 +222,70 @@ class _Evictor:
 
 
 @define_activity("drain", waits_long=True)
-async def drain(cluster: Cluster, params: DrainInput, wait: Wait) -> DrainResult:
-    victim, evictor = params.victim, wait.keep(_Evictor, lambda: _Evictor(cluster, params, wait))
-    evictor.queue.clear()
+async def drain(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> DrainResult:
+    """Makes one pass, which is repeated whenever a watch changes or an eviction is answered."""
+    victim, evictor = params.victim, loop.keep(_Evictor, lambda: _Evictor(cluster, params, loop))
+    evictor.queue.clear()  # This pass decides anew what to send.
     result = evictor.result
-    evictor.owner_settings = owner_settings = await watch_owner_settings(cluster, params, wait)
+    evictor.owner_settings = owner_settings = await watch_owner_settings(cluster, params, loop)
     if owner_settings.inherited != params.inherited:
         result.inherited = owner_settings.inherited
         return result
     if owner_settings.no_drain:
         return DrainResult(skipped="its Machine is annotated exclude-node-draining")
     if evictor.claim is None:
-        # The watches load while the node is being cordoned.
+        # This is the first pass. The watches load while the node is being cordoned.
         cluster.watches.warm(ALL_NODES, pods_on(victim.name), ALL_BUDGETS)
         if (claim := await require_claim(cluster, params)).drained:
             return DrainResult(skipped="it was drained before")
         node = await read_victim_node(cluster, victim)
-        evictor.claim = await cordon(cluster, params, claim, node, wait) if node else claim
+        evictor.claim = await cordon(cluster, params, claim, node, loop) if node else claim
 
     # Pods outlive a deleted Node for a while, and their PodDisruptionBudgets still apply.
-    node = await watch_victim_node(cluster, victim, wait)
+    node = await watch_victim_node(cluster, victim, loop)
     await evictor.keep_cordoned(node)
-    evictor.update_pods(await wait.watch(pods_on(victim.name)))
-    budgets = await wait.watch(ALL_BUDGETS, lambda budget: any(map(budget.covers, evictor.pods)))
+    evictor.update_pods(await loop.watch(pods_on(victim.name)))
+    budgets = await loop.watch(ALL_BUDGETS, lambda budget: any(map(budget.covers, evictor.pods)))
     decision = await evictor.decide(node, evictor.pods, budgets)
-    if decision.empty and not evictor.watch_is_live:
+    if decision.empty and not evictor.watch_caught_up:
         # The watch may lag. Even if it does not, `end_draining` checks again with a fresh list.
         evictor.pods = await cluster.fresh(pods_on(victim.name))
         decision = await evictor.decide(node, evictor.pods, budgets)
-        wait.back_off(most=2)
+        loop.back_off(most=2)
     if decision.empty:
         if decision.returning:
             pods = join_some(pod.key for pod in decision.returning)
-            wait.notes.append(f"left {pods}, which {RETURNING} whenever it is evicted")
+            loop.notes.append(f"left {pods}, which {RETURNING} whenever it is evicted")
         result.done, result.blockers = True, []
         return result
     await evictor.send(decision)
     if decision.again_at:
-        wait.again_in((decision.again_at - cluster.kube.now()).total_seconds())
+        loop.again_in((decision.again_at - cluster.kube.now()).total_seconds())
     result.blockers = decision.blockers
     if decision.blockers and node and node.unreachable:
-        result.blockers.append(node_is_dead(victim.target, evictor.describe_machine()))
+        poller = loop.keep(_MachinePoller, lambda: _MachinePoller(cluster, params, loop))
+        result.blockers.append(node_is_dead(victim.target, poller.last_answer()))
     if params.mode is DrainMode.HOLD:
         result.blockers.append(limit_reached(victim.target))
     return result
 
 
 @define_activity("end-draining")
-async def end_draining(cluster: Cluster, params: DrainInput, wait: Wait) -> DrainResult:
+async def end_draining(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> DrainResult:
     """Checks for pods one last time. No drain follows, since the kubelet may lose its API."""
     victim = params.victim
     if (claim := await require_claim(cluster, params)).drained:
         return DrainResult(done=True)
-    node, evictor = await read_victim_node(cluster, victim), _Evictor(cluster, params, wait)
+    node, evictor = await read_victim_node(cluster, victim), _Evictor(cluster, params, loop)
     evictor.claim = claim
     if victim.node_uid:
-        evictor.owner_settings = await watch_owner_settings(cluster, params, wait)
+        evictor.owner_settings = await watch_owner_settings(cluster, params, loop)
         if not evictor.owner_settings.no_drain:
             await evictor.keep_cordoned(node)
             if not await evictor.is_empty(node):
                 return DrainResult(again=True)
     volumes = list(node.volumes) if node else []
-    await require_claim(
-        cluster, params, drained=True, returning=sorted(evictor.came_back), volumes_left=volumes
+    await update_claim(
+        cluster, params, drained=True, returning=sorted(evictor.recreated_at), volumes_left=volumes
     )
     return DrainResult(done=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pydantic import Field
 from temporalio import activity
 
-from activities.node.claim import require_claim
+from activities.node.claim import require_claim, update_claim
 from activities.node.cordon import changes_since_drain
-from activities.runtime import ActivityResult, VictimInput, Wait, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
 from activities.runtime.runs import as_holder, is_closed
 from offramp.cluster.cluster import Cluster
 from offramp.etcd.cluster import EtcdObservation
@@ -33,13 +33,15 @@ class MemberInput(VictimInput):
 
 
 @define_activity("transfer-leadership")
-async def transfer_leadership(cluster: Cluster, params: MemberInput, wait: Wait) -> ActivityResult:
+async def transfer_leadership(
+    cluster: Cluster, params: MemberInput, loop: ActivityLoop
+) -> ActivityResult:
     await require_claim(cluster, params)
     topology = await cluster.topology()
     observation = await cluster.etcd.observe(topology, params.victim)
     if not observation.view.probed:
         return ActivityResult(skipped=f"{observation.access} offers no way to move leadership")
-    moved = await _move_leadership_away(cluster, params, topology, observation, wait)
+    moved = await _move_leadership_away(cluster, params, topology, observation, loop)
     return ActivityResult(done=True) if moved else ActivityResult(skipped="not a reachable leader")
 
 
@@ -48,7 +50,7 @@ async def _move_leadership_away(
     params: MemberInput,
     topology: Topology,
     observation: EtcdObservation,
-    wait: Wait,
+    loop: ActivityLoop,
 ) -> bool:
     """Returns True once another member is seen to lead, and False if there is nothing to move."""
     view = observation.view
@@ -61,7 +63,7 @@ async def _move_leadership_away(
         return False
     leaving = [claim.victim.member_id or "" for claim in await NODE_CLAIMS.readable(cluster.kube)]
     for candidate in successors(view, member.id, leaving, params.successors):
-        wait.fence()
+        loop.fence()
         try:
             await observation.move_leader(candidate.id)
         except EtcdRequestError as error:
@@ -69,7 +71,7 @@ async def _move_leadership_away(
                 raise
         observation = await cluster.etcd.observe(topology, params.victim)
         if (leader := observation.view.member(observation.view.leader)) and leader.id != member.id:
-            wait.notes.append(f"moved etcd leadership from {member.label} to {leader.label}")
+            loop.notes.append(f"moved etcd leadership from {member.label} to {leader.label}")
             activity.metric_meter().create_counter(
                 "offramp_leader_transfers", "Times that etcd leadership was moved"
             ).add(1, {"cluster": cluster.name})
@@ -83,14 +85,14 @@ async def _move_leadership_away(
 
 
 @define_activity("check-etcd-member")
-async def check_member(cluster: Cluster, params: MemberInput, wait: Wait) -> ActivityResult:
+async def check_member(cluster: Cluster, params: MemberInput, loop: ActivityLoop) -> ActivityResult:
     """Waits until the member could be removed safely. An abort is still possible meanwhile."""
     victim, claim = params.victim, await require_claim(cluster, params)
     if claim.committed and (claim.member_gone or not victim.owner):
         if victim.member_id:
             return ActivityResult(done=True)
         return ActivityResult(skipped="it has no member")
-    blockers = await changes_since_drain(cluster, params, claim, wait)
+    blockers = await changes_since_drain(cluster, params, claim, loop)
     topology = await cluster.with_etcd(await cluster.topology(), victim)
     group = await GROUP_RECORDS.read(cluster.kube, victim.group) if victim.group else None
     obstacle = (
@@ -120,29 +122,31 @@ class _Request:
 
 
 @define_activity("remove-etcd-member")
-async def remove_member(cluster: Cluster, params: MemberInput, wait: Wait) -> ActivityResult:
+async def remove_member(
+    cluster: Cluster, params: MemberInput, loop: ActivityLoop
+) -> ActivityResult:
     """Holds the membership lock while it probes etcd, moves leadership, probes, and removes."""
     victim, run = params.victim, params.envelope.run
     claim = await require_claim(cluster, params)
-    request = wait.keep(_Request, lambda: _Request(time.monotonic() if claim.committed else None))
+    request = loop.keep(_Request, lambda: _Request(time.monotonic() if claim.committed else None))
     if not claim.member_gone:
-        changes = [] if claim.committed else await changes_since_drain(cluster, params, claim, wait)
+        changes = [] if claim.committed else await changes_since_drain(cluster, params, claim, loop)
         if changes:
             await cluster.membership_lock.release(run)
             return ActivityResult(blockers=changes, reversible_again=True)
         if blocker := await cluster.membership_lock.obstacle(run, is_closed):
             return ActivityResult(blockers=[blocker], reversible_again=not claim.committed)
-        if result := await _try_to_remove(cluster, params, claim, request, wait):
+        if result := await _try_to_remove(cluster, params, claim, request, loop):
             return result
-        await require_claim(cluster, params, committed=True, member_gone=True)
-        wait.notes.append(f"removed etcd member {victim.member_id}")
+        await update_claim(cluster, params, committed=True, member_gone=True)
+        loop.notes.append(f"removed etcd member {victim.member_id}")
     await cluster.membership_lock.release(run)
     await cluster.etcd.tidy(victim)
     return ActivityResult(done=True)
 
 
 async def _try_to_remove(
-    cluster: Cluster, params: MemberInput, claim: Claim, request: _Request, wait: Wait
+    cluster: Cluster, params: MemberInput, claim: Claim, request: _Request, loop: ActivityLoop
 ) -> ActivityResult | None:
     """Returns None once the member is confirmed to be gone."""
     victim, holder = params.victim, as_holder(params)
@@ -152,11 +156,11 @@ async def _try_to_remove(
         if not may_withdraw(request.age, listed):
             return ActivityResult(blockers=[blocker])
         if claim.committed and not victim.owner:  # A Machine's deletion cannot be withdrawn.
-            await require_claim(cluster, params, committed=False)
+            await update_claim(cluster, params, committed=False)
         await cluster.membership_lock.release(params.envelope.run)
         return ActivityResult(blockers=[blocker], reversible_again=True)
 
-    wait.again_in(0.5)
+    loop.again_in(0.5)
     if (held := await cluster.membership_lock.take(holder)) is None:
         return ActivityResult()
     topology = await cluster.topology()
@@ -175,7 +179,7 @@ async def _try_to_remove(
             cluster.kube.reconnect()
         return None
     if (progress := await observation.standing_request(victim)) is not None:
-        wait.again_in(0.25)
+        loop.again_in(0.25)
         return ActivityResult(blockers=[_distribution_blocker(victim, topology, progress)])
     listed = observation.view.confirmed and observation.view.member(victim.member_id) is not None
     if blocker := why_it_must_wait(victim, claim, topology):
@@ -189,18 +193,18 @@ async def _try_to_remove(
         request.sent_at = None  # No request is pending, so observe again with fresh heartbeats.
         return ActivityResult()
     try:
-        if await _move_leadership_away(cluster, params, topology, observation, wait):
-            wait.again_in(0)
+        if await _move_leadership_away(cluster, params, topology, observation, loop):
+            loop.again_in(0)
             return ActivityResult()
     except EtcdError as problem:
         return ActivityResult(blockers=[Blocker.of(problem)])
 
-    await require_claim(cluster, params, committed=True)
+    await update_claim(cluster, params, committed=True)
     if not await cluster.membership_lock.renew(holder, held):
         return ActivityResult()
     if time.monotonic() - probed_at > FRESH_SECONDS:
         raise EtcdError("the API server is too slow for a verdict on quorum to stay fresh")
-    wait.fence()
+    loop.fence()
     earlier, request.sent_at = request.sent_at, time.monotonic()
     try:
         await observation.remove(victim)
@@ -218,7 +222,7 @@ async def _try_to_remove(
             "Check that etcd.command passes its arguments on to etcdctl.",
         )
     request.accepted = True
-    wait.again_in(0)
+    loop.again_in(0)
     return ActivityResult()
 
 

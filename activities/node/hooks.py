@@ -8,7 +8,7 @@ from activities.node.claim import (
     require_claim,
     watch_victim_node,
 )
-from activities.runtime import ActivityResult, VictimInput, Wait, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.model.config import Phase
@@ -30,52 +30,52 @@ class AnnotationsInput(VictimInput):
 
 
 @define_activity("run-hook", waits_long=True)
-async def run_hook(cluster: Cluster, params: HookInput, wait: Wait) -> ActivityResult:
+async def run_hook(cluster: Cluster, params: HookInput, loop: ActivityLoop) -> ActivityResult:
     if (await require_claim(cluster, params)).drained and params.phase is Phase.PRE_DRAIN:
         return ActivityResult(skipped="the drain is over")
     await read_victim_node(cluster, params.victim)
-    wait.fence()
+    loop.fence()
     commands = cluster.commands(params.operation_id)
     reply = await commands.run_hook(params.phase, params.name, params.victim.machine)
     if reply.done:
         return ActivityResult(done=True, notes=[reply.message])
-    blocker = unfinished_hook(reply, params.victim.target, params.name, wait)
+    blocker = unfinished_hook(reply, params.victim.target, params.name, loop)
     return ActivityResult(blockers=[blocker])
 
 
-def unfinished_hook(reply: Reply, target: str, name: str, wait: Wait) -> Blocker:
-    wait.back_off(most=reply.retry_within)
+def unfinished_hook(reply: Reply, target: str, name: str, loop: ActivityLoop) -> Blocker:
+    loop.back_off(most=reply.retry_within)
     remedy = f"To go on without it: {release_command(target, name)}"
     return Blocker(kind="hook", name=name, message=reply.message, remedy=remedy)
 
 
 @define_activity("await-hook-annotations", waits_long=True)
 async def await_annotations(
-    cluster: Cluster, params: AnnotationsInput, wait: Wait
+    cluster: Cluster, params: AnnotationsInput, loop: ActivityLoop
 ) -> ActivityResult:
     victim = params.victim
-    if blockers := await _machine_blockers(cluster, params, wait):
+    if blockers := await _machine_blockers(cluster, params, loop):
         return ActivityResult(blockers=blockers)
     # A watch can lag, so only a fresh read can show that no annotation is left.
     node = await read_victim_node(cluster, victim)
     if not annotation_blockers(victim, node, params.phase, params.released):
         return ActivityResult(done=True)
-    node = await watch_victim_node(cluster, victim, wait)
+    node = await watch_victim_node(cluster, victim, loop)
     if not (blockers := annotation_blockers(victim, node, params.phase, params.released)):
-        wait.back_off(most=1)
+        loop.back_off(most=1)
     return ActivityResult(blockers=blockers)
 
 
 async def _machine_blockers(
-    cluster: Cluster, params: AnnotationsInput, wait: Wait
+    cluster: Cluster, params: AnnotationsInput, loop: ActivityLoop
 ) -> list[Blocker]:
     """Other controllers' pre-drain hooks on a Machine being deleted also block our drain."""
     owner = params.victim.owner
     if owner is None or params.phase is not Phase.PRE_DRAIN:
         return []
-    await management_of(cluster).machine(owner, wait.watch_management)
+    await management_of(cluster).machine(owner, loop.watch_management)
     machine = await read_victim_machine(cluster, params.victim)
-    hooks = others_hooks(machine, params.phase) if machine and machine.deleted else {}
+    hooks = others_hooks(machine, params.phase) if machine and machine.deletion_timestamp else {}
     return _hook_blockers(params.victim, str(machine), hooks, params.released)
 
 

@@ -1,8 +1,8 @@
 """Destroying the machine, and deleting its Node."""
 
-from activities.node.claim import require_claim
+from activities.node.claim import require_claim, update_claim
 from activities.node.cordon import changes_since_drain
-from activities.runtime import ActivityResult, VictimInput, Wait, blocked, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube import nodes
 from offramp.model.node import MachineState
@@ -15,11 +15,11 @@ DESTROY = "destroy"
 
 
 async def _commit_if_unchanged(
-    cluster: Cluster, params: VictimInput, wait: Wait
+    cluster: Cluster, params: VictimInput, loop: ActivityLoop
 ) -> ActivityResult | None:
     """Checks again what earlier steps established. Returns None if it is safe to go on."""
     victim, claim = params.victim, await require_claim(cluster, params)
-    blockers = await changes_since_drain(cluster, params, claim, wait)
+    blockers = await changes_since_drain(cluster, params, claim, loop)
     if claim.committed:  # A hook can no longer block the removal, but a new pod still does.
         blockers = [blocker for blocker in blockers if blocker.kind != "hook"]
     if claim.member_gone and not victim.owner:
@@ -27,36 +27,38 @@ async def _commit_if_unchanged(
         if topology.distribution.rejoins:
             blockers += filter(None, [rejoined(victim, await cluster.with_etcd(topology))])
     if blockers:
-        wait.back_off(most=5)
+        loop.back_off(most=5)
         return ActivityResult(blockers=blockers, reversible_again=not claim.committed)
     if not claim.committed:
-        await require_claim(cluster, params, committed=True)
+        await update_claim(cluster, params, committed=True)
     return None
 
 
 @define_activity("destroy-machine", waits_long=True)
-async def destroy_machine(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+async def destroy_machine(
+    cluster: Cluster, params: VictimInput, loop: ActivityLoop
+) -> ActivityResult:
     victim = params.victim
     provider = cluster.provider(victim.provider or "", params.operation_id)
     action, release = Action("destroy", victim.machine), release_command(victim.target, DESTROY)
-    if obstacle := await _commit_if_unchanged(cluster, params, wait):
+    if obstacle := await _commit_if_unchanged(cluster, params, loop):
         return obstacle
     node = await nodes.read_node(cluster.kube, victim.name)
     if node and node.uid != victim.node_uid:
         # A provider may find the machine by name, and would then destroy the new one.
         if (polled := await provider.poll(action)) and polled.state is MachineState.ABSENT:
             return ActivityResult(done=True)
-        wait.back_off(most=30)
+        loop.back_off(most=30)
         message = f"another Node now has the name {victim.name}, so the provider is not called"
         remedy = f"Destroy the old machine by hand, then: {release}"
         return blocked("provider", DESTROY, message, remedy)
-    wait.fence()
+    loop.fence()
     reply, polled = await provider.start(action), await provider.poll(action)
     alive = node is not None and not reply.done and await nodes.kubelet_is_alive(cluster.kube, node)
     if machine_is_gone(reply.done, polled.state if polled else None, alive):
         note = f"provider {victim.provider} destroyed {victim.name}"
         return ActivityResult(done=True, notes=[note])
-    wait.back_off(most=reply.retry_within)
+    loop.back_off(most=reply.retry_within)
     message = reply.message + (f"; its status is {polled.state}" if polled else "")
     if reply.outcome != "needs-a-person":
         return blocked("provider", DESTROY, message, f"If it is gone: {release}")
@@ -67,18 +69,18 @@ async def destroy_machine(cluster: Cluster, params: VictimInput, wait: Wait) -> 
 
 
 @define_activity("delete-node")
-async def delete_node(cluster: Cluster, params: VictimInput, wait: Wait) -> ActivityResult:
+async def delete_node(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> ActivityResult:
     victim = params.victim
     assert victim.node_uid is not None
     if victim.provider:  # The machine is already destroyed, so nothing more can be lost.
-        await require_claim(cluster, params, committed=True)
-    elif obstacle := await _commit_if_unchanged(cluster, params, wait):
+        await update_claim(cluster, params, committed=True)
+    elif obstacle := await _commit_if_unchanged(cluster, params, loop):
         return obstacle
-    wait.fence()
+    loop.fence()
     if node := await nodes.delete_node(cluster.kube, victim.name, victim.node_uid):
         message = f"Node {victim.name} is held by the finalizer {', '.join(node.finalizers)}"
         remedy = "Let its owner finish, or remove it with kubectl edit node."
-        await wait.watch_node(victim.name)
-        wait.back_off(most=60)
+        await loop.watch_node(victim.name)
+        loop.back_off(most=60)
         return blocked("finalizer", victim.name, message, remedy)
     return ActivityResult(done=True, notes=[f"deleted Node {victim.name}"])

@@ -3,7 +3,7 @@
 import time
 
 from activities.node.claim import require_claim
-from activities.runtime import ActivityResult, VictimInput, Wait, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
 from offramp.cluster.api_servers import api_server_runs
 from offramp.cluster.cluster import Cluster
 from offramp.rules.node.last_checks import rejoined
@@ -22,7 +22,9 @@ class ShutdownInput(VictimInput):
 
 
 @define_activity("await-shutdown", waits_long=True)
-async def await_shutdown(cluster: Cluster, params: ShutdownInput, wait: Wait) -> ActivityResult:
+async def await_shutdown(
+    cluster: Cluster, params: ShutdownInput, loop: ActivityLoop
+) -> ActivityResult:
     victim = params.victim
     if cluster.etcd.external:
         return ActivityResult(skipped="etcd is external, so its API server keeps working")
@@ -32,8 +34,8 @@ async def await_shutdown(cluster: Cluster, params: ShutdownInput, wait: Wait) ->
     if not (cluster.config.await_shutdown if params.wait is None else params.wait):
         warning = left_running(victim, distribution)
         return ActivityResult(skipped="not asked to wait", warnings=[warning])
-    wait.again_in(1)
-    runs, stopped = await api_server_runs(cluster, victim, topology), wait.keep(_Stopped, _Stopped)
+    loop.again_in(1)
+    runs, stopped = await api_server_runs(cluster, victim, topology), loop.keep(_Stopped, _Stopped)
     stopped.since = None if runs is not False else stopped.since or time.monotonic()
     min_downtime = _RESTART_SECONDS if distribution.rejoins else 0
     if stopped.since is None or time.monotonic() - stopped.since < min_downtime:

@@ -4,7 +4,7 @@ from activities.node.claim import read_victim_node, require_claim
 from activities.node.cordon import cordon
 from activities.node.drain import DrainResult, DrainStepInput, watch_owner_settings
 from activities.runtime.definition import define_activity
-from activities.runtime.wait import Wait
+from activities.runtime.loop import ActivityLoop
 from offramp.cluster.cluster import Cluster
 from offramp.kube.pods import pods_on
 from offramp.kube.volumes import ALL_ATTACHMENTS, read_volumes
@@ -14,26 +14,28 @@ from offramp.rules.drain.volumes import still_attached
 
 
 @define_activity("detach-volumes", waits_long=True)
-async def detach_volumes(cluster: Cluster, params: DrainStepInput, wait: Wait) -> DrainResult:
+async def detach_volumes(
+    cluster: Cluster, params: DrainStepInput, loop: ActivityLoop
+) -> DrainResult:
     victim = params.victim
-    owner_settings = await watch_owner_settings(cluster, params, wait)
+    owner_settings = await watch_owner_settings(cluster, params, loop)
     if owner_settings.inherited != params.inherited:
         return DrainResult(inherited=owner_settings.inherited)
     if owner_settings.no_volumes:
         return DrainResult(done=True)
     node = await read_victim_node(cluster, victim)
-    all_attachments = await wait.watch(ALL_ATTACHMENTS, lambda each: each.node == victim.name)
+    all_attachments = await loop.watch(ALL_ATTACHMENTS, lambda each: each.node == victim.name)
     attachments = [each for each in all_attachments if each.node == victim.name]
     devices = node.volumes if node else ()
     if not devices and not any(attachment.attached for attachment in attachments):
         return DrainResult(done=True)
     if node and not node.cordoned and not owner_settings.no_drain:
-        await cordon(cluster, params, await require_claim(cluster, params), node, wait)
-    await wait.watch_node(victim.name)
-    pods = await wait.watch(pods_on(victim.name))
+        await cordon(cluster, params, await require_claim(cluster, params), node, loop)
+    await loop.watch_node(victim.name)
+    pods = await loop.watch(pods_on(victim.name))
     context = DrainContext(
         cluster.kube.now(),
-        came_back=params.came_back,
+        recreated_at=params.recreated_at,
         rules=owner_settings.rules,
         namespaces=owner_settings.namespaces,
     )

@@ -1,4 +1,4 @@
-"""Turns a function that makes one attempt into an activity that repeats it until it must report."""
+"""Turns a function that makes one pass into an activity that repeats it until it must report."""
 
 import asyncio
 import logging
@@ -13,8 +13,8 @@ from typing import Any, Generic, TypeVar, get_type_hints
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from activities.runtime.loop import ActivityLoop
 from activities.runtime.messages import ActivityInput, ActivityResult, Envelope, WorkerSettings
-from activities.runtime.wait import Wait
 from offramp.cluster.cluster import Cluster
 from offramp.kube.events import publish_event
 from offramp.kube.records import NODE_CLAIMS
@@ -51,19 +51,19 @@ class ActivityDefinition(Generic[In, Out]):
 
 
 ACTIVITIES: list[ActivityDefinition[Any, Any]] = []
-Attempt = Callable[[Cluster, In, Wait], Awaitable[Out]]
+Pass = Callable[[Cluster, In, ActivityLoop], Awaitable[Out]]
 
 
 def define_activity(
     name: str, waits_long: bool = False, reports: bool = True
-) -> Callable[[Attempt[In, Out]], ActivityDefinition[In, Out]]:
+) -> Callable[[Pass[In, Out]], ActivityDefinition[In, Out]]:
     """With `reports=False`, the activity does not return to report a change of blockers."""
 
-    def define(attempt: Attempt[In, Out]) -> ActivityDefinition[In, Out]:
-        hints = get_type_hints(attempt)
+    def define(one_pass: Pass[In, Out]) -> ActivityDefinition[In, Out]:
+        hints = get_type_hints(one_pass)
 
         async def function(params: In) -> Out:
-            return await _repeat(attempt, hints["return"], params, reports)
+            return await _repeat(one_pass, hints["return"], params, reports)
 
         function.__annotations__ = {"params": hints["params"], "return": hints["return"]}
         decorated = activity.defn(name=name)(function)
@@ -75,7 +75,7 @@ def define_activity(
 
 
 async def _repeat(
-    attempt: Attempt[In, Out], result_type: type[Out], params: In, reports: bool
+    one_pass: Pass[In, Out], result_type: type[Out], params: In, reports: bool
 ) -> Out:
     context, envelope = CONTEXT.get(), params.envelope
     if envelope.events and activity.info().attempt == 1:
@@ -83,18 +83,18 @@ async def _repeat(
         context.background.add(task)
         task.add_done_callback(context.background.discard)
     report_at = None
-    async with Wait(context.cluster) as wait:
+    async with ActivityLoop(context.cluster) as loop:
         while True:
-            result = await _attempt_once(attempt, result_type, context.cluster, params, wait)
+            result = await _run_pass(one_pass, result_type, context.cluster, params, loop)
             if result.is_urgent:
                 break
-            if reports and (wait.notes or fingerprint(result.blockers) != envelope.known_blockers):
+            if reports and (loop.notes or fingerprint(result.blockers) != envelope.known_blockers):
                 report_at = report_at or time.monotonic() + envelope.report_delay
             else:
                 report_at = None
-            if not await wait.next_attempt(unless=report_at or wait.report_by):
+            if not await loop.wait_for_next_pass(unless=report_at or loop.report_by):
                 break
-    result.notes += wait.mentions + wait.notes
+    result.notes += loop.later_notes + loop.notes
     if envelope.wants_settings:
         config = context.cluster.config
         after = config.blocked_after if config.hooks_in(Phase.BLOCKED) else None
@@ -104,13 +104,17 @@ async def _repeat(
     return result
 
 
-async def _attempt_once(
-    attempt: Attempt[In, Out], result_type: type[Out], cluster: Cluster, params: In, wait: Wait
+async def _run_pass(
+    one_pass: Pass[In, Out],
+    result_type: type[Out],
+    cluster: Cluster,
+    params: In,
+    loop: ActivityLoop,
 ) -> Out:
     try:
-        wait.begin_attempt()
+        loop.begin_pass()
         await _save_drain_state(cluster, params.envelope)
-        return await attempt(cluster, params, wait)
+        return await one_pass(cluster, params, loop)
     except (Refused, Superseded) as ending:
         raise ApplicationError(
             str(ending),
@@ -120,17 +124,17 @@ async def _attempt_once(
         ) from None
     except RetryableError as error:
         problem = error
-        wait.back_off(most=2)
+        loop.back_off(most=2)
     except OfframpError as error:
         problem = RetryableError(error.cause, error.remedy)
-        wait.back_off(most=2)
+        loop.back_off(most=2)
     except Exception as error:
         # The error's text could quote a secret, so only its type and stack leave this process.
         name, stack = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
         logging.getLogger(__name__).error("unexpected %s\n%s", name, stack)
         cause = f"Offramp met an unexpected {name}, and keeps trying"
         problem = RetryableError(cause, "The worker's log shows where.")
-        wait.back_off(least=2, most=10)
+        loop.back_off(least=2, most=10)
     return result_type(blockers=[Blocker.of(problem)])
 
 

@@ -3,8 +3,8 @@
 import asyncio
 
 from activities.runtime.definition import define_activity
+from activities.runtime.loop import ActivityLoop
 from activities.runtime.messages import ActivityInput, ActivityResult
-from activities.runtime.wait import Wait
 from offramp.cluster.cluster import Cluster
 from offramp.model.config import Phase
 from offramp.model.node import Machine
@@ -18,7 +18,9 @@ class NotifyInput(ActivityInput):
 
 
 @define_activity("notify-blocked", waits_long=True)
-async def notify_blocked(cluster: Cluster, params: NotifyInput, wait: Wait) -> ActivityResult:
+async def notify_blocked(
+    cluster: Cluster, params: NotifyInput, loop: ActivityLoop
+) -> ActivityResult:
     """A notification that fails is noted and not retried."""
     commands, status = cluster.commands(params.operation_id), params.status.as_json()
     hooks = cluster.config.hooks_in(Phase.BLOCKED)
@@ -28,6 +30,8 @@ async def notify_blocked(cluster: Cluster, params: NotifyInput, wait: Wait) -> A
 
 
 @define_activity("publish-events")
-async def publish_events(cluster: Cluster, params: ActivityInput, wait: Wait) -> ActivityResult:
+async def publish_events(
+    cluster: Cluster, params: ActivityInput, loop: ActivityLoop
+) -> ActivityResult:
     """Every activity publishes the Events in its envelope. This one does nothing else."""
     return ActivityResult(done=True)

@@ -27,7 +27,7 @@ async def uninstall(options: ConnectionOptions, force: bool) -> None:
         machines = await management.machines(management.fresh) if management else []
         held = [machine for machine in machines if annotations.keys() & machine.annotations.keys()]
         if not force:
-            if deleting := [machine for machine in held if machine.deleted]:
+            if deleting := [machine for machine in held if machine.deletion_timestamp]:
                 cause = f"{deleting[0]} is being deleted, and would go on without us"
                 raise Refused(cause, "Let its removal finish, or pass --force.")
             await installation.refuse_while_removing(cluster.kube)

@@ -235,8 +235,8 @@ def _resume_warnings(claim: Claim) -> list[Finding]:
     by = f" by {claim.by}" if claim.by else ""
     refused = "if that run is alive on another Temporal server, this one is refused"
     texts = {"takeover": f"it was begun{by}; {refused}"}
-    if claim.drain and claim.drain.clock and not claim.drained:
-        texts["clock"] = f"its drain limit counts from {claim.drain.clock:%F %H:%M:%S} UTC"
+    if claim.drain and claim.drain.timeout_start and not claim.drained:
+        texts["clock"] = f"its drain limit counts from {claim.drain.timeout_start:%F %H:%M:%S} UTC"
     return [
         Finding(kind=kind, name=claim.victim.name, message=text) for kind, text in texts.items()
     ]

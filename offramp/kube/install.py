@@ -89,7 +89,7 @@ async def uninstall(kube: Kube) -> AsyncIterator[str]:
             yield f"left {victim.target} half removed; docs/by-hand.md says how to finish"
         elif victim.node_uid:
             await nodes.set_out_of_service(
-                kube, victim.name, victim.node_uid, False, claim.cordoned, claim.excluded
+                kube, victim.name, victim.node_uid, False, claim.cordoned, claim.left_load_balancers
             )
     for node in await nodes.ALL_NODES.fetch(kube):
         if await nodes.release_node(kube, node):

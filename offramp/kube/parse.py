@@ -63,7 +63,7 @@ def node(raw: Json) -> Node:
         unreachable=ready.get("status") == "Unknown",
         ready_since=timestamp(ready.get("lastTransitionTime")),
         cordoned=spec.get("unschedulable", False),
-        deleted=deleted(meta),
+        deletion_timestamp=deleted(meta),
         volumes=tuple(volume["name"] for volume in status.get("volumesAttached", ())),
         unusable=_why_unusable(spec, status),
     )
@@ -101,7 +101,7 @@ def pod(raw: Json) -> Pod:
         tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),
         claims=tuple(f"{meta['namespace']}/{claim}" for claim in claims),
         finalizers=tuple(meta.get("finalizers", ())),
-        deadline=deleted(meta),
+        deletion_timestamp=deleted(meta),
     )
 
 
@@ -139,7 +139,7 @@ def budget(raw: Json) -> Budget:
         desired=status.get("desiredHealthy", 0),
         expected=status.get("expectedPods", 0),
         current=status.get("observedGeneration", 0) >= meta.get("generation", 0),
-        revision=meta["resourceVersion"],
+        resource_version=meta["resourceVersion"],
     )
 
 

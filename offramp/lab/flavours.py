@@ -80,7 +80,7 @@ class MemberController:
     async def _reconcile_rancher(self, machine: Machine) -> None:
         prefix, raw = f"etcd.{self._flavour}.cattle.io/", await self._kube.get(NODES, machine.name)
         node = parse.node(raw) if raw else None
-        if node is None or node.deleted:
+        if node is None or node.deletion_timestamp:
             await self._remove(machine)
             self._joined.discard(machine)
         elif node.annotations.get(prefix + "remove") == "true":

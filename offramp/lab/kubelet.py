@@ -68,10 +68,10 @@ class Kubelets:
 
     def _sync_pod(self, raw: Json) -> None:
         pod, annotations = parse.pod(raw), raw["metadata"].get("annotations", {})
-        key = (pod.node, pod.uid, pod.deadline is not None)
+        key = (pod.node, pod.uid, pod.deletion_timestamp is not None)
         if pod.node not in self._heartbeats or key in self._pod_tasks or pod.mirror:
             return
-        if pod.deadline is not None:
+        if pod.deletion_timestamp is not None:
             if raw["metadata"].get("deletionGracePeriodSeconds") == 0:
                 return
             seconds = float(annotations.get(STOP_SECONDS, self._shape.pod_seconds))

@@ -18,7 +18,7 @@ class DrainState(Model):
     """When the workflow made this copy. An older copy never replaces a newer one."""
     limits: Limits = Limits()
     set_by: dict[str, Control] = Field(default_factory=dict)
-    clock: datetime | None = None
+    timeout_start: datetime | None = Field(None, alias="clock")
     paused_at: datetime | None = None
 
 
@@ -41,8 +41,8 @@ class Claim(Record):
     by: str = ""
     drain: DrainState | None = None
     cordoned: bool = False
-    excluded: bool = False
-    """`cordoned` and `excluded` are true only if Offramp made the change, and so may undo it."""
+    left_load_balancers: bool = Field(False, alias="excluded")
+    """These two are true only if Offramp made the change, and so may undo it."""
     cordoned_at: datetime | None = None
     drained: bool = False
     returning: list[str] = Field(default_factory=list)

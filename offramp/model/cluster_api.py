@@ -27,7 +27,7 @@ class ClusterApiObject:
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     owner: Owner | None = None
-    deleted: datetime | None = None
+    deletion_timestamp: datetime | None = None
     limits: Limits = field(default_factory=Limits)
     cluster: str = ""
     provider_id: str = ""

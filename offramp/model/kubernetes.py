@@ -38,7 +38,7 @@ class Node:
     unreachable: bool = False
     ready_since: datetime = LONG_AGO
     cordoned: bool = False
-    deleted: datetime | None = None
+    deletion_timestamp: datetime | None = None
     volumes: tuple[str, ...] = ()
     unusable: str = ""
     """If set, why the Node accepts no ordinary pod even when it is Ready and not cordoned."""
@@ -85,7 +85,7 @@ class Pod:
     tolerates_cordon: bool = False
     claims: tuple[str, ...] = ()
     finalizers: tuple[str, ...] = ()
-    deadline: datetime | None = None
+    deletion_timestamp: datetime | None = None
     """The end of a terminating pod's grace period."""
 
     @property
@@ -108,7 +108,7 @@ class Budget:
     expected: int = 0
     current: bool = True
     """False while the PodDisruptionBudget's status lags behind its spec."""
-    revision: str = ""
+    resource_version: str = ""
 
     @property
     def key(self) -> str:

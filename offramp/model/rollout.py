@@ -74,7 +74,7 @@ class ChildEntry(Model):
 
     earlier_run: str = ""
     """An earlier run with the same workflow ID, which must not be mistaken for this entry's."""
-    ended: bool = False
+    interrupted: bool = Field(False, alias="ended")
     """True if the workflow closed unfinished or is being aborted. `resume` starts it again."""
 
 
@@ -147,7 +147,7 @@ class GroupRecord(Record):
         return self.but(hooks_due=False, hook_blocker=None, released=[])
 
     def after_abort_of(self, target: str, why: str) -> "GroupRecord":
-        if any(each.ended for each in self.leaving.values() if each.request.target == target):
+        if any(each.interrupted for each in self.leaving.values() if each.request.target == target):
             return self  # The group has stopped for it already, and may have been resumed since.
         return self.but(stopped=why)
 

@@ -70,7 +70,7 @@ class ManagementCluster:
             fields = f"metadata.name={self._cluster}"
             drain_rules = Resource(api, "machinedrainrules", optional=True)
             self._scopes = Scopes(
-                Scope(Resource(api, "machines"), parse.managed, namespace, labels=labels),
+                Scope(Resource(api, "machines"), parse.parse_object, namespace, labels=labels),
                 Scope(Resource(api, "clusters"), parse.cluster, namespace, fields=fields),
                 Scope(drain_rules, parse.drain_rule, namespace),
             )
@@ -94,7 +94,7 @@ class ManagementCluster:
 
     async def machine(self, ref: MachineRef, read: Reader | None = None) -> ClusterApiObject | None:
         resource = (await self.scopes()).machines.resource
-        scope = Scope(resource, parse.managed, self._namespace, f"metadata.name={ref.name}")
+        scope = Scope(resource, parse.parse_object, self._namespace, f"metadata.name={ref.name}")
         found = await (read or self.fresh)(scope)
         return next((machine for machine in found if machine.uid == ref.uid), None)
 
@@ -109,7 +109,9 @@ class ManagementCluster:
             if api.partition("/")[0] == GROUP:
                 api = (await self.scopes()).machines.resource.api
             resource = Resource(api, f"{owner.kind.lower()}s", optional=True)
-            scope = Scope(resource, parse.managed, self._namespace, f"metadata.name={owner.name}")
+            scope = Scope(
+                resource, parse.parse_object, self._namespace, f"metadata.name={owner.name}"
+            )
             found = await read(scope)
             if not found or found[0].uid != owner.uid:
                 break

@@ -12,7 +12,7 @@ _LEGACY_REASONS = {
 }
 
 
-def managed(raw: Json) -> ClusterApiObject:
+def parse_object(raw: Json) -> ClusterApiObject:
     meta, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
     deleting = parse.condition(status.get("v1beta2", status), "Deleting")
     deleting_reason = deleting.get("reason", "")
@@ -27,7 +27,7 @@ def managed(raw: Json) -> ClusterApiObject:
         labels=meta.get("labels", {}),
         annotations=meta.get("annotations", {}),
         owner=parse.controller(meta),
-        deleted=parse.deleted(meta),
+        deletion_timestamp=parse.deleted(meta),
         limits=_limits(spec),
         cluster=spec.get("clusterName", ""),
         provider_id=spec.get("providerID", ""),

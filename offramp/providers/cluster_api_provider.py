@@ -20,10 +20,10 @@ class ClusterApiProvider(Provider):
         assert action.owner is not None
         if (machine := await self.management.machine(action.owner)) is None:
             return Reply("done")
-        if not machine.deleted:
+        if not machine.deletion_timestamp:
             await self.management.delete(machine)
         await self.management.annotate(machine, dict.fromkeys(self.hooks))
-        return Reply("not-yet", "" if machine.deleted else f"deleted {machine}")
+        return Reply("not-yet", "" if machine.deletion_timestamp else f"deleted {machine}")
 
     async def poll(self, action: Action) -> Reply:
         assert action.owner is not None

@@ -73,7 +73,9 @@ def victim_of(
     if machine.control_plane:
         victim.machine.role = Role.CONTROL_PLANE
     ours = we_remove_member(machine, provider)
-    if victim.member_id and not (ours or machine.deleted or provider_removes_member(machine)):
+    if victim.member_id and not (
+        ours or machine.deletion_timestamp or provider_removes_member(machine)
+    ):
         raise Refused(
             f"nothing would remove the etcd member of {machine}: its provider has no cleanup hook",
             f"Set removeEtcdMembers on provider {name}.",
@@ -129,7 +131,7 @@ def hook_changes(
     return {
         key: "offramp" if held else None
         for key, held in wanted.items()
-        if held != (key in machine.annotations) and not (held and machine.deleted)
+        if held != (key in machine.annotations) and not (held and machine.deletion_timestamp)
     }
 
 
@@ -151,7 +153,7 @@ def awaits_our_removal(machine: ClusterApiObject, cluster: ClusterApiCluster | N
     if not is_alive(cluster) or is_paused(machine, cluster):
         return False
     held = PRE_DRAIN_HOOK in machine.annotations or PRE_TERMINATE_HOOK in machine.annotations
-    return machine.deleted is not None and held and ABORTED not in machine.annotations
+    return machine.deletion_timestamp is not None and held and ABORTED not in machine.annotations
 
 
 @dataclass
@@ -176,15 +178,21 @@ def node_actions(
         found = by_node[node.name, node.provider_id]
         has_finalizer = NODE_FINALIZER in node.finalizers
         # Once Cluster API is deleting the Machine, it must be free to delete the Node too.
-        if not guarding or len(found) != 1 or (found[0].deleted and not node.deleted):
+        if (
+            not guarding
+            or len(found) != 1
+            or (found[0].deletion_timestamp and not node.deletion_timestamp)
+        ):
             if has_finalizer:
                 actions.release.append(node)
             continue
-        if not has_finalizer and not node.deleted:
+        if not has_finalizer and not node.deletion_timestamp:
             actions.guard.append(node)
         pools[found[0].pool].append((node, found[0]))
     for pool in pools.values():
-        deleted = [(n, m) for n, m in pool if n.deleted and NODE_FINALIZER in n.finalizers]
+        deleted = [
+            (n, m) for n, m in pool if n.deletion_timestamp and NODE_FINALIZER in n.finalizers
+        ]
         hold = why_deletions_wait([node for node, _ in deleted], len(pool), (), now)
         if hold and hold.kind == "settling":
             actions.settling = True
@@ -192,7 +200,7 @@ def node_actions(
         actions.remove += [
             (machine, hold.message if hold else "")
             for _, machine in deleted
-            if not machine.deleted and ABORTED not in machine.annotations
+            if not machine.deletion_timestamp and ABORTED not in machine.annotations
         ]
     return actions
 
@@ -233,8 +241,8 @@ def replacement(owner_chain: Sequence[ClusterApiObject]) -> str:
     machine, top = owner_chain[0], owner_chain[-1]
     if top is machine:
         return f"{machine} has no owner, so nothing will replace it"
-    if any(owner.deleted for owner in owner_chain[1:]):
+    if any(owner.deletion_timestamp for owner in owner_chain[1:]):
         return f"{top} is being deleted, so it will not replace {machine}"
-    if machine.deleted:
+    if machine.deletion_timestamp:
         return f"{machine} is being deleted already; {top} replaces it unless it has scaled down"
     return f"{top} will replace {machine}; to shrink it instead, lower its replicas"

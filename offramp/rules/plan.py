@@ -174,7 +174,7 @@ class Planner:
             if pod_decision.action is PodAction.SKIP:
                 removal.skipped[pod.key] = pod_decision.why
                 continue
-            evicted = pod_decision.action is PodAction.EVICT and pod.deadline is None
+            evicted = pod_decision.action is PodAction.EVICT and pod.deletion_timestamp is None
             (removal.evicted if evicted else removal.awaited).append(pod.key)
             for loss in pod_decision.losses:
                 _warn(removal, loss, pod.key, f"pod {pod.key} {_LOSSES[loss]}")

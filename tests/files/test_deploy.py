@@ -86,7 +86,7 @@ def test_exec_is_granted_only_by_its_component(kubectl, built, tmp_path):
 
 def test_alerts_and_docs_name_only_metrics_that_the_code_makes():
     folders = (ROOT / name for name in ("activities", "worker", "workflows"))
-    code = "".join(file.read_text() for folder in folders for file in folder.glob("*.py"))
+    code = "".join(file.read_text() for folder in folders for file in folder.rglob("*.py"))
     made = set(re.findall(r'"(offramp_\w+)"', code))
 
     def named(path: Path) -> set[str]:

@@ -70,7 +70,7 @@ def test_a_machine_that_shares_nothing_is_not_the_nodes():
             {},
             {PRE_TERMINATE_HOOK: None},
         ),
-        ({"deleted": NOW}, {}, {}),
+        ({"deletion_timestamp": NOW}, {}, {}),
         ({"node": ""}, {}, {}),
         ({}, {"paused": True}, {}),
         ({"annotations": BOTH}, {"paused": True, "deleting": True}, dict.fromkeys(BOTH)),
@@ -137,7 +137,7 @@ def test_machine_drain_rules(app, namespace, action, order):
     [
         ({}, ClusterApiCluster(), True),
         ({"annotations": {PRE_TERMINATE_HOOK: "offramp"}}, ClusterApiCluster(), True),
-        ({"deleted": None}, ClusterApiCluster(), False),
+        ({"deletion_timestamp": None}, ClusterApiCluster(), False),
         ({"annotations": {}}, ClusterApiCluster(), False),
         ({"annotations": BOTH | {ABORTED: "true"}}, ClusterApiCluster(), False),
         ({"annotations": BOTH | {PAUSED: ""}}, ClusterApiCluster(), False),
@@ -147,7 +147,7 @@ def test_machine_drain_rules(app, namespace, action, order):
     ],
 )
 def test_a_removal_starts_for_a_dying_machine_that_we_hold(facts, cluster, awaits):
-    dying = machine(**{"deleted": NOW, "annotations": BOTH} | facts)
+    dying = machine(**{"deletion_timestamp": NOW, "annotations": BOTH} | facts)
     assert awaits_our_removal(dying, cluster) is awaits
 
 

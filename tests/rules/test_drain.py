@@ -86,7 +86,7 @@ def test_each_pod_has_a_fate_and_says_what_would_be_lost(subject, action, losses
 )
 def test_a_terminating_pod_is_given_up_only_when_nobody_can_confirm_its_end(past, give_up, action):
     around = DrainContext(NOW, give_up=give_up)
-    assert classify(pod(owner=None, deadline=ago(past)), around).action is action
+    assert classify(pod(owner=None, deletion_timestamp=ago(past)), around).action is action
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,9 @@ def test_each_answer_to_an_eviction_has_a_meaning(status, causes, text, hint, me
         pytest.param(look([pod("b"), pod("a")]), "ab", id="all at once"),
         pytest.param(look([pod("a", critical=True), pod("b")]), "b", id="critical pods last"),
         pytest.param(
-            look([pod("a", critical=True), pod("b", deadline=ago(-30))]), "", id="a wave must end"
+            look([pod("a", critical=True), pod("b", deletion_timestamp=ago(-30))]),
+            "",
+            id="a wave must end",
         ),
         pytest.param(look([pod("a", critical=True), pod("b", owner=AGENT)]), "a", id="last wave"),
         pytest.param(look([pod("a"), pod("b")], [budget(allowed=2)]), "a", id="one per budget"),
@@ -208,15 +210,15 @@ CAME_BACK = {WEB.uid: ago(10)}
             "pod shop/a is labelled wait-completed and has not finished. See to the pod",
         ),
         (
-            look([pod(deadline=ago(2))]),
+            look([pod(deletion_timestamp=ago(2))]),
             "pod shop/a is past its grace period and waits for its kubelet. See to the pod",
         ),
         (
-            look([pod(deadline=ago(2), finalizers=("example.com/backup",))]),
+            look([pod(deletion_timestamp=ago(2), finalizers=("example.com/backup",))]),
             "pod shop/a is past its grace period and waits for example.com/backup. See to the pod",
         ),
         (
-            look([pod(created=NOW)], [budget(allowed=1)], came_back=CAME_BACK),
+            look([pod(created=NOW)], [budget(allowed=1)], recreated_at=CAME_BACK),
             "a pod of shop/web comes back to the cordoned node and has a budget. "
             "Stop it tolerating the cordon",
         ),
@@ -231,9 +233,9 @@ def test_a_blocked_drain_sends_nothing_and_names_the_cause_and_the_way_out(seen,
     [
         (look([]), 0),
         (look([pod(owner=AGENT), pod("b", mirror=True)], [budget()]), 0),
-        (look([pod(deadline=NOW)], give_up=True), 0),
-        (look([pod(created=NOW)], came_back=CAME_BACK), 1),
-        (look([pod(created=NOW)], [budget()], DrainMode.FORCE, came_back=CAME_BACK), 1),
+        (look([pod(deletion_timestamp=NOW)], give_up=True), 0),
+        (look([pod(created=NOW)], recreated_at=CAME_BACK), 1),
+        (look([pod(created=NOW)], [budget()], DrainMode.FORCE, recreated_at=CAME_BACK), 1),
     ],
 )
 def test_a_node_is_empty_when_only_pods_that_stay_remain(seen, left_behind):
@@ -241,14 +243,14 @@ def test_a_node_is_empty_when_only_pods_that_stay_remain(seen, left_behind):
 
 
 def test_a_pod_that_was_there_before_its_sibling_came_back_is_still_evicted():
-    assert sent(look([pod(created=ago(60))], came_back=CAME_BACK)) == "a"
+    assert sent(look([pod(created=ago(60))], recreated_at=CAME_BACK)) == "a"
 
 
 @pytest.mark.parametrize(
     ("seen", "seconds"),
     [
-        (look([pod(deadline=ago(-30)), pod("b", deadline=ago(-10))]), 12),
-        (look([pod(deadline=ago(-10))], give_up=True), 10),
+        (look([pod(deletion_timestamp=ago(-30)), pod("b", deletion_timestamp=ago(-10))]), 12),
+        (look([pod(deletion_timestamp=ago(-10))], give_up=True), 10),
         (look([pod()], tried=DENIED), 4),
     ],
 )
@@ -267,17 +269,17 @@ def test_the_next_look_is_timed_for_the_first_thing_due(seen, seconds):
     ],
 )
 def test_a_budget_is_asked_again_when_it_changes_or_its_hint_runs_out(hint, age, revision, names):
-    asked_under = circumstances(pod(), [budget(revision="1")])
+    asked_under = circumstances(pod(), [budget(resource_version="1")])
     tried = {
         "a": EvictionAttempt(
             EvictionResponse(EvictionOutcome.NO_BUDGET, hint), ago(age), asked_under
         )
     }
-    assert sent(look([pod()], [budget(allowed=1, revision=revision)], tried=tried)) == names
+    assert sent(look([pod()], [budget(allowed=1, resource_version=revision)], tried=tried)) == names
 
 
 def test_many_causes_are_cut_short():
-    blockers = look([pod(f"p{n}", deadline=ago(60)) for n in range(14)]).blockers
+    blockers = look([pod(f"p{n}", deletion_timestamp=ago(60)) for n in range(14)]).blockers
     assert (len(blockers), blockers[-1].message) == (11, "and 4 more causes")
 
 

@@ -16,7 +16,7 @@ RECORD = Claim(operation_id="1", victim=Victim(target="w-1", machine=Machine(nod
         (pod(phase="Pending"), True),
         (pod(phase="Succeeded"), False),
         (pod(owner=AGENT), False),
-        (pod(deadline=ago(1)), False),
+        (pod(deletion_timestamp=ago(1)), False),
         (pod(tolerates_cordon=True), False),
         (labelled("skip"), False),
     ],

@@ -74,7 +74,7 @@ def test_pods_are_listed_by_fate_and_only_those_evicted_warn_of_a_loss():
 @pytest.mark.parametrize(("lost", "left"), [(True, ["shop/a"]), (False, [])])
 def test_only_on_an_unreachable_node_is_a_pod_past_its_grace_period_left(lost, left):
     cluster = stacked(workers=[worker_node(1, unreachable=lost)])
-    assert list(drain([pod(deadline=ago(1))], cluster).skipped) == left
+    assert list(drain([pod(deletion_timestamp=ago(1))], cluster).skipped) == left
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_a_second_voter_is_a_risk_of_its_own():
 
 
 def test_a_terminating_pod_is_awaited_and_not_evicted():
-    removal = drain([pod("a", deadline=NOW)])
+    removal = drain([pod("a", deletion_timestamp=NOW)])
     assert (removal.evicted, removal.awaited) == ([], ["shop/a"])
 
 

@@ -280,10 +280,10 @@ class World(RuleBasedStateMachine):
     def a_node_is_deleted(self, index, held, dead):
         self.decide()  # The group has seen the Node, and so knows its member.
         host = pick((host for host in self.staying if host.registered), index)
-        if host is None or host.node.deleted:
+        if host is None or host.node.deletion_timestamp:
             return
         if held:
-            host.node = replace(host.node, deleted=self.now, finalizers=(FINALIZER,))
+            host.node = replace(host.node, deletion_timestamp=self.now, finalizers=(FINALIZER,))
         elif not self.control_plane:
             del self.hosts[host.node.name]
         elif self.record.nodes.get(
@@ -341,7 +341,7 @@ class World(RuleBasedStateMachine):
         assert self.at_rest, self.blockers
         assert len(self.hosts) == self.spec.replicas
         for host in self.hosts.values():
-            assert self.works(host) and not host.node.deleted
+            assert self.works(host) and not host.node.deletion_timestamp
             assert host.node.version == self.spec.version
 
 

@@ -17,7 +17,7 @@ from offramp.model.kinds import ROLLOUT
 from offramp.model.rollout import RolloutRequest
 from offramp.model.status import State, Status
 from offramp.temporal.operations import CHANGED
-from workflows.runtime.activities import Ended
+from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.children import start_child
 from workflows.runtime.operation import CONTINUES_IN_ANY_STEP, Operation
 from workflows.runtime.state import OperationState
@@ -68,7 +68,7 @@ class Rollout(Operation):
             await self._record_controls()
             if state.aborted_by and not self.status.children:
                 message = f"aborted; to go on: offramp resume {self.status.target}"
-                raise Ended(State.ABORTED, message)
+                raise Unsuccessful(State.ABORTED, message)
             if (result := await self._reconcile()) is None:
                 continue
             if result.hooks_changed:
@@ -80,7 +80,7 @@ class Rollout(Operation):
             # The last reconcile may have missed a change or a control that came while it ran.
             if not (self._unseen_change or state.pending or state.aborted_by):
                 if result.refused:
-                    raise Ended(State.REFUSED, result.refused)
+                    raise Unsuccessful(State.REFUSED, result.refused)
                 return f"group {self.request.group}: {result.purpose}"
 
     async def _reconcile(self) -> ReconcileResult | None:

@@ -15,7 +15,7 @@ from offramp.model.kinds import ADDITION
 from offramp.model.rollout import AdditionRequest
 from offramp.model.status import Blocker, State, Status
 from offramp.rules.node.hooks import still_running
-from workflows.runtime.activities import Ended
+from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.children import start_child
 from workflows.runtime.operation import Aborted, Operation, Timer
 from workflows.runtime.state import OperationState
@@ -58,7 +58,9 @@ class Addition(Operation):
                     await _create_machine(self)
                     await _await_join(self)
                 await _await_min_ready(self)
-                await self.checkpoint()  # An abort may have come with the last step's result.
+                await (
+                    self.handle_interruptions()
+                )  # An abort may have come with the last step's result.
         except Aborted:
             self.state.rolling_back = State.ABORTED, "aborted"
         except _JoinFailed as failure:
@@ -67,7 +69,7 @@ class Addition(Operation):
         self.begin_cleanup()
         if self.state.rolling_back:
             outcome, why = self.state.rolling_back
-            raise Ended(outcome, await _roll_back(self, why))
+            raise Unsuccessful(outcome, await _roll_back(self, why))
         await _update_group(self, "Count it in its group")
         return f"{self.status.target} has joined group {self.request.group}"
 
@@ -91,7 +93,7 @@ class Addition(Operation):
 
 async def _create_machine(op: Addition) -> None:
     op.log.enter_step("create-machine")
-    op.state.clock = op.state.clock or workflow.now()
+    op.state.timeout_start = op.state.timeout_start or workflow.now()
     await _within_join_timeout(
         op,
         addition.create_machine,
@@ -106,7 +108,7 @@ async def _await_join(op: Addition) -> None:
     summary = "Wait until it is Ready, and a caught-up voter if it runs etcd"
     params = JoinInput(request=op.request)
     result = await _within_join_timeout(op, addition.await_join, summary, lambda: params)
-    op.state.subject, op.state.clock = result.subject, None
+    op.state.subject, op.state.timeout_start = result.subject, None
 
 
 async def _await_min_ready(op: Addition) -> None:
@@ -114,7 +116,7 @@ async def _await_min_ready(op: Addition) -> None:
     if not (limit := op.request.min_ready):
         op.log.skip_step("minReady is 0s")
         return
-    op.state.clock = op.state.clock or workflow.now()
+    op.state.timeout_start = op.state.timeout_start or workflow.now()
     summary = f"See that it stays healthy for {format_duration(limit)}"
     params = JoinInput(request=op.request, soaking=True)
     if result := await execute_while(

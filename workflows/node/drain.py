@@ -32,7 +32,7 @@ async def _drain(op: NodeOperation) -> str:
     state, result = op.state, None
     if not op.victim.node_uid:
         return "no Node"
-    state.clock = state.clock or state.drain_clock or workflow.now()
+    state.timeout_start = state.timeout_start or state.drain_timeout_start or workflow.now()
     while result is None or not (result.done or result.skipped):
         result = await execute_while(
             op,
@@ -42,7 +42,7 @@ async def _drain(op: NodeOperation) -> str:
             partial(_note_result, op),
             may_overlap=lambda: state.mode is DrainMode.FORCE,
         )
-    state.drain_clock, state.clock = state.clock, None
+    state.drain_timeout_start, state.timeout_start = state.timeout_start, None
     if state.evicted:
         op.log.note(f"evicted {count(state.evicted, 'pod')}")
     return result.skipped
@@ -61,7 +61,7 @@ def _drain_input(op: NodeOperation) -> DrainInput:
 @step(Step.DETACH_VOLUMES)
 async def _detach_volumes(op: NodeOperation) -> str:
     state = op.state
-    state.clock = state.clock or workflow.now()
+    state.timeout_start = state.timeout_start or workflow.now()
     attached: list[str] = []
 
     def current_input() -> DrainStepInput | None:
@@ -79,7 +79,7 @@ async def _detach_volumes(op: NodeOperation) -> str:
             _record_override(op, "volumeDetachTimeout", op.limits.volume_detach_timeout, what)
         if result is None or result.done:
             break
-    state.clock = None
+    state.timeout_start = None
     params = DrainInput(**_common_input(op), mode=state.mode)
     if (await execute(op, end_draining, "Look once more for pods", params)).again:
         op.log.note("a pod landed after the drain, so it begins again")
@@ -88,12 +88,15 @@ async def _detach_volumes(op: NodeOperation) -> str:
 
 
 def _common_input(op: NodeOperation) -> Json:
-    return op.victim_input | {"inherited": op.state.inherited, "came_back": op.state.came_back}
+    return op.victim_input | {
+        "inherited": op.state.inherited,
+        "recreated_at": op.state.recreated_at,
+    }
 
 
 def _note_result(op: NodeOperation, result: DrainResult) -> None:
     op.state.evicted += result.evicted
-    op.state.came_back = op.state.came_back | result.came_back
+    op.state.recreated_at = op.state.recreated_at | result.recreated_at
     if result.inherited:
         before, op.state.inherited = op.limits, result.inherited
         op.update_limits()

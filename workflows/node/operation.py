@@ -38,12 +38,12 @@ class NodeOperationState(OperationState):
     started_hooks: list[str] = Field(default_factory=list, alias="ran")
     released: list[str] = Field(default_factory=list)
     """Each entry is <step>/<name>, because a release counts only for the step that it came in."""
-    came_back: dict[str, datetime] = Field(default_factory=dict)
+    recreated_at: dict[str, datetime] = Field(default_factory=dict, alias="cameBack")
     evicted: int = 0
-    drain_clock: datetime | None = None
+    drain_timeout_start: datetime | None = Field(None, alias="drainClock")
     """The drain's clock, kept while another step runs because the drain may start again."""
     mode: DrainMode = DrainMode.EVICT
-    resumed: bool = False
+    hold_confirmed: bool = Field(False, alias="resumed")
     removing_member: bool = False
     undoing: tuple[State, str] | None = None
     """Once it has begun to undo, the state in which it will end and the reason."""
@@ -102,11 +102,11 @@ class NodeOperation(Operation):
 
     def apply_control(self, name: str, control: Control) -> None:
         state = self.state
-        if name == "resume" and state.paused_at and state.drain_clock:
-            state.drain_clock += workflow.now() - state.paused_at
-        if name == "resume" and self.request.hold and not state.resumed:
+        if name == "resume" and state.paused_at and state.drain_timeout_start:
+            state.drain_timeout_start += workflow.now() - state.paused_at
+        if name == "resume" and self.request.hold and not state.hold_confirmed:
             # The resume that ends a pause does not also confirm the mass deletion.
-            state.resumed = not (state.paused_at and workflow.patched("one-resume-each"))
+            state.hold_confirmed = not (state.paused_at and workflow.patched("one-resume-each"))
         super().apply_control(name, control)
         if isinstance(control, SetTimeouts):
             state.limits = state.limits.but(**control.changes())
@@ -146,10 +146,12 @@ class NodeOperation(Operation):
         state = self.state
         if state.victim is None:  # It has no claim yet.
             return DrainState()
-        clock = (state.clock if self.status.step == Step.DRAIN else None) or state.drain_clock
-        paused_at = state.paused_at if clock else None
+        start = (
+            state.timeout_start if self.status.step == Step.DRAIN else None
+        ) or state.drain_timeout_start
+        paused_at = state.paused_at if start else None
         return DrainState(
-            limits=state.limits, set_by=state.set_by, clock=clock, paused_at=paused_at
+            limits=state.limits, set_by=state.set_by, timeout_start=start, paused_at=paused_at
         )
 
     def _release_prefix(self) -> str:

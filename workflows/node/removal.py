@@ -54,8 +54,9 @@ class Removal(NodeOperation):
         return f"{self.request.target} is out of service{still_on}"
 
     def releasable(self) -> list[str]:
-        destroying = self.status.step == Step.DESTROY_MACHINE and not self.victim.owner
-        return sorted({*super().releasable(), *[DESTROY] * destroying})
+        if self.status.step == Step.DESTROY_MACHINE and not self.victim.owner:
+            return sorted({*super().releasable(), DESTROY})
+        return super().releasable()
 
     def why_irreversible(self) -> str:
         victim = self.state.victim

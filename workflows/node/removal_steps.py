@@ -117,7 +117,7 @@ async def _once_node_is_empty(
 
 
 async def _last_chance_to_abort(op: NodeOperation) -> None:
-    await op.checkpoint()
+    await op.handle_interruptions()
     op.pass_point_of_no_return()
 
 

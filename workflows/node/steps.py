@@ -49,9 +49,9 @@ def _restore_drain_state(op: NodeOperation, earlier: DrainState) -> None:
     state = op.state
     state.limits = earlier.limits.but(**{k: v for k, v in state.limits if v is not None})
     state.set_by = {k: v for k, v in earlier.set_by.items() if k not in state.set_by} | state.set_by
-    if earlier.clock:
+    if earlier.timeout_start:
         now = state.paused_at or workflow.now()
-        state.drain_clock = earlier.clock + (now - (earlier.paused_at or now))
+        state.drain_timeout_start = earlier.timeout_start + (now - (earlier.paused_at or now))
 
 
 async def _await_resume(op: NodeOperation) -> None:
@@ -59,8 +59,8 @@ async def _await_resume(op: NodeOperation) -> None:
     op.log.set_blockers(
         [Blocker(kind="resume", name="MassDeletion", message=message, remedy=remedy)]
     )
-    await op.wait(lambda: op.state.resumed or op.state.abort is not None)
-    await op.checkpoint()
+    await op.wait(lambda: op.state.hold_confirmed or op.state.abort is not None)
+    await op.handle_interruptions()
     op.clear_blockers()
 
 

@@ -6,7 +6,7 @@ from activities.node.closing import UndoInput, undo
 from offramp.model.node import Step
 from offramp.model.status import State
 from workflows.node.operation import NodeOperation
-from workflows.runtime.activities import Ended
+from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.operation import Aborted
 from workflows.runtime.steps import execute
 
@@ -20,16 +20,16 @@ async def run_or_undo(op: NodeOperation, runbook: Callable[[], Awaitable[str]]) 
         except Aborted:
             by = state.abort.by if state.abort else None
             state.undoing = State.ABORTED, f"aborted by {by}" if by else "aborted"
-        except Ended as ended:
+        except Unsuccessful as ended:
             if state.victim is None:
                 raise
             state.undoing = ended.state, str(ended)
         outcome, why = state.undoing
         message = await _undo(op, why)
         if outcome is not State.ABORTED:
-            raise Ended(outcome, why)
+            raise Unsuccessful(outcome, why)
         if message:
-            raise Ended(outcome, message)
+            raise Unsuccessful(outcome, message)
         state.undoing = None  # The abort came too late, so the runbook goes on.
 
 

@@ -8,7 +8,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from activities.runtime.definition import ActivityDefinition, In, Out
-from activities.runtime.wait import HEARTBEAT_TIMEOUT_SECONDS
+from activities.runtime.loop import HEARTBEAT_TIMEOUT_SECONDS
 from offramp.model.names import task_queue, waits_queue
 from offramp.model.status import State, fingerprint
 from workflows.runtime.state import OperationState
@@ -18,7 +18,7 @@ _RETRY = RetryPolicy(timedelta(milliseconds=100), maximum_interval=timedelta(sec
 _NO_LIMIT = timedelta(days=3650)
 
 
-class Ended(Exception):
+class Unsuccessful(Exception):
     """Ends the operation in a state other than success."""
 
     def __init__(self, state: State, message: str) -> None:
@@ -59,5 +59,5 @@ def result_of(task: asyncio.Task[Out]) -> Out | None:
         return task.result()
     cause = error.cause if isinstance(error, ActivityError) else None
     if isinstance(cause, ApplicationError) and cause.type in (State.REFUSED, State.FAILED):
-        raise Ended(State(cause.type), cause.message)
+        raise Unsuccessful(State(cause.type), cause.message)
     return None

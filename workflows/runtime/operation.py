@@ -16,7 +16,7 @@ from activities.runtime.notifications import publish_events
 from offramp.model.base import Json, Request
 from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.status import Blocker, State, Status
-from workflows.runtime.activities import Ended, start_activity
+from workflows.runtime.activities import Unsuccessful, start_activity
 from workflows.runtime.controls import handlers, receive_cancel
 from workflows.runtime.display import Display
 from workflows.runtime.notifier import Notifier
@@ -157,7 +157,7 @@ class Operation:
         while True:
             try:
                 return State.SUCCEEDED, await body()
-            except Ended as ended:
+            except Unsuccessful as ended:
                 return ended.state, str(ended)
             except HistoryIsLong:
                 self.continuing_as_new = True
@@ -177,7 +177,7 @@ class Operation:
     def begin_cleanup(self) -> None:
         """From here on, neither a pause nor a second abort holds the operation."""
         self.cleaning_up = True
-        self.state.clock = None
+        self.state.timeout_start = None
         self.log.set_blockers([])
 
     # Waiting.
@@ -201,7 +201,7 @@ class Operation:
         self.log.reject(name, why)
         self.wake()
 
-    async def checkpoint(self) -> None:
+    async def handle_interruptions(self) -> None:
         """Waits out a pause. Raises if the operation must abort or continue as new."""
         self._receive_cancel()
         await self.wait(lambda: not self.is_paused or self.is_aborting or self.history_is_long)
@@ -245,7 +245,7 @@ class Operation:
                     timeout_summary=summary,
                 )
         except asyncio.CancelledError:
-            # A checkpoint may have seen the request before Temporal cancels this task for it.
+            # The request may have been seen before Temporal cancels this task for it.
             if workflow.cancellation_reason() is None or self._cancel_caught:
                 raise
             self._cancel_caught = True

@@ -22,7 +22,7 @@ class OperationState(Model):
     operation_id: str = ""
     machine: Machine | None = None
     paused_at: datetime | None = None
-    clock: datetime | None = None
+    timeout_start: datetime | None = Field(None, alias="clock")
     """When the current step's limit began to count. Each pause moves this later."""
     abort: Control | None = None
     applied_controls: list[str] = Field(default_factory=list)
@@ -33,13 +33,13 @@ class OperationState(Model):
         self.paused_at = self.paused_at or workflow.now()
 
     def resume(self) -> None:
-        if self.paused_at and self.clock:
-            self.clock += workflow.now() - max(self.paused_at, self.clock)
+        if self.paused_at and self.timeout_start:
+            self.timeout_start += workflow.now() - max(self.paused_at, self.timeout_start)
         self.paused_at = None
 
     def deadline(self, limit: timedelta) -> datetime | None:
         """A limit of zero means no limit."""
-        return self.clock + limit if self.clock and limit else None
+        return self.timeout_start + limit if self.timeout_start and limit else None
 
     def has_exceeded(self, limit: timedelta) -> bool:
         deadline = self.deadline(limit)

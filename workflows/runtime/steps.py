@@ -51,7 +51,7 @@ async def execute_while(
     while True:
         op.status.message = summary
         if interruptible:
-            await op.checkpoint()
+            await op.handle_interruptions()
         elif must_continue_as_new():
             raise HistoryIsLong
         if (params := current_input()) is None:

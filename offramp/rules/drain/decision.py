@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
-from offramp.model.kubernetes import Budget, Pod
+from offramp.model.kubernetes import LONG_AGO, Budget, Pod
 from offramp.model.status import Blocker
 from offramp.model.wording import join_some, one_line
 from offramp.rules.drain.eviction import EvictionOutcome, EvictionResponse
@@ -16,6 +16,7 @@ from offramp.rules.drain.pods import RETURNING, DrainContext, PodAction, classif
 _KUBELET_DELAY = timedelta(seconds=2)
 _DELETION_DELAY = timedelta(seconds=30)
 _MAX_BLOCKERS = 10
+_NEVER = datetime.max.replace(tzinfo=UTC)
 _Cause = tuple[str, str, str]  # A blocker's kind, name and reason.
 
 
@@ -46,7 +47,7 @@ class DrainDecision:
 
 def circumstances(pod: Pod, budgets: Iterable[Budget]) -> object:
     """Returns a value that changes whenever a budget's refusal to evict the pod might change."""
-    return pod.ready, pod.phase, sorted((budget.key, budget.revision) for budget in budgets)
+    return pod.ready, pod.phase, sorted((budget.key, budget.resource_version) for budget in budgets)
 
 
 def decide_drain(
@@ -86,8 +87,12 @@ def decide_drain(
         if pod_decision.wave != wave or pod.uid in in_flight:
             continue
         last = tried.get(pod.uid)
-        if pod.deadline is not None:
-            due = pod.deadline if context.give_up else pod.deadline + _KUBELET_DELAY
+        if pod.deletion_timestamp is not None:
+            due = (
+                pod.deletion_timestamp
+                if context.give_up
+                else pod.deletion_timestamp + _KUBELET_DELAY
+            )
             if due > context.now:
                 decision.again_by(due)
             else:
@@ -100,7 +105,9 @@ def decide_drain(
                 decision.again_by(last.at + _DELETION_DELAY)
             else:
                 blocked["pod", pod.key, "was told to leave and has not begun to"] = []
-        elif last and _too_soon(last, pod, covering, context.now, decision):
+        elif last and (retry_at := _retry_at(last, pod, covering)) > context.now:
+            if retry_at is not _NEVER:
+                decision.again_by(retry_at)
             blocked[_cause(last.response, pod, covering)].append(pod.key)
             overloaded |= last.response.outcome is EvictionOutcome.OVERLOADED
         elif mode is DrainMode.FORCE:
@@ -108,7 +115,7 @@ def decide_drain(
         elif len(covering) > 1 or (covering and pod.ready and covering[0].allowed <= 0):
             no_budget = EvictionResponse(EvictionOutcome.NO_BUDGET)
             blocked[_cause(no_budget, pod, covering)].append(pod.key)
-        elif mode is DrainMode.EVICT and not any(budget.key in busy for budget in covering):
+        elif mode is not DrainMode.HOLD and not any(budget.key in busy for budget in covering):
             decision.send.append((pod, covering))
             busy.update(budget.key for budget in covering)
     if overloaded:
@@ -121,23 +128,14 @@ def decide_drain(
     return decision
 
 
-def _too_soon(
-    last: EvictionAttempt,
-    pod: Pod,
-    covering: Sequence[Budget],
-    now: datetime,
-    decision: DrainDecision,
-) -> bool:
+def _retry_at(last: EvictionAttempt, pod: Pod, covering: Sequence[Budget]) -> datetime:
     response = last.response
     refused_by_budget = response.outcome is EvictionOutcome.NO_BUDGET
     if refused_by_budget and last.circumstances != circumstances(pod, covering):
-        return False
+        return LONG_AGO
     if response.retry_after is None:
-        return True
-    if (due := last.at + timedelta(seconds=response.retry_after)) <= now:
-        return False
-    decision.again_by(due)
-    return True
+        return _NEVER
+    return last.at + timedelta(seconds=response.retry_after)
 
 
 def _cause(response: EvictionResponse, pod: Pod, covering: Sequence[Budget]) -> _Cause:

@@ -34,7 +34,7 @@ class DrainContext:
     """The UIDs of DaemonSets that are known to be gone."""
     give_up: bool = False
     """True if the node is unreachable or the drain is forced, so overdue pods are not awaited."""
-    came_back: Mapping[str, datetime] = field(default_factory=dict)
+    recreated_at: Mapping[str, datetime] = field(default_factory=dict)
     """The creation time of an evicted pod that had arrived after the cordon, by controller UID."""
     rules: Sequence[DrainRule] = ()
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
@@ -45,7 +45,11 @@ RETURNING = "comes back to the cordoned node"
 
 
 def classify(pod: Pod, context: DrainContext) -> PodDecision:
-    if pod.deadline is not None and context.give_up and pod.deadline <= context.now:
+    if (
+        pod.deletion_timestamp is not None
+        and context.give_up
+        and pod.deletion_timestamp <= context.now
+    ):
         return PodDecision(PodAction.SKIP, "past its grace period")
     if pod.mirror:
         return PodDecision(PodAction.SKIP, "static pod")
@@ -67,8 +71,8 @@ def classify(pod: Pod, context: DrainContext) -> PodDecision:
             why = f"under MachineDrainRule {rule.name} ({rule.behavior})"
             return PodDecision(PodAction.WAIT, why)
         order = rule.order
-    evicted = context.came_back.get(pod.owner.uid) if pod.owner else None
-    if evicted is not None and pod.created > evicted and pod.deadline is None:
+    evicted = context.recreated_at.get(pod.owner.uid) if pod.owner else None
+    if evicted is not None and pod.created > evicted and pod.deletion_timestamp is None:
         return PodDecision(PodAction.SKIP, RETURNING)
     risks = {"orphan": orphan, "local-data": pod.empty_dir, "no-controller": pod.owner is None}
     losses = () if pod.finished else tuple(name for name, at_risk in risks.items() if at_risk)
@@ -90,4 +94,4 @@ def is_daemon(pod: Pod) -> bool:
 
 def needs_budget(pod: Pod) -> bool:
     """The eviction API ignores PodDisruptionBudgets for pending, finished and terminating pods."""
-    return pod.phase != "Pending" and not pod.finished and pod.deadline is None
+    return pod.phase != "Pending" and not pod.finished and pod.deletion_timestamp is None

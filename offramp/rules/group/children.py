@@ -73,7 +73,7 @@ class Children:
         record = _copy(record)
         for workflow_id, entry in record.children().items():
             run = self.runs.get(workflow_id)
-            entry.ended |= bool(run and run.open and run.status.reversible)
+            entry.interrupted |= bool(run and run.open and run.status.reversible)
         return record.but(stopped=why)
 
     def to_start(
@@ -116,10 +116,10 @@ def _note_end(record: GroupRecord, entry: ChildEntry, run: Run | None, what: str
     """Returns True if the entry's own run has closed and is not due to start again."""
     if run is None or run.open or run.first == entry.earlier_run:
         return False
-    if entry.ended and not record.stopped:
-        entry.ended, entry.earlier_run = False, run.first
+    if entry.interrupted and not record.stopped:
+        entry.interrupted, entry.earlier_run = False, run.first
         return False
-    if not entry.ended:
-        entry.ended = True
+    if not entry.interrupted:
+        entry.interrupted = True
         record.stopped = record.stopped or f"{what} ended early: {run.status.message}"
     return True

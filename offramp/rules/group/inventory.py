@@ -39,7 +39,7 @@ def confirmation(spec: GroupSpec, nodes: Iterable[Node]) -> Confirmation:
     return Confirmation(
         selector=str(spec.selector),
         nodes=[node.uid for node in mine],
-        deleted=[node.uid for node in mine if node.deleted],
+        deleted=[node.uid for node in mine if node.deletion_timestamp],
     )
 
 
@@ -51,7 +51,7 @@ def resume(
         unpaused = record.spec.but(paused=False) if record.spec else None
         return record.but(paused=False, stopped="", spec=unpaused)
     seen, mine = confirmation(spec, nodes), selected(spec, nodes)
-    deleted = [node for node in mine if node.deleted and FINALIZER in node.finalizers]
+    deleted = [node for node in mine if node.deletion_timestamp and FINALIZER in node.finalizers]
     hold = why_deletions_wait(deleted, len(mine), record.confirmed_deletions, now)
     if hold and hold.kind == "resume":
         return record.but(confirmed_deletions=seen.deleted)
@@ -201,7 +201,9 @@ def _group_machine(
     health = assess(node, known.member_id, topology, must_take_pods=not outdated)
     min_ready = spec.rollout.min_ready
     too_new = known.newcomer and bool(min_ready) and now - node.ready_since < min_ready
-    takes_no_pods = node.cordoned and spec.role is Role.WORKER and not (outdated or node.deleted)
+    takes_no_pods = (
+        node.cordoned and spec.role is Role.WORKER and not (outdated or node.deletion_timestamp)
+    )
     guarded = FINALIZER in node.finalizers and spec.deletion.on_node_delete
     return GroupMachine(
         node,
@@ -211,7 +213,7 @@ def _group_machine(
         known.member_id,
         available=not (health.problem or takes_no_pods or too_new),
         newcomer=known.newcomer,
-        node_deleted=bool(node.deleted and guarded),
+        node_deleted=bool(node.deletion_timestamp and guarded),
     )
 
 

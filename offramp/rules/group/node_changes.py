@@ -39,7 +39,7 @@ def node_changes(
             continue
         guarded, tainted = FINALIZER in node.finalizers, OUTDATED_TAINT in node.taints
         disowned = group is None or (inventory is not None and node.uid not in mine)
-        if guards and node.uid in mine and not guarded and not node.deleted:
+        if guards and node.uid in mine and not guarded and not node.deletion_timestamp:
             changes.finalizers.append((node, True))
         elif guarded and (disowned or not guards):
             changes.finalizers.append((node, False))

@@ -35,7 +35,7 @@ def why_group_waits(
         return Blocker(kind="pause", name="Paused", message="the group is paused", remedy=remedy)
     if not state.wants_change:
         return None
-    deleted = [node for node in mine if node.deleted and FINALIZER in node.finalizers]
+    deleted = [node for node in mine if node.deletion_timestamp and FINALIZER in node.finalizers]
     if deletions := why_deletions_wait(deleted, len(mine), record.confirmed_deletions, now):
         return deletions.but(remedy=resume if deletions.kind == "resume" else "")
     if record.unconfirmed:
@@ -73,7 +73,9 @@ def why_deletions_wait(
         names = join_some(node.name for node in deleted)
         message = f"{len(deleted)} of {size} Nodes were deleted at once ({names})"
         return Blocker(kind="resume", name="MassDeletion", message=message)
-    if any(node.deleted and now - node.deleted < DELETIONS_SETTLE for node in new):
+    if any(
+        node.deletion_timestamp and now - node.deletion_timestamp < DELETIONS_SETTLE for node in new
+    ):
         message = "a Node was just deleted; watching for a few seconds in case more are"
         return Blocker(kind="settling", name="Settling", message=message)
     return None

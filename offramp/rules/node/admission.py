@@ -44,14 +44,14 @@ def _find(target: Target, topology: Topology) -> tuple[Node | None, Member | Non
         raise BadInput(f"there is no Node named {target.name}", remedy)
     if view is None:
         cause = "etcd is external, so Offramp leaves its members alone"
-        raise unreachable(topology) or BadInput(cause, "Name a Node instead.")
+        raise why_etcd_is_unreachable(topology) or BadInput(cause, "Name a Node instead.")
     if (member := view.member(target.name)) is None:
         listed = join_some((f"{m.id} ({m.name or 'unstarted'})" for m in view.members), 7)
         raise BadInput(f"etcd has no member {target.name}", f"It has: {listed}.")
     return matcher.node_of(member), member
 
 
-def unreachable(topology: Topology) -> Refused | None:
+def why_etcd_is_unreachable(topology: Topology) -> Refused | None:
     problem = topology.etcd_error
     return Refused(problem.cause, problem.remedy) if problem else None
 
@@ -82,7 +82,7 @@ def why_refused_outright(
     if not topology.etcd_error:  # Members can be compared with the plan only if etcd is reachable.
         return why_not_as_planned(victim, request.expected) or why_not_ours(victim, topology)
     if victim.control_plane and not request.is_unattended:
-        return unreachable(topology)
+        return why_etcd_is_unreachable(topology)
     return why_not_ours(victim, topology)
 
 
@@ -117,7 +117,7 @@ def why_control_plane_needs(victim: Victim, topology: Topology) -> Refused | Non
     """Returns why the control plane cannot lose the victim now. The reason may be temporary."""
     if not victim.control_plane:
         return None
-    if refusal := unreachable(topology):
+    if refusal := why_etcd_is_unreachable(topology):
         return refusal
     view = topology.etcd
     member = topology.member(victim.member_id)

@@ -18,7 +18,7 @@ ATTEMPT_SECONDS = 20.0
 
 def why_it_must_wait(victim: Victim, claim: Claim, topology: Topology) -> Blocker | None:
     if refusal := why_control_plane_needs(victim, topology):
-        return needed(victim, refusal)
+        return quorum_blocker(victim, refusal)
     view = topology.etcd
     member = topology.member(victim.member_id)
     if view and member and (why := why_plan_no_longer_holds(view, member, claim.voters_after)):
@@ -41,7 +41,7 @@ def why_it_waits_for_a_join(
     return Blocker(kind="turn", name=joining[0], message=message, remedy=remedy)
 
 
-def needed(victim: Victim, refusal: Refused) -> Blocker:
+def quorum_blocker(victim: Victim, refusal: Refused) -> Blocker:
     return Blocker(kind="quorum", name=victim.name, message=refusal.cause, remedy=refusal.remedy)
 
 

@@ -142,7 +142,7 @@ def test_a_confirmation_covers_only_what_could_be_seen_when_it_was_given():
 
 
 def deleting(size, deleted, seconds_ago=60):
-    gone = {"deleted": ago(seconds_ago), "finalizers": (FINALIZER,)}
+    gone = {"deletion_timestamp": ago(seconds_ago), "finalizers": (FINALIZER,)}
     return Topology([worker_node(n, **gone if n <= deleted else {}) for n in range(1, size + 1)])
 
 

@@ -19,17 +19,17 @@ T = TypeVar("T")
 HEARTBEAT_TIMEOUT_SECONDS = 8.0
 _MAX_HEARTBEAT_SECONDS = 5.0  # Each heartbeat is a write to Temporal's database.
 _POLL_SECONDS = 1.0
-_MENTION_SECONDS = 5.0
-_MAX_DEBOUNCE_SECONDS = 0.05  # This delay merges a burst of changes into a few attempts.
+_LATER_NOTE_SECONDS = 5.0
+_MAX_DEBOUNCE_SECONDS = 0.05  # This delay merges a burst of changes into a few passes.
 
 
-class Wait:
+class ActivityLoop:
     _running = 0
 
     def __init__(self, cluster: Cluster) -> None:
         self.notes: list[str] = []
         self.report_by: float | None = None
-        self.mentions: list[str] = []
+        self.later_notes: list[str] = []
         self._cluster = cluster
         self._subscriber = Subscriber()
         self._changed = self._subscriber.changed
@@ -40,15 +40,15 @@ class Wait:
         self._retry_at: float | None = None
         self._backoff = 0.0
         self._closed = False
-        self._heartbeat_at = self._attempt_at = time.monotonic()
+        self._heartbeat_at = self._pass_at = time.monotonic()
 
-    async def __aenter__(self) -> "Wait":
-        Wait._running += 1
+    async def __aenter__(self) -> "ActivityLoop":
+        ActivityLoop._running += 1
         self._heartbeats = asyncio.create_task(self._send_heartbeats(asyncio.current_task()))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        Wait._running -= 1
+        ActivityLoop._running -= 1
         self._closed = True
         self._subscriber.close()
         self._heartbeats.cancel()
@@ -59,7 +59,7 @@ class Wait:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def watch(self, scope: Scope[T], interest: Interest[T] | None = None) -> list[T]:
-        """Returns the cached objects. A change to one of interest triggers the next attempt."""
+        """Returns the cached objects. A change to one of interest triggers the next pass."""
         return await self._subscriber.read(self._cluster.watches, scope, interest)
 
     async def watch_node(self, name: str) -> Node | None:
@@ -69,10 +69,10 @@ class Wait:
     async def watch_management(self, scope: Scope[T]) -> list[T]:
         return await self._subscriber.read(management_of(self._cluster).watches, scope)
 
-    def mention(self, note: str) -> None:
+    def note_later(self, note: str) -> None:
         """Adds a note that may wait a few seconds, so a short activity need not return early."""
-        self.mentions.append(note)
-        self.report_by = self.report_by or time.monotonic() + _MENTION_SECONDS
+        self.later_notes.append(note)
+        self.report_by = self.report_by or time.monotonic() + _LATER_NOTE_SECONDS
 
     def again_in(self, seconds: float) -> None:
         due = time.monotonic() + seconds
@@ -83,14 +83,14 @@ class Wait:
         self.again_in(self._backoff)
 
     def keep(self, key: type[T], make: Callable[[], T]) -> T:
-        """Returns state that lasts from one attempt to the next, but not beyond this activity."""
+        """Returns state that lasts from one pass to the next, but not beyond this activity."""
         if key not in self._kept:
             self._kept[key] = make()
         kept: T = self._kept[key]
         return kept
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """Runs a task in the background. Its end triggers an attempt, which raises its error."""
+        """Runs a task in the background. Its end triggers a pass, which raises its error."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._on_task_done)
@@ -113,20 +113,20 @@ class Wait:
         if self._closed or self._heartbeat_timed_out or activity.is_cancelled():
             raise asyncio.CancelledError
 
-    def begin_attempt(self) -> None:
+    def begin_pass(self) -> None:
         self._changed.clear()
-        self._retry_at, self._attempt_at = None, time.monotonic()
+        self._retry_at, self._pass_at = None, time.monotonic()
         failure, self._failure = self._failure, None
         if failure:
             raise failure
 
-    async def next_attempt(self, unless: float | None) -> bool:
+    async def wait_for_next_pass(self, unless: float | None) -> bool:
         """Waits for a reason to try again. Returns False if the time `unless` comes first."""
         if self._retry_at is None and not self._subscriber.is_watching:
             self.again_in(_POLL_SECONDS)
         until = min((due for due in (self._retry_at, unless) if due is not None), default=None)
-        elapsed = time.monotonic() - self._attempt_at
-        earliest = self._attempt_at + min(10 * elapsed, _MAX_DEBOUNCE_SECONDS)
+        elapsed = time.monotonic() - self._pass_at
+        earliest = self._pass_at + min(10 * elapsed, _MAX_DEBOUNCE_SECONDS)
         with suppress(TimeoutError):
             async with asyncio.timeout(None if until is None else until - time.monotonic()):
                 await self._changed.wait()
@@ -141,7 +141,7 @@ class Wait:
     async def _send_heartbeats(self, owner: "asyncio.Task[Any] | None") -> None:
         while True:
             # Cancellation arrives with a heartbeat, so send them often unless many activities run.
-            await asyncio.sleep(min(max(Wait._running / 20, 0.25), _MAX_HEARTBEAT_SECONDS))
+            await asyncio.sleep(min(max(ActivityLoop._running / 20, 0.25), _MAX_HEARTBEAT_SECONDS))
             if self._heartbeat_timed_out:
                 break
             self._heartbeat_at = time.monotonic()

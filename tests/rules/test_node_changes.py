@@ -31,7 +31,7 @@ def due(node, spec, uid="uid-g", confirmed=True, **recorded):
     [
         ({}, {}, AS_IT_IS, AS_IT_IS),
         ({}, GUARDED, ON, AS_IT_IS),
-        ({"deleted": NOW}, GUARDED, AS_IT_IS, AS_IT_IS),
+        ({"deletion_timestamp": NOW}, GUARDED, AS_IT_IS, AS_IT_IS),
         ({}, {"version": NEW}, AS_IT_IS, ON),
         (BOTH, GUARDED | {"version": NEW}, AS_IT_IS, AS_IT_IS),
         (BOTH, {}, OFF, OFF),

@@ -2,16 +2,16 @@
 
 import pytest
 
-from activities.runtime.wait import Wait
+from activities.runtime.loop import ActivityLoop
 
 
 async def test_a_failure_in_the_background_fails_the_next_attempt_and_only_that():
     async def evict():
         raise OSError("the kubeconfig has gone")
 
-    wait = Wait(cluster=None)
-    wait.spawn(evict())
-    assert await wait.next_attempt(unless=None)
+    loop = ActivityLoop(cluster=None)
+    loop.spawn(evict())
+    assert await loop.wait_for_next_pass(unless=None)
     with pytest.raises(OSError, match="has gone"):
-        wait.begin_attempt()
-    wait.begin_attempt()
+        loop.begin_pass()
+    loop.begin_pass()
