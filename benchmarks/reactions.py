@@ -58,7 +58,9 @@ async def _stuck(stage: Stage) -> tuple[Machine, Operation, Awaitable[float]]:
     (node,) = await stage.wedged(1)
     (removal,) = await stage.remove(node)
     await blocked(removal)
-    leaving = await stage.expect(pods_on(node.name), lambda pods: not pods or pods[0].deadline)
+    leaving = await stage.expect(
+        pods_on(node.name), lambda pods: not pods or pods[0].deletion_timestamp
+    )
     await asyncio.sleep(_SETTLE_SECONDS)
     return node, removal, leaving
 

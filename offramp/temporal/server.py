@@ -11,7 +11,7 @@ from offramp.temporal.connection import connect
 from offramp.temporal.operations import TemporalError, pollers
 
 # Temporal's defaults throttle a server that has one history shard.
-_TUNING = {
+TUNING = {
     "history.transferProcessorMaxPollRPS": 1000,
     "history.timerProcessorMaxPollRPS": 1000,
     "history.visibilityProcessorMaxPollRPS": 1000,
@@ -23,7 +23,7 @@ _TUNING = {
 async def start_server(
     program: Path, folder: Path, port: int, ui_port: int, tuning: dict[str, int] | None = None
 ) -> ChildProcess:
-    settings = (_TUNING | (tuning or {})).items()
+    settings = (TUNING | (tuning or {})).items()
     command = [
         *(program, "server", "start-dev", "--ip=127.0.0.1", f"--port={port}"),
         *(f"--ui-port={ui_port}", f"--db-filename={folder / 'temporal.db'}"),

@@ -187,7 +187,9 @@ class ClusterApi:
                 if p.labels.get("app") not in world.referee.excused
             ]
             if pods and not skipped:
-                await asyncio.gather(*(evict(self.kube, pod) for pod in pods if not pod.deadline))
+                await asyncio.gather(
+                    *(evict(self.kube, pod) for pod in pods if not pod.deletion_timestamp)
+                )
                 return await self._say(name, "DrainingNode")
             self.drained.append(name)
         if hooks := [key for key in annotations if key.startswith(PRE_TERMINATE)]:

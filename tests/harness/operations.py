@@ -1,6 +1,6 @@
 """Waiting for an operation to block, or to end."""
 
-from datetime import UTC
+from datetime import UTC, datetime
 
 from tests.harness import histories
 from tests.harness.waiting import eventually
@@ -38,6 +38,7 @@ async def is_idle(world, operation):
 
 async def last_deadline(world, operation):
     """When its latest timer is due, by the workflow's own clock."""
+    due = datetime.min.replace(tzinfo=UTC)
     for event in (await world.handle(operation).fetch_history()).events:
         if event.HasField("workflow_task_started_event_attributes"):
             now = event.event_time.ToDatetime(UTC)

@@ -1,16 +1,14 @@
 """Steering a removal: limits, pause, abort and release, as signals, updates and commands."""
 
 import json
-from datetime import timedelta
 
 import pytest
 from temporalio.client import WorkflowExecutionStatus
 
-from offramp.client import BadInput, Refused
+from offramp.client import Refused
 from offramp.kube.resources import EVENTS, NODES
 from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
-from tests.harness import histories
-from tests.harness.operations import blocked, ended, is_idle, last_deadline
+from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 
 
@@ -50,23 +48,6 @@ async def test_a_wedged_drain_outlives_its_worker_and_temporal_and_a_signal_free
     ]
 
 
-async def test_a_limit_is_raised_cleared_and_lowered_and_counts_from_the_drains_start(world):
-    _, removal = await wedged(world, drain_timeout="1h", on_drain_timeout="hold")
-
-    limits = (await removal.set_timeouts(drain_timeout="2h")).limits
-    assert (limits.drain_timeout, limits.on_drain_timeout) == (timedelta(hours=2), "Hold")
-    start = (await removal.status()).timeline[-1].started_at
-    drift = await last_deadline(world, removal) - (start + timedelta(hours=2))
-    assert abs(drift) < timedelta(seconds=5)
-
-    limits = (await removal.set_timeouts(drain_timeout=None)).limits
-    assert (limits.drain_timeout, limits.sources["drainTimeout"]) == (timedelta(0), "default")
-
-    await removal.set_timeouts(drain_timeout="1ms")  # Long past, though only just set.
-    await blocked(removal, "limit")
-    assert world.provider_calls("destroy") == []
-
-
 async def test_hold_stops_evicting_until_a_person_extends_or_forces(world):
     node, removal = await wedged(world, drain_timeout="1s", on_drain_timeout="hold")
     await blocked(removal, "limit")
@@ -76,7 +57,7 @@ async def test_hold_stops_evicting_until_a_person_extends_or_forces(world):
         return [blocker.kind for blocker in (await removal.status()).blockers] == ["limit"]
 
     await eventually(only_the_limit)  # It has seen the budget go, and still evicts nothing.
-    assert [pod.deadline for pod in await world.pods(node)] == [None]
+    assert [pod.deletion_timestamp for pod in await world.pods(node)] == [None]
     await removal.set_timeouts(drain_timeout="1h")
     assert not any("forced" in override.what for override in (await ended(removal)).overrides)
 
@@ -91,31 +72,6 @@ async def test_hold_stops_evicting_until_a_person_extends_or_forces(world):
     assert "forced the drain" in status.overrides[-1].what
     assert status.overrides[-1].reason == "agreed"
     assert any(note.text.startswith("deleted 1 pod past any budget") for note in status.notes)
-
-
-async def test_a_malformed_signal_changes_nothing_and_shows_in_status(world):
-    _, removal = await wedged(world, drain_timeout="1h")
-    before, handle = await removal.status(), world.handle(removal)
-    signals = [
-        ("set_timeouts", [{"drainTimeout": "10:00"}], "could be minutes or hours"),
-        ("set_timeouts", [{"drainTimeout": -5}], "is negative"),
-        ("set_timeouts", [{"drainTimout": "1s"}], "did you mean drainTimeout?"),
-        ("set_timeouts", [{"drainTimeout": "1s", "onDrainTimeout": "Panic"}], "'Force' or 'Hold'"),
-        ("set_timeouts", ["1s"], "should be a mapping"),
-        ("set_timeouts", [], "give drainTimeout"),
-        ("set_timeout", [{"drainTimeout": "1s"}], "no such signal"),
-        ("abort", [[1, 2]], "should be a mapping"),
-        ("pause", [{}, {}], "one JSON value"),
-        ("release", ["backup"], "it waits for no hook"),
-    ]
-    for name, arguments, _ in signals:
-        await handle.signal(name, args=arguments)
-    after = await removal.status()
-    for note, (_, _, why) in zip(after.rejected, signals, strict=True):
-        assert why in note.text
-    assert after.but(rejected=[]) == before
-    with pytest.raises(BadInput, match="it waits for no hook"):
-        await removal.release("backup")
 
 
 async def test_a_blocked_drain_adds_no_history_and_no_requests(world):
@@ -142,23 +98,6 @@ async def test_a_blocked_drain_adds_no_history_and_no_requests(world):
     assert [
         uri for uri in asked if "nodegroups" not in uri and "/namespaces/kube-system" not in uri
     ] == []
-
-
-async def test_a_pause_stops_evictions_and_the_clock(world):
-    _, removal = await wedged(world, drain_timeout="1h")
-    assert (await removal.pause()).state == "paused"
-    await eventually(lambda: is_idle(world, removal))
-    paused = await removal.status()
-    await histories.keep(removal, "removal-paused")
-    drained_for = paused.overrides[-1].at - paused.timeline[-1].started_at
-    limit = drained_for + timedelta(seconds=3)
-    await removal.set_timeouts(drain_timeout=limit, on_drain_timeout="hold")
-    await eventually(lambda: world.kube.now() > paused.timeline[-1].started_at + limit)
-    assert await is_idle(world, removal) and (await removal.status()).state == "paused"
-
-    resumed = (await removal.resume()).overrides[-1].at
-    held = (await blocked(removal, "limit")).blockers[-1].since
-    assert held - resumed >= timedelta(seconds=2.9)  # What was left when it paused.
 
 
 async def test_abort_restores_only_our_own_changes(world):
@@ -268,14 +207,4 @@ async def test_controls_sent_while_the_service_is_down_apply_once_and_in_order(w
     status = await removal.pause()  # It is answered only after both of those.
     whats = [override.what for override in status.overrides]
     assert whats == ["set drainTimeout 1s", "set drainTimeout 1h", "pause"]
-    assert [pod.deadline for pod in await world.pods(node)] == [None]
-
-
-async def test_a_control_that_arrives_as_an_update_and_again_as_a_signal_applies_once(world):
-    _, removal = await wedged(world, on_drain_timeout="hold")
-    handle = world.handle(removal)
-    await handle.execute_update("set_timeouts", {"drainTimeout": "1m"}, id="first")
-    await handle.signal("set_timeouts", {"drainTimeout": "1h"})
-    await handle.signal("set_timeouts", {"drainTimeout": "1m", "id": "first"})
-    status = await removal.status()
-    assert (status.limits.drain_timeout, status.rejected) == (timedelta(hours=1), [])
+    assert [pod.deletion_timestamp for pod in await world.pods(node)] == [None]

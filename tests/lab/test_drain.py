@@ -3,14 +3,13 @@
 import asyncio
 import base64
 import ssl
-from datetime import timedelta
 
 from aiohttp import web
 
 from offramp.kube import resources as r
 from offramp.lab import workloads
 from offramp.lab.kubelet import NEVER_READY, STOP_SECONDS
-from tests.harness.operations import blocked, ended, is_idle, last_deadline
+from tests.harness.operations import blocked, ended, is_idle
 from tests.harness.trap import Trap
 from tests.harness.waiting import eventually
 
@@ -310,22 +309,6 @@ async def test_a_pod_that_lands_after_the_drain_is_drained_too(world):
     status = await ended(removal)
     assert [record.step for record in status.timeline].count("drain") == 2
     assert evictions(world) == ["late"]
-
-
-async def test_time_paused_between_two_drains_does_not_count_towards_their_limit(world):
-    node = await world.a_worker()
-    await attach(world, node, "data")
-    removal = await world.remove(node, drain_timeout="1h")
-    began = (await blocked(removal, "volume")).timeline[-2].started_at
-    paused = (await removal.pause()).overrides[-1].at
-    await world.pod("late", node)
-    await world.budget("late", minAvailable=1)
-    await eventually(lambda: world.kube.now() > paused + timedelta(seconds=2))
-    resumed = (await removal.resume()).overrides[-1].at
-    await world.kube.delete(r.ATTACHMENTS, "data")
-    await blocked(removal, "budget")
-    expected = began + timedelta(hours=1) + (resumed - paused)
-    assert abs(await last_deadline(world, removal) - expected) < timedelta(seconds=1.5)
 
 
 async def test_the_wait_ends_when_volumes_detach_and_ignores_those_of_pods_that_stay(world):

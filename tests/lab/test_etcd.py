@@ -53,7 +53,7 @@ async def test_removing_the_member_first_really_hangs_the_drain(world):
     assert (await evict(world.kube, pod)).outcome == "leaving"
     await eventually(lambda: kubelet.failures > failures)  # Its own API server has lost etcd.
     (pod,) = await world.pods(victim)
-    await eventually(lambda: pod.deadline < world.kube.now())
+    await eventually(lambda: pod.deletion_timestamp < world.kube.now())
     assert await world.pods(victim) == [pod]
     await world.fleet.destroy(victim)
 

@@ -1,0 +1,1 @@
+"""The workflows alone, on Temporal's test environment with faked activities."""
