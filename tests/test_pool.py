@@ -1,10 +1,13 @@
 """Getting off a connection to an API server that has lost its etcd member."""
 
 import asyncio
+import json
 
 import pytest
 from aiohttp import web
 
+from offramp.kube.api import Kube
+from offramp.kube.credentials import Kubeconfig
 from offramp.kube.pool import Pool
 
 
@@ -12,10 +15,14 @@ from offramp.kube.pool import Pool
 async def balancer():
     """Its URL, and the numbers of the connections that lead to a server which hangs."""
     numbers, hanging = {}, set()
+    failed = set()
 
     async def answer(request):
         number = numbers.setdefault(request.transport, len(numbers))
-        if number in hanging:
+        if -number in hanging - failed:  # This server fails one request before it hangs.
+            failed.add(-number)
+            return web.Response(status=500)
+        if {number, -number} & hanging:
             await asyncio.Event().wait()
         return web.json_response(number)
 
@@ -45,3 +52,21 @@ async def test_after_a_reset_only_a_new_connection_that_has_answered_is_used(bal
     first, second = await request(), await request()
     assert first == second and first not in hanging
     await pool.close()
+
+
+@pytest.mark.timeout(30)
+async def test_an_error_from_a_server_whose_member_is_stopping_is_no_answer(balancer, tmp_path):
+    url, hanging = balancer
+    config = {
+        "clusters": [{"name": "c", "cluster": {"server": url}}],
+        "users": [{"name": "u", "user": {"token": "t"}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "current-context": "c",
+    }
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    kube = Kube(Kubeconfig(tmp_path / "kubeconfig"))
+    assert await kube.request("GET", "/version") == 0
+    hanging.add(-1)
+    kube.reconnect()
+    assert await kube.request("GET", "/version") > 1
+    await kube.close()

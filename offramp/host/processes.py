@@ -3,13 +3,20 @@
 import asyncio
 import contextlib
 import getpass
+import itertools
 import os
+import random
 import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from offramp.model.errors import OfframpError
+
+_PORTS = range(20_000, 30_000)
+_next_ports = iter(random.sample(_PORTS, 1000))
 
 # This script asks Linux to kill it when its parent dies for any reason, then execs the program.
 _DIE_WITH_PARENT = """import ctypes, os, sys
@@ -83,13 +90,13 @@ def last_lines(log: Path, count: int = 3) -> str:
 
 
 def free_port(address: str = "127.0.0.1", preferred: int = 0) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((address, preferred))
-        except OSError:
-            probe.bind((address, 0))
-        return int(probe.getsockname()[1])
+    """Avoids ephemeral ports, which any connection could take before the server binds them."""
+    for port in itertools.chain([preferred] if 0 < preferred < _PORTS.stop else [], _next_ports):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((address, port))
+            return port
+    raise OfframpError(f"cannot listen on any port of {address}")
 
 
 def boot_id() -> str:

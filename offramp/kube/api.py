@@ -207,6 +207,8 @@ class Kube:
         async def read_from_etcd(session: aiohttp.ClientSession) -> None:
             async with session.get(credentials.server + NAMESPACES.path(SYSTEM), **auth) as reply:
                 await reply.read()
+                if reply.status >= 500:  # A server fails its reads once, as its member stops.
+                    reply.raise_for_status()
 
         try:
             async with self._pool.session(read_from_etcd, reusable) as session:
