@@ -137,6 +137,13 @@ spec:
                     type: boolean
                 type: object
                 description: Limits for the group's removals.
+              reboot:
+                properties:
+                  onAnnotation:
+                    description: Reboot a Node that has the annotation offramp.dev/reboot.
+                    type: boolean
+                type: object
+                description: When the group reboots its machines.
             required:
             - role
             - selector
@@ -295,6 +302,18 @@ rules:
   - apps
   resources:
   - daemonsets
+  verbs:
+  - get
+- apiGroups:
+  - apps
+  resources:
+  - replicasets
+  verbs:
+  - get
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets
   verbs:
   - get
 - apiGroups:

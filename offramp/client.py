@@ -11,28 +11,32 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from offramp.connections import Connections
 from offramp.files.manifests import load_group
-from offramp.host.processes import this_host, whoami
+from offramp.host.processes import this_host
 from offramp.model.claim import Holder
 from offramp.model.controls import checked
 from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.kinds import KINDS
 from offramp.model.limits import GivenLimits, Limits
+from offramp.model.maintenance import DRAIN, REBOOT, RETURN
+from offramp.model.maintenance_input import MaintenanceInput, MaintenanceOptions
 from offramp.model.names import Target, shortened
 from offramp.model.plan import Plan
-from offramp.model.rollout import Confirmation, GroupRecord, RolloutRequest
+from offramp.model.rollout import Confirmation, RolloutRequest
 from offramp.model.status import State, Status
 from offramp.temporal import operations
 from offramp.temporal.connection import configured
 from offramp.temporal.handle import Operation
 
 if TYPE_CHECKING:
-    from offramp.cluster.plans import PlanOptions
+    from offramp.cluster.planning import PlanOptions
 
 __all__ = [
     "BadInput",
@@ -106,30 +110,12 @@ class Offramp:
 
     async def remove(self, plan: Plan, reason: str | None = None) -> list[Operation]:
         """Starts what the plan shows, or joins it. Control-plane machines go in its order."""
-        from offramp.rules.node.request import removal_request
+        from offramp.starting import start_removals
 
         if plan.kind != "removal":
-            raise BadInput("that is a rollout's plan", "Pass it to rollout, which keeps capacity.")
-        _check(plan)
-        session, launch = await self._connections.session(), await self._connections.launch()
-        await session.client(launch)
-        targets = [removal.victim.target for removal in plan.removals if removal.resumes]
-        runs = await asyncio.gather(*map(self._abandoned_run, targets))
-        abandoned = dict(zip(targets, runs, strict=True))
-        started, before = [], None
-        for removal in plan.removals:
-            victim = removal.victim
-            request = removal_request(plan, removal, whoami(), reason or "", before)
-            request.expected.abandoned_run = abandoned.get(victim.target)
-            running = await self.running(victim.target) if removal.resumes else None
-            if running and (given := request.limits.model_dump(exclude_none=True)):
-                await running.set_timeouts(reason=reason or None, **given)
-            if running and running.workflow_id != shortened(request.workflow_id):
-                started.append(running)
-            else:
-                started.append(Operation(session, await session.start(request, launch)))
-            before = request.workflow_id if victim.control_plane else before
-        return started
+            remedy = "Pass it to rollout, which keeps capacity." if plan.kind == "rollout" else ""
+            raise BadInput(f"that is a {plan.kind}'s plan", remedy or "Pass it to maintain.")
+        return await start_removals(self._connections, plan, reason or "")
 
     async def plan_rollout(
         self, group: NodeGroup, *, await_shutdown: bool | None = None
@@ -143,42 +129,68 @@ class Offramp:
 
     async def rollout(self, planned: RolloutPlan) -> Operation:
         """Stores the spec in the cluster, and starts the group's rollout or updates it."""
-        from offramp.kube.groups import read_groups, save_spec
-        from offramp.kube.records import GROUP_RECORDS
+        from offramp.starting import start_rollout
 
-        _check(planned.plan)
-        name, spec = planned.group.name, planned.group.spec
-        assert spec is not None
-        kube = (await self._connections.cluster()).kube
-        session, launch = await self._connections.session(), await self._connections.launch()
-        await session.client(launch)
-        abandoned = await self._abandoned_run(f"group/{name}")
-        existing = (await read_groups(kube)).get(name)
-        is_object = bool(existing and existing.uid)
-        if existing and is_object:
-            await save_spec(kube, existing, spec)
+        return await start_rollout(self._connections, planned.plan, planned.group, planned._seen)
 
-        def confirm(old: GroupRecord | None) -> GroupRecord:
-            record = (old or GroupRecord(name=name)).resumed(planned._seen)
-            record.await_shutdown = planned.plan.await_shutdown
-            record.run = "" if record.run == abandoned else record.run
-            return record if is_object else record.but(spec=spec)
+    async def plan_drain(
+        self,
+        nodes: Sequence[str] = (),
+        *,
+        duration: timedelta | str | int | None = None,
+        **options: Unpack[MaintenanceOptions],
+    ) -> Plan:
+        """Changes nothing. After `duration`, a node that is still out is reported as overdue."""
+        return await self._plan(DRAIN, nodes, duration=duration, **options)
 
-        await GROUP_RECORDS.update(kube, name, confirm)
-        request = RolloutRequest(cluster=planned.plan.cluster, group=name)
-        return Operation(session, await session.start(request, launch, operations.CHANGED))
+    async def plan_return(
+        self, nodes: Sequence[str] = (), **options: Unpack[MaintenanceOptions]
+    ) -> Plan:
+        return await self._plan(RETURN, nodes, **options)
+
+    async def plan_reboot(
+        self,
+        nodes: Sequence[str] = (),
+        *,
+        if_needed: bool = False,
+        **options: Unpack[MaintenanceOptions],
+    ) -> Plan:
+        return await self._plan(REBOOT, nodes, if_needed=if_needed, **options)
+
+    async def plan_maintenance(
+        self, action: str, nodes: Sequence[str] = (), **options: Unpack[MaintenanceOptions]
+    ) -> Plan:
+        """`action` is one of the `actions` in offramp.yaml."""
+        self._connections.settings.config.action(action)
+        return await self._plan(action, nodes, **options)
+
+    async def maintain(
+        self, plan: Plan, reason: str | None = None, *, force: bool = False
+    ) -> list[Operation]:
+        """Starts or joins the batch, or the maintenances, that the plan shows.
+
+        With a plan from `plan_return`, `force` skips the proof, and needs a reason.
+        """
+        from offramp.starting import start_batch, start_maintenances
+
+        if plan.kind != "maintenance":
+            raise BadInput(f"that is a {plan.kind}'s plan", "Pass it to remove or to rollout.")
+        if plan.batch and plan.maintenances:
+            return [await start_batch(self._connections, plan, reason or "")]
+        return await start_maintenances(self._connections, plan, reason or "", force)
 
     async def operation(self, target: str) -> Operation:
         """Returns the target's open operation, or else its latest one."""
         parsed, cluster = Target.parse(target), await self.cluster()
         session = await self._connections.session()
-        if parsed.kind == "group":
-            workflow_id = shortened(parsed.workflow_id(cluster))
-            return Operation(session, workflow_id, lambda: self._start_rollout(parsed.name))
+        if parsed.kind in ("group", "batch"):
+            revive = partial(self._start_rollout, parsed.name) if parsed.kind == "group" else None
+            if revive or session.may_have_operations:
+                return Operation(session, shortened(parsed.workflow_id(cluster)), revive)
         if session.may_have_operations:
             client = await session.client()
             ids = [
-                k.workflow_id(cluster, str(parsed)) for k in KINDS.values() if not k.targets_group
+                k.workflow_id(cluster, str(parsed)) for k in KINDS.values() if not k.target_prefix
             ]
             found = await asyncio.gather(*(operations.describe(client, each) for each in ids))
             if runs := [run for run in found if run]:
@@ -187,7 +199,7 @@ class Offramp:
         raise BadInput(f"{parsed} has no operation in cluster {cluster}", "See: offramp status")
 
     async def running(self, target: str) -> Operation | None:
-        """Returns the target's removal or rollout, if it is open."""
+        """Returns the target's removal, rollout or batch, if it is open."""
         session = await self._connections.session()
         workflow_id = Target.parse(target).workflow_id(await self.cluster())
         if not session.may_have_open_operations:
@@ -207,53 +219,23 @@ class Offramp:
 
     async def unlock(self) -> list[Holder]:
         """Frees the cluster's locks, once any attempt in flight has had time to end."""
-        cluster, freed = await self._connections.cluster(), []
-        for lock in (cluster.membership_lock, cluster.control_plane_lock):
-            if (held := await lock.read()) is None:
-                continue
-            if (await self.running(held.value.target)) and await self._is_latest_run(held.value):
-                raise Refused(
-                    f"the removal of {held.value.target} holds the {lock.name} lock and is running",
-                    f"Let it finish, or: offramp abort {held.value.target}",
-                )
-            while not await lock.clear(held):
-                await asyncio.sleep(0.5)
-                if (now := await lock.read()) is None:
-                    break
-                if now.revision != held.revision:
-                    raise Refused(
-                        f"the removal of {now.value.target} is still renewing the {lock.name} lock",
-                        f"Stop it first, on the Temporal at {now.value.server}.",
-                    )
-            freed.append(held.value)
-        return freed
+        from offramp.ownership import free_locks
 
-    async def _abandoned_run(self, target: str) -> str | None:
-        """Returns the closed run that began this. Refuses if it is open on another server."""
-        from offramp.kube.errors import ApiError
-        from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
-        from offramp.ownership import refuse_if_owned
+        cluster, session = await self._connections.cluster(), await self._connections.session()
+        client = await session.client() if session.may_have_open_operations else None
+        return await free_locks(cluster, client)
 
-        cluster, parsed = await self._connections.cluster(), Target.parse(target)
-        client = await (await self._connections.session()).client()
-        try:
-            if parsed.kind == "group":
-                group = await GROUP_RECORDS.read(cluster.kube, parsed.name)
-                run, by = group.value.run if group else "", ""
-            else:
-                removal = await NODE_CLAIMS.read(cluster.kube, target)
-                run, by = (removal.value.run, removal.value.by) if removal else ("", "")
-            if not run or await operations.is_open(client, parsed.workflow_id(cluster.name), run):
-                return None
-            await refuse_if_owned(cluster, client, target, run, by)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return None  # The service has the rights to ask, and does.
-        return run
+    async def _plan(self, action: str, nodes: Sequence[str], **options: object) -> Plan:
+        from offramp.cluster.maintenance_plan import plan_maintenance
+
+        given = checked(MaintenanceInput, {"action": action, "nodes": nodes, **options})
+        if given.provider:
+            self._connections.settings.config.provider(given.provider)
+        cluster = await self._connections.cluster()
+        return await plan_maintenance(cluster, given, self._plan_options(None))
 
     def _plan_options(self, await_shutdown: bool | None) -> "PlanOptions":
-        from offramp.cluster.plans import PlanOptions
+        from offramp.cluster.planning import PlanOptions
 
         given = self._connections.settings.config.await_shutdown
         address = str((configured() or {}).get("target_host", "127.0.0.1"))
@@ -270,11 +252,6 @@ class Offramp:
                 return not services or any(each.endswith(this_host()) for each in services)
         return True
 
-    async def _is_latest_run(self, holder: Holder) -> bool:
-        client = await (await self._connections.session()).client()
-        run = await operations.describe(client, holder.workflow_id)
-        return run is not None and run.raw_info.first_run_id == holder.run
-
     async def _start_rollout(self, group: str) -> None:
         """A group at rest has no workflow, and needs one to receive a control."""
         from offramp.kube.groups import read_groups
@@ -288,8 +265,3 @@ class Offramp:
             )
         request = RolloutRequest(cluster=await self.cluster(), group=group)
         await (await self._connections.session()).start(request, await self._connections.launch())
-
-
-def _check(plan: Plan) -> None:
-    if plan.refusals:
-        raise Refused(plan.refusals[0].message)

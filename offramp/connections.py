@@ -48,6 +48,7 @@ class Connections:
 
         if self._cluster is None:
             self._cluster = await self._cleanup.enter_async_context(Cluster.open(self.settings))
+            self._cluster.kube.reconnect()  # An API server may have hung just before this command.
         if not self._cluster.uid:
             await self._cluster.identify()
         return self._cluster

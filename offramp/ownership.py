@@ -12,9 +12,11 @@ from temporalio.client import Client
 
 from offramp.cluster.cluster import Cluster
 from offramp.host.processes import whoami
-from offramp.kube.records import GROUP_RECORDS, INQUIRIES
-from offramp.model.claim import Inquiry
+from offramp.kube.errors import ApiError
+from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS, INQUIRIES, NODE_CLAIMS
+from offramp.model.claim import Holder, Inquiry
 from offramp.model.errors import Refused
+from offramp.model.kinds import BATCH, ROLLOUT, Kind, WorkflowId
 from offramp.model.names import Target
 from offramp.temporal.operations import describe, is_open
 
@@ -23,21 +25,70 @@ _POLL_SECONDS = 0.1
 
 
 async def refuse_if_owned(
-    cluster: Cluster, client: Client, target: str, run: str, by: str = ""
+    cluster: Cluster, client: Client, workflow_id: str, run: str, by: str = ""
 ) -> None:
     """Returns if `run` is on this Temporal server, has closed, or has no service to speak for it.
 
     In the last case the run may come back. It then finds that it has lost its claim, and stops.
     """
-    workflow_id = Target.parse(target).workflow_id(cluster.name)
     if not run or await is_open(client, workflow_id, run) is not None:
         return
-    if (answer := await _ask(cluster, Inquiry(target=target, run=run))) and answer.is_open:
+    target = WorkflowId.parse(workflow_id).target
+    inquiry = Inquiry(target=target, run=run, workflow_id=workflow_id)
+    if (answer := await _ask(cluster, inquiry)) and answer.is_open:
         started = f", started by {by}" if by else ""
         raise Refused(
             f"{target} has an operation on another Temporal server{started}: {answer.where}",
             "Follow, steer or abort it from there.",
         )
+
+
+async def abandoned_run(cluster: Cluster, client: Client, target: Target, kind: Kind) -> str | None:
+    """Returns the closed run that began this. Refuses if it is open on another server."""
+    kube, run, by = cluster.kube, "", ""
+    name = target.name if kind.target_prefix else str(target)
+    workflow_id = kind.workflow_id(cluster.name, name)
+    try:
+        if kind is ROLLOUT and (group := await GROUP_RECORDS.read(kube, name)):
+            run = group.value.run
+        elif kind is BATCH and (batch := await BATCH_RECORDS.read(kube, name)):
+            run, by = batch.value.run, batch.value.spec.by
+        elif not kind.target_prefix and (claim := await NODE_CLAIMS.read(kube, name)):
+            run, by = claim.value.run if claim.value.purpose == kind.name else "", claim.value.by
+        if not run or await is_open(client, workflow_id, run):
+            return None
+        await refuse_if_owned(cluster, client, workflow_id, run, by)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None  # The service has the rights to ask, and does.
+    return run
+
+
+async def free_locks(cluster: Cluster, client: Client | None) -> list[Holder]:
+    """`client` is None if no operation can be running on this Temporal server."""
+    freed = []
+    for lock in (cluster.membership_lock, cluster.control_plane_lock):
+        if (held := await lock.read()) is None:
+            continue
+        holder = held.value
+        what = f"the {WorkflowId.parse(holder.workflow_id).kind.name} of {holder.target}"
+        if client and await is_open(client, holder.workflow_id, holder.run):
+            raise Refused(
+                f"{what} holds the {lock.name} lock and is running",
+                f"Let it finish, or: offramp abort {holder.target}",
+            )
+        while not await lock.clear(held):
+            await asyncio.sleep(0.5)
+            if (now := await lock.read()) is None:
+                break
+            if now.revision != held.revision:
+                raise Refused(
+                    f"{what} is still renewing the {lock.name} lock",
+                    f"Stop it first, on the Temporal at {now.value.server}.",
+                )
+        freed.append(holder)
+    return freed
 
 
 async def _ask(cluster: Cluster, inquiry: Inquiry) -> Inquiry | None:
@@ -62,6 +113,9 @@ async def answer_for(cluster: Cluster, client: Client, inquiry: Inquiry) -> Inqu
     """Returns None if this Temporal server does not know the run."""
     target = Target.parse(inquiry.target)
     workflow_id = target.workflow_id(cluster.name)
+    if inquiry.workflow_id:  # The asker may know the cluster by another name.
+        kind, _, name = WorkflowId.parse(inquiry.workflow_id)
+        workflow_id = kind.workflow_id(cluster.name, name)
     if (alive := await is_open(client, workflow_id, inquiry.run)) is None:
         return None
     if not alive and target.kind == "group":

@@ -14,9 +14,10 @@ from offramp import client
 from offramp.cli.doctor import Report
 from offramp.cli.main import app
 from offramp.kube import crd
+from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim, Holder, Inquiry
 from offramp.model.config import Config
-from offramp.model.controls import Control, Release, SetTimeouts
+from offramp.model.controls import Control, Release, Return, SetMaxUnavailable, SetTimeouts
 from offramp.model.plan import Plan
 from offramp.model.rollout import GroupRecord
 from offramp.model.status import State, Status
@@ -65,8 +66,19 @@ def calls(method):
 def surface():
     yield from commands(typer.main.get_command(app), "offramp")
     yield from (f"exit {state}: {state.exit_status}" for state in State)
-    stored = (Claim, GroupRecord, Holder, Inquiry, Launch)
-    for model in (Status, Plan, Report, Config, Control, Release, SetTimeouts, *stored):
+    stored = (Claim, GroupRecord, BatchRecord, Holder, Inquiry, Launch)
+    for model in (
+        Status,
+        Plan,
+        Report,
+        Config,
+        Control,
+        Release,
+        SetTimeouts,
+        Return,
+        SetMaxUnavailable,
+        *stored,
+    ):
         schema = model.model_json_schema()
         yield from fields(schema, schema.get("$defs"), NAMES.get(model, model.__name__))
     (version,) = crd.definition()["spec"]["versions"]

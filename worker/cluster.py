@@ -19,11 +19,13 @@ from temporalio.worker import (
 from activities.runtime.definition import ACTIVITIES, CONTEXT, ActivityContext
 from offramp.model.names import task_queue, waits_queue
 from worker.inquiry_controller import InquiryController
+from workflows.batch.batch import Batch
 from workflows.group.rollout import Rollout
 from workflows.node.addition import Addition
+from workflows.node.maintenance import Maintenance
 from workflows.node.removal import Removal
 
-WORKFLOWS = (Removal, Addition, Rollout)
+WORKFLOWS = (Removal, Addition, Rollout, Maintenance, Batch)
 # An activity that waits costs only a coroutine. With a real limit, waiting activities could take
 # every slot, and a repair or an abort could not run.
 _ACTIVITY_SLOTS = 1_000_000

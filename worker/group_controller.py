@@ -10,7 +10,7 @@ from offramp.kube.nodes import ALL_NODES
 from offramp.kube.records import GROUP_RECORDS
 from offramp.model.group import NodeGroup
 from offramp.model.kubernetes import Node
-from offramp.model.names import FINALIZER
+from offramp.model.names import FINALIZER, REBOOT_ANNOTATION
 from offramp.model.rollout import RolloutRequest
 from offramp.rules.group.inventory import selected
 from offramp.temporal.operations import CHANGED, start
@@ -63,4 +63,5 @@ def _relevant_facts(group: NodeGroup, nodes: list[Node]) -> object:
         (n.uid, n.ready, n.unusable, n.version, n.deletion_timestamp, FINALIZER in n.finalizers)
         for n in mine
     }
-    return group.uid, group.generation, group.deleting, facts
+    reboots = {node.uid for node in mine if REBOOT_ANNOTATION in node.annotations}
+    return group.uid, group.generation, group.deleting, facts, reboots

@@ -21,7 +21,7 @@ class _Formatter(logging.Formatter):
         workflow_id = getattr(record, "temporal_workflow", {}).get("workflow_id")
         if workflow_id := workflow_id or (activity.in_activity() and activity.info().workflow_id):
             kind, cluster, name = WorkflowId.parse(workflow_id)
-            line |= {"cluster": cluster, "group" if kind.targets_group else "node": name}
+            line |= {"cluster": cluster, kind.target_prefix.rstrip("/") or "node": name}
             line["workflowId"] = workflow_id
         line |= {key: getattr(record, key) for key in ("cluster", "step") if hasattr(record, key)}
         if record.exc_info and record.exc_info[0]:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from activities.runtime.runs import latest_run
 from offramp.cluster.cluster import Cluster
 from offramp.kube.records import NODE_CLAIMS
-from offramp.model.kinds import KINDS
 from offramp.model.rollout import GroupRecord
 from offramp.rules.group.children import Children, Run
 
@@ -19,12 +18,14 @@ async def read_children(cluster: Cluster, record: GroupRecord) -> Children:
         return dict(zip(ids, await asyncio.gather(*map(latest_run, ids)), strict=True))
 
     runs = await runs_of(list(record.children()))
-    claims, unreadable = await NODE_CLAIMS.listing(cluster.kube)
+    listed, unreadable = await NODE_CLAIMS.listing(cluster.kube)
+    claims = [claim for claim in listed if not claim.is_maintenance]
     ours = [claim for claim in claims if claim.victim.group == record.name]
-    others = {KINDS[each.purpose].workflow_id(cluster.name, each.victim.target) for each in ours}
+    others = {each.workflow_id(cluster.name) for each in ours}
     return Children(
         runs | await runs_of(sorted(others - runs.keys())),
         [claim.victim for claim in claims],
         max((claim.voters_after for claim in ours if not claim.committed), default=0),
         unreadable,
+        [claim for claim in listed if claim.is_maintenance],
     )

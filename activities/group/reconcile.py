@@ -3,7 +3,6 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Awaitable
 from typing import Any
 
 from pydantic import Field
@@ -15,26 +14,30 @@ from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, defi
 from activities.runtime.runs import latest_run
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from
+from offramp.host.concurrency import gather_some
 from offramp.kube.groups import ALL_GROUPS, read_groups, write_status
-from offramp.kube.nodes import ALL_NODES, set_finalizer, set_outdated_taint
+from offramp.kube.nodes import ALL_NODES, set_finalizer, set_taint
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS, Stored, UnreadableRecord
 from offramp.kube.resources import GROUPS
 from offramp.kube.watch import Scope
+from offramp.model.base import Request
 from offramp.model.group import NodeGroup
+from offramp.model.kinds import ROLLOUT
 from offramp.model.kubernetes import Role
 from offramp.model.limits import AppliedLimits, Limits
-from offramp.model.names import shortened
+from offramp.model.maintenance import MaintenanceRequest
+from offramp.model.names import OUTDATED_TAINT, shortened
 from offramp.model.node import RemovalRequest
 from offramp.model.rollout import AdditionRequest, GroupRecord
 from offramp.model.status import InvolvedObject
 from offramp.ownership import refuse_if_owned
 from offramp.rules.group.conditions import group_status
 from offramp.rules.group.decision import GroupDecision, GroupObservation, decide
+from offramp.rules.group.moves import moves_to_come
 from offramp.rules.group.node_changes import node_changes
 from offramp.rules.node.limits import applied_limits
 
 _MAX_STARTS = 50
-_WRITES_AT_ONCE = 16
 _WATCHED: tuple[Scope[Any], ...] = (ALL_NODES, ALL_GROUPS, GROUP_RECORDS.scope, NODE_CLAIMS.scope)
 
 
@@ -54,15 +57,21 @@ class ReconcileResult(ActivityResult):
     limits: AppliedLimits | None = None
     removals: list[RemovalRequest] = Field(default_factory=list)
     additions: list[AdditionRequest] = Field(default_factory=list)
-    """The rollout is to start these removals and additions now."""
+    reboots: list[MaintenanceRequest] = Field(default_factory=list)
+    """The rollout is to start these now."""
+    to_come: int | None = None
     children: list[str] | None = None
     """This is set only if it differs from the input's."""
     hooks: BetweenNodesInput | None = None
     hooks_changed: bool = False
 
     @property
+    def to_start(self) -> list[Request]:
+        return [*self.removals, *self.additions, *self.reboots]
+
+    @property
     def is_urgent(self) -> bool:
-        starts = bool(self.removals or self.additions or self.warnings) or self.hooks_changed
+        starts = bool(self.to_start or self.warnings) or self.hooks_changed
         return super().is_urgent or starts or self.children is not None
 
 
@@ -104,7 +113,8 @@ async def claim_group(cluster: Cluster, name: str, run: str) -> Stored[GroupReco
         stored = await GROUP_RECORDS.read(cluster.kube, name)
         if stored is None or stored.value.run in ("", run):
             return stored
-        await refuse_if_owned(cluster, activity.client(), f"group/{name}", stored.value.run)
+        workflow_id = ROLLOUT.workflow_id(cluster.name, name)
+        await refuse_if_owned(cluster, activity.client(), workflow_id, stored.value.run)
         await GROUP_RECORDS.write(cluster.kube, name, stored.value.but(run=run), stored)
 
 
@@ -134,10 +144,10 @@ async def _apply(
     kube, group, record, inventory = cluster.kube, seen.group, decision.record, decision.inventory
     assert group is not None
     record.run = "" if decision.done else run
-    for leaving in decision.new_removals:
-        earlier = await latest_run(leaving.request.workflow_id)
-        leaving.earlier_run = earlier.first if earlier else ""
-    busy = bool(record.leaving or record.joining or seen.children.running)
+    for entry in decision.new_children:
+        earlier = await latest_run(entry.request.workflow_id)
+        entry.earlier_run = earlier.first if earlier else ""
+    busy = bool(record.children() or seen.children.running)
     if group.uid and busy != group.held:
         # This keeps a deleted group, and so its limits, editable until its removals are over.
         await set_finalizer(kube, group.name, group.uid, busy, GROUPS)
@@ -172,18 +182,11 @@ async def _apply_deletion(
 async def _change_nodes(
     cluster: Cluster, group: NodeGroup | None, seen: GroupObservation, decision: GroupDecision
 ) -> None:
-    kube, nodes, slots = cluster.kube, seen.topology.nodes, asyncio.Semaphore(_WRITES_AT_ONCE)
+    kube, nodes = cluster.kube, seen.topology.nodes
     changes = node_changes(group, decision.inventory, decision.record, nodes, seen.record.nodes)
     work = [set_finalizer(kube, node.name, node.uid, on) for node, on in changes.finalizers]
-    work += [set_outdated_taint(kube, node, on) for node, on in changes.taints]
-
-    async def in_a_slot(change: Awaitable[None]) -> None:
-        async with slots:
-            await change
-
-    for error in await asyncio.gather(*map(in_a_slot, work), return_exceptions=True):
-        if error is not None:
-            raise error
+    work += [set_taint(kube, node, OUTDATED_TAINT, on) for node, on in changes.taints]
+    await gather_some(work)
 
 
 def _result(
@@ -203,14 +206,18 @@ def _result(
         if group.uid:
             result.subject = InvolvedObject(kind="NodeGroup", name=group.name, uid=group.uid)
     if inventory and not record.stopped:
-        result.removals, result.additions = seen.children.to_start(record, _MAX_STARTS)
+        result.removals, result.additions, result.reboots = seen.children.to_start(
+            record, _MAX_STARTS
+        )
+    if inventory:
+        result.to_come = max(moves_to_come(inventory.state) - len(decision.new_children), 0)
     if inventory and decision.awaits_hooks:
         role, released = inventory.state.spec.role, record.released
         result.hooks = BetweenNodesInput(
             group=record.name, role=role, departures=record.departures, released=released
         )
     result.hooks_changed = result.hooks != params.hooks
-    starting = [shortened(each.workflow_id) for each in (*result.removals, *result.additions)]
+    starting = [shortened(each.workflow_id) for each in result.to_start]
     if (running := sorted([*seen.children.running, *starting])) != params.children:
         result.children = running
     return result

@@ -176,7 +176,7 @@ async def _adopt_node(cluster: Cluster, joining: Joining, node: Node) -> None:
     if request.machine.zone and not node.zone:
         labels[ZONE_LABEL] = request.machine.zone
     if any(node.labels.get(key) != value for key, value in labels.items()):
-        await set_metadata(cluster.kube, node, "labels", labels)
+        await set_metadata(cluster.kube, node, labels=labels)
 
 
 @define_activity("enrol")

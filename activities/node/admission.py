@@ -1,20 +1,19 @@
-"""The start of a removal: identify the victim, check that it may go, and wait for its turn."""
+"""The start of a removal: identify the victim, check that it may go, and claim it."""
 
 import uuid
 
 from pydantic import Field
 from temporalio import activity
 
-from activities.node.claim import read_victim_machine, require_claim
+from activities.node.claim import read_victim_machine
 from activities.runtime import (
     ActivityInput,
     ActivityLoop,
     ActivityResult,
-    VictimInput,
     define_activity,
 )
 from activities.runtime.definition import CONTEXT
-from activities.runtime.runs import as_holder, is_closed, latest_run, worker_boots
+from activities.runtime.runs import latest_run, worker_boots
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.hosting import why_offramp_needs
 from offramp.cluster.owners import inherited_from, management_of
@@ -40,8 +39,9 @@ from offramp.rules.node.admission import (
     why_not_this_worker,
     why_refused_outright,
 )
+from offramp.rules.node.claims import as_removal
 from offramp.rules.node.control_plane import unknowns
-from offramp.rules.node.last_checks import may_overtake, quorum_blocker, why_it_must_wait
+from offramp.rules.node.last_checks import quorum_blocker
 from offramp.rules.topology import Topology
 
 
@@ -61,7 +61,7 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
     await cluster.identify()
     phases = (Phase.PRE_DRAIN, Phase.PRE_TERMINATE)
     hooks = {phase: [hook.name for hook in cluster.config.hooks_in(phase)] for phase in phases}
-    if refusal := why_not_this_worker(request, cluster.uid, hooks.values()):
+    if refusal := why_not_this_worker(expected, cluster.name, cluster.uid, hooks.values()):
         raise refusal
     if request.after and (before := await latest_run(request.after)) and before.open:
         name = WorkflowId.parse(request.after).target
@@ -71,7 +71,7 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
         return AdmitResult(blockers=[blocker])
     try:
         target = Target.parse(request.target)
-        topology = await _read_topology(cluster, target, loop)
+        topology = await read_topology(cluster, target, loop)
         topology = await with_etcd_if_needed(cluster, [target], topology)
         identified = await identify_victim(
             cluster, target, topology, request.provider, owner_uid=request.owner_uid
@@ -81,6 +81,12 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
 
     claim, is_new = identified.claim, identified.claim is None
     notes: list[str] = []
+    if identified.maintenance and request.is_unattended:
+        name = identified.victim.name
+        loop.back_off(most=5)
+        message, remedy = f"{name} is in maintenance", f"To remove it now: offramp remove {name}"
+        blocker = Blocker(kind="availability", name=name, message=message, remedy=remedy)
+        return AdmitResult(blockers=[blocker])
     if claim is None:
         victim = identified.victim.but(group=request.group or identified.victim.group)
         if request.machine and not victim.node_uid:
@@ -94,17 +100,22 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
             loop.again_in(1)
             return AdmitResult(blockers=[quorum_blocker(victim, refusal)])
         claim = _new_claim(request, victim, topology, identified.group)
-        notes = [f"admitted {_describe(victim)}", *unknowns(victim, topology).values()]
+        notes = [f"admitted {describe_victim(victim)}", *unknowns(victim, topology).values()]
+        notes += ["took it over from its maintenance"] if identified.maintenance else []
     elif refusal := why_not_as_planned(claim.victim, expected):
         raise refusal
     elif claim.run not in ("", params.envelope.run):
         if claim.run != expected.abandoned_run:
-            await refuse_if_owned(cluster, activity.client(), request.target, claim.run, claim.by)
-        notes = [f"took up an earlier removal of {_describe(claim.victim)}"]
+            await refuse_if_owned(
+                cluster, activity.client(), request.workflow_id, claim.run, claim.by
+            )
+        notes = [f"took up an earlier removal of {describe_victim(claim.victim)}"]
 
     # The rollback of a failed join has a claim but no run. Its member must be removed in any case.
     if (provider := claim.victim.provider) and not claim.committed and (claim.run or is_new):
-        checked = await cluster.provider(provider, claim.operation_id).check(claim.victim.machine)
+        checked = await cluster.check_provider(
+            provider, claim.victim.machine, ["destroy"], claim.operation_id
+        )
         if checked.refusal and request.is_unattended:
             raise RetryableError(checked.refusal.cause, checked.refusal.remedy)
         if checked.refusal:
@@ -141,6 +152,10 @@ async def _take_claim(cluster: Cluster, params: AdmitInput, seen: Claim) -> Clai
     request, run = params.request, params.envelope.run
 
     def take(current: Claim | None) -> Claim:
+        if current and current.is_maintenance:
+            if request.is_unattended:
+                return current
+            current = as_removal(current, seen)
         if current and current.run not in (seen.run, run):
             return current  # Another run has taken the claim since we read it.
         mine = (current or seen).but(run=run, by=request.by, aborting=False)
@@ -149,7 +164,7 @@ async def _take_claim(cluster: Cluster, params: AdmitInput, seen: Claim) -> Clai
     return await NODE_CLAIMS.update(cluster.kube, seen.victim.target, take)
 
 
-async def _read_topology(cluster: Cluster, target: Target, loop: ActivityLoop) -> Topology:
+async def read_topology(cluster: Cluster, target: Target, loop: ActivityLoop) -> Topology:
     """For a worker node, only its own Node is read fresh. That saves a list for each removal."""
     node = await read_node(cluster.kube, target.name) if target.kind == "node" else None
     if node is None or node.labelled_control_plane:
@@ -166,26 +181,6 @@ async def _why_offramp_needs(
     return await why_offramp_needs(cluster, node, CONTEXT.get().temporal_address, boots)
 
 
-@define_activity("take-turn")
-async def take_turn(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> ActivityResult:
-    """Only one live control-plane machine is removed at a time. A dead one need not wait."""
-    victim, claim = params.victim, await require_claim(cluster, params)
-    topology = await cluster.with_etcd(await cluster.topology(), victim)
-    overtakes = may_overtake(victim, topology)
-    loop.again_in(0.5)
-    if not overtakes:
-        held = await cluster.control_plane_lock.read()
-        if held and held.value.operation_id == params.operation_id:
-            await cluster.control_plane_lock.renew(as_holder(params), held)
-        elif blocker := await cluster.control_plane_lock.obstacle(params.envelope.run, is_closed):
-            return ActivityResult(blockers=[blocker.but(kind="turn")])
-    if not claim.committed and (blocker := why_it_must_wait(victim, claim, topology)):
-        await cluster.control_plane_lock.release(params.envelope.run)
-        return ActivityResult(blockers=[blocker])
-    done = overtakes or await cluster.control_plane_lock.take(as_holder(params)) is not None
-    return ActivityResult(done=done)
-
-
-def _describe(victim: Victim) -> str:
+def describe_victim(victim: Victim) -> str:
     ids = {"Node": victim.node_uid, "member": victim.member_id, "machine": victim.machine.identity}
     return f"{victim.name} ({', '.join(f'{k} {v}' for k, v in ids.items() if v)})"

@@ -1,4 +1,4 @@
-"""A removal's claim in the cluster, which a run must own before it changes anything."""
+"""An operation's claim on a node, which a run must own before it changes anything."""
 
 from temporalio import activity
 
@@ -10,8 +10,10 @@ from offramp.kube.nodes import read_node
 from offramp.kube.records import NODE_CLAIMS
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import ClusterApiObject
-from offramp.model.errors import Superseded
+from offramp.model.errors import Superseded, TakenOver
+from offramp.model.kinds import MAINTENANCE
 from offramp.model.kubernetes import Node
+from offramp.model.maintenance import MaintenanceState
 from offramp.model.names import Target
 from offramp.model.node import Victim
 from offramp.model.rollout import GroupRecord
@@ -26,7 +28,10 @@ async def require_claim(cluster: Cluster, params: VictimInput) -> Claim:
 async def update_claim(cluster: Cluster, params: VictimInput, **changes: object) -> Claim:
 
     def change(claim: Claim | None) -> Claim:
-        if claim is None or claim.operation_id != params.operation_id or claim.aborting:
+        is_over = claim is None or claim.operation_id != params.operation_id or claim.aborting
+        if is_over and _in_maintenance():
+            raise TakenOver(f"this maintenance no longer has {params.victim.target}")
+        if claim is None or is_over:
             raise Superseded(
                 f"this removal of {params.victim.target} has already been finished or aborted",
                 "To remove it anew, run offramp remove.",
@@ -44,9 +49,32 @@ async def update_claim(cluster: Cluster, params: VictimInput, **changes: object)
 
 def taken_over(claim: Claim) -> Superseded:
     started = f", started by {claim.by}," if claim.by else ""
+    if _in_maintenance() and not claim.is_maintenance:
+        return TakenOver(f"a removal{started} has taken over {claim.victim.target}")
+    what = f"the {claim.purpose} of {claim.victim.target}"
     return Superseded(
-        f"another run{started} has taken over the removal of {claim.victim.target}, and goes on",
+        f"another run{started} has taken over {what}, and goes on",
         "Follow, steer or abort it on the Temporal server where it runs.",
+    )
+
+
+def _in_maintenance() -> bool:
+    return activity.info().workflow_type == MAINTENANCE.workflow_type
+
+
+async def require_maintenance(
+    cluster: Cluster, params: VictimInput
+) -> tuple[Claim, MaintenanceState]:
+    claim = await require_claim(cluster, params)
+    assert claim.maintenance is not None
+    return claim, claim.maintenance
+
+
+async def watch_claim(params: VictimInput, loop: ActivityLoop) -> None:
+    """Makes a long wait notice that a removal has taken over the node."""
+    target = params.victim.target
+    await loop.watch(
+        NODE_CLAIMS.scope, lambda each: isinstance(each, str) or each.value.victim.target == target
     )
 
 
@@ -69,12 +97,12 @@ async def read_victim_machine(cluster: Cluster, victim: Victim) -> ClusterApiObj
 
 
 async def read_victim_node(cluster: Cluster, victim: Victim) -> Node | None:
-    """Returns None if the Node is gone. Another Node of the same name ends the removal."""
+    """Returns None if the Node is gone. Another Node of the same name ends the operation."""
     found = await read_node(cluster.kube, victim.name) if victim.node_uid else None
     if found and found.uid != victim.node_uid:
         raise Superseded(
             f"the Node {victim.name} was replaced by another of that name, which is left alone",
-            "If that one should go too, run offramp remove again.",
+            "If that one is meant, run the command again.",
         )
     return found
 

@@ -1,4 +1,6 @@
-"""Deleting a removal's claim and releasing its locks, when it finishes or is undone."""
+"""Deleting an operation's claim and releasing its locks, when it finishes or is undone."""
+
+from dataclasses import replace
 
 from activities.node.claim import read_victim_machine, taken_over
 from activities.runtime import (
@@ -11,9 +13,11 @@ from activities.runtime import (
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.kube import nodes
-from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
+from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS, NODE_CLAIMS, Stored
+from offramp.model.claim import Claim
 from offramp.model.cluster_api import ABORTED, ClusterApiObject
 from offramp.model.rollout import GroupRecord
+from offramp.rules.node.claims import SKIP_REMEDIATION, back_to_maintenance
 
 
 class UndoInput(ActivityInput):
@@ -23,10 +27,16 @@ class UndoInput(ActivityInput):
     admitted: bool = False
 
 
+class CloseInput(VictimInput):
+    failed: bool = False
+
+
 class UndoResult(ActivityResult):
     too_late: bool = False
     not_ours: bool = False
     had_drained: bool = False
+    left: str = ""
+    """If a maintenance could not be undone, how its node was left."""
 
 
 @define_activity("close-removal")
@@ -42,7 +52,7 @@ async def close_removal(
 
 @define_activity("undo")
 async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoResult:
-    """Reverts only the changes that the claim attributes to this removal."""
+    """Reverts only the changes that the claim attributes to this operation."""
     stored = await NODE_CLAIMS.read(cluster.kube, params.target)
     if params.admitted and stored and stored.value.run != params.envelope.run:
         raise taken_over(stored.value)
@@ -54,14 +64,18 @@ async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoR
                     notes.append(await _mark_aborted(cluster, owner, params.target))
         return UndoResult(done=True, notes=notes, not_ours=stored is not None)
     claim, victim = stored.value, stored.value.victim
+    if claim.is_maintenance and claim.committed:
+        return await _leave_as_it_is(cluster, stored)
     if claim.committed:
         return UndoResult(done=True, too_late=True)
+    if maintenance := back_to_maintenance(claim):
+        return await _leave_as_it_is(cluster, replace(stored, value=maintenance))
     # This compare-and-swap and a stale attempt's write of `committed` cannot both succeed.
     stored = await NODE_CLAIMS.write(cluster.kube, params.target, claim.but(aborting=True), stored)
     if stored is None:
         loop.again_in(0)
         return UndoResult()
-    if group := victim.group:
+    if (group := victim.group) and not claim.is_maintenance:
         stopped = f"the removal of {victim.target} ended early: {params.why}"
         await GROUP_RECORDS.update(
             cluster.kube,
@@ -75,16 +89,65 @@ async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoR
             notes.append(await _mark_aborted(cluster, machine, victim.target))
     node = await nodes.read_node(cluster.kube, victim.name)
     if node and node.uid == victim.node_uid:
-        await nodes.set_out_of_service(
-            cluster.kube, node.name, node.uid, False, claim.cordoned, claim.left_load_balancers
-        )
+        await nodes.restore_node(cluster.kube, claim)
         if claim.cordoned:
             notes.append(f"uncordoned {node.name}")
         if node.deletion_timestamp:
             notes.append(f"Node {node.name} stays marked for deletion, which cannot be withdrawn")
+    await unmark_machine(cluster, claim)
     await _release_locks(cluster, claim.operation_id, victim.control_plane)
     done = await NODE_CLAIMS.delete(cluster.kube, params.target, stored)
     return UndoResult(done=done, notes=notes, had_drained=claim.cordoned_at is not None)
+
+
+async def _leave_as_it_is(cluster: Cluster, stored: Stored[Claim]) -> UndoResult:
+    """The claim stays until the node is put back, so that it counts as unavailable."""
+    claim, name = stored.value, stored.value.victim.name
+    assert claim.maintenance is not None
+    if claim.maintenance.uncordoned_at:
+        done = await _end_maintenance(cluster, stored, is_settled=True)
+        return UndoResult(done=done, left=f"{name} is back in service")
+    await _release_locks(cluster, claim.operation_id, claim.victim.control_plane)
+    written = await NODE_CLAIMS.write(cluster.kube, name, claim.but(run=""), stored)
+    left = f"{name} stays cordoned, as it has not been proved well. To go on: offramp return {name}"
+    return UndoResult(done=written is not None, left=left)
+
+
+@define_activity("close-maintenance")
+async def close_maintenance(
+    cluster: Cluster, params: CloseInput, loop: ActivityLoop
+) -> ActivityResult:
+    stored = await NODE_CLAIMS.read(cluster.kube, params.victim.target)
+    if stored is None or stored.value.run != params.envelope.run:
+        return ActivityResult(done=True)
+    await nodes.restore_node(cluster.kube, stored.value)  # A node that was skipped has its marks.
+    await unmark_machine(cluster, stored.value)
+    return ActivityResult(done=await _end_maintenance(cluster, stored, not params.failed))
+
+
+async def _end_maintenance(cluster: Cluster, stored: Stored[Claim], is_settled: bool) -> bool:
+    """The batch's record is written first, so that a repeated batch never does the node again."""
+    claim, state = stored.value, stored.value.maintenance
+    assert state is not None
+    while (
+        is_settled
+        and state.batch
+        and (batch := await BATCH_RECORDS.read(cluster.kube, state.batch.name))
+    ):
+        record = batch.value.model_copy(deep=True)
+        record.finish(state.batch.node_uid, state.is_complete)
+        if record == batch.value or await BATCH_RECORDS.write(
+            cluster.kube, record.name, record, batch
+        ):
+            break
+    await _release_locks(cluster, claim.operation_id, claim.victim.control_plane)
+    return await NODE_CLAIMS.delete(cluster.kube, claim.victim.target, stored)
+
+
+async def unmark_machine(cluster: Cluster, claim: Claim) -> None:
+    ref = claim.maintenance.machine if claim.maintenance else None
+    if ref and (machine := await management_of(cluster).machine(ref)):
+        await management_of(cluster).annotate(machine, {SKIP_REMEDIATION: None})
 
 
 async def _mark_aborted(cluster: Cluster, machine: ClusterApiObject, target: str) -> str:

@@ -51,7 +51,8 @@ async def changes_since_drain(
         node = await read_victim_node(cluster, victim)
     if node is None or node.uid != victim.node_uid:
         return []
-    blockers = annotation_blockers(victim, node, Phase.PRE_TERMINATE, params.released)
+    phase = Phase.PRE_ACTION if claim.is_maintenance else Phase.PRE_TERMINATE
+    blockers = annotation_blockers(victim, node, phase, params.released)
     if victim.owner:  # Cluster API drains once more by itself.
         return blockers
     await cordon(cluster, params, claim, node, loop)

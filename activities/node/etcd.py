@@ -41,11 +41,11 @@ async def transfer_leadership(
     observation = await cluster.etcd.observe(topology, params.victim)
     if not observation.view.probed:
         return ActivityResult(skipped=f"{observation.access} offers no way to move leadership")
-    moved = await _move_leadership_away(cluster, params, topology, observation, loop)
+    moved = await move_leadership_away(cluster, params, topology, observation, loop)
     return ActivityResult(done=True) if moved else ActivityResult(skipped="not a reachable leader")
 
 
-async def _move_leadership_away(
+async def move_leadership_away(
     cluster: Cluster,
     params: MemberInput,
     topology: Topology,
@@ -55,7 +55,7 @@ async def _move_leadership_away(
     """Returns True once another member is seen to lead, and False if there is nothing to move."""
     view = observation.view
     member = view.member(params.victim.member_id)
-    if member is None or not member.answers or not view.probed:
+    if member is None or not member.answers or not view.probed or len(view.voters) == 1:
         return False
     if view.leader is None:
         raise EtcdError("etcd has no agreed leader", "Check its members: offramp doctor")
@@ -193,7 +193,7 @@ async def _try_to_remove(
         request.sent_at = None  # No request is pending, so observe again with fresh heartbeats.
         return ActivityResult()
     try:
-        if await _move_leadership_away(cluster, params, topology, observation, loop):
+        if await move_leadership_away(cluster, params, topology, observation, loop):
             loop.again_in(0)
             return ActivityResult()
     except EtcdError as problem:

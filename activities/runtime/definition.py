@@ -19,7 +19,7 @@ from offramp.cluster.cluster import Cluster
 from offramp.kube.events import publish_event
 from offramp.kube.records import NODE_CLAIMS
 from offramp.model.config import Phase
-from offramp.model.errors import OfframpError, Refused, RetryableError, Superseded
+from offramp.model.errors import OfframpError, Refused, RetryableError, Superseded, TakenOver
 from offramp.model.status import Blocker, State, fingerprint
 
 In = TypeVar("In", bound=ActivityInput)
@@ -116,9 +116,10 @@ async def _run_pass(
         await _save_drain_state(cluster, params.envelope)
         return await one_pass(cluster, params, loop)
     except (Refused, Superseded) as ending:
+        states = {Refused: State.REFUSED, TakenOver: State.ABORTED}
         raise ApplicationError(
             str(ending),
-            type=State.REFUSED if isinstance(ending, Refused) else State.FAILED,
+            type=next((s for kind, s in states.items() if isinstance(ending, kind)), State.FAILED),
             non_retryable=True,
             category=ApplicationErrorCategory.BENIGN,
         ) from None

@@ -11,6 +11,7 @@ from offramp.client import Offramp
 from offramp.connections import Connections
 from offramp.model.base import Json, first_error
 from offramp.model.errors import BadInput
+from offramp.model.kinds import MAINTENANCE, WorkflowId
 from offramp.model.limits import Limits
 from offramp.model.status import Status
 from offramp.temporal.handle import NO_WORKER
@@ -41,13 +42,25 @@ def _answer(status: Status, options: GlobalOptions, text: str) -> None:
         print(f"{status.target}: {text}")
 
 
-async def set_limits(options: GlobalOptions, target: str, given: Json, reason: str | None) -> None:
-    if not given:
-        remedy = "Give --drain-timeout, --on-drain-timeout or --volume-timeout."
+async def set_limits(
+    options: GlobalOptions,
+    target: str,
+    given: Json,
+    max_unavailable: str | None,
+    reason: str | None,
+) -> None:
+    if not given and max_unavailable is None:
+        remedy = "Give --drain-timeout, --on-drain-timeout, --volume-timeout or --max-unavailable."
         raise BadInput("nothing to set", remedy)
     async with Offramp.open(*options.connection_flags) as offramp:
-        status = await (await offramp.operation(target)).set_timeouts(reason=reason, **given)
-    _answer(status, options, status.limits.describe() if status.limits else "set")
+        operation, applied = await offramp.operation(target), []
+        if max_unavailable is not None:
+            status = await operation.set_max_unavailable(max_unavailable, reason)
+            applied.append(f"maxUnavailable {max_unavailable}")
+        if given:
+            status = await operation.set_timeouts(reason=reason, **given)
+            applied.append(status.limits.describe() if status.limits else "set")
+    _answer(status, options, "; ".join(applied))
 
 
 async def control(options: GlobalOptions, name: str, target: str, reason: str | None) -> None:
@@ -82,6 +95,7 @@ async def unlock(options: GlobalOptions) -> None:
         freed = await Offramp(connections).unlock()
     if options.json:
         return print_json(freed)
-    for target in dict.fromkeys(holder.target for holder in freed):
-        print(f"Unlocked. To take up the unfinished removal: offramp remove {target}")
+    for kind, _, target in dict.fromkeys(WorkflowId.parse(holder.workflow_id) for holder in freed):
+        command = "return" if kind is MAINTENANCE else "remove"
+        print(f"Unlocked. To take up the unfinished {kind.name}: offramp {command} {target}")
     return None if freed else print("No lock is held.")

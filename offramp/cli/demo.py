@@ -1,4 +1,4 @@
-"""`demo`: runs a removal on a lab with the real commands, and checks the result."""
+"""`demo`: runs a reboot and a removal on a lab with the real commands, and checks the result."""
 
 import asyncio
 import json
@@ -67,6 +67,21 @@ class _Demo:
             raise _demo_error(f"{words[0]} {words[1]} exited {process.returncode}")
         return (output or b"").decode()
 
+    async def reboot(self) -> None:
+        fleet = self.lab.fleet
+        leader, machines = await until("a leader", fleet.leader), list(fleet.machines.values())
+        await self.lab.kube.apply(workloads.DEPLOYMENTS, workloads.deployment("web", 3))
+        await self.lab.kube.apply(BUDGETS, workloads.budget("web", maxUnavailable=1))
+        self.say("1. Every machine reboots, while a client writes to etcd.")
+        async with Writer().through_any(fleet.control_plane) as writer:
+            await self.run("offramp", "reboot", "--all", "--yes")
+        self.check(all(each.reboots == 1 for each in machines), "each machine rebooted once")
+        calls = [call["node"] for call in self.lab.cloud.calls if call["action"] == "reboot"]
+        self.check(calls[2] == leader.name, f"the leader, {leader.name}, went last of its kind")
+        self._check_writes(writer)
+        await self.lab.kube.delete(workloads.DEPLOYMENTS, "web", "default")
+        await self.lab.kube.delete(BUDGETS, "web", "default")
+
     async def removal(self) -> None:
         lab, fleet = self.lab, self.lab.fleet
         victim = await until("a leader", fleet.leader)
@@ -75,19 +90,19 @@ class _Demo:
         await lab.kube.apply(BUDGETS, workloads.budget("ledger", minAvailable=1))
         await until("the ledger pod", lambda: self._require_protected(name))
 
-        self.say(f"1. {name} leads etcd. We remove its machine, while a client writes to etcd.")
+        self.say(f"2. {name} leads etcd. We remove its machine, while a client writes to etcd.")
         async with Writer().through(survivor) as writer:
             await self.run("offramp", "remove", name, "--yes", "--detach")
             await until("the drain to block", lambda: self._require_blocked(name))
-            self.say("2. Leadership has moved. A disruption budget blocks the drain.")
+            self.say("3. Leadership has moved. A disruption budget blocks the drain.")
             await self.run("offramp", "status", name)
             self.check(await fleet.leader() is not victim, f"etcd says that {name} no longer leads")
 
-            self.say(f"3. The worker (pid {self.worker.pid}) gets SIGKILL, and is started again.")
+            self.say(f"4. The worker (pid {self.worker.pid}) gets SIGKILL, and is started again.")
             self.worker.kill()
             self.worker = lab.start_worker()
 
-            self.say("4. A signal sets a drain timeout. The member goes, the machine, the Node.")
+            self.say("5. A signal sets a drain timeout. The member goes, the machine, the Node.")
             signal = json.dumps({"drainTimeout": "5s", "reason": "the window is closing"})
             await self.run(
                 *("temporal", "workflow", "signal", "--workflow-id", f"remove/{lab.name}/{name}"),
@@ -96,17 +111,20 @@ class _Demo:
             order = asyncio.create_task(self._removed_in_order(name))
             await self.run("offramp", "status", name, "--watch")
 
-        self.say("5. What etcd, the API server and the provider say.")
+        self.say("6. What etcd, the API server and the provider say.")
         in_order = await asyncio.wait_for(order, 30)
         self.check(in_order, "the member went before the machine, and the Node last")
         await self._check_membership(2)
+        self._check_writes(writer)
+
+    def _check_writes(self, writer: Writer) -> None:
         longest = f"{writer.longest_gap * 1000:.0f} ms"
         gap = f"the longest gap in {len(writer.acknowledged)} etcd writes was {longest}"
         self.check(writer.longest_gap < _ELECTION_SECONDS, f"{gap}, under the 1 s of an election")
 
     async def scale_down(self) -> None:
         await self.lab.kube.delete(BUDGETS, "ledger", "default")
-        self.say("6. A NodeGroup over the workers, scaled down with kubectl.")
+        self.say("7. A NodeGroup over the workers, scaled down with kubectl.")
         await self.run("offramp", "install", quiet=True)
         manifest = _group_manifest("workers", "Worker", "worker", 3)
         await self.run("kubectl", "apply", "-f", "-", stdin=manifest, quiet=True)
@@ -120,7 +138,7 @@ class _Demo:
         self.check(one_left, "one worker Node and its machine are left")
 
     async def upgrade(self) -> None:
-        self.say(f"7. The control plane goes back to three machines, and from {_OLD} to {_NEW}.")
+        self.say(f"8. The control plane goes back to three machines, and from {_OLD} to {_NEW}.")
         manifest = _group_manifest("control-plane", "ControlPlane", "control-plane", 3)
         (self.lab.folder / "control-plane.json").write_text(json.dumps(manifest))
         await self.run("offramp", "rollout", "-f", "control-plane.json", "--version", _NEW, "--yes")
@@ -194,6 +212,7 @@ async def tell(upgrade: bool, keep: bool) -> None:
             console.print(f"Follow along in the Temporal UI: {lab.ui}")
             demo = _Demo(lab, console)
             try:
+                await demo.reboot()
                 await demo.removal()
                 await demo.scale_down()
                 if upgrade:

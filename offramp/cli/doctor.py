@@ -1,4 +1,4 @@
-"""`doctor`: checks everything that a removal needs, and says how to fix what fails."""
+"""`doctor`: checks everything that an operation needs, and says how to fix what fails."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -106,9 +106,15 @@ async def _check_cluster(connections: Connections, report: Report) -> AsyncItera
     claims, unreadable = await NODE_CLAIMS.listing(cluster.kube)
     for lease in unreadable + (await GROUP_RECORDS.listing(cluster.kube))[1]:
         yield _error("records", UnreadableRecord(lease))
-    for target in (claim.victim.target for claim in claims):
-        remedy = f"To follow it or take it up: offramp remove {target}"
-        yield _warning("operations", f"{target} is being removed", remedy)
+    for claim in claims:
+        target = claim.victim.target
+        if claim.is_maintenance:
+            yield _warning(
+                "operations", f"{target} is in maintenance", f"See: offramp status {target}"
+            )
+        else:
+            remedy = f"To follow it or take it up: offramp remove {target}"
+            yield _warning("operations", f"{target} is being removed", remedy)
     if held := await cluster.membership_lock.read():
         message = f"{held.value.workflow_id} on {held.value.server} holds the membership lock"
         yield _warning("lock", message, "If it is over: offramp unlock")
@@ -122,7 +128,7 @@ async def _check_providers(cluster: Cluster, topology: Topology) -> AsyncIterato
         if not node or not config.status or any(why_it_cannot_start(c, folder) for c in commands):
             continue
         role = Role.CONTROL_PLANE if topology.may_be_control_plane(node) else Role.WORKER
-        check = await cluster.provider(name, "doctor").check(Machine.of(node, role))
+        check = await cluster.provider(name, "doctor").check(Machine.of(node, role), ["destroy"])
         if check.refusal:
             yield _error("providers", check.refusal)
         elif check.warning:
@@ -141,7 +147,7 @@ async def _check_rights(cluster: Cluster, topology: Topology) -> list[Check]:
             where = f" in {right.namespace}" if right.namespace else ""
             message = f"may not {', '.join(verbs)} {right.path}{where}, to {right.why}"
             checks.append((_warning if right.optional else _failed)("rights", message, remedy))
-    return checks or [_ok("rights", "all that a removal and a rollout need")]
+    return checks or [_ok("rights", "all that Offramp needs")]
 
 
 def _check_etcd(cluster: Cluster, topology: Topology) -> Iterator[Check]:
@@ -202,6 +208,7 @@ async def _check_temporal(connections: Connections) -> AsyncIterator[Check]:
 def _check_commands(settings: Settings) -> Iterator[Check]:
     config = settings.config
     commands = {f"hook {hook.name}": hook.command for hook in config.hooks}
+    commands |= {f"action {name}": action.command for name, action in config.actions.items()}
     for name, provider in config.providers.items():
         commands |= {f"provider {name}, {action}": c for action, c in provider.commands.items()}
     remedy = "Check its path, which is relative to offramp.yaml, and chmod +x it."

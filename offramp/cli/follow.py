@@ -36,8 +36,12 @@ def live(page: Callable[[], str], stream: TextIO) -> Iterator[None]:
         yield
 
 
-async def follow(operations: Sequence[Operation], stream: TextIO | None = None) -> list[Status]:
-    """Returns their final statuses."""
+async def follow(
+    operations: Sequence[Operation],
+    stream: TextIO | None = None,
+    until: Callable[[Status], bool] = lambda _: False,
+) -> list[Status]:
+    """Returns their final statuses, or the first for which `until` holds."""
     stream = stream or sys.stdout
     latest: dict[str, Status] = {}
 
@@ -47,6 +51,8 @@ async def follow(operations: Sequence[Operation], stream: TextIO | None = None) 
             latest[operation.workflow_id] = status
             for line in () if stream.isatty() else log.new_lines(status):
                 print(line, file=stream)
+            if until(status):
+                return
 
     def page() -> str:
         statuses = list(latest.values())

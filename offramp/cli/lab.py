@@ -1,4 +1,4 @@
-"""`lab up`, `lab env` and `lab down`."""
+"""The `lab` commands."""
 
 import asyncio
 import json
@@ -13,6 +13,7 @@ from offramp.host.processes import last_lines, module_command, start_detached
 from offramp.lab import background
 from offramp.lab.background import DATA, HOME, LOCK, LOG, PID, READY
 from offramp.lab.lab import install
+from offramp.lab.machines import ask
 from offramp.model.errors import BadInput, OfframpError
 from offramp.model.etcd import Distribution
 
@@ -46,9 +47,23 @@ async def up(control_planes: int, workers: int, version: str, flavour: str, work
     print("  Stop it:                 offramp lab down")
 
 
-async def env() -> None:
+def _require_lab() -> None:
     if not (is_held(LOCK) and READY.exists()):
         raise OfframpError("no lab is up", "Start one: offramp lab up")
+
+
+async def power(command: str, machine: str) -> None:
+    _require_lab()
+    action = {"stop": "powerOff", "start": "powerOn", "reboot": "reboot"}[command]
+    request = json.dumps({"action": action, "node": machine, "providerID": ""}) + "\n"
+    status, answer = ask(str(DATA / "cloud.json"), request)
+    if status:
+        raise BadInput(str(answer["message"]), "See: kubectl get nodes")
+    print(f"{machine} is {'off' if command == 'stop' else 'starting'}.")
+
+
+async def env() -> None:
+    _require_lab()
     print("unset TEMPORAL_API_KEY TEMPORAL_NAMESPACE TEMPORAL_PROFILE TEMPORAL_TLS")
     for name, value in json.loads(READY.read_text())["exports"].items():
         print(f"export {name}={shlex.quote(value)}")

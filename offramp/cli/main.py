@@ -10,12 +10,17 @@ import typer
 
 from offramp.cli.options import (
     CONFIG_HELP,
+    BatchOptions,
     Config,
     ConnectionOptions,
     Context,
     GlobalOptions,
+    HostOptions,
     Kubeconfig,
     LimitOptions,
+    MaxUnavailable,
+    NodeOptions,
+    Reason,
     StartOptions,
     option,
     with_options,
@@ -36,7 +41,8 @@ def _app(help: str) -> typer.Typer:
 
 app = _app(
     "Take Kubernetes nodes out of service safely.\n\n"
-    "Exit status: 0 done, 1 failed, 2 bad usage or configuration, 3 refused as unsafe, 4 aborted."
+    "Exit status: 0 done, 1 failed, 2 bad usage or configuration, 3 refused as unsafe, 4 aborted, "
+    "5 still running at --timeout."
 )
 lab_app = _app("A disposable real control plane on this machine.")
 
@@ -55,8 +61,8 @@ def _target(help: str, metavar: str = "TARGET") -> Any:
     return typer.Argument(help=help, metavar=metavar, autocompletion=_complete_target)
 
 
-Target = Annotated[str, _target("A node's name, member/<hex id> or group/<name>.")]
-Reason = Annotated[str | None, option("--reason", help="Recorded with your name.")]
+Target = Annotated[str, _target("A node's name, member/<hex id>, group/<name> or batch/<name>.")]
+Nodes = Annotated[list[str] | None, _target("Nodes' names. Or give -l or --all.", "[NODE]...")]
 
 
 def _version(asked: bool) -> None:
@@ -121,13 +127,99 @@ async def rollout(
     return await start.rollout(options, how, load_group(file, group, replicas, version))
 
 
+@_command("drain")
+async def drain(
+    options: GlobalOptions,
+    how: StartOptions,
+    limits: LimitOptions,
+    host: HostOptions,
+    which: NodeOptions,
+    nodes: Nodes = None,
+    duration: Annotated[
+        str | None, option("--for", metavar="D", help="Report a node that is out for longer.")
+    ] = None,
+    reason: Reason = None,
+) -> int:
+    """Take nodes out of service, until `offramp return`.
+
+    It exits 0 once they are drained.
+    """
+    from offramp.cli import maintenance
+
+    given = maintenance.given(limits, host, which, duration=duration)
+    return await maintenance.run(options, how, lambda o: o.plan_drain(nodes or (), **given), reason)
+
+
+@_command("return")
+async def return_to_service(
+    options: GlobalOptions,
+    how: StartOptions,
+    which: NodeOptions,
+    nodes: Nodes = None,
+    force: Annotated[bool, option("--force", help="Skip the proof. Needs --reason.")] = False,
+    reason: Reason = None,
+) -> int:
+    """Prove that nodes are well, and put them back."""
+    from offramp.cli import maintenance
+
+    given = maintenance.given(LimitOptions(), which)
+    return await maintenance.run(
+        options, how, lambda o: o.plan_return(nodes or (), **given), reason, force
+    )
+
+
+@_command("reboot")
+async def reboot(
+    options: GlobalOptions,
+    how: StartOptions,
+    limits: LimitOptions,
+    host: HostOptions,
+    batch: BatchOptions,
+    which: NodeOptions,
+    nodes: Nodes = None,
+    if_needed: Annotated[bool, option("--if-needed", help="Ask the provider first.")] = False,
+    reason: Reason = None,
+) -> int:
+    """Drain, reboot, prove and put back nodes.
+
+    Repeating it attaches, or goes on with the nodes that are not done.
+    """
+    from offramp.cli import maintenance
+
+    given = maintenance.given(limits, host, batch, which, if_needed=if_needed)
+    return await maintenance.run(
+        options, how, lambda o: o.plan_reboot(nodes or (), **given), reason
+    )
+
+
+@_command("maintain")
+async def maintain(
+    options: GlobalOptions,
+    how: StartOptions,
+    limits: LimitOptions,
+    host: HostOptions,
+    batch: BatchOptions,
+    which: NodeOptions,
+    action: Annotated[str, typer.Argument(metavar="ACTION", help="Its name in offramp.yaml.")],
+    nodes: Nodes = None,
+    reason: Reason = None,
+) -> int:
+    """Like reboot, around an action such as patching."""
+    from offramp.cli import maintenance
+
+    given = maintenance.given(limits, host, batch, which)
+    return await maintenance.run(
+        options, how, lambda o: o.plan_maintenance(action, nodes or (), **given), reason
+    )
+
+
 @_command("status")
 async def status(
     options: GlobalOptions,
     target: Annotated[str | None, _target("Default: list them all.", "[TARGET]")] = None,
     watch: Annotated[bool, option("--watch", "-w", help="Keep it up to date.")] = False,
 ) -> int:
-    """Show what is leaving, and what it waits for."""
+    """Show what is under way, and what it waits for."""
     from offramp.cli.status import show
 
     return await show(options, target, watch)
@@ -135,7 +227,11 @@ async def status(
 
 @_command("set")
 async def set_limits(
-    options: GlobalOptions, limits: LimitOptions, target: Target, reason: Reason = None
+    options: GlobalOptions,
+    limits: LimitOptions,
+    target: Target,
+    max_unavailable: MaxUnavailable = None,
+    reason: Reason = None,
 ) -> None:
     """Change limits mid-flight.
 
@@ -143,7 +239,7 @@ async def set_limits(
     """
     from offramp.cli import controls
 
-    await controls.set_limits(options, target, controls.limits(limits), reason)
+    await controls.set_limits(options, target, controls.limits(limits), max_unavailable, reason)
 
 
 def _control(name: str, help: str) -> None:
@@ -154,7 +250,7 @@ def _control(name: str, help: str) -> None:
         await controls.control(options, name, target, reason)
 
 
-_control("pause", "Stop a removal where it is, or a group between machines.")
+_control("pause", "Stop a node where it is, or a group or a batch between nodes.")
 _control("resume", "Go on after a pause, or confirm what a group waits for.")
 _control("abort", "Undo and end, unless past the point of no return.")
 
@@ -182,7 +278,7 @@ async def doctor(options: GlobalOptions) -> int:
 
 @_command("unlock")
 async def unlock(options: GlobalOptions) -> None:
-    """Free the locks of a removal that no longer runs."""
+    """Free the locks of an operation that no longer runs."""
     from offramp.cli import controls
 
     await controls.unlock(options)
@@ -227,7 +323,7 @@ async def install(
 @_command("uninstall")
 async def uninstall(
     options: ConnectionOptions,
-    force: Annotated[bool, option("--force", help="Even with removals under way.")] = False,
+    force: Annotated[bool, option("--force", help="Even with operations under way.")] = False,
 ) -> None:
     """Take everything of ours out, finalizers included."""
     from offramp.cli import setup
@@ -241,7 +337,7 @@ async def demo(
     upgrade: Annotated[bool, option("--upgrade", help="Also upgrade from 1.33 to 1.34.")] = False,
     keep: Annotated[bool, option("--keep", help="Leave the lab up until Ctrl-C.")] = False,
 ) -> None:
-    """Watch the etcd leader's machine leave a lab of its own.
+    """Watch a rolling reboot and a removal, on a lab of its own.
 
     It never touches the cluster that your kubeconfig names.
     """
@@ -276,6 +372,21 @@ async def lab_env(_: ConnectionOptions) -> None:
     from offramp.cli import lab
 
     await lab.env()
+
+
+def _power(name: str, help: str) -> None:
+    @_command(name, lab_app, help=help)
+    async def command(
+        _: ConnectionOptions, machine: Annotated[str, _target("Its name.", "NODE")]
+    ) -> None:
+        from offramp.cli import lab
+
+        await lab.power(name, machine)
+
+
+_power("stop", "Cut a machine's power.")
+_power("start", "Switch a machine on, with a new boot ID.")
+_power("reboot", "Reboot a machine, as a person would.")
 
 
 @_command("down", lab_app)

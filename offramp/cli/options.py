@@ -25,6 +25,11 @@ Config = Annotated[Path | None, option("--config", help=CONFIG_HELP)]
 Kubeconfig = Annotated[Path | None, option("--kubeconfig", help="Default: KUBECONFIG.")]
 Context = Annotated[str | None, option("--context", help="The kubeconfig's context.")]
 Format = Annotated[Output, option("-o", "--output", help="Default: text.", case_sensitive=False)]
+Reason = Annotated[str | None, option("--reason", help="Recorded with your name.")]
+MaxUnavailable = Annotated[
+    str | None,
+    option("--max-unavailable", metavar="N", help="A batch's worker nodes at once: 3, or 25%."),
+]
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,42 @@ class StartOptions:
     dry_run: Annotated[bool, option("--dry-run", help="Show the plan. Writes nothing.")] = False
     yes: Annotated[bool, option("--yes", "-y", help="Do not ask.")] = False
     detach: Annotated[bool, option("--detach", help="Return once it has started.")] = False
+    timeout: Annotated[
+        str | None,
+        option("--timeout", metavar="D", help="Then stop following and exit 5. It goes on."),
+    ] = None
+
+
+@dataclass(frozen=True)
+class NodeOptions:
+    selector: Annotated[
+        str | None, option("-l", "--selector", metavar="SELECTOR", help="As kubectl takes it.")
+    ] = None
+    all_nodes: Annotated[bool, option("--all", help="Every Node.")] = False
+
+
+@dataclass(frozen=True)
+class HostOptions:
+    provider: Annotated[
+        str | None, option("--provider", metavar="NAME", help="Who reboots the machines.")
+    ] = None
+    min_ready: Annotated[
+        str | None, option("--min-ready", metavar="D", help="How long a node must then stay Ready.")
+    ] = None
+    accept_outage: Annotated[
+        bool, option("--accept-outage", help="Stop one of only one or two etcd voters.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class BatchOptions:
+    max_unavailable: MaxUnavailable = None
+    name: Annotated[
+        str | None, option("--name", metavar="NAME", help="The batch's. Default: the action's.")
+    ] = None
+    restart: Annotated[
+        bool, option("--restart", help="Also do the nodes that an unfinished batch has done.")
+    ] = False
 
 
 def with_options(function: Callable[..., Any]) -> Callable[..., None]:

@@ -2,10 +2,11 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from offramp.cli.text import field, wrapped
-from offramp.model.plan import EtcdPlan, Plan, PlannedCommand, PlannedRemoval, Voters
+from offramp.model.maintenance import REBOOT, RETURN
+from offramp.model.plan import EtcdPlan, Plan, PlannedCommand, PlannedDrain, PlannedRemoval, Voters
 from offramp.model.wording import count, join_some
 
 _MAX_IN_FULL = 10
@@ -27,15 +28,21 @@ def _lines(plan: Plan) -> Iterator[str]:
         yield ""
         yield from _etcd(plan.etcd)
     quiet = 0
-    for place, removal in enumerate(plan.removals):
+    nodes: list[PlannedDrain] = [*plan.removals, *plan.maintenances]
+    if plan.work and plan.work.action == RETURN:
+        yield from (f"  {each.victim.name} {each.reason}" for each in nodes)
+    for place, planned in enumerate([] if plan.work and plan.work.action == RETURN else nodes):
         # A warning about the last node matters as much as one about the first.
-        if place < _MAX_IN_FULL or any(w.kind != "machine" for w in removal.warnings):
+        if place < _MAX_IN_FULL or any(w.kind != "machine" for w in planned.warnings):
             yield ""
-            yield from _removal(removal)
+            yield from _node(planned, in_full=not plan.batch or not _is_alike(nodes, place))
         else:
             quiet += 1
     if quiet:
-        yield from ("", f"{count(quiet, 'more removal')} with nothing to warn of.")
+        noun = "more node" if plan.work else "more removal"
+        yield from ("", f"{count(quiet, noun)} with nothing to warn of.")
+    if plan.work and not (nodes or plan.refusals):
+        yield from ("", "There is nothing to do.")
     if plan.additions:
         first = plan.additions[0]
         yield from ("", f"{count(len(plan.additions), 'new machine')} {first.version}".rstrip())
@@ -62,41 +69,53 @@ def _etcd(etcd: EtcdPlan) -> Iterator[str]:
         yield from field("Voters", " → ".join(map(str, etcd.counts)))
 
 
-def _removal(removal: PlannedRemoval) -> Iterator[str]:
-    victim = removal.victim
+def _is_alike(nodes: Sequence[PlannedDrain], place: int) -> bool:
+    """A batch's limits and commands are shown again only where they change."""
+    this, before = nodes[place], nodes[place - 1]
+    return place > 0 and (this.limits, this.commands) == (before.limits, before.commands)
+
+
+def _node(planned: PlannedDrain, in_full: bool) -> Iterator[str]:
+    victim = planned.victim
     role = "control plane" if victim.control_plane else "worker"
     member = f", etcd member {victim.member_id}" if victim.member_id else ""
-    yield from wrapped(f"{victim.name} ({role}{member}): {removal.reason}", "", "  ")
-    if removal.successor:
-        yield from field("Leadership", f"moves to {removal.successor}")
+    yield from wrapped(f"{victim.name} ({role}{member}): {planned.reason}", "", "  ")
+    if planned.successor:
+        yield from field("Leadership", f"moves to {planned.successor}")
     if not victim.node_uid:
         yield from field("Drain", "none: it has no Node")
-    elif removal.pods_unknown:
+    elif planned.pods_unknown:
         yield from field("Evict", "unknown")
     else:
-        pods = f": {join_some(removal.evicted, 4)}" if removal.evicted else ""
-        yield from field("Evict", count(len(removal.evicted), "pod") + pods)
-    if removal.awaited:
-        yield from field("Wait for", join_some(removal.awaited, 4))
-    if removal.skipped:
-        reasons = sorted(Counter(removal.skipped.values()).items())
+        pods = f": {join_some(planned.evicted, 4)}" if planned.evicted else ""
+        yield from field("Evict", count(len(planned.evicted), "pod") + pods)
+    if planned.awaited:
+        yield from field("Wait for", join_some(planned.awaited, 4))
+    if planned.skipped:
+        reasons = sorted(Counter(planned.skipped.values()).items())
         yield from field("Leave", ", ".join(f"{count(n, 'pod')} ({why})" for why, n in reasons))
-    if victim.node_uid:
-        yield from field("Limits", removal.limits.describe())
-    for command in removal.commands:
+    if victim.node_uid and in_full:
+        yield from field("Limits", planned.limits.describe())
+    for command in planned.commands if in_full else ():
         if command.phase == "destroy":
             identity = victim.machine.identity or victim.name
             how = f"deleting Machine {victim.owner.name}" if victim.owner else _command(command)
             yield from field("Destroy", f"{identity}, by {how}")
+        elif command.phase in ("action", REBOOT):
+            yield from field(command.phase.capitalize(), _command(command))
         else:
             how = shlex.join(command.command) or "an annotation; waits until it is removed"
             yield from field("Hook", f"{command.phase} {command.name}: {how}")
-    yield from field("No return", f"from {removal.point_of_no_return} on; abort works until then")
-    for warning in removal.warnings[:_MAX_WARNINGS]:
+    if isinstance(planned, PlannedRemoval):
+        yield from field(
+            "No return", f"from {planned.point_of_no_return} on; abort works until then"
+        )
+    for warning in planned.warnings[:_MAX_WARNINGS]:
         yield from wrapped(warning.message, "  ! ")
-    if (hidden := len(removal.warnings) - _MAX_WARNINGS) > 0:
+    if (hidden := len(planned.warnings) - _MAX_WARNINGS) > 0:
         yield f"  ! and {hidden} more; -o json lists them"
 
 
 def _command(command: PlannedCommand) -> str:
-    return f"{command.name}: {shlex.join(command.command) or 'a person does it, and confirms'}"
+    by_hand = "a person does it" + ("" if command.phase == REBOOT else ", and confirms")
+    return f"{command.name}: {shlex.join(command.command) or by_hand}"

@@ -37,7 +37,9 @@ def _page(status: Status, now: datetime) -> Iterator[str]:
     for blocker in status.blockers:
         yield from field("Waits for", _blocker(blocker, now))
         yield from field("", blocker.remedy)
-    if status.children:
+    if status.progress:
+        yield from field("Progress", status.progress.describe())
+    elif status.children:
         yield from field("Under way", join_some(status.children, 6))
     if status.limits and not status.state.is_final:
         yield from field("Limits", status.limits.describe())
@@ -87,6 +89,8 @@ def describe_all(statuses: Sequence[Status]) -> str:
     lines = []
     for row, status in zip(rows, [None, *statuses], strict=True):
         lines.append("  ".join(map(str.ljust, row, widths)).rstrip())
+        if status and status.progress and not status.state.is_final:
+            lines.append(f"  ↳ {one_line(status.progress.describe(), width() - 4)}")
         if status and status.blockers:
             lines.append(one_line(status.blockers[0].message, width() - 4).join(("  ↳ ", "")))
     return "\n".join(lines)
@@ -97,6 +101,7 @@ class ProgressLog:
 
     def __init__(self) -> None:
         self._printed: set[object] = set()
+        self._progress: object = None
 
     def new_lines(self, status: Status) -> list[str]:
         now = datetime.now(UTC)
@@ -107,6 +112,12 @@ class ProgressLog:
         for blocker in status.blockers:
             text = f"  waits: {blocker.message}. {blocker.remedy}"
             events.append((blocker.since or status.started_at, 2, text))
+        if (progress := status.progress) and not status.state.is_final:
+            # An estimate that changes by itself is not worth a line.
+            facts = progress.but(seconds_left=progress.seconds_left and 1)
+            if facts != self._progress:
+                self._progress = facts
+                events.append((now, 2, f"  {progress.describe()}"))
         if status.state.is_final:
             events.append((status.finished_at or now, 3, f"{status.state}: {status.message}"))
             events += [(status.finished_at or now, 4, f"warning: {w}") for w in status.warnings]

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
@@ -20,15 +20,16 @@ from offramp.kube.pods import static_pods
 from offramp.kube.resources import NAMESPACES, SYSTEM
 from offramp.kube.watch import Scope, Watches
 from offramp.model.config import ProviderType
-from offramp.model.errors import RetryableError
+from offramp.model.errors import Refused, RetryableError
 from offramp.model.etcd import Distribution
 from offramp.model.kubernetes import Node
-from offramp.model.node import Victim
+from offramp.model.node import Machine, Victim
 from offramp.providers.cluster_api import ManagementCluster
 from offramp.providers.cluster_api_provider import ClusterApiProvider
-from offramp.providers.command_provider import CommandProvider
+from offramp.providers.command_provider import ActionCommand, CommandProvider
 from offramp.providers.commands import Commands, not_configured
-from offramp.providers.provider import ManualProvider, Provider
+from offramp.providers.provider import ManualProvider, Provider, ProviderCheck
+from offramp.rules.node.admission import why_provider_cannot
 from offramp.rules.node.last_checks import ATTEMPT_SECONDS
 from offramp.rules.topology import Topology, detect
 
@@ -98,6 +99,19 @@ class Cluster:
             case ProviderType.CLUSTER_API:
                 assert self.management is not None
                 return ClusterApiProvider(self.management)
+
+    async def check_provider(
+        self, name: str, machine: Machine | None, actions: Collection[str], operation_id: str
+    ) -> ProviderCheck:
+        provider = self.provider(name, operation_id)
+        if refusal := why_provider_cannot(self.config, name, actions):
+            return ProviderCheck(Refused(refusal.cause, refusal.remedy))
+        return await provider.check(machine, actions)
+
+    def action(self, name: str, operation_id: str) -> Provider:
+        if (config := self.config.actions.get(name)) is None:
+            raise not_configured(f"action {name}")
+        return ActionCommand(name, config, self.commands(operation_id))
 
     async def topology(self, nodes: Sequence[Node] | None = None) -> Topology:
         """Reads the topology from the Kubernetes API alone, without contacting etcd."""

@@ -1,6 +1,6 @@
-"""Whether a Node runs the Offramp worker or the Temporal server that its own removal needs."""
+"""Whether a Node runs the Offramp worker or the Temporal server that its own operation needs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from urllib.parse import urlsplit
 
 from offramp.cluster.cluster import Cluster
@@ -20,6 +20,13 @@ async def why_offramp_needs(
 ) -> Refused | None:
     if node is None:
         return None
+    return (await hosts_of_offramp(cluster, [node], temporal_address, worker_boots)).get(node.name)
+
+
+async def hosts_of_offramp(
+    cluster: Cluster, nodes: Iterable[Node], temporal_address: str, worker_boots: Collection[str]
+) -> dict[str, Refused]:
+    """Returns, for each of these nodes that Offramp needs, why it could not be removed."""
     host = urlsplit(f"//{temporal_address}").hostname or ""
     # A Service's DNS name is <service>.<namespace>, optionally followed by .svc and a domain.
     _, *rest = host.split(".")
@@ -27,5 +34,9 @@ async def why_offramp_needs(
     if rest[1:2] in ([], ["svc"]) and rest and is_object_name(rest[0]):
         labels = "app.kubernetes.io/name in (temporal,temporal-postgresql)"
         pods = await Scope(PODS, parse.pod, rest[0], labels=labels).fetch(cluster.kube)
-    server_boot = boot_id() if host in LOOPBACK else node.boot_id if host in node.addresses else ""
-    return why_it_hosts_offramp(node, worker_boots, server_boot, pods)
+    here, reasons = boot_id() if host in LOOPBACK else "", {}
+    for node in nodes:
+        server_boot = here or (node.boot_id if host in node.addresses else "")
+        if refusal := why_it_hosts_offramp(node, worker_boots, server_boot, pods):
+            reasons[node.name] = refusal
+    return reasons

@@ -1,12 +1,13 @@
 """Resolves a target to the machine to remove, in the same way for a plan and a real removal."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from offramp.cluster.cluster import Cluster
 from offramp.kube.groups import read_groups
-from offramp.kube.records import NODE_CLAIMS
+from offramp.kube.records import NODE_CLAIMS, Stored
 from offramp.model.claim import Claim
+from offramp.model.config import Config
 from offramp.model.errors import BadInput, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.names import Target
@@ -23,6 +24,8 @@ class IdentifiedVictim:
     group: NodeGroup | None = None
     claim: Claim | None = None
     """Once a removal has begun, its claim identifies the machine, since names can be reused."""
+    maintenance: Claim | None = None
+    """The claim of a maintenance that has the node now."""
 
 
 async def with_etcd_if_needed(
@@ -52,6 +55,27 @@ async def identify_victim(
 ) -> IdentifiedVictim:
     groups = await read_groups(cluster.kube) if groups is None else groups
     stored = await NODE_CLAIMS.read(cluster.kube, str(target))
+    if stored and stored.value.is_maintenance:
+        maintained = stored.value.victim
+        if topology.node(maintained.name) or owner_uid:
+            found = await _identify(cluster, target, topology, provider, groups, owner_uid, None)
+        else:  # Its Node was deleted while it was out, and the claim still knows the machine.
+            chosen = maintained.provider if provider is None else provider or None
+            victim = maintained.but(node_uid=None, provider=chosen)
+            found = IdentifiedVictim(victim, groups.get(victim.group or ""))
+        return replace(found, maintenance=stored.value)
+    return await _identify(cluster, target, topology, provider, groups, owner_uid, stored)
+
+
+async def _identify(
+    cluster: Cluster,
+    target: Target,
+    topology: Topology,
+    provider: str | None,
+    groups: dict[str, NodeGroup],
+    owner_uid: str | None,
+    stored: Stored[Claim] | None,
+) -> IdentifiedVictim:
     management = cluster.management
     machines = await management.machines(management.fresh) if management and not stored else []
     if management and owner_uid and not stored:
@@ -63,7 +87,7 @@ async def identify_victim(
         victim = identify(target, topology)
         if victim.target != str(target):
             stored = await NODE_CLAIMS.read(cluster.kube, victim.target)
-    if stored is not None:
+    if stored is not None and not stored.value.is_maintenance:
         claim = stored.value
         if provider is not None and (provider or None) != claim.victim.provider:
             raise BadInput(
@@ -87,3 +111,14 @@ async def identify_victim(
         )
     victim = victim.but(provider=provider or None, group=group.name if group else None)
     return IdentifiedVictim(victim, group)
+
+
+def identify_for_maintenance(
+    config: Config, name: str, topology: Topology, provider: str | None, groups: Iterable[NodeGroup]
+) -> Victim:
+    """A maintenance keeps the machine, so Cluster API has no part in it."""
+    victim, node = identify(Target("node", name), topology), topology.node(name)
+    assert node is not None
+    group = group_of(node, victim.machine.role, groups)
+    chosen = provider_of(config, group) if provider is None else provider
+    return victim.but(provider=chosen or None, group=group.name if group else None)

@@ -100,7 +100,7 @@ class Rancher:
 
     async def ask_to_leave(self, victim: Victim) -> bool:
         if node := await self._node(victim):
-            await set_metadata(self._kube, node, "annotations", {self._prefix + "remove": "true"})
+            await set_metadata(self._kube, node, annotations={self._prefix + "remove": "true"})
         return node is not None
 
     async def progress(self, victim: Victim) -> str | None:

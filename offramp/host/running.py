@@ -11,7 +11,7 @@ from pathlib import Path
 
 from offramp.model.duration import format_duration
 
-_TAIL_BYTES = 1 << 16
+TAIL_BYTES = 1 << 16
 _GRACE = 2.0
 
 
@@ -36,7 +36,7 @@ class _Tail(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
-        self.output[fd] = (self.output[fd] + data)[-_TAIL_BYTES:]
+        self.output[fd] = (self.output[fd] + data)[-TAIL_BYTES:]
 
     def process_exited(self) -> None:
         self.exited.set()

@@ -11,7 +11,7 @@ from offramp.kube.resources import DEFINITIONS, GROUPS, LEASES, SYSTEM, Resource
 from offramp.kube.rights import RIGHTS
 from offramp.model.base import Json
 from offramp.model.errors import Refused
-from offramp.model.names import OUTDATED_TAINT
+from offramp.model.names import BATCH_TAINT, OUTDATED_TAINT
 from offramp.model.wording import join_some
 
 NAME = "offramp"
@@ -64,8 +64,9 @@ async def until_established(kube: Kube, name: str) -> None:
 
 async def refuse_while_removing(kube: Kube) -> None:
     if claims := await NODE_CLAIMS.all(kube):
+        kinds = " and ".join(sorted({f"{claim.purpose}s" for claim in claims}))
         raise Refused(
-            f"removals are under way: {join_some(claim.victim.target for claim in claims)}",
+            f"{kinds} are under way: {join_some(claim.victim.target for claim in claims)}",
             "Finish or abort them, or pass --force to leave them where they stand.",
         )
 
@@ -85,17 +86,18 @@ async def uninstall(kube: Kube) -> AsyncIterator[str]:
         yield f"deleted Lease {SYSTEM}/{lease['metadata']['name']}"
     for claim in claims:
         victim = claim.victim
-        if claim.committed:
+        if claim.committed and not claim.is_maintenance:
             yield f"left {victim.target} half removed; docs/by-hand.md says how to finish"
+        elif claim.maintenance and claim.maintenance.out_since:
+            await nodes.restore_node(kube, claim.but(cordoned=False, left_load_balancers=False))
+            yield f"left {victim.target} cordoned; docs/by-hand.md says how to put it back"
         elif victim.node_uid:
-            await nodes.set_out_of_service(
-                kube, victim.name, victim.node_uid, False, claim.cordoned, claim.left_load_balancers
-            )
+            await nodes.restore_node(kube, claim)
     for node in await nodes.ALL_NODES.fetch(kube):
         if await nodes.release_node(kube, node):
             yield f"released Node {node.name}"
-        if OUTDATED_TAINT in node.taints:
-            await nodes.set_outdated_taint(kube, node, False)
+        for taint in {OUTDATED_TAINT, BATCH_TAINT}.intersection(node.taints):
+            await nodes.set_taint(kube, node, taint, False)
     for manifest in reversed(manifests()[1:]):
         namespace = manifest["metadata"].get("namespace", "")
         if manifest["kind"] == "Namespace" and (held := await _objects_in_namespace(kube)):

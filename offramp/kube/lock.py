@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from offramp.kube.api import Kube
 from offramp.kube.records import LOCKS, Stored
 from offramp.model.claim import Holder
+from offramp.model.kinds import WorkflowId
 from offramp.model.status import Blocker
 
 
@@ -45,7 +46,8 @@ class Lock:
         if stored is None or stored.value.run == run:
             return None
         holder = stored.value
-        message = f"the removal of {holder.target} holds the {self.name} lock"
+        kind = WorkflowId.parse(holder.workflow_id).kind.name
+        message = f"the {kind} of {holder.target} holds the {self.name} lock"
         match await is_closed(holder):
             case True if await self.clear(stored):
                 return None
@@ -56,7 +58,7 @@ class Lock:
                 remedy = f"See why: offramp status {holder.target}"
             case _:
                 message += f" from a Temporal server that this one does not know, {holder.server}"
-                remedy = "If that removal is over: offramp unlock"
+                remedy = f"If that {kind} is over: offramp unlock"
         return Blocker(kind="lock", name=self.name, message=message, remedy=remedy)
 
     async def clear(self, stored: Stored[Holder]) -> bool:

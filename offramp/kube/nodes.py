@@ -1,16 +1,18 @@
 """Reading and changing Nodes. Every change checks the UID, so it cannot affect a replacement."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime
 
 from offramp.kube import parse
 from offramp.kube.api import Kube
 from offramp.kube.resources import LEASES, NODE_LEASES, NODES, Resource
 from offramp.kube.watch import Scope
 from offramp.model.base import Json
+from offramp.model.claim import Claim
 from offramp.model.cluster_api import NODE_FINALIZER
 from offramp.model.kubernetes import Node
-from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS, FINALIZER, OUTDATED_TAINT
+from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS, FINALIZER
+from offramp.rules.node.availability import is_recent
 
 ALL_NODES = Scope(NODES, parse.node)
 
@@ -20,10 +22,13 @@ async def read_node(kube: Kube, name: str) -> Node | None:
     return parse.node(raw) if raw else None
 
 
+async def last_heartbeat(kube: Kube, name: str) -> datetime:
+    lease = await kube.get(LEASES, name, NODE_LEASES) or {}
+    return parse.timestamp(lease.get("spec", {}).get("renewTime"))
+
+
 async def kubelet_is_alive(kube: Kube, node: Node) -> bool:
-    lease = await kube.get(LEASES, node.name, NODE_LEASES) or {}
-    renewed = parse.timestamp(lease.get("spec", {}).get("renewTime"))
-    return node.ready and kube.now() - renewed < timedelta(seconds=15)
+    return node.ready and is_recent(await last_heartbeat(kube, node.name), kube.now())
 
 
 async def set_out_of_service(
@@ -38,8 +43,22 @@ async def set_out_of_service(
     await kube.edit(NODES, name, uid, lambda _: patch)
 
 
-async def set_metadata(kube: Kube, node: Node, kind: str, values: Mapping[str, str]) -> None:
-    await kube.edit(NODES, node.name, node.uid, lambda _: {"metadata": {kind: dict(values)}})
+async def restore_node(kube: Kube, claim: Claim, *annotations: str) -> None:
+    """Takes back what the claim says that Offramp did to the Node, and these annotations."""
+    state, victim = claim.maintenance, claim.victim
+    labels = [EXCLUDE_FROM_LOAD_BALANCERS] if claim.left_load_balancers else []
+    labels += state.labels if state else []
+    keys = {"labels": labels, "annotations": [*annotations, *(state.annotations if state else ())]}
+    patch: Json = {"spec": {"unschedulable": None}} if claim.cordoned else {}
+    if metadata := {kind: dict.fromkeys(names) for kind, names in keys.items() if names}:
+        patch["metadata"] = metadata
+    await kube.edit(NODES, victim.name, victim.node_uid or "", lambda _: patch)
+
+
+async def set_metadata(kube: Kube, node: Node, **kinds: Mapping[str, str]) -> None:
+    """Adds `labels` or `annotations`."""
+    metadata = {kind: dict(values) for kind, values in kinds.items() if values}
+    await kube.edit(NODES, node.name, node.uid, lambda _: metadata and {"metadata": dict(metadata)})
 
 
 async def set_finalizer(
@@ -61,11 +80,13 @@ async def set_finalizer(
     await kube.edit(resource, name, uid, change)
 
 
-async def set_outdated_taint(kube: Kube, node: Node, tainted: bool) -> None:
+async def set_taint(kube: Kube, node: Node, key: str, tainted: bool) -> None:
+    """The taint only asks the scheduler to prefer other nodes."""
+
     def change(raw: Json) -> Json:
         taints = raw["spec"].get("taints", [])
-        others = [taint for taint in taints if taint["key"] != OUTDATED_TAINT]
-        ours = {"key": OUTDATED_TAINT, "effect": "PreferNoSchedule"}
+        others = [taint for taint in taints if taint["key"] != key]
+        ours = {"key": key, "effect": "PreferNoSchedule"}
         return {"spec": {"taints": others + [ours] * tainted}}
 
     await kube.edit(NODES, node.name, node.uid, change)

@@ -85,6 +85,8 @@ def pod(raw: Json) -> Pod:
     sources = [v["persistentVolumeClaim"] for v in volumes if "persistentVolumeClaim" in v]
     claims = [source["claimName"] for source in sources]
     claims += [f"{meta['name']}-{v['name']}" for v in volumes if "ephemeral" in v]
+    ready, containers = condition(status, "Ready"), status.get("containerStatuses", ())
+    start = [ready.get("lastTransitionTime"), *(each.get("containerID") for each in containers)]
     return Pod(
         namespace=meta["namespace"],
         name=meta["name"],
@@ -94,7 +96,7 @@ def pod(raw: Json) -> Pod:
         labels=meta.get("labels", {}),
         owner=controller(meta),
         phase=status.get("phase", "Pending"),
-        ready=condition(status, "Ready").get("status") == "True",
+        ready=ready.get("status") == "True",
         mirror=is_mirror(raw),
         critical=spec.get("priority", 0) >= _SYSTEM_CRITICAL,
         empty_dir=any("emptyDir" in volume for volume in volumes),
@@ -102,6 +104,7 @@ def pod(raw: Json) -> Pod:
         claims=tuple(f"{meta['namespace']}/{claim}" for claim in claims),
         finalizers=tuple(meta.get("finalizers", ())),
         deletion_timestamp=deleted(meta),
+        start=" ".join(filter(None, start)),
     )
 
 

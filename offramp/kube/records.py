@@ -17,6 +17,7 @@ from offramp.kube.errors import ApiError
 from offramp.kube.resources import LEASES, SYSTEM
 from offramp.kube.watch import Scope
 from offramp.model.base import NEWEST_FORMAT, Json, Record, digest
+from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim, Holder, Inquiry
 from offramp.model.errors import RetryableError
 from offramp.model.rollout import GroupRecord
@@ -147,5 +148,6 @@ def _keep_unknown_keys(stored: Json, parsed: Json, new: Json) -> None:
 
 NODE_CLAIMS = Records("removal", Claim)
 GROUP_RECORDS = Records("group", GroupRecord)
+BATCH_RECORDS = Records("batch", BatchRecord)
 LOCKS = Records("lock", Holder)
 INQUIRIES = Records("inquiry", Inquiry)

@@ -40,6 +40,8 @@ RIGHTS = (
     Right(r.PODS, "create", "evict", subresource="eviction"),
     Right(r.BUDGETS, "list watch", "respect disruption budgets"),
     Right(r.DAEMON_SETS, "get", "tell a DaemonSet's pods from orphans"),
+    Right(r.REPLICA_SETS, "get", "see a workload recover after a maintenance", optional=True),
+    Right(r.STATEFUL_SETS, "get", "see a workload recover after a maintenance", optional=True),
     Right(r.ATTACHMENTS, "list watch", "wait for volumes"),
     Right(r.VOLUMES, "get list", "wait for volumes"),
     Right(r.VOLUME_CLAIMS, "get", "wait for volumes"),

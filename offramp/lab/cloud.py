@@ -3,18 +3,29 @@
 import asyncio
 import json
 import logging
+import math
+import re
 import secrets
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 from offramp.host.programs import KUBERNETES_VERSIONS
+from offramp.kube.nodes import read_node
 from offramp.lab.fleet import Fleet
-from offramp.lab.infrastructure import Infrastructure
+from offramp.lab.infrastructure import Infrastructure, until
 from offramp.lab.machine import Machine
 from offramp.model.base import Json
 from offramp.model.errors import OfframpError
 from offramp.model.kubernetes import Role
+
+REBOOT_SECONDS = "lab.offramp.dev/reboot-seconds"
+"""On a Node: how long its machine stays down. Or `never`, or `ignore` to make it stay up."""
+NEEDS_REBOOT = "lab.offramp.dev/needs-reboot"
+"""On a Node: `true` until it has rebooted, `always`, or `unknown`."""
+_ACTIONS = ("create", "destroy", "status", "reboot", "needsReboot")
+_QUICK_SECONDS, _NOTICED_SECONDS = 1.0, 5.0
 
 
 class Cloud:
@@ -30,7 +41,7 @@ class Cloud:
     def provider(self) -> Json:
         program = [sys.executable, "-IS", str(Path(__file__).with_name("machines.py"))]
         command = [*program, str(self._infra.folder / "cloud.json")]
-        return {"type": "command", "create": command, "destroy": command, "status": command}
+        return {"type": "command"} | {action: list(command) for action in _ACTIONS}
 
     async def run(self) -> None:
         server = await asyncio.start_server(self._on_connect, self._infra.address, 0, backlog=1024)
@@ -55,8 +66,12 @@ class Cloud:
             if machine is None:
                 role = Role(request["role"])
                 machine = self._fleet.make(name, role, request["version"], request["zone"])
-                self._booting[name] = asyncio.create_task(self._boot(machine))
+                self._booting[name] = asyncio.create_task(self._boot(machine, self.boot))
             return 0, {"providerID": machine.provider_id}
+        if request["action"] not in ("destroy", "status"):
+            if machine is None:
+                return 1, {"message": f"the lab has no machine {name}"}
+            return await self._power(request["action"], machine)
         if request["action"] == "destroy" and machine:
             if booting := self._booting.pop(name, None):
                 booting.cancel()
@@ -64,9 +79,45 @@ class Cloud:
             machine = None
         return 0, {"state": "absent" if machine is None else "off" if machine.is_off else "running"}
 
-    async def _boot(self, machine: Machine) -> None:
+    async def _power(self, action: str, machine: Machine) -> tuple[int, Json]:
+        if action == "powerOff":
+            if booting := self._booting.pop(machine.name, None):
+                booting.cancel()
+            keeps_api = machine.role is Role.WORKER or len(self._fleet.in_service) > 2
+            await self._fleet.power_off(machine, noticed=keeps_api)
+            return 0, {}
+        is_booting = machine.name in self._booting and not self._booting[machine.name].done()
+        if action == "powerOn":
+            if machine.is_off and not is_booting:
+                self._booting[machine.name] = asyncio.create_task(
+                    self._boot(machine, self._fleet.power_on)
+                )
+            return 0, {}
+        node = await until("its Node", lambda: read_node(self._infra.kube, machine.name))
+        annotations = node.annotations if node else {}
+        if action == "needsReboot":
+            need = annotations.get(NEEDS_REBOOT)
+            is_needed = need == "always" or (need == "true" and not machine.reboots)
+            return (127, {}) if need == "unknown" else (0, {"needed": is_needed})
+        if (downtime := annotations.get(REBOOT_SECONDS, str(_QUICK_SECONDS))) == "ignore":
+            return 0, {}
+        if downtime != "never" and not re.fullmatch(r"[0-9]+(\.[0-9]+)?", downtime):
+            return 1, {"message": f"{REBOOT_SECONDS} must be a number, never or ignore"}
+        if not is_booting:
+            reboot = partial(self._reboot, math.inf if downtime == "never" else float(downtime))
+            self._booting[machine.name] = asyncio.create_task(self._boot(machine, reboot))
+        return 0, {}
+
+    async def _reboot(self, seconds: float, machine: Machine) -> None:
+        """A quick reboot never shows as NotReady, as on real machines."""
+        await self._fleet.power_off(machine, noticed=seconds >= _NOTICED_SECONDS)
+        if seconds != math.inf:
+            await asyncio.sleep(seconds)
+            await self._fleet.power_on(machine)
+
+    async def _boot(self, machine: Machine, how: Callable[[Machine], Awaitable[None]]) -> None:
         try:
-            await self.boot(machine)
+            await how(machine)
         except OfframpError as error:
             logging.getLogger(__name__).warning("%s did not boot: %s", machine.name, error)
 

@@ -1,4 +1,4 @@
-"""Creates the lab's machines, joins them to the cluster as kubeadm does, and powers them off."""
+"""Creates the lab's machines, joins them as kubeadm does, and switches them off and on."""
 
 import asyncio
 from contextlib import suppress
@@ -142,7 +142,7 @@ class Fleet:
             patch = partial(self._infra.kube.patch, subresource="status")
             await until("its Node", lambda: patch(NODES, machine.name, unknown))
 
-    async def power_off(self, machine: Machine) -> None:
+    async def power_off(self, machine: Machine, noticed: bool = False) -> None:
         if task := self._k0s_leases.pop(machine.name, None):
             task.cancel()
         await self.stop_kubelet(machine)
@@ -151,6 +151,14 @@ class Fleet:
         if machine in self.in_service:
             self.in_service.remove(machine)
         await machine.power_off()
+        if noticed and machine.has_node:
+            await self.stop_kubelet(machine, noticed=True)
+
+    async def power_on(self, machine: Machine) -> None:
+        await machine.power_on()
+        if machine.role is Role.CONTROL_PLANE:
+            await self._start_api_server(machine)
+        await self.start_kubelet(machine)
 
     async def destroy(self, machine: Machine) -> None:
         await self.power_off(machine)

@@ -27,6 +27,7 @@ class Kubelets:
         self._kube = kube
         self._shape = shape
         self._heartbeats: dict[str, asyncio.Task[None]] = {}
+        self._boot_ids: dict[str, str] = {}
         self._pod_tasks: dict[tuple[str, str, bool], asyncio.Task[None]] = {}
         fields = f"spec.nodeName={only}" if only else "spec.nodeName!="
         self._watch = Informer(kube, Scope(PODS, self._sync_pod, fields=fields)).task
@@ -43,6 +44,7 @@ class Kubelets:
             return await kube.create(NODES, node)
 
         uid = (await until(f"{machine.name} to register", register))["metadata"]["uid"]
+        self._boot_ids[machine.name] = machine.boot_id
         self._heartbeats[machine.name] = asyncio.create_task(self.beat(machine.name, uid))
         if machine.role is Role.CONTROL_PLANE:
             for pod in manifests.mirror_pods(machine, uid, etcd_servers):
@@ -50,7 +52,7 @@ class Kubelets:
                 path = PODS.path(name, SYSTEM)
                 await self._retry(kube.request, "DELETE", path, {"gracePeriodSeconds": 0})
                 await self._retry(kube.create, PODS, pod)
-                await self._retry(kube.patch, PODS, name, self._running(True), SYSTEM, "status")
+                await self._retry(kube.patch, PODS, name, self._running(pod), SYSTEM, "status")
         selector = f"spec.nodeName={machine.name}"
         for pod in await until("its pods", lambda: kube.items(PODS, fieldSelector=selector)):
             self._sync_pod(pod)
@@ -77,9 +79,11 @@ class Kubelets:
             seconds = float(annotations.get(STOP_SECONDS, self._shape.pod_seconds))
             body = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
             call = partial(self._kube.request, "DELETE", PODS.path(pod.name, pod.namespace), body)
-        elif pod.phase == "Pending":
+        elif pod.phase == "Pending" or (
+            pod.phase == "Running" and self._boot_ids[pod.node] not in pod.start
+        ):
             seconds = self._shape.pod_seconds
-            status = self._running(NEVER_READY not in annotations) | {"metadata": {"uid": pod.uid}}
+            status = self._running(raw) | {"metadata": {"uid": pod.uid}}
             call = partial(self._kube.patch, PODS, pod.name, status, pod.namespace, "status")
         else:
             return
@@ -91,9 +95,31 @@ class Kubelets:
 
         self._pod_tasks[key] = asyncio.create_task(call_after_delay())
 
-    def _running(self, ready: bool) -> Json:
-        conditions = [{"type": kind, "status": str(ready)} for kind in ("Ready", "ContainersReady")]
-        return {"status": {"phase": "Running", "conditions": conditions}}
+    def _running(self, pod: Json) -> Json:
+        """A container's ID holds its machine's boot ID, so a reboot starts every pod again."""
+        ready = NEVER_READY not in pod["metadata"].get("annotations", {})
+        now = self._kube.now().strftime("%Y-%m-%dT%H:%M:%SZ")
+        conditions = [
+            {"type": kind, "status": str(ready), "lastTransitionTime": now}
+            for kind in ("Ready", "ContainersReady")
+        ]
+        state = {
+            "ready": ready,
+            "restartCount": 0,
+            "imageID": "",
+            "state": {"running": {"startedAt": now}},
+        }
+        state["containerID"] = f"lab://{self._boot_ids[pod['spec']['nodeName']]}"
+        containers = [
+            {"name": c["name"], "image": c["image"], **state} for c in pod["spec"]["containers"]
+        ]
+        return {
+            "status": {
+                "phase": "Running",
+                "conditions": conditions,
+                "containerStatuses": containers,
+            }
+        }
 
     async def beat(self, lease: str, node_uid: str | None = None) -> None:
         owner = {"apiVersion": "v1", "kind": "Node", "name": lease, "uid": node_uid}

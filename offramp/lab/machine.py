@@ -44,6 +44,8 @@ class Machine:
             self.member_name = f"etcd{self.address.rpartition('.')[2]}"
         self.member_id = ""
         self.is_off = False
+        self.boot_id = str(uuid.uuid4())
+        self.reboots = 0
         self.programs_in_etcd_pod = {"etcdctl"}  # The image has no shell.
         self.etcd: ChildProcess | None = None
         self.api_server: ChildProcess | None = None
@@ -139,6 +141,14 @@ class Machine:
         command = [program, *(f"--{name}={value}" for name, value in flags.items())]
         # The environment is empty so that no stray ETCD_* or proxy variable affects the server.
         return ChildProcess(command, self.folder / f"{program.name}.log", {})
+
+    async def power_on(self) -> None:
+        """Its disk has stayed, so its etcd member knows its peers."""
+        self.is_off, self.boot_id, self.reboots = False, str(uuid.uuid4()), self.reboots + 1
+        if self.role is Role.CONTROL_PLANE:
+            self.kube = Kube(Kubeconfig(self.folder / "kubeconfig"))
+            await self.start_etcd({self.member_name: self.peer_url})
+            await self.await_etcd()
 
     async def power_off(self) -> None:
         self.is_off = True

@@ -42,7 +42,7 @@ def node(machine: Machine) -> Json:
             "nodeInfo": {
                 "kubeletVersion": machine.version + _VERSION_SUFFIXES.get(flavour, ""),
                 "systemUUID": machine.uuid,
-                "bootID": machine.uuid,
+                "bootID": machine.boot_id,
             },
             **readiness(machine, "True"),
         },

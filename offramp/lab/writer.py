@@ -1,11 +1,11 @@
-"""A client that keeps writing to etcd, to measure how long a removal interrupts writes."""
+"""A client that keeps writing to etcd, to measure how long an operation interrupts writes."""
 
 import asyncio
 import itertools
 import secrets
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from offramp.etcd.direct import translated
 from offramp.etcd.errors import EtcdRequestError
@@ -48,6 +48,14 @@ class Writer:
             finally:
                 writing.cancel()
                 await asyncio.gather(writing, return_exceptions=True)
+
+    @asynccontextmanager
+    async def through_any(self, machines: Iterable[Machine]) -> AsyncIterator["Writer"]:
+        """A write counts whichever member takes it, as for a client that knows them all."""
+        async with AsyncExitStack() as clients:
+            for machine in machines:
+                await clients.enter_async_context(self.through(machine))
+            yield self
 
     def _record_gap(self) -> None:
         now = time.monotonic()

@@ -7,7 +7,9 @@ from pydantic import Field
 
 from offramp.model.base import Model, Record
 from offramp.model.controls import Control
+from offramp.model.kinds import KINDS
 from offramp.model.limits import Limits
+from offramp.model.maintenance import MaintenanceState
 from offramp.model.node import Victim
 
 
@@ -31,7 +33,7 @@ class Claim(Record):
 
     format: int = 2
     """Release 0.1 would take any claim for a removal, so it must refuse this format."""
-    purpose: Literal["removal"] = "removal"
+    purpose: Literal["removal", "maintenance"] = "removal"
     """The kind of operation that has the node. Format 1 lacks this key."""
     operation_id: str
     victim: Victim
@@ -50,9 +52,18 @@ class Claim(Record):
     volumes_left: list[str] | None = None
     """The volumes that were still attached when the drain ended."""
     committed: bool = False
-    """True once the operation is past the point of no return."""
+    """True past a removal's point of no return, or once a maintenance may have touched the host."""
     member_gone: bool = False
     aborting: bool = False
+    maintenance: MaintenanceState | None = None
+    """A removal that takes over from a maintenance keeps this, in case it is aborted."""
+
+    @property
+    def is_maintenance(self) -> bool:
+        return self.purpose == "maintenance"
+
+    def workflow_id(self, cluster: str) -> str:
+        return KINDS[self.purpose].workflow_id(cluster, self.victim.target)
 
 
 class Holder(Record):
@@ -70,6 +81,7 @@ class Inquiry(Record):
 
     target: str
     run: str
+    workflow_id: str = ""
     is_open: bool | None = None
     """The Offramp service whose Temporal server knows the run sets this."""
     where: str = ""

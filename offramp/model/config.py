@@ -101,6 +101,8 @@ class ProviderConfig(UserInput):
     create: Arguments | None = None
     destroy: Arguments | None = None
     status: Arguments | None = None
+    reboot: Arguments | None = None
+    needs_reboot: Arguments | None = None
     timeout: Duration = timedelta(minutes=15)
     kubeconfig: File | None = None
     """The management cluster's kubeconfig. This and the fields below apply only to cluster-api."""
@@ -113,8 +115,8 @@ class ProviderConfig(UserInput):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.type is ProviderType.COMMAND and not self.destroy:
-            raise ValueError("a command provider needs destroy")
+        if self.type is ProviderType.COMMAND and not self.commands:
+            raise ValueError("a command provider needs destroy, reboot or another command")
         if self.type is not ProviderType.COMMAND and self.commands:
             raise ValueError(f"a {self.type} provider runs no commands; use type: command")
         if (self.type is ProviderType.CLUSTER_API) != (self.cluster is not None):
@@ -129,16 +131,35 @@ class ProviderConfig(UserInput):
     @property
     def commands(self) -> dict[str, list[str]]:
         commands = {"create": self.create, "destroy": self.destroy, "status": self.status}
+        commands |= {"reboot": self.reboot, "needsReboot": self.needs_reboot}
         return {action: command for action, command in commands.items() if command}
 
-    @property
-    def can_create(self) -> bool:
-        return self.type is ProviderType.MANUAL or self.create is not None
+    def can(self, action: str) -> bool:
+        if self.type is ProviderType.CLUSTER_API:
+            return action == "destroy"
+        return self.type is ProviderType.MANUAL or action in self.commands
+
+
+class RebootPolicy(LenientEnum):
+    NEVER = "Never"
+    IF_NEEDED = "IfNeeded"
+    ALWAYS = "Always"
+
+
+class ActionConfig(UserInput):
+    """Work that `offramp maintain` does on a drained node."""
+
+    command: Arguments
+    reboot: RebootPolicy = RebootPolicy.NEVER
+    timeout: Duration = timedelta(hours=1)
+    """After this the command is reported as overdue. It is never stopped."""
 
 
 class Phase(LenientEnum):
     PRE_DRAIN = "pre-drain"
     PRE_TERMINATE = "pre-terminate"
+    PRE_ACTION = "pre-action"
+    POST_ACTION = "post-action"
     BETWEEN_NODES = "between-nodes"
     BLOCKED = "blocked"
 
@@ -163,7 +184,15 @@ class Config(UserInput):
     etcd: EtcdConfig = Field(default_factory=EtcdConfig)
     default_provider: Name | None = None
     providers: dict[Name, ProviderConfig] = Field(default_factory=dict)
+    actions: dict[Name, ActionConfig] = Field(default_factory=dict)
     hooks: list[Hook] = Field(default_factory=list)
+    return_timeout: Duration = timedelta(minutes=15)
+    """How long a node may take to come back before it is reported as overdue."""
+    heed_cordons: bool | None = None
+    """Whether a control-plane node waits while somebody else has cordoned another one.
+
+    By default a maintenance waits and a removal does not.
+    """
     blocked_after: Duration = timedelta(minutes=1)
     """How long an operation must be blocked before the `blocked` hooks run."""
     await_shutdown: bool | None = None
@@ -178,6 +207,8 @@ class Config(UserInput):
             raise ValueError("blockedAfter must be above zero: use 1s, or drop the blocked hooks")
         if self.default_provider and self.default_provider not in self.providers:
             raise ValueError(f"defaultProvider {self.default_provider} is not under providers")
+        if taken := self.actions.keys() & {"drain", "return", "reboot", "upgrade"}:
+            raise ValueError(f"offramp {min(taken)} is a command; give that action another name")
         if sum(bool(provider.cluster) for provider in self.providers.values()) > 1:
             raise ValueError("a cluster has one Cluster object, so one cluster-api provider")
         names = [(hook.phase, hook.name) for hook in self.hooks]
@@ -197,3 +228,12 @@ class Config(UserInput):
                 "Name one of those, or add it under providers in offramp.yaml.",
             )
         return self.providers[name]
+
+    def action(self, name: str) -> ActionConfig:
+        if name not in self.actions:
+            known = ", ".join(sorted(self.actions)) or "none"
+            raise BadInput(
+                f"action {name[:80]!r} is not in the configuration, which has: {known}",
+                "Name one of those, or add it under actions in offramp.yaml.",
+            )
+        return self.actions[name]

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, ValidationError, model_validator
 from offramp.model.base import Json, UserInput, explain
 from offramp.model.duration import format_limit
 from offramp.model.errors import BadInput
+from offramp.model.group import Amount
 from offramp.model.limits import Limits
 from offramp.model.wording import one_line
 
@@ -36,6 +37,10 @@ class Control(UserInput):
     def payload(self) -> Json:
         return self.model_dump(mode="json", exclude_unset=True)
 
+    def describe(self, name: str) -> str:
+        """Returns the words under which the control is recorded."""
+        return name
+
 
 class Release(Control):
     hook: Remark
@@ -43,6 +48,36 @@ class Release(Control):
     @classmethod
     def _from_text(cls, text: str) -> object:
         return {"hook": text}
+
+    def describe(self, name: str) -> str:
+        return f"release {self.hook}"
+
+
+class Return(Control):
+    force: bool = False
+    """If true, the node is put back without the proof that it is well."""
+
+    @model_validator(mode="after")
+    def _force_has_reason(self) -> Self:
+        if self.force and not self.reason:
+            raise ValueError("a forced return skips the proof, so it needs a reason")
+        return self
+
+    def describe(self, name: str) -> str:
+        return "return without proof" if self.force else name
+
+
+class SetMaxUnavailable(Control):
+    max_unavailable: Amount
+
+    @model_validator(mode="after")
+    def _above_zero(self) -> Self:
+        if not int(str(self.max_unavailable).rstrip("%")):
+            raise ValueError("maxUnavailable must be above zero, or no node could start")
+        return self
+
+    def describe(self, name: str) -> str:
+        return f"set maxUnavailable {self.max_unavailable}"
 
 
 class SetTimeouts(Control, Limits):
@@ -62,12 +97,12 @@ class SetTimeouts(Control, Limits):
         given = [key for key in Limits.model_fields if key in self.model_fields_set]
         return {key: getattr(self, key) for key in given}
 
-    def describe(self) -> str:
+    def describe(self, name: str = "") -> str:
         parts = []
         for key, value in self.changes().items():
             shown = format_limit(value) if isinstance(value, timedelta) else value or "cleared"
             parts.append(f"{Limits.model_fields[key].alias} {shown}")
-        return ", ".join(parts)
+        return f"set {', '.join(parts)}"
 
 
 def checked(model: type[T], given: Json) -> T:

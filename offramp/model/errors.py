@@ -24,6 +24,10 @@ class Superseded(OfframpError):
     """Something that the operation identified by ID was replaced, so it must change no more."""
 
 
+class TakenOver(Superseded):
+    """A removal has taken a maintenance's node, which ends the maintenance as an abort would."""
+
+
 class RetryableError(OfframpError):
     """An external call failed and may recover. An operation shows it as a blocker and retries."""
 

@@ -91,6 +91,13 @@ class EtcdView:
     def plus(self, member: Member) -> "EtcdView":
         return replace(self, members=(*self.members, member))
 
+    def with_health(self, member_id: str | None, answers: bool) -> "EtcdView":
+        """Returns the view as it would be with this member stopped, or back and well."""
+        members = (
+            replace(m, answers=answers, fault="") if m.id == member_id else m for m in self.members
+        )
+        return replace(self, members=tuple(members))
+
     def without(self, member_id: str) -> "EtcdView":
         members = tuple(member for member in self.members if member.id != member_id)
         return replace(self, members=members)

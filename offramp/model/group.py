@@ -50,6 +50,12 @@ class Deletion(Limits):
     )
 
 
+class Reboots(UserInput):
+    on_annotation: bool = Field(
+        False, description="Reboot a Node that has the annotation offramp.dev/reboot."
+    )
+
+
 class GroupSpec(UserInput):
     role: Role = Field(description="Whether the group's Nodes are control plane or workers.")
     selector: NodeSelector = Field(description="Which Nodes belong to the group.")
@@ -65,6 +71,7 @@ class GroupSpec(UserInput):
     paused: bool = Field(False, description="Start nothing new; running steps finish.")
     rollout: Strategy = Field(Strategy(), description="How fast machines are replaced.")
     deletion: Deletion = Field(Deletion(), description="Limits for the group's removals.")
+    reboot: Reboots = Field(Reboots(), description="When the group reboots its machines.")
 
     @field_validator("template")
     @classmethod

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
-KindName = Literal["removal", "addition", "rollout"]
+KindName = Literal["removal", "addition", "rollout", "maintenance", "batch"]
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,8 @@ class Kind:
     workflow_type: str
     id_prefix: str
     first_step: str
-    targets_group: bool = False
+    target_prefix: str = ""
+    """This is empty for an operation on one node."""
 
     def workflow_id(self, cluster: str, name: str) -> str:
         return f"{self.id_prefix}/{cluster}/{name}"
@@ -20,8 +21,10 @@ class Kind:
 
 REMOVAL = Kind("removal", "Removal", "remove", "admit")
 ADDITION = Kind("addition", "Addition", "add", "create-machine")
-ROLLOUT = Kind("rollout", "Rollout", "rollout", "select-victim", targets_group=True)
-KINDS = {kind.name: kind for kind in (REMOVAL, ADDITION, ROLLOUT)}
+ROLLOUT = Kind("rollout", "Rollout", "rollout", "select-victim", "group/")
+MAINTENANCE = Kind("maintenance", "Maintenance", "maintain", "admit")
+BATCH = Kind("batch", "Batch", "batch", "select-nodes", "batch/")
+KINDS = {kind.name: kind for kind in (REMOVAL, ADDITION, ROLLOUT, MAINTENANCE, BATCH)}
 
 
 class WorkflowId(NamedTuple):
@@ -38,4 +41,4 @@ class WorkflowId(NamedTuple):
 
     @property
     def target(self) -> str:
-        return f"group/{self.name}" if self.kind.targets_group else self.name
+        return self.kind.target_prefix + self.name

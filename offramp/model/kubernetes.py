@@ -87,6 +87,8 @@ class Pod:
     finalizers: tuple[str, ...] = ()
     deletion_timestamp: datetime | None = None
     """The end of a terminating pod's grace period."""
+    start: str = ""
+    """This changes whenever the pod's containers start again, or it becomes Ready again."""
 
     @property
     def key(self) -> str:

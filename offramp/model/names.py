@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from offramp.model.errors import BadInput
-from offramp.model.kinds import REMOVAL, ROLLOUT
+from offramp.model.kinds import BATCH, REMOVAL, ROLLOUT
 
 FINALIZER = "offramp.dev/removal"
 REMOVE_FIRST = ("offramp.dev/remove-first", "cluster.x-k8s.io/delete-machine")
 OUTDATED_TAINT = "offramp.dev/outdated"
+BATCH_TAINT = "offramp.dev/maintenance-to-come"
+REBOOT_ANNOTATION = "offramp.dev/reboot"
 DRAIN_LABEL = "cluster.x-k8s.io/drain"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
@@ -30,7 +32,7 @@ def is_object_name(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Target:
-    kind: Literal["node", "member", "group"]
+    kind: Literal["node", "member", "group", "batch"]
     name: str
 
     @classmethod
@@ -41,11 +43,13 @@ class Target:
             return cls("member", f"{int(name, 16):x}")
         if kind in _GROUP_PREFIXES and is_object_name(name):
             return cls("group", name)
+        if kind == "batch" and re.fullmatch(PLAIN_NAME, name):
+            return cls("batch", name)
         if kind in ("node", "nodes") and is_object_name(name):
             return cls("node", name)
         raise BadInput(
             f"{text[:80]!r} is not a target",
-            "Give a Node's name (lower case), member/<hex id> or group/<name>.",
+            "Give a Node's name (lower case), member/<hex id>, group/<name> or batch/<name>.",
         )
 
     def __str__(self) -> str:
@@ -55,10 +59,13 @@ class Target:
         if self.kind == "group":
             remedy = "Scale it with offramp rollout, or name its Nodes."
             raise BadInput(f"{self} is a group", remedy)
+        if self.kind == "batch":
+            raise BadInput(f"{self} is a batch", "Name its Nodes.")
 
     def workflow_id(self, cluster: str) -> str:
-        if self.kind == "group":
-            return ROLLOUT.workflow_id(cluster, self.name)
+        """Returns the ID of a group's rollout, of a batch, or of a machine's removal."""
+        if self.kind in ("group", "batch"):
+            return (ROLLOUT if self.kind == "group" else BATCH).workflow_id(cluster, self.name)
         return REMOVAL.workflow_id(cluster, str(self))
 
 

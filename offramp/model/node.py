@@ -12,7 +12,7 @@ from offramp.model.names import Target
 
 
 class Step(StrEnum):
-    """The steps of a removal, in the order in which they run."""
+    """The steps of a removal, and then those that only a maintenance has."""
 
     ADMIT = "admit"
     TRANSFER_LEADERSHIP = "transfer-leadership"
@@ -24,6 +24,13 @@ class Step(StrEnum):
     DESTROY_MACHINE = "destroy-machine"
     DELETE_NODE = "delete-node"
     AWAIT_SHUTDOWN = "await-shutdown"
+    OUT_OF_SERVICE = "out-of-service"
+    PRE_ACTION_HOOKS = "pre-action-hooks"
+    ACT = "act"
+    VERIFY = "verify"
+    POST_ACTION_HOOKS = "post-action-hooks"
+    UNCORDON = "uncordon"
+    SOAK = "soak"
 
 
 class MachineState(StrEnum):

@@ -5,7 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from offramp.model.base import Model
+from offramp.model.group import Amount
 from offramp.model.limits import AppliedLimits
+from offramp.model.maintenance import Work
 from offramp.model.node import Step, Victim
 
 
@@ -39,7 +41,9 @@ class PlannedCommand(Model):
     """The command is empty for an annotation hook, or for a step that a user confirms."""
 
 
-class PlannedRemoval(Model):
+class PlannedDrain(Model):
+    """The part of a node's plan that a removal and a maintenance share."""
+
     victim: Victim
     reason: str
     resumes: bool = False
@@ -47,15 +51,29 @@ class PlannedRemoval(Model):
     """The name of the member to which leadership moves, if the victim leads now."""
     successor_ids: list[str] = Field(default_factory=list)
     """The members that could take over leadership, best first."""
-    voters_after: int | None = None
     pods_unknown: bool = False
     evicted: list[str] = Field(default_factory=list)
     awaited: list[str] = Field(default_factory=list)
     skipped: dict[str, str] = Field(default_factory=dict)
     commands: list[PlannedCommand] = Field(default_factory=list)
     limits: AppliedLimits = Field(default_factory=AppliedLimits)
-    point_of_no_return: Step
     warnings: list[Finding] = Field(default_factory=list)
+
+
+class PlannedRemoval(PlannedDrain):
+    voters_after: int | None = None
+    point_of_no_return: Step
+
+
+class PlannedBatch(Model):
+    name: str
+    max_unavailable: Amount
+    provider: str | None = None
+    restart: bool = False
+    nodes: dict[str, str] = Field(default_factory=dict)
+    """The names of the Nodes that are still to be done, by UID."""
+    together: list[list[str]] = Field(default_factory=list)
+    """The nodes that are expected to be out at the same time, in order."""
 
 
 class PlannedAddition(Model):
@@ -65,7 +83,7 @@ class PlannedAddition(Model):
 
 
 class Plan(Model):
-    kind: Literal["removal", "rollout"] = "removal"
+    kind: Literal["removal", "rollout", "maintenance"] = "removal"
     cluster: str
     cluster_uid: str
     distribution: str
@@ -75,6 +93,9 @@ class Plan(Model):
     order: list[str] = Field(default_factory=list)
     removals: list[PlannedRemoval] = Field(default_factory=list)
     additions: list[PlannedAddition] = Field(default_factory=list)
+    work: Work | None = None
+    maintenances: list[PlannedDrain] = Field(default_factory=list)
+    batch: PlannedBatch | None = None
     etcd: EtcdPlan | None = None
     warnings: list[Finding] = Field(default_factory=list)
     unknown: list[Finding] = Field(default_factory=list)

@@ -10,6 +10,7 @@ from offramp.model.base import Model, Record, Request
 from offramp.model.duration import Duration
 from offramp.model.group import GroupSpec
 from offramp.model.kinds import ADDITION, ROLLOUT
+from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.node import Machine, RemovalRequest
 from offramp.model.status import Blocker
 
@@ -82,6 +83,10 @@ class Leaving(ChildEntry):
     request: RemovalRequest
 
 
+class Rebooting(ChildEntry):
+    request: MaintenanceRequest
+
+
 class Joining(ChildEntry):
     request: AdditionRequest
     members_before: list[str] | None = None
@@ -116,7 +121,8 @@ class GroupRecord(Record):
     """The selector that produced `nodes`. It is None until the group has adopted its Nodes."""
     nodes: dict[str, RecordedNode] = Field(default_factory=dict, alias="fleet")
     leaving: dict[str, Leaving] = Field(default_factory=dict)
-    """Both `nodes` and `leaving` are keyed by Node UID."""
+    rebooting: dict[str, Rebooting] = Field(default_factory=dict)
+    """These three are keyed by Node UID."""
     joining: dict[str, Joining] = Field(default_factory=dict)
     """The key is the name that Offramp gave the machine."""
     unconfirmed: str = ""
@@ -135,9 +141,13 @@ class GroupRecord(Record):
     hook_blocker: Blocker | None = None
     released: list[str] = Field(default_factory=list)
 
-    def children(self) -> dict[str, Leaving | Joining]:
-        """Returns the removals and additions, keyed by workflow ID."""
-        entries: list[Leaving | Joining] = [*self.leaving.values(), *self.joining.values()]
+    def children(self) -> dict[str, Leaving | Joining | Rebooting]:
+        """Returns the removals, additions and reboots, keyed by workflow ID."""
+        entries: list[Leaving | Joining | Rebooting] = [
+            *self.leaving.values(),
+            *self.joining.values(),
+            *self.rebooting.values(),
+        ]
         return {entry.request.workflow_id: entry for entry in entries}
 
     def resumed(self, seen: Confirmation) -> "GroupRecord":
@@ -155,4 +165,4 @@ class GroupRecord(Record):
         """Returns how many more children fit in the record. The rest are planned as these end."""
         free = _MAX_RECORD_BYTES - len(self.model_dump_json(exclude_none=True))
         fit = free // (_BYTES_PER_CHILD + len(json.dumps(template)))
-        return max(fit, 0 if self.leaving or self.joining else 1)
+        return max(fit, 0 if self.children() else 1)

@@ -4,11 +4,16 @@ import re
 from collections.abc import Mapping
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
-from offramp.model.base import LenientEnum, UserInput
+from offramp.model.base import LenientEnum, UserInput, first_error
+from offramp.model.errors import BadInput
 
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_TERM = re.compile(
+    r"(?P<not>!?)\s*(?P<key>[\w./-]+)"
+    r"(?:(?P<op>\s*(?:==|!=|=)|\s+(?:in|notin)(?=\s*\())(?P<values>\s*\([^()]*\)|[^(),]*))?"
+)
 
 
 class Operator(LenientEnum):
@@ -80,3 +85,24 @@ class NodeSelector(Selector):
         if not self.matches(self.labels()):
             raise ValueError("its terms contradict each other, so no Node could match")
         return self
+
+
+def parse_selector(text: str) -> NodeSelector:
+    """Reads a selector as kubectl's -l takes it."""
+    requirements = []
+    for term in re.split(r",(?![^()]*\))", text):
+        if not (found := _TERM.fullmatch(term.strip())) or (found["not"] and found["op"]):
+            cause = f"{term.strip()[:80]!r} is not a label selector"
+            raise BadInput(cause, "Write it like pool=web, zone!=a, gpu, !gpu or 'zone in (a,b)'.")
+        sign = (found["op"] or "").strip()
+        values = (
+            [value.strip() for value in found["values"].strip(" ()").split(",")] if sign else []
+        )
+        operator = Operator.NOT_IN if sign in ("!=", "notin") else Operator.IN
+        if not sign:
+            operator = Operator.DOES_NOT_EXIST if found["not"] else Operator.EXISTS
+        requirements.append(Requirement(key=found["key"], operator=operator, values=values))
+    try:
+        return NodeSelector(match_expressions=requirements)
+    except ValidationError as error:
+        raise BadInput(f"the selector {text[:80]!r}: {first_error(error)[1]}") from None

@@ -1,16 +1,20 @@
 """An operation's status, as the `status` query and `offramp status -o json` return it."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 from pydantic import Field
 
 from offramp.model.base import Model, digest
+from offramp.model.duration import format_duration
 from offramp.model.errors import RetryableError
 from offramp.model.kinds import KINDS, KindName
 from offramp.model.limits import AppliedLimits
-from offramp.model.wording import one_line
+from offramp.model.wording import join_some, one_line
+
+OUT_OF_SERVICE = "out-of-service"
+_RELEASABLE = ("hook", "provider", "new-pods", "shutdown", "action", "cordon", "workloads")
 
 
 class State(StrEnum):
@@ -73,6 +77,24 @@ class Override(Model):
     reason: str = ""
 
 
+class Progress(Model):
+    """How far a batch or a rollout has got."""
+
+    done: int = 0
+    skipped: int = 0
+    under_way: list[str] = Field(default_factory=list)
+    to_come: int = 0
+    seconds_left: int | None = None
+    """An estimate from this operation's own times. It is None until the first node is done."""
+
+    def describe(self) -> str:
+        parts = [f"{self.done} done", *([f"{self.skipped} skipped"] if self.skipped else [])]
+        names = f" ({join_some(self.under_way, 4)})" if self.under_way else ""
+        parts += [f"{len(self.under_way)} under way{names}", f"{self.to_come} to come"]
+        left = format_duration(timedelta(seconds=self.seconds_left)) if self.seconds_left else ""
+        return ", ".join(parts) + (f"; about {left} left" if left else "")
+
+
 class Status(Model):
     workflow_id: str
     kind: KindName
@@ -97,16 +119,22 @@ class Status(Model):
     warnings: list[str] = Field(default_factory=list)
     """What a person must still do, although the operation has gone on."""
     children: list[str] = Field(default_factory=list)
-    """The workflow IDs of a rollout's running removals and additions."""
+    """The workflow IDs of a rollout's or a batch's running operations."""
+    progress: Progress | None = None
 
     @property
-    def targets_group(self) -> bool:
-        return KINDS[self.kind].targets_group
+    def has_one_node(self) -> bool:
+        return not KINDS[self.kind].target_prefix
+
+    @property
+    def is_out_of_service(self) -> bool:
+        """True once `offramp drain` has emptied the node, and until it is returned."""
+        return any(blocker.name == OUT_OF_SERVICE for blocker in self.blockers)
 
     def releasable(self) -> list[Blocker]:
         """A group's `provider` blocker is left out, because only an edit to the spec clears it."""
-        kinds = ("hook",) if self.targets_group else ("hook", "provider", "new-pods", "shutdown")
-        return [blocker for blocker in self.blockers if blocker.kind in kinds]
+        kinds = _RELEASABLE if self.has_one_node else ("hook",)
+        return [b for b in self.blockers if b.kind in kinds]
 
     def brief(self) -> "Status":
         """Returns the part that is kept in the memo, which can be read while no worker runs."""

@@ -3,17 +3,18 @@
 import contextlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from offramp.files.settings import Settings
+from offramp.host.jobs import Job
 from offramp.host.running import ProcessResult, run
 from offramp.model.base import Json
 from offramp.model.config import Phase
 from offramp.model.errors import RetryableError
 from offramp.model.node import Machine
 from offramp.model.wording import one_line
-from offramp.providers.provider import Reply
+from offramp.providers.provider import Action, Reply
 from offramp.tracing import span
 
 _NOT_YET = 75  # EX_TEMPFAIL
@@ -45,6 +46,29 @@ class Commands:
         machine: Machine | None,
         **request: object,
     ) -> Reply:
+        stdin, env = self._input(machine, request)
+        with span(label):
+            return _reply(label, await run(command, self.settings.folder, timeout, stdin, env))
+
+    def start_job(self, label: str, command: Sequence[str], action: Action) -> Reply:
+        """Starts a command that nothing interrupts, not even the end of this process."""
+        stdin, env = self._input(action.machine, {"action": action.name, "bootID": action.boot_id})
+        self.job(replace(action, attempt=action.attempt - 1)).delete()
+        with span(label):
+            self.job(action).start(
+                command, self.settings.folder, stdin, env | {"OFFRAMP_BOOT_ID": action.boot_id}
+            )
+        return Reply("running", f"{label} has started")
+
+    def poll_job(self, label: str, action: Action) -> Reply | None:
+        if (job := self.job(action)).is_running:
+            return Reply("running", f"{label} is running")
+        return _reply(label, result) if (result := job.result()) else None
+
+    def job(self, action: Action) -> Job:
+        return Job(f"{self.operation_id}-{action.name}-{action.attempt}")
+
+    def _input(self, machine: Machine | None, request: Json) -> tuple[bytes, dict[str, str]]:
         about = machine or Machine(node="")
         env = {
             "OFFRAMP_CLUSTER": self.cluster,
@@ -56,9 +80,7 @@ class Commands:
             "OFFRAMP_ZONE": about.zone,
         }
         request |= {"cluster": self.cluster, "operationId": self.operation_id}
-        stdin = json.dumps((machine.as_json() if machine else {}) | request).encode() + b"\n"
-        with span(label):
-            return _reply(label, await run(command, self.settings.folder, timeout, stdin, env))
+        return json.dumps((machine.as_json() if machine else {}) | request).encode() + b"\n", env
 
 
 def not_configured(what: str) -> RetryableError:

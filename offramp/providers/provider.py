@@ -1,5 +1,6 @@
-"""What Offramp asks of whatever creates and destroys machines."""
+"""What Offramp asks of whatever creates, reboots and destroys machines."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -10,18 +11,24 @@ from offramp.model.node import Machine, MachineRef, MachineState
 
 @dataclass(frozen=True)
 class Action:
-    name: Literal["create", "destroy"]
+    name: str
     machine: Machine
     owner: MachineRef | None = None
     details: Json = field(default_factory=dict)
     """For `create`, the group's name, template and labels."""
+    boot_id: str = ""
+    """For work on a host, its boot ID before that work."""
+    attempt: int = 0
+    """For work on a host, a number above zero. Each attempt is started at most once."""
 
 
 @dataclass(frozen=True)
 class Reply:
     """A provider's or a hook's answer."""
 
-    outcome: Literal["done", "not-yet", "needs-a-person", "failed", "not-started", "cut-short"]
+    outcome: Literal[
+        "done", "running", "not-yet", "needs-a-person", "failed", "not-started", "cut-short"
+    ]
     """After "cut-short", it is unknown what the command did."""
     message: str = ""
     """This goes into status and history, so it must hold no secret."""
@@ -48,19 +55,32 @@ class ProviderCheck:
 class Provider(Protocol):
     """An activity starts an action and then polls it. Either call may be repeated at any time."""
 
+    @property
+    def location(self) -> str:
+        """If set, only an Offramp service with the same location can poll work on a host."""
+        return ""
+
     async def start(self, action: Action) -> Reply: ...
 
     async def poll(self, action: Action) -> Reply | None:
-        """Reports the machine's state and changes nothing. Returns None if it cannot poll."""
+        """Changes nothing. Returns None if it cannot poll, or if host work has not begun."""
         return None
 
-    async def check(self, machine: Machine | None, creates: bool = False) -> ProviderCheck:
-        """Finds out, before anything changes, whether its actions could be started."""
+    async def stop(self, action: Action) -> None:
+        """Ends a reboot command that is still running although the machine has rebooted."""
+        return
+
+    async def needs_reboot(self, machine: Machine) -> Reply:
+        """If the answer is known, the reply is done and has the boolean field `needed`."""
+        return Reply("needs-a-person", f"a person must say whether {machine.node} needs a reboot")
+
+    async def check(self, machine: Machine | None, actions: Collection[str]) -> ProviderCheck:
+        """Finds out, before anything changes, whether these actions could be started."""
         return ProviderCheck()
 
 
 class ManualProvider(Provider):
-    """A person does the work, and then confirms it with `offramp release`."""
+    """A person does the work. A reboot is proved; the rest is confirmed by `offramp release`."""
 
     async def start(self, action: Action) -> Reply:
         machine = action.machine

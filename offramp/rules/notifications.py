@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from offramp.model.status import Blocker
 from offramp.rules.node.hooks import STILL_RUNNING
 
-_NOTIFY_AT_ONCE = ("limit", "resume", "shutdown")  # Only a user can clear these.
-# Another operation reports these, or a user asked for them.
-_NEVER_NOTIFY = ("turn", "child", "pause", "settling")
+_NOTIFY_AT_ONCE = ("limit", "resume", "shutdown", "overdue")  # Only a user can clear these.
+# Another operation reports these, a user asked for them, or they become "overdue" in time.
+_NEVER_NOTIFY = ("turn", "child", "pause", "settling", "out-of-service", "host-work", "verify")
 
 
 def notification_time(blockers: Iterable[Blocker], after: timedelta) -> datetime | None:

@@ -1,4 +1,4 @@
-"""Builds a plan: what each removal or addition would do to pods, volumes and etcd."""
+"""Builds a plan: what each removal, addition or maintenance would do to pods, volumes and etcd."""
 
 import itertools
 from collections import defaultdict
@@ -10,6 +10,7 @@ from offramp.model.config import Config, Phase
 from offramp.model.etcd import EtcdView, Member
 from offramp.model.kubernetes import Budget, Pod, Volume
 from offramp.model.limits import AppliedLimits
+from offramp.model.maintenance import DRAIN, RETURN, Work
 from offramp.model.node import Step, Victim
 from offramp.model.plan import (
     EtcdPlan,
@@ -17,6 +18,7 @@ from offramp.model.plan import (
     Plan,
     PlannedAddition,
     PlannedCommand,
+    PlannedDrain,
     PlannedRemoval,
 )
 from offramp.model.wording import join_some
@@ -78,7 +80,10 @@ class Planner:
             victim=victim,
             reason=reason,
             limits=limits,
-            commands=list(self._commands(victim)),
+            commands=[
+                *self._hooks(victim, Phase.PRE_DRAIN, Phase.PRE_TERMINATE),
+                *self._provider_commands(victim, ["destroy"]),
+            ],
             point_of_no_return=Step.DESTROY_MACHINE if victim.provider else Step.DELETE_NODE,
         )
         if victim.node_uid and drains:
@@ -111,6 +116,33 @@ class Planner:
         self._plan.order.append(f"remove {victim.target}")
         return removal
 
+    def maintain(
+        self, victim: Victim, reason: str, limits: AppliedLimits, work: Work
+    ) -> PlannedDrain:
+        planned = PlannedDrain(victim=victim, reason=reason, limits=limits)
+        self._plan.maintenances.append(planned)
+        if work.action == RETURN:
+            return planned
+        self._drain(planned, DrainContext(self._workloads.now))
+        planned.commands += self._hooks(victim, Phase.PRE_DRAIN)
+        if work.action != DRAIN:
+            planned.commands += self._hooks(victim, Phase.PRE_ACTION)
+            if action := self._config.actions.get(work.action):
+                planned.commands += [
+                    PlannedCommand(phase="action", name=work.action, command=action.command)
+                ]
+            planned.commands += self._provider_commands(victim, work.provider_actions[:1])
+            planned.commands += self._hooks(victim, Phase.POST_ACTION)
+        if (view := self.etcd) and (member := view.member(victim.member_id)):
+            if view.leader == member.id and (candidates := successors(view, member.id)):
+                planned.successor, view = (
+                    candidates[0].label,
+                    replace(view, leader=candidates[0].id),
+                )
+            self._record_view(view.with_health(member.id, answers=False))
+            self._record_view(view.with_health(member.id, answers=True))
+        return planned
+
     def add(self, name: str, zone: str, version: str, provider: str | None) -> None:
         create = self._config.providers[provider].create if provider else None
         commands = [PlannedCommand(phase="create", name=provider or "", command=create or [])]
@@ -131,10 +163,10 @@ class Planner:
                 before=tallies[0],
                 weakest=min(tallies, key=lambda each: each.tolerated),
                 after=tallies[-1],
-                counts=[each.voters for each in tallies],
+                counts=[each.voters for each in (tallies[:1] if plan.work else tallies)],
                 leader=leader.label if leader else None,
             )
-            plan.warnings += _etcd_warnings(plan.etcd, first)
+            plan.warnings += _etcd_warnings(plan.etcd, first, removes=plan.work is None)
         return plan
 
     def _record_view(self, view: EtcdView) -> None:
@@ -162,7 +194,7 @@ class Planner:
         removal.voters_after = len(after.voters)
         self._record_view(after)
 
-    def _drain(self, removal: PlannedRemoval, context: DrainContext) -> None:
+    def _drain(self, removal: PlannedDrain, context: DrainContext) -> None:
         name, workloads = removal.victim.name, self._workloads
         node = self._topology.node(name)
         unreachable = bool(node and node.unreachable)
@@ -196,23 +228,28 @@ class Planner:
                 message = f"budget {key} allows no disruption now, and covers {join_some(pods)}"
                 _warn(removal, "budget", key, message)
 
-    def _commands(self, victim: Victim) -> Iterator[PlannedCommand]:
+    def _hooks(self, victim: Victim, *phases: Phase) -> Iterator[PlannedCommand]:
         node = self._topology.node_of(victim)
-        for phase in (Phase.PRE_DRAIN, Phase.PRE_TERMINATE):
+        for phase in phases:
             for hook in self._config.hooks_in(phase):
                 yield PlannedCommand(phase=phase, name=hook.name, command=hook.command)
             for name in holding_annotations(node.annotations if node else {}, phase).values():
                 yield PlannedCommand(phase=phase, name=name)
+
+    def _provider_commands(
+        self, victim: Victim, actions: Sequence[str]
+    ) -> Iterator[PlannedCommand]:
         if provider := self._config.providers.get(victim.provider or ""):
-            command = provider.destroy or []
-            yield PlannedCommand(phase="destroy", name=victim.provider or "", command=command)
+            for action in actions:
+                command = provider.commands.get(action, [])
+                yield PlannedCommand(phase=action, name=victim.provider or "", command=command)
 
 
-def _warn(removal: PlannedRemoval, kind: str, name: str, message: str) -> None:
+def _warn(removal: PlannedDrain, kind: str, name: str, message: str) -> None:
     removal.warnings.append(Finding(kind=kind, name=name, message=message))
 
 
-def _etcd_warnings(etcd: EtcdPlan, view: EtcdView) -> Iterator[Finding]:
+def _etcd_warnings(etcd: EtcdPlan, view: EtcdView, removes: bool) -> Iterator[Finding]:
     def warning(kind: str, message: str) -> Finding:
         return Finding(kind=kind, name="etcd", message=message)
 
@@ -226,7 +263,10 @@ def _etcd_warnings(etcd: EtcdPlan, view: EtcdView) -> Iterator[Finding]:
     if (1, 2) in itertools.pairwise(etcd.counts):
         risk = "a second that fails as it joins takes etcd and the API down"
         yield warning("fault-tolerance", f"etcd has one voter, and {risk}")
-    if not view.probed:
+    if not view.probed and not removes:
+        unmoved = "leadership cannot be moved, and quorum is judged from heartbeats"
+        yield warning("promise", f"without a way to etcd, {unmoved}")
+    elif not view.probed:
         yield warning(
             "promise",
             f"promise 2 (leadership) is not kept: {etcd.access} removes the member without moving "

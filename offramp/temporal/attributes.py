@@ -20,7 +20,7 @@ TYPES = {key.name: "Keyword" for key in (_CLUSTER, _NODE, _GROUP, _STEP)} | {_BL
 def attributes(status: Status) -> list[SearchAttributeUpdate[Any]]:
     keywords = {
         _CLUSTER: status.cluster,
-        _NODE: status.target if not status.targets_group else None,
+        _NODE: status.target if status.has_one_node else None,
         _GROUP: status.group,
         _STEP: status.step,
     }

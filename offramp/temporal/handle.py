@@ -20,8 +20,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from offramp.host.folders import DiskFull
 from offramp.host.processes import whoami
 from offramp.model.base import Json
-from offramp.model.controls import Control, Release, SetTimeouts, checked
+from offramp.model.controls import Control, Release, Return, SetMaxUnavailable, SetTimeouts, checked
 from offramp.model.errors import BadInput, OfframpError, Refused
+from offramp.model.kinds import BATCH
 from offramp.model.limits import GivenLimits
 from offramp.model.status import Blocker, State, Status
 from offramp.temporal.operations import CALL, TemporalError, describe, remembered_status, unanswered
@@ -123,6 +124,17 @@ class Operation:
 
     async def release(self, hook: str, reason: str | None = None) -> Status:
         return await self._send("release", Release, hook=hook, reason=reason)
+
+    async def return_to_service(self, reason: str | None = None, *, force: bool = False) -> Status:
+        """Has a maintenance prove its node and put it back. `force` skips the proof."""
+        return await self._send("return", Return, reason=reason, force=force)
+
+    async def set_max_unavailable(self, amount: int | str, reason: str | None = None) -> Status:
+        """Changes how many of a batch's worker nodes may be out at once."""
+        if not self.workflow_id.startswith(f"{BATCH.id_prefix}/"):
+            raise BadInput("only a batch has maxUnavailable to set", "For a group, edit its spec.")
+        name, fields = "set_max_unavailable", {"max_unavailable": amount, "reason": reason}
+        return await self._send(name, SetMaxUnavailable, **fields)
 
     async def _send(self, name: str, model: type[Control], **fields: object) -> Status:
         payload = checked(model, fields | {"by": whoami()}).payload()

@@ -108,13 +108,21 @@ async def remembered_status(execution: WorkflowExecution) -> Status:
     assert isinstance(status, Status)
     how = execution.status.name.lower().replace("_", " ") if execution.status else "closed"
     if execution.close_time and not status.state.is_final and how != "continued as new":
-        by_group = status.group and status.kind != "removal"
-        again = f"resume group/{status.group}" if by_group else f"remove {status.target}"
-        message = f"its workflow was {how}, and nothing was undone. To take it up: offramp {again}"
+        message = f"its workflow was {how}, and nothing was undone. {_how_to_take_up(status)}"
         return status.but(
             state=State.FAILED, message=message, blockers=[], finished_at=execution.close_time
         )
     return status
+
+
+def _how_to_take_up(status: Status) -> str:
+    if status.kind == "batch":
+        return "To take it up, run its command again"
+    if status.kind == "maintenance":
+        return f"Run its command again, or put the node back: offramp return {status.target}"
+    by_group = status.group and status.kind != "removal"
+    again = f"resume group/{status.group}" if by_group else f"remove {status.target}"
+    return f"To take it up: offramp {again}"
 
 
 async def is_open(client: Client, workflow_id: str, first_run: str) -> bool | None:

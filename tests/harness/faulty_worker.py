@@ -14,7 +14,7 @@ async def nothing(*_):
 
 
 def no_leader_transfer():
-    etcd._move_leadership_away = nothing
+    etcd.move_leadership_away = nothing
 
 
 def member_before_drain():

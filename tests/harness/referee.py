@@ -171,7 +171,23 @@ class Referee:
             self.story.append(f"machine {name} created")
         elif request["action"] == "destroy" and (machine := fleet.machines.get(name)):
             await self._judge_destruction(machine, request)
+        elif request["action"] == "reboot" and (machine := fleet.machines.get(name)):
+            await self._judge_reboot(machine, request)
         return await answer(request)
+
+    async def _judge_reboot(self, machine, request):
+        name, fleet = machine.name, self._lab.fleet
+        self.story.append(f"machine {name} rebooted")
+        if request["bootID"] != machine.boot_id or machine.is_off:
+            self.fouls.append(f"durability: one request rebooted {name} twice")
+        if machine.member_id and name not in self.excused:
+            others = [m for m in fleet.control_plane if m is not machine and m.serves and is_up(m)]
+            if 2 * len(others) <= len(fleet.control_plane):
+                self.fouls.append(f"quorum: rebooting {name} left no working majority")
+            if await eventually(fleet.leader) is machine:
+                self.fouls.append(f"leadership: {name} led when it was rebooted")
+        if left := await self._pods_left(self._lab.kube, name):
+            self.fouls.append(f"order: {name} was rebooted under its pods {left}")
 
     async def _judge_destruction(self, machine, request):
         name, fleet = machine.name, self._lab.fleet

@@ -76,7 +76,7 @@ class Trap:
         return None if await _settled(self.after(effect)) else answer
 
     async def _provider(self, answer, request):
-        if request["action"] == "status":
+        if request["action"] in ("status", "needsReboot"):
             return await answer(request)
         return await self._through(
             f"provider {request['action']} {request['node']}", lambda: answer(request)

@@ -1,9 +1,11 @@
 """A lab as a test sees it: an operator's tools, the service, and a way back to the start."""
 
 import json
+import re
 import shlex
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -14,10 +16,12 @@ from offramp.connections import Connections
 from offramp.host.processes import ChildProcess, module_command
 from offramp.kube import resources as r
 from offramp.kube.errors import ApiError
-from offramp.kube.nodes import set_out_of_service
+from offramp.kube.nodes import set_out_of_service, set_taint
 from offramp.kube.records import KEY
 from offramp.lab import workloads
 from offramp.model.kubernetes import Role
+from offramp.model.names import BATCH_TAINT
+from offramp.rules.node.claims import LEAVE_ALONE_ANNOTATIONS, LEAVE_ALONE_LABELS
 from offramp.temporal.connection import connect
 from tests.harness.commands import run
 from tests.harness.referee import is_up
@@ -72,6 +76,12 @@ class World(Staging):
         """Starts a removal as `offramp remove --yes --detach` would."""
         plan = await self.offramp.plan_removal([getattr(target, "name", target)], **options)
         return (await self.offramp.remove(plan))[0]
+
+    async def maintain(self, action, *nodes, reason=None, force=False, **options):
+        """Starts what `offramp ACTION --yes --detach` would, and returns its first operation."""
+        names, offramp = [node.name for node in nodes], self.offramp
+        own = getattr(offramp, f"plan_{action}", None) or partial(offramp.plan_maintenance, action)
+        return (await offramp.maintain(await own(names, **options), reason, force=force))[0]
 
     def handle(self, operation):
         return self.temporal.get_workflow_handle(operation.workflow_id)
@@ -144,7 +154,7 @@ class World(Staging):
         for resource in (
             workloads.DEPLOYMENTS,
             r.DAEMON_SETS,
-            REPLICA_SETS,
+            r.REPLICA_SETS,
             r.BUDGETS,
             r.PODS,
             r.VOLUME_CLAIMS,
@@ -155,10 +165,17 @@ class World(Staging):
         for node in await self.nodes():
             if node.name not in self.fleet.machines:
                 await self.purge(r.NODES, fieldSelector=f"metadata.name={node.name}")
-            elif node.cordoned or any("hook" in key for key in node.annotations):
-                hooks = dict.fromkeys(key for key in node.annotations if "hook" in key)
+                continue
+            left = [key for key in node.annotations if re.search("hook|offramp|kured", key)]
+            if node.cordoned or left or LEAVE_ALONE_LABELS.keys() & node.labels.keys():
                 await set_out_of_service(kube, node.name, node.uid, False, True, True)
-                await self.edit_node(node, annotations=hooks)
+                annotations = dict.fromkeys([*left, *LEAVE_ALONE_ANNOTATIONS])
+                await self.edit_node(
+                    node, annotations=annotations, labels=dict.fromkeys(LEAVE_ALONE_LABELS)
+                )
+            if BATCH_TAINT in node.taints:
+                await set_taint(kube, node, BATCH_TAINT, False)
+            self.fleet.machines[node.name].reboots = 0
         await self.purge(r.LEASES, r.SYSTEM, labelSelector=KEY)
         self.spoiled |= not all(map(is_up, self.fleet.control_plane))
 
@@ -179,6 +196,3 @@ class World(Staging):
                         namespace,
                     )
                 await self.kube.request("DELETE", path, {"gracePeriodSeconds": 0})
-
-
-REPLICA_SETS = r.Resource("apps/v1", "replicasets")

@@ -263,7 +263,11 @@ def test_a_configuration_that_was_named_must_be_readable(path):
         ("hooks:", "hook:", ":10: hook: unknown key; did you mean hooks?"),
         ("caFile", "certFile", ":2: etcd: give certFile and keyFile together"),
         ("[./machines.sh, destroy]", "rm -r x", ":9: providers.cloud.destroy: no shell runs this"),
-        ("destroy:", "create:", ":8: providers.cloud: a command provider needs destroy"),
+        (
+            "destroy: [./machines.sh, destroy]",
+            "timeout: 1m",
+            ":8: providers.cloud: a command provider needs",
+        ),
         ("defaultProvider: cloud", "blockedAfter: none", ": blockedAfter must be above zero"),
         ("Provider: cloud", "Provider: clod", ": defaultProvider clod is not under providers"),
         ("https://", "ftp://", ":4: etcd.endpoints[0]: should be an address like"),

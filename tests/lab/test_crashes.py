@@ -40,7 +40,7 @@ def kill_around_every_effect(world, trap):
         for worker in psutil.Process(world.worker.pid).children():
             worker.kill()
         await asyncio.shield(declare_dead(world))
-        return True
+        return not effect.startswith("provider reboot")  # That command outlives the worker.
 
     trap.before = lambda effect: strike("before", effect)
     trap.after = lambda effect: strike("after", effect)
@@ -92,6 +92,19 @@ async def test_a_rollout_step_survives_a_kill_before_and_after_every_effect(worl
     )
     assert sizes(world.referee.story, 1) == [2, 1]
     await world.assert_gone(old)
+
+
+@pytest.mark.timeout(900)
+async def test_a_batch_survives_a_kill_before_and_after_every_effect(world):
+    (leader, *_), node = await world.control_plane(), await world.a_worker()
+    await world.app("web", leader)
+    trap = await Trap(world).set()
+    struck = kill_around_every_effect(world, trap)
+    await ended(await world.maintain("reboot", leader, node), seconds=800)
+    effects = ("offramp-batch-reboot", "maintenance-to-come", "etcd move-leader", "hostWork")
+    assert_struck(struck, *effects, '"unschedulable": true', '"unschedulable": null', "/eviction")
+    assert (leader.reboots, node.reboots) == (1, 1)
+    assert not any(each.cordoned for each in await world.nodes()) and await world.records() == []
 
 
 async def test_killed_once_the_member_has_gone_it_goes_on_and_removes_no_other(world):

@@ -10,6 +10,7 @@ import pexpect
 import pytest
 
 from tests.real.bed.processes import run, until
+from tests.real.watching import objects
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(1200)]
 
@@ -19,10 +20,6 @@ WATCHED_AFTERWARDS = timedelta(seconds=90)
 
 def etcd_status(machine):
     return machine.etcdctl("endpoint", "status")[0]["Status"]
-
-
-def objects(bed, *what):
-    return json.loads(bed.kubectl("get", *what, "--output=json"))["items"]
 
 
 def readiness(bed, but):

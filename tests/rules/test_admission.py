@@ -219,7 +219,10 @@ def test_a_node_that_its_own_removal_depends_on_is_refused(boot, workers, server
 )
 def test_a_worker_takes_only_a_plan_that_it_can_follow(expected, why):
     request = RemovalRequest(cluster="c", target="w-1", expected=Expected(**expected))
-    assert cause(why_not_this_worker(request, "ours", [["backup"], ["vip"]])) == why
+    assert (
+        cause(why_not_this_worker(request.expected, request.cluster, "ours", [["backup"], ["vip"]]))
+        == why
+    )
 
 
 @pytest.mark.parametrize(

@@ -46,11 +46,11 @@ def test_a_terminated_removal_is_started_again_after_resume_and_stops_the_group_
     record = children.settle(entry(), [NODE]).but(stopped="")
     for _ in range(2):
         record = children.settle(record, [NODE])
-        assert (record.stopped, children.to_start(record, 5)) == ("", ([REQUEST], []))
+        assert (record.stopped, children.to_start(record, 5)) == ("", ([REQUEST], [], []))
 
 
 def test_a_running_removal_is_not_started_again():
-    assert Children({ID: run(State.WAITING)}, BEGUN).to_start(entry(), 5) == ([], [])
+    assert Children({ID: run(State.WAITING)}, BEGUN).to_start(entry(), 5) == ([], [], [])
 
 
 @pytest.mark.parametrize(("reversible", "stopped"), [(True, ""), (False, STOPPED)])

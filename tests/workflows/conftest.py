@@ -55,7 +55,7 @@ async def fakes(temporal, monkeypatch, caplog):
     temporal.fakes = fakes = Fakes(TemporalSession("test", Settings(Config()), AsyncExitStack()))
     fakes.handle = lambda operation: client.get_workflow_handle(operation.workflow_id)
     yield fakes
-    for verb in ("rollout", "add", "remove"):
+    for verb in ("rollout", "add", "remove", "maintain", "batch"):
         with suppress(RPCError):
             await client.get_workflow_handle(f"{verb}/test/{fakes.name}").terminate()
     assert not any("Failed activation" in each.message for each in caplog.get_records("call"))

@@ -9,6 +9,7 @@ from temporalio.exceptions import ApplicationError
 
 from activities.runtime.messages import WorkerSettings
 from offramp.model.claim import Claim
+from offramp.model.maintenance import MaintenanceRequest, MaintenanceState, Work
 from offramp.model.node import Machine, RemovalRequest, Victim
 from offramp.model.status import Blocker, fingerprint
 from offramp.temporal.handle import Operation
@@ -64,6 +65,15 @@ class Fakes:
         if "admit" not in self.answers:
             self.admit()
         return await self.start(RemovalRequest(cluster="test", target=self.name, **request))
+
+    async def maintain(self, action="reboot", reboot="Always", role="ControlPlane", **claim):
+        work = Work(action=action, reboot=reboot)
+        self.admit(
+            role,
+            claim={"purpose": "maintenance", "maintenance": MaintenanceState(work=work), **claim},
+        )
+        self.answers["admit-maintenance"] = self.answers.pop("admit")
+        return await self.start(MaintenanceRequest(cluster="test", target=self.name, work=work))
 
     async def run(self, definition, params):
         """Like a real activity, it returns only when it has something new to say."""

@@ -1,24 +1,25 @@
 """Bringing a group to its spec: reconcile it, start the removals and additions, and repeat."""
 
 import asyncio
-from contextlib import suppress
 
 from pydantic import Field
 from temporalio import workflow
-from temporalio.exceptions import ApplicationError, FailureError
+from temporalio.exceptions import ApplicationError
 
 from activities.group.controls import ControlInput, record_control
 from activities.group.hooks import BetweenNodesInput, run_between_nodes_hooks
 from activities.group.reconcile import ReconcileInput, ReconcileResult, reconcile_group
 from activities.runtime.messages import ActivityResult
 from offramp.model.base import Model
+from offramp.model.batch import Timing
 from offramp.model.controls import Control
-from offramp.model.kinds import ROLLOUT
+from offramp.model.kinds import ROLLOUT, WorkflowId
 from offramp.model.rollout import RolloutRequest
-from offramp.model.status import State, Status
+from offramp.model.status import Progress, State, Status
+from offramp.rules.progress import seconds_left
 from offramp.temporal.operations import CHANGED
 from workflows.runtime.activities import Unsuccessful
-from workflows.runtime.children import start_child
+from workflows.runtime.children import signal_child, start_child
 from workflows.runtime.operation import CONTINUES_IN_ANY_STEP, Operation
 from workflows.runtime.state import OperationState
 from workflows.runtime.status_log import new_log
@@ -103,10 +104,29 @@ class Rollout(Operation):
         status.limits = result.limits or status.limits
         if result.progressing and not self.state.pending:
             self.state.aborted_by = None  # Somebody has confirmed a plan, which resumes the group.
+        if result.to_come is not None:
+            self._show_progress(result, result.to_come)
         if result.children is not None:
             status.children = result.children
         if result.purpose and not result.done:
             status.summary = f"{self.request.summary}: {result.purpose}"
+
+    def _show_progress(self, result: ReconcileResult, to_come: int) -> None:
+        status = self.status
+        running = status.children if result.children is None else result.children
+        done = status.progress.done if status.progress else 0
+        if result.progressing or result.done:  # A child that ends early stops its group.
+            done += len(set(status.children) - set(running))
+        under_way = [WorkflowId.parse(child).target for child in running]
+        progress = Progress(done=done, under_way=under_way, to_come=to_come)
+        shown = (status.progress or Progress()).but(seconds_left=None)
+        if progress != shown:
+            so_far = Timing(
+                nodes=done, seconds=(workflow.now() - status.started_at).total_seconds()
+            )
+            status.progress = progress.but(
+                seconds_left=seconds_left(so_far, len(running) + to_come, 1)
+            )
 
     def _restart_hooks(self, hooks: BetweenNodesInput | None) -> None:
         if self._hooks_task:
@@ -120,8 +140,11 @@ class Rollout(Operation):
         for addition in result.additions:
             where = f" in zone {zone}" if (zone := addition.machine.zone) else ""
             self.log.note(f"placed {addition.machine.node}{where}: {addition.reason}")
-        requests = [*result.removals, *result.additions]
-        await self.wait_for_all([asyncio.create_task(start_child(each)) for each in requests])
+        for reboot in result.reboots:
+            self.log.note(f"rebooting {reboot.target}: {reboot.chosen_because}")
+        await self.wait_for_all(
+            [asyncio.create_task(start_child(each)) for each in result.to_start]
+        )
 
     async def _record_controls(self) -> None:
         pending = self.state.pending
@@ -137,7 +160,9 @@ class Rollout(Operation):
                 if control.name == "abort":
                     self.state.aborted_by = None
             elif control.name == "abort":
-                aborts = [_abort(child, control.payload) for child in self.status.children]
+                aborts = [
+                    signal_child(child, "abort", control.payload) for child in self.status.children
+                ]
                 await self.wait_for_all([asyncio.create_task(each) for each in aborts])
             pending.pop(0)
 
@@ -183,8 +208,3 @@ class Rollout(Operation):
     def _cannot_record_control(self) -> bool:
         failing = any(blocker.kind in ("api", "error") for blocker in self.status.blockers)
         return failing and workflow.patched(CONTINUES_IN_ANY_STEP)
-
-
-async def _abort(child: str, payload: object) -> None:
-    with suppress(FailureError):  # The child has just finished.
-        await workflow.get_external_workflow_handle(child).signal("abort", payload)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import wraps
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from pydantic import Field
 from temporalio import workflow
@@ -52,16 +52,17 @@ class NodeOperationState(OperationState):
 class NodeOperation(Operation):
     request: NodeRequest
     state: NodeOperationState
+    state_type: ClassVar[type[NodeOperationState]] = NodeOperationState
 
     def __init__(self, request: NodeRequest) -> None:
         if request.saved_state:
-            state = NodeOperationState.model_validate(request.saved_state)
+            state = self.state_type.model_validate(request.saved_state)
         else:
             log = new_log(request, request.target, request.group)
-            state = NodeOperationState(log=log, limits=request.limits)
+            state = self.state_type(log=log, limits=request.limits)
             if given := request.limits.model_dump(exclude_none=True):
                 control = SetTimeouts(**given, by=request.by or None, reason=request.reason)
-                log.override(f"set {control.describe()}", control)
+                log.override(control.describe(), control)
                 state.set_by = setters({}, control)
         super().__init__(request, state)
         self.running_hook = ""

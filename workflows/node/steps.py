@@ -2,9 +2,9 @@
 
 from temporalio import workflow
 
-from activities.node import admission, etcd, hooks
+from activities.node import admission, etcd, hooks, turn
 from activities.runtime.messages import VictimInput
-from offramp.model.claim import DrainState
+from offramp.model.claim import Claim, DrainState
 from offramp.model.config import Phase
 from offramp.model.node import Step
 from offramp.model.status import Blocker, InvolvedObject
@@ -15,10 +15,23 @@ from workflows.runtime.steps import always, execute, execute_while
 
 @step(Step.ADMIT)
 async def admit(op: NodeOperation) -> None:
-    state, request = op.state, op.request
-    params = admission.AdmitInput(request=request)
+    params = admission.AdmitInput(request=op.request)
     result = await execute(op, admission.admit, "Pin identities and check safety", params)
-    claim = result.claim
+    claim = adopt_claim(op, result)
+    if op.request.hold and not claim.committed:
+        await _await_resume(op)
+    # A run that was terminated may have got further than this one.
+    if claim.drained:
+        op.state.done += [Step.PRE_DRAIN_HOOKS, Step.DRAIN, Step.DETACH_VOLUMES]
+    if claim.committed:
+        op.state.done += [Step.TRANSFER_LEADERSHIP, Step.PRE_TERMINATE_HOOKS]
+        op.pass_point_of_no_return()
+    else:
+        await take_turn(op)
+
+
+def adopt_claim(op: NodeOperation, result: admission.AdmitResult) -> Claim:
+    state, request, claim = op.state, op.request, result.claim
     assert claim is not None
     state.victim = victim = claim.victim
     state.operation_id, state.machine = claim.operation_id, victim.machine
@@ -27,21 +40,20 @@ async def admit(op: NodeOperation) -> None:
     if victim.node_uid:
         state.subject = InvolvedObject(kind="Node", name=victim.name, uid=victim.node_uid)
     if request.chosen_because:
-        op.log.note(f"chosen by group {request.group}: {request.chosen_because}")
+        chooser = f"group {request.group}" if request.group else "its batch"
+        op.log.note(f"chosen by {chooser}: {request.chosen_because}")
     if claim.drain:
         _restore_drain_state(op, claim.drain)
     op.update_limits()
-    if request.hold and not claim.committed:
-        await _await_resume(op)
-    # A run that was terminated may have got further than this one.
-    if claim.drained:
-        state.done += [Step.PRE_DRAIN_HOOKS, Step.DRAIN, Step.DETACH_VOLUMES]
-    if claim.committed:
-        state.done += [Step.TRANSFER_LEADERSHIP, Step.PRE_TERMINATE_HOOKS]
-        op.pass_point_of_no_return()
-    elif victim.control_plane:
-        summary = "Wait for the control plane's turn"
-        await execute(op, admission.take_turn, summary, VictimInput(**op.victim_input))
+    return claim
+
+
+async def take_turn(op: NodeOperation) -> None:
+    def current_input() -> VictimInput:
+        return VictimInput(**op.victim_input, released=op.released_in_step())
+
+    if op.victim.control_plane:
+        await execute_while(op, turn.take_turn, "Wait for the control plane's turn", current_input)
 
 
 def _restore_drain_state(op: NodeOperation, earlier: DrainState) -> None:
@@ -80,15 +92,15 @@ async def move_leader(op: NodeOperation) -> str:
 
 @step(Step.PRE_DRAIN_HOOKS)
 async def run_pre_drain_hooks(op: NodeOperation) -> str:
-    return await _run_hooks(op, Phase.PRE_DRAIN)
+    return await run_hooks(op, Phase.PRE_DRAIN)
 
 
 @step(Step.PRE_TERMINATE_HOOKS)
 async def run_pre_terminate_hooks(op: NodeOperation) -> str:
-    return await _run_hooks(op, Phase.PRE_TERMINATE)
+    return await run_hooks(op, Phase.PRE_TERMINATE)
 
 
-async def _run_hooks(op: NodeOperation, phase: Phase) -> str:
+async def run_hooks(op: NodeOperation, phase: Phase) -> str:
     def annotations_input() -> hooks.AnnotationsInput:
         return hooks.AnnotationsInput(
             **op.victim_input, phase=phase, released=op.released_in_step()

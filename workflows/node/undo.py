@@ -46,8 +46,10 @@ async def _undo(op: NodeOperation, why: str) -> str | None:
         op.cleaning_up = False
         op.pass_point_of_no_return()
         return None
+    if result.left:
+        return f"{why}; {result.left}"
     if result.not_ours:
-        return f"{why} before it took up an earlier removal, whose changes remain"
+        return f"{why} before it took up an earlier {op.status.kind}, whose changes remain"
     lasting = ["evictions"] if result.had_drained else []
     if op.state.started_hooks:
         lasting.append(f"hooks {', '.join(op.state.started_hooks)}")

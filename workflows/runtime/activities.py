@@ -58,6 +58,10 @@ def result_of(task: asyncio.Task[Out]) -> Out | None:
     if (error := task.exception()) is None:
         return task.result()
     cause = error.cause if isinstance(error, ActivityError) else None
-    if isinstance(cause, ApplicationError) and cause.type in (State.REFUSED, State.FAILED):
+    if isinstance(cause, ApplicationError) and cause.type in (
+        State.REFUSED,
+        State.FAILED,
+        State.ABORTED,
+    ):
         raise Unsuccessful(State(cause.type), cause.message)
     return None

@@ -1,10 +1,11 @@
-"""Starting removals and additions so that they outlive whoever started them."""
+"""Starting child workflows so that they outlive whoever started them, and signalling them."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from temporalio import workflow
-from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from offramp.model.base import Request
 from offramp.model.names import shortened
@@ -31,3 +32,8 @@ async def start_child(request: Request) -> asyncio.Task[Any] | None:
         return None
     child.add_done_callback(lambda done: done.cancelled() or done.exception())
     return child
+
+
+async def signal_child(workflow_id: str, name: str, payload: object) -> None:
+    with suppress(FailureError):  # The child has just finished.
+        await workflow.get_external_workflow_handle(workflow_id).signal(name, payload)

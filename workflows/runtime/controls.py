@@ -11,7 +11,7 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from offramp.model.base import explain
-from offramp.model.controls import Control, Release, SetTimeouts
+from offramp.model.controls import Control
 from offramp.model.status import Status
 
 if TYPE_CHECKING:
@@ -71,17 +71,13 @@ def _read(model: type[Control], payloads: tuple[Any, ...]) -> Control:
 
 def _receive(op: "Operation", name: str, control: Control) -> bool:
     """Returns False if this control has been applied before."""
-    state, what = op.state, name
+    state = op.state
     if control.id in state.applied_controls:
         return False
     op.check_control(name, control)
     if control.id:
         state.applied_controls = [*state.applied_controls, control.id][-_MAX_IDS:]
-    if isinstance(control, SetTimeouts):
-        what = f"set {control.describe()}"
-    elif isinstance(control, Release):
-        what = f"release {control.hook}"
-    op.log.override(what, control)
+    op.log.override(control.describe(name), control)
     op.apply_control(name, control)
     op.wake()
     op.log.refresh_state(op.shows_paused())

@@ -11,10 +11,16 @@ from offramp.model.wording import as_markdown
 from offramp.temporal.attributes import MEMO, attributes
 
 _RELEASES = {"provider": "If that has been done", "shutdown": "If it has stopped"}
+_LATE_ABORT = {
+    False: "refused, past the point of no return",
+    True: "lets the host finish, and leaves the node cordoned unless it is proved well",
+}
 
 
 def details(status: Status) -> str:
     lines = [f"**{status.state.capitalize()}** at `{status.step}`: {as_markdown(status.message)}"]
+    if status.progress:
+        lines += ["", f"**Progress:** {as_markdown(status.progress.describe())}"]
     if status.blockers:
         lines += ["", "**Waiting for**", ""]
         for blocker in status.blockers:
@@ -25,8 +31,8 @@ def details(status: Status) -> str:
         lines += ["", f"{purpose}, send the signal `{name}` with `{text}`"]
     if status.limits:
         lines += ["", f"**Limits:** {as_markdown(status.limits.describe())}"]
-    if not status.targets_group:
-        abort = "still possible" if status.reversible else "refused, past the point of no return"
+    if status.has_one_node:
+        abort = "still possible" if status.reversible else _LATE_ABORT[status.kind == "maintenance"]
         lines += ["", f"**Abort:** {abort}"]
         if done := _finished_steps(status):
             lines += ["", f"**Done:** {', '.join(done)}"]
@@ -68,6 +74,8 @@ def _signals(status: Status) -> list[tuple[str, str, dict[str, str]]]:
     if "volume" in kinds:
         payload = {"volumeDetachTimeout": "1s", "reason": "why"}
         signals.append(("To go on with volumes attached", "set_timeouts", payload))
+    if status.is_out_of_service:
+        signals.append(("To put it back", "return", {"reason": "why"}))
     if status.state == "paused" or "resume" in kinds:
         signals.append(("To go on", "resume", {"reason": "why"}))
     return signals
@@ -83,7 +91,13 @@ class Display:
     def show(self, status: Status, searchable: bool) -> None:
         workflow.set_current_details(details(status))
         # Comparing these values, not the memo's text, lets histories replay if that text changes.
-        facts = (status.state, status.step, status.reversible, list(status.blockers))
+        facts = (
+            status.state,
+            status.step,
+            status.reversible,
+            list(status.blockers),
+            status.progress,
+        )
         if facts != self._memo:
             self._memo = facts
             workflow.upsert_memo({MEMO: status.brief()})

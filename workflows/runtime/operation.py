@@ -39,6 +39,8 @@ class Timer(NamedTuple):
 
 
 class Operation:
+    signals = "set_timeouts, pause, resume, abort or release"
+
     def __init__(self, request: Request, state: OperationState) -> None:
         self.request = request.but(saved_state=None)
         self.state = state
@@ -77,8 +79,7 @@ class Operation:
 
     @workflow.signal(dynamic=True)
     def unknown_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
-        known = "set_timeouts, pause, resume, abort or release"
-        self.reject(name, f"there is no such signal; send {known}")
+        self.reject(name, f"there is no such signal; send {self.signals}")
 
     # A kind of operation may override these.
 

@@ -38,6 +38,21 @@ def why_member_must_stay(view: EtcdView, victim: Member) -> str | None:
     return None
 
 
+def why_member_must_run(view: EtcdView, member: Member) -> str | None:
+    """A stopped member is still listed, so the others must be a majority of all the voters."""
+    others = view.without(member.id)
+    healthy, needed = sum(each.healthy for each in others.voters), quorum(len(view.voters))
+    if healthy < needed:
+        faults = f" ({faults})" if (faults := _faults(others.voters)) else ""
+        return (
+            f"etcd would have no quorum while {member.label} is down: {healthy} other of "
+            f"{count(len(view.voters), 'voter')} healthy, {needed} needed{faults}"
+        )
+    if joining := [each.label for each in others.members if each.learner or not each.name]:
+        return f"a join is unfinished: {join_some(joining)} is not a started voter"
+    return None
+
+
 def why_plan_no_longer_holds(view: EtcdView, victim: Member, voters_after: int) -> str | None:
     """A healthy voter must stay if fewer voters would remain than the confirmed plan showed."""
     remaining = len(view.without(victim.id).voters)

@@ -1,11 +1,13 @@
-"""A group's removal and addition workflows: what their results mean, and which must start."""
+"""A group's child workflows: what their results mean, and which must start."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from offramp.model.claim import Claim
 from offramp.model.kinds import WorkflowId
 from offramp.model.kubernetes import Node
+from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.node import RemovalRequest, Victim
 from offramp.model.rollout import AdditionRequest, ChildEntry, GroupRecord
 from offramp.model.status import Blocker, State, Status
@@ -30,6 +32,8 @@ class Children:
     """The most voters that must remain after one of this group's removals."""
     unreadable: Collection[str] = ()
     """The names of the Leases whose claims cannot be read."""
+    maintenances: Sequence[Claim] = ()
+    """The claims of all maintenances in the cluster."""
 
     @property
     def running(self) -> list[str]:
@@ -66,6 +70,14 @@ class Children:
                 del record.leaving[uid]
         for name, joining in record.joining.items():
             _note_end(record, joining, self.runs.get(joining.request.workflow_id), f"adding {name}")
+        for uid, rebooting in list(record.rebooting.items()):
+            name, run = rebooting.request.target, self.runs.get(rebooting.request.workflow_id)
+            if run and not run.open and run.first != rebooting.earlier_run:
+                if run.status.state is not State.SUCCEEDED and not rebooting.interrupted:
+                    record.stopped = (
+                        record.stopped or f"the reboot of {name} ended early: {run.status.message}"
+                    )
+                del record.rebooting[uid]  # If the Node is still annotated, it is chosen again.
         return record
 
     def call_off(self, record: GroupRecord, why: str) -> GroupRecord:
@@ -78,12 +90,13 @@ class Children:
 
     def to_start(
         self, record: GroupRecord, most: int
-    ) -> tuple[list[RemovalRequest], list[AdditionRequest]]:
+    ) -> tuple[list[RemovalRequest], list[AdditionRequest], list[MaintenanceRequest]]:
         running = {workflow_id for workflow_id, run in self.runs.items() if run and run.open}
         due = [each.request for key, each in record.children().items() if key not in running]
         removals = [request for request in due if isinstance(request, RemovalRequest)]
         additions = [request for request in due if isinstance(request, AdditionRequest)]
-        return removals[:most], additions[:most]
+        reboots = [request for request in due if isinstance(request, MaintenanceRequest)]
+        return removals[:most], additions[:most], reboots[:most]
 
     def blockers(self, record: GroupRecord) -> list[Blocker]:
         return list(self._blockers(record.children()))[:_MAX_BLOCKERS]
@@ -91,24 +104,33 @@ class Children:
     def _blockers(self, ours: Collection[str]) -> Iterator[Blocker]:
         for workflow_id, run in sorted(self.runs.items()):
             name = WorkflowId.parse(workflow_id).target
-            status = run.status if run and run.open else None
-            if status and status.state is State.PAUSED:
-                remedy = f"offramp resume {name}"
-                yield Blocker(kind="child", name=name, message=f"{name} is paused", remedy=remedy)
-            elif status and status.blockers:
-                first = status.blockers[0]
-                message = f"{name} waits at {status.step}: {first.message}"
-                yield Blocker(kind="child", name=name, message=message, remedy=first.remedy)
+            if blocker := child_blocker(run):
+                yield blocker
             elif not (run and run.open) and name in self._claimed and workflow_id not in ours:
                 message = f"a removal of {name} was begun, and no workflow here is running it"
                 remedy = f"Take it up: offramp remove {name}"
                 yield Blocker(kind="removal", name=name, message=message, remedy=remedy)
 
 
+def child_blocker(run: Run | None) -> Blocker | None:
+    """Shows a parent what its running child waits for."""
+    if run is None or not run.open:
+        return None
+    status, name = run.status, run.status.target
+    if status.state is State.PAUSED:
+        remedy = f"offramp resume {name}"
+        return Blocker(kind="child", name=name, message=f"{name} is paused", remedy=remedy)
+    if not status.blockers:
+        return None
+    message = f"{name} waits at {status.step}: {status.blockers[0].message}"
+    return Blocker(kind="child", name=name, message=message, remedy=status.blockers[0].remedy)
+
+
 def _copy(record: GroupRecord) -> GroupRecord:
     return record.but(
         leaving={uid: each.but() for uid, each in record.leaving.items()},
         joining={name: each.but() for name, each in record.joining.items()},
+        rebooting={uid: each.but() for uid, each in record.rebooting.items()},
     )
 
 

@@ -4,12 +4,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from offramp.model.config import Config, Phase
+from offramp.model.config import Config, Phase, RebootPolicy
 from offramp.model.errors import Refused
 from offramp.model.group import NodeGroup
+from offramp.model.maintenance import REBOOT, MaintenanceRequest, Work
+from offramp.model.names import REBOOT_ANNOTATION
 from offramp.model.node import Expected, Machine, RemovalRequest
 from offramp.model.plan import Finding
-from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Leaving
+from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Leaving, Rebooting
 from offramp.model.status import Blocker
 from offramp.model.wording import count
 from offramp.rules.group.children import Children
@@ -20,6 +22,7 @@ from offramp.rules.group.moves import (
     purpose,
     victims_needing_no_hooks,
 )
+from offramp.rules.group.reboots import next_reboots
 from offramp.rules.group.validation import ambiguous, why_group_is_invalid
 from offramp.rules.group.victims import GroupMachine
 from offramp.rules.topology import Topology
@@ -50,7 +53,7 @@ class GroupDecision:
     progressing: bool = False
     """True if the group has work to do and has not been stopped."""
     awaits_hooks: bool = False
-    new_removals: list[Leaving] = field(default_factory=list)
+    new_children: list[Leaving | Joining | Rebooting] = field(default_factory=list)
 
 
 def decide(seen: GroupObservation, new_id: Callable[[], str]) -> GroupDecision:
@@ -61,7 +64,8 @@ def decide(seen: GroupObservation, new_id: Callable[[], str]) -> GroupDecision:
         # Deleting a group removes no machine, and running children are allowed to finish.
         was_deleted = group or record.object_uid
         decision.purpose = "the group was deleted" if was_deleted else "no spec to meet"
-        record.leaving = record.leaving if children.running else {}
+        if not children.running:
+            record.leaving, record.rebooting = {}, {}
         return decision
     if isinstance(inventory := _inventory(seen, group, record), Finding):
         decision.refused = inventory.message
@@ -82,6 +86,7 @@ def decide(seen: GroupObservation, new_id: Callable[[], str]) -> GroupDecision:
         decision.blockers.insert(0, inventory.blocker)
     else:
         _add_moves(seen, inventory, decision, new_id)
+        _add_reboots(seen, inventory, decision)
     return decision
 
 
@@ -92,10 +97,19 @@ def _inventory(
     if invalid := why_group_is_invalid(group, seen.all_groups, seen.topology, seen.config):
         return invalid
     provider = provider_of(seen.config, group)
-    can_create = provider is not None and seen.config.providers[provider].can_create
+    can_create = provider is not None and seen.config.providers[provider].can("create")
     victims, voters = seen.children.victims, seen.children.voters_promised
     try:
-        return take_inventory(group, record, seen.topology, victims, can_create, seen.now, voters)
+        return take_inventory(
+            group,
+            record,
+            seen.topology,
+            victims,
+            can_create,
+            seen.now,
+            voters,
+            seen.children.maintenances,
+        )
     except Refused as refusal:
         return ambiguous(refusal)
 
@@ -118,7 +132,7 @@ def _add_moves(
             decision.blockers.append(record.hook_blocker)
     for machine, why in victims[: record.room_for()]:
         record.leaving[machine.node.uid] = Leaving(request=_removal(seen, inventory, machine, why))
-        decision.new_removals.append(record.leaving[machine.node.uid])
+        decision.new_children.append(record.leaving[machine.node.uid])
     members = [member.id for member in state.etcd.members] if state.etcd else None
     for zone in moves.add[: record.room_for(state.spec.template)]:
         request = _addition(seen, inventory, zone, new_id())
@@ -126,6 +140,31 @@ def _add_moves(
         record.joining[name] = Joining(
             request=request, node=name, members_before=members, decided_at=seen.now
         )
+        decision.new_children.append(record.joining[name])
+
+
+def _add_reboots(seen: GroupObservation, inventory: Inventory, decision: GroupDecision) -> None:
+    record, provider = inventory.record, provider_of(seen.config, seen.group)
+    can_reboot = provider is not None and seen.config.providers[provider].can(REBOOT)
+    machines, blockers = next_reboots(inventory.state, can_reboot)
+    decision.blockers += blockers
+    for node in (machine.node for machine in machines[: record.room_for()]):
+        request = MaintenanceRequest(
+            cluster=seen.cluster,
+            target=node.name,
+            provider=provider,
+            expected=Expected(cluster_uid=seen.cluster_uid, node_uid=node.uid),
+            by=f"group/{record.name}",
+            chosen_because=f"it has the annotation {REBOOT_ANNOTATION}",
+            group=record.name,
+            work=Work(
+                action=REBOOT,
+                reboot=RebootPolicy.ALWAYS,
+                min_ready=inventory.state.spec.rollout.min_ready,
+            ),
+        )
+        record.rebooting[node.uid] = Rebooting(request=request)
+        decision.new_children.append(record.rebooting[node.uid])
 
 
 def _removal(

@@ -1,13 +1,15 @@
 """A group's inventory: which Nodes belong to it, what has changed, and whether it may act."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
+from offramp.model.claim import Claim
 from offramp.model.config import Config
 from offramp.model.group import GroupSpec, NodeGroup
 from offramp.model.kubernetes import Node, Role
-from offramp.model.names import FINALIZER
+from offramp.model.maintenance import REBOOT
+from offramp.model.names import FINALIZER, REBOOT_ANNOTATION
 from offramp.model.node import Machine, Victim
 from offramp.model.rollout import Confirmation, GroupRecord, RecordedNode
 from offramp.model.status import Blocker
@@ -78,8 +80,9 @@ def take_inventory(
     can_create: bool,
     now: datetime,
     voters_promised: int = 0,
+    maintenances: Collection[Claim] = (),
 ) -> Inventory:
-    """`removals` holds every running removal in the cluster, whoever started it."""
+    """`removals` and `maintenances` hold all that are in the cluster, whoever started them."""
     spec = group.spec
     assert spec is not None
     joiners = {joining.node for joining in record.joining.values()}
@@ -97,7 +100,8 @@ def take_inventory(
         for node in mine
         if node.uid not in going
     ]
-    present = {node.uid for node in mine}
+    machines = _with_maintenances(machines, group.name, record, maintenances, topology)
+    present = {machine.node.uid for machine in machines}
     gone = {uid: k for uid, k in record.nodes.items() if uid not in present and uid not in going}
     lost, nodeless = _lost_members(gone, topology)
     state = GroupState(
@@ -111,6 +115,7 @@ def take_inventory(
         can_create,
         voters_promised,
         missing_controller(topology) if spec.role is Role.CONTROL_PLANE else None,
+        [entry.request.target for entry in record.rebooting.values()],
     )
     if state.at_rest:
         nodes = {uid: known.but(newcomer=False) for uid, known in record.nodes.items()}
@@ -214,7 +219,42 @@ def _group_machine(
         available=not (health.problem or takes_no_pods or too_new),
         newcomer=known.newcomer,
         node_deleted=bool(node.deletion_timestamp and guarded),
+        wants_reboot=spec.reboot.on_annotation and REBOOT_ANNOTATION in node.annotations,
     )
+
+
+def _with_maintenances(
+    machines: list[GroupMachine],
+    group: str,
+    record: GroupRecord,
+    maintenances: Collection[Claim],
+    topology: Topology,
+) -> list[GroupMachine]:
+    claims = {claim.victim.name: claim for claim in maintenances}
+    rebooting = {entry.request.target for entry in record.rebooting.values()}
+    # A Node may be deleted while its machine is down. That machine must not be replaced.
+    machines = machines + [
+        GroupMachine(Node(name, claim.victim.node_uid or name, ready=False))
+        for name, claim in claims.items()
+        if claim.victim.group == group and topology.node(name) is None
+    ]
+
+    def in_maintenance(machine: GroupMachine) -> GroupMachine:
+        claim = claims.get(machine.node.name)
+        state = claim.maintenance if claim else None
+        # After an abort nothing runs its reboot, and `resume` may take that up again.
+        is_left = bool(claim and state and not claim.run and state.work.action == REBOOT)
+        return replace(
+            machine,
+            unhealthy="",
+            member_is_dead=False,
+            available=False,
+            in_maintenance=True,
+            wants_reboot=machine.wants_reboot and is_left and machine.node.name not in rebooting,
+        )
+
+    busy = claims.keys() | rebooting
+    return [in_maintenance(each) if each.node.name in busy else each for each in machines]
 
 
 def _lost_members(

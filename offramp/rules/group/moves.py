@@ -15,6 +15,7 @@ from offramp.model.status import Blocker
 from offramp.model.wording import join_some
 from offramp.rules.etcd.quorum import why_member_must_stay, why_none_may_join
 from offramp.rules.group.victims import GroupMachine, emptiest_zone, victims_in_order
+from offramp.rules.node.availability import IN_MAINTENANCE
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class GroupState:
     """How many voters must remain after the removal that is under way."""
     missing_controller: str | None = None
     """A control-plane component that works on no machine."""
+    rebooting: Sequence[str] = ()
+    """The machines that the group itself is rebooting."""
 
     @property
     def wants_change(self) -> bool:
@@ -43,7 +46,8 @@ class GroupState:
 
     @property
     def at_rest(self) -> bool:
-        return not (self.wants_change or self.leaving or self.joining)
+        reboots = self.rebooting or any(machine.wants_reboot for machine in self.machines)
+        return not (self.wants_change or self.leaving or self.joining or reboots)
 
 
 @dataclass
@@ -94,6 +98,9 @@ def _control_plane_moves(state: GroupState) -> Moves:
         return Moves(remove=[repair])
     if state.leaving and not _removal_needs_a_member(state):
         return Moves()
+    for machine in state.machines:
+        if machine.in_maintenance and (machine.node.cordoned or not machine.node.ready):
+            return Moves(blockers=[_in_maintenance(machine)])
     if component := state.missing_controller:
         message = f"no control-plane machine has a working {component}"
         remedy = f"Mend it first: kubectl -n kube-system describe pods -l component={component}"
@@ -179,8 +186,10 @@ def _within_limits(state: GroupState, max_leaving: int) -> Moves:
         over = surplus if machine.remove_first or machine.unhealthy else too_many
         if not machine.must_go and (over <= 0 or _only_probe_failed(machine, machines)):
             continue
-        if machine.available and spare <= 0:
-            blocker = blocker or _too_few_available(state)
+        if machine.in_maintenance:
+            blocker = blocker or _in_maintenance(machine)
+        elif machine.available and spare <= 0:
+            blocker = blocker or too_few_available(state)
         elif unsafe := _quorum_blocker(state.etcd, machine):
             blocker = blocker or unsafe
         else:
@@ -205,7 +214,7 @@ def _quorum_blocker(view: EtcdView | None, machine: GroupMachine) -> Blocker | N
     return None
 
 
-def _too_few_available(state: GroupState) -> Blocker:
+def too_few_available(state: GroupState) -> Blocker:
     unavailable = [machine for machine in state.machines if not machine.available]
     down = join_some(f"{each.node.name} ({_why_unavailable(each)})" for each in unavailable)
     return Blocker(
@@ -218,7 +227,13 @@ def _too_few_available(state: GroupState) -> Blocker:
 
 def _why_unavailable(machine: GroupMachine) -> str:
     otherwise = "cordoned" if machine.node.cordoned else "not yet Ready for minReady"
-    return machine.unhealthy or otherwise
+    return IN_MAINTENANCE if machine.in_maintenance else machine.unhealthy or otherwise
+
+
+def _in_maintenance(machine: GroupMachine) -> Blocker:
+    name = machine.node.name
+    message, remedy = f"{name} is {IN_MAINTENANCE}", f"See how it goes: offramp status {name}"
+    return Blocker(kind="availability", name=name, message=message, remedy=remedy)
 
 
 def _unhealthy_newcomer(machine: GroupMachine) -> Blocker:
@@ -259,4 +274,12 @@ def purpose(state: GroupState) -> str:
         return f"scale-{'down' if before > spec.replicas else 'up'} {before} → {spec.replicas}"
     if any(machine.outdated for machine in state.machines):
         return f"rollout of {spec.version or 'a new template'}"
-    return "replacement"
+    return "replacement" if state.wants_change or state.leaving or state.joining else "reboots"
+
+
+def moves_to_come(state: GroupState) -> int:
+    """Counts the removals, additions and reboots that have not started yet."""
+    staying = sum(not machine.must_go for machine in state.machines) + len(state.joining)
+    going = sum(machine.must_go for machine in state.machines) + len(state.lost)
+    reboots = sum(machine.wants_reboot and not machine.must_go for machine in state.machines)
+    return going + abs(state.spec.replicas - staying) + reboots

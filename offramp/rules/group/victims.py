@@ -25,6 +25,9 @@ class GroupMachine:
     newcomer: bool = False
     node_deleted: bool = False
     """True if the Node was deleted and Offramp's finalizer keeps it."""
+    in_maintenance: bool = False
+    """It is down on purpose, so it is unavailable, but neither unhealthy nor a victim."""
+    wants_reboot: bool = False
 
     @cached_property
     def remove_first(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from offramp.model.config import Config
 from offramp.model.errors import BadInput, Refused
 from offramp.model.etcd import Member
 from offramp.model.kubernetes import Node, Pod, Role
@@ -57,19 +58,33 @@ def why_etcd_is_unreachable(topology: Topology) -> Refused | None:
 
 
 def why_not_this_worker(
-    request: NodeRequest, cluster_uid: str, hooks: Iterable[Collection[str]]
+    expected: Expected, cluster: str, cluster_uid: str, hooks: Iterable[Collection[str]]
 ) -> Refused | None:
     """The client that made the plan may have another configuration than the Offramp service."""
-    if request.expected.cluster_uid not in (None, cluster_uid):
+    if expected.cluster_uid not in (None, cluster_uid):
         return Refused(
-            f"the worker for {request.cluster} is connected to another cluster than the plan was",
+            f"the worker for {cluster} is connected to another cluster than the plan was",
             "Give each cluster its own name in offramp.yaml.",
         )
-    if missing := set(request.expected.hooks).difference(*hooks):
+    if missing := set(expected.hooks).difference(*hooks):
         return Refused(
             f"the plan showed hook {min(missing)}, which the worker's configuration lacks",
             "Give the worker the same offramp.yaml.",
         )
+    return None
+
+
+def why_provider_cannot(
+    config: Config, name: str | None, actions: Iterable[str]
+) -> BadInput | None:
+    for action in actions:
+        if not name:
+            remedy = "Name one with --provider, or set defaultProvider in offramp.yaml."
+            return BadInput(f"there is no provider for the {action}", remedy)
+        if not config.provider(name).can(action):
+            other = "--provider '' to leave the machine on" if action == "destroy" else "--provider"
+            remedy = f"Add one in offramp.yaml, or pass {other}."
+            return BadInput(f"provider {name} has no {action} command", remedy)
     return None
 
 

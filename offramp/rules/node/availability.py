@@ -1,9 +1,20 @@
-"""Whether a node is healthy. Every limit on unavailable nodes uses this definition."""
+"""Whether a node is available. Removals, groups, batches and maintenances all use this."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
+from offramp.model.claim import Claim
 from offramp.model.kubernetes import Node
 from offramp.rules.topology import Topology
+
+IN_MAINTENANCE = "in maintenance"
+_HEARTBEAT_AGE = timedelta(seconds=15)  # A kubelet renews its Lease every ten seconds.
+_OTHER_TOOLS = {
+    "weave.works/kured-reboot-in-progress": "kured",
+    "kubeone.io/upgrade-in-progress": "KubeOne",
+    "medik8s.io/drain": "medik8s",
+}
 
 
 @dataclass(frozen=True)
@@ -31,3 +42,28 @@ def assess(node: Node, member_id: str | None, topology: Topology, must_take_pods
 def failing_component(node: Node, topology: Topology) -> str | None:
     pods = (pod for pod in topology.static_pods if pod.node == node.name)
     return next((pod.component for pod in pods if not pod.ready), None)
+
+
+def is_recent(heartbeat: datetime, now: datetime) -> bool:
+    return now - heartbeat < _HEARTBEAT_AGE
+
+
+def other_tool(node: Node) -> str | None:
+    """Returns the name of another tool that says it is working on the node."""
+    keys = (*node.annotations, *node.labels, *node.taints)
+    return next((tool for key, tool in _OTHER_TOOLS.items() if key in keys), None)
+
+
+def unavailable_nodes(topology: Topology, claims: Iterable[Claim]) -> dict[str, str]:
+    """Returns the reason for each node's name. A node in maintenance may still show as Ready."""
+    reasons, topology = {}, topology.seeing(None)
+    for node in topology.nodes:
+        if problem := assess(node, None, topology, must_take_pods=True).problem:
+            reasons[node.name] = problem
+        elif tool := other_tool(node):
+            reasons[node.name] = f"{tool} is working on it"
+        elif node.cordoned:
+            reasons[node.name] = "cordoned"
+    for claim in claims:
+        reasons[claim.victim.name] = IN_MAINTENANCE if claim.is_maintenance else "being removed"
+    return reasons

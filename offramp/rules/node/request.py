@@ -1,7 +1,9 @@
-"""The request that carries out a removal from a confirmed plan."""
+"""The requests that carry out a confirmed plan."""
 
+from offramp.model.batch import BatchRequest, BatchSpec
+from offramp.model.maintenance import HOOK_PHASES, MaintenanceRequest
 from offramp.model.node import Expected, RemovalRequest
-from offramp.model.plan import Plan, PlannedRemoval
+from offramp.model.plan import Plan, PlannedDrain, PlannedRemoval
 from offramp.model.wording import one_line
 
 
@@ -27,3 +29,43 @@ def removal_request(
         after=after if victim.control_plane else None,
         await_shutdown=plan.await_shutdown,
     )
+
+
+def maintenance_request(
+    plan: Plan, planned: PlannedDrain, by: str, reason: str
+) -> MaintenanceRequest:
+    assert plan.work is not None
+    victim = planned.victim
+    return MaintenanceRequest(
+        cluster=plan.cluster,
+        target=victim.target,
+        provider=victim.provider or "",
+        limits=planned.limits.given_by("operator"),
+        expected=_expected(plan).but(node_uid=victim.node_uid, member_id=victim.member_id),
+        by=by,
+        reason=one_line(reason),
+        work=plan.work,
+    )
+
+
+def batch_request(plan: Plan, by: str, reason: str) -> BatchRequest:
+    batch, work = plan.batch, plan.work
+    assert batch is not None and work is not None
+    spec = BatchSpec(
+        work=work, provider=batch.provider, expected=_expected(plan), by=by, reason=one_line(reason)
+    )
+    return BatchRequest(
+        cluster=plan.cluster,
+        name=batch.name,
+        spec=spec,
+        nodes=batch.nodes,
+        max_unavailable=batch.max_unavailable,
+        limits=plan.maintenances[0].limits.given_by("operator"),
+        restart=batch.restart,
+    )
+
+
+def _expected(plan: Plan) -> Expected:
+    commands = (command for each in plan.maintenances for command in each.commands)
+    hooks = {each.name for each in commands if each.command and each.phase in HOOK_PHASES}
+    return Expected(cluster_uid=plan.cluster_uid, hooks=sorted(hooks))

@@ -1,0 +1,1 @@
+"""Activities that act on a batch of maintenances."""

@@ -1,0 +1,74 @@
+"""A batch's record in the cluster, from which a repeated command goes on."""
+
+from temporalio import activity
+
+from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
+from activities.runtime.runs import latest_run
+from offramp.cluster.cluster import Cluster
+from offramp.host.concurrency import gather_some
+from offramp.kube.nodes import ALL_NODES, set_taint
+from offramp.kube.records import BATCH_RECORDS
+from offramp.model.batch import MAX_NODES, BatchRecord, BatchRequest
+from offramp.model.errors import Refused
+from offramp.model.kinds import MAINTENANCE
+from offramp.model.maintenance import DRAIN, HOOK_PHASES, RETURN
+from offramp.model.names import BATCH_TAINT
+from offramp.ownership import refuse_if_owned
+from offramp.rules.batch.children import continued, own_run
+from offramp.rules.node.admission import why_not_this_worker
+
+
+class OpenInput(ActivityInput):
+    request: BatchRequest
+
+
+class CloseInput(ActivityInput):
+    name: str
+
+
+@define_activity("open-batch")
+async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) -> ActivityResult:
+    request, spec, run = params.request, params.request.spec, params.envelope.run
+    await cluster.identify()
+    hooks = [[hook.name for hook in cluster.config.hooks_in(phase)] for phase in HOOK_PHASES]
+    if refusal := why_not_this_worker(spec.expected, cluster.name, cluster.uid, hooks):
+        raise refusal
+    if spec.work.action in (DRAIN, RETURN) or len(request.nodes) > MAX_NODES:
+        raise Refused(f"a batch reboots or maintains up to {MAX_NODES} nodes")
+    stored = await BATCH_RECORDS.read(cluster.kube, request.name)
+    if stored and stored.value.run == run:
+        return ActivityResult(done=True)
+    record = BatchRecord(name=request.name, run=run, spec=spec, started_at=cluster.kube.now())
+    earlier, still_running = stored.value if stored else None, []
+    if earlier:
+        if earlier.run != spec.expected.abandoned_run:
+            client, by = activity.client(), earlier.spec.by
+            await refuse_if_owned(cluster, client, request.workflow_id, earlier.run, by)
+        for uid, entry in earlier.running.items():
+            child = own_run(
+                entry, await latest_run(MAINTENANCE.workflow_id(cluster.name, entry.name))
+            )
+            still_running += [uid] if child and child.open else []
+    record = continued(record, request.nodes, earlier, still_running, request.restart)
+    loop.fence()
+    loop.again_in(0)
+    written = await BATCH_RECORDS.write(cluster.kube, request.name, record, stored)
+    return ActivityResult(done=written is not None)
+
+
+@define_activity("close-batch")
+async def close_batch(cluster: Cluster, params: CloseInput, loop: ActivityLoop) -> ActivityResult:
+    """A batch that is partly done keeps its record, so that no node is done twice."""
+    kube = cluster.kube
+    stored = await BATCH_RECORDS.read(kube, params.name)
+    if stored is None or stored.value.run != params.envelope.run:
+        return ActivityResult(done=True)
+    record = stored.value
+    ours = record.uids
+    tainted = [n for n in await ALL_NODES.fetch(kube) if n.uid in ours and BATCH_TAINT in n.taints]
+    await gather_some(set_taint(kube, node, BATCH_TAINT, False) for node in tainted)
+    loop.again_in(0)
+    if record.pending and record.done:
+        written = await BATCH_RECORDS.write(kube, params.name, record.but(run=""), stored)
+        return ActivityResult(done=written is not None)
+    return ActivityResult(done=await BATCH_RECORDS.delete(kube, params.name, stored))

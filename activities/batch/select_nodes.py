@@ -1,0 +1,179 @@
+"""Choosing a batch's next nodes: observe, decide by the rules, and record that before acting."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import Field
+
+from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
+from activities.runtime.definition import CONTEXT
+from activities.runtime.runs import latest_run, worker_boots
+from offramp.cluster.cluster import Cluster
+from offramp.cluster.hosting import hosts_of_offramp
+from offramp.host.concurrency import gather_some
+from offramp.kube.nodes import ALL_NODES, set_taint
+from offramp.kube.pods import ALL_BUDGETS, ALL_PODS
+from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS
+from offramp.kube.watch import Scope
+from offramp.model.batch import BatchRecord, RunningNode
+from offramp.model.claim import Claim
+from offramp.model.errors import Superseded
+from offramp.model.group import Amount
+from offramp.model.kinds import MAINTENANCE
+from offramp.model.kubernetes import Node
+from offramp.model.limits import Limits
+from offramp.model.maintenance import MaintenanceRequest
+from offramp.model.names import BATCH_TAINT, shortened
+from offramp.model.status import Progress
+from offramp.rules.batch import children
+from offramp.rules.batch.order import BatchState, Choice, choose
+from offramp.rules.batch.state import BatchObservation, batch_state
+from offramp.rules.group.children import Run, child_blocker
+from offramp.rules.topology import Topology
+
+_MAX_BLOCKERS = 5
+_WATCHED: tuple[Scope[Any], ...] = (ALL_NODES, NODE_CLAIMS.scope, BATCH_RECORDS.scope)
+
+
+class SelectInput(ActivityInput):
+    name: str
+    max_unavailable: Amount
+    limits: Limits
+    may_start: bool
+    """False during a pause or an abort."""
+    aborting: bool
+    children: list[str]
+    progress: Progress | None
+    """These two are what the workflow shows now."""
+
+
+class SelectResult(ActivityResult):
+    start: list[MaintenanceRequest] = Field(default_factory=list)
+    children: list[str] | None = None
+    progress: Progress | None = None
+    changed: bool = False
+    releasable: dict[str, list[str]] = Field(default_factory=dict)
+    """What `release` can let go of, by the child's workflow ID."""
+    stopped: str = ""
+
+    @property
+    def is_urgent(self) -> bool:
+        return super().is_urgent or self.changed or bool(self.start)
+
+
+@define_activity("select-nodes", waits_long=True)
+async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop) -> SelectResult:
+    kube = cluster.kube
+    # These watches only trigger a pass. Availability is judged from fresh reads.
+    await asyncio.gather(*map(loop.watch, _WATCHED))
+    loop.back_off(least=0.1, most=2)  # No watch shows etcd's health, or a child's status.
+    # A child's run is read before the record, which that child writes before it closes.
+    known = await BATCH_RECORDS.read(kube, params.name)
+    runs = await _runs(
+        cluster, {u: e.name for u, e in known.value.running.items()} if known else {}
+    )
+    stored = await BATCH_RECORDS.read(kube, params.name)
+    if stored is None or stored.value.run != params.envelope.run:
+        raise Superseded(f"another run has taken over batch/{params.name}")
+    record = stored.value.model_copy(deep=True)
+    claims, topology = await asyncio.gather(NODE_CLAIMS.all(kube), cluster.topology())
+    by_name, present = {c.victim.name: c for c in claims}, {node.uid for node in topology.nodes}
+    goes_on = params.may_start and not record.stopped
+    notes = children.settle(record, runs, present, by_name, goes_on, kube.now())
+    ours = {uid: children.own_run(entry, runs.get(uid)) for uid, entry in record.running.items()}
+    is_halted = any(entry.in_trouble for entry in record.running.values())
+    may_start = params.may_start and not record.stopped and not is_halted
+
+    seen = await _observe(cluster, record, topology, claims, loop)
+    state = batch_state(record, seen, params.max_unavailable, bool(params.limits.drain_timeout))
+    choice = choose(state) if may_start else Choice()
+    if etcd_error := seen.topology.etcd_error:  # Without etcd, the leader might not go last.
+        raise etcd_error
+    reasons = await _record_choice(cluster, record, state, choice)
+    await _taint_pending(cluster, record, topology.nodes)
+    loop.fence()
+    if record != stored.value and not await BATCH_RECORDS.write(kube, record.name, record, stored):
+        loop.again_in(0)
+        return SelectResult()
+    loop.notes += notes
+
+    result = SelectResult(stopped=record.stopped, blockers=choice.blockers)
+    result.done = not record.running and (
+        not record.pending or params.aborting or bool(record.stopped)
+    )
+    for uid in record.running:
+        run = runs.get(uid)
+        if may_start and not ours.get(uid) and not (run and run.open):
+            why = reasons.get(uid, "")
+            result.start.append(
+                children.child_request(cluster.name, record, uid, params.limits, why)
+            )
+        elif (own := ours.get(uid)) and (blocker := child_blocker(own)):
+            result.blockers.append(blocker)
+            result.releasable[own.status.workflow_id] = [b.name for b in own.status.releasable()]
+    del result.blockers[_MAX_BLOCKERS:]
+    running = [run.status.workflow_id for run in ours.values() if run]
+    result.children = sorted([*running, *(shortened(each.workflow_id) for each in result.start)])
+    result.progress = children.progress(record, state.control_plane, state.max_unavailable)
+    result.changed = (result.children, result.progress) != (params.children, params.progress)
+    return result
+
+
+async def _runs(cluster: Cluster, names: Mapping[str, str]) -> dict[str, Run | None]:
+    ids = (MAINTENANCE.workflow_id(cluster.name, name) for name in names.values())
+    return dict(zip(names, await gather_some(map(latest_run, ids)), strict=True))
+
+
+async def _observe(
+    cluster: Cluster,
+    record: BatchRecord,
+    topology: Topology,
+    claims: list[Claim],
+    loop: ActivityLoop,
+) -> BatchObservation:
+    pending = [node for node in topology.nodes if node.uid in record.pending]
+    is_idle = record.running.keys() <= {*record.done, *record.skipped}
+    if is_idle and any(map(topology.may_be_control_plane, pending)):
+        topology = await cluster.with_etcd(topology)
+    names = set(record.pending.values())
+    claimed = {
+        claim.victim.name: claim.victim.name for claim in claims if claim.victim.name in names
+    }
+    maintained = [name for name, run in (await _runs(cluster, claimed)).items() if run and run.open]
+    boots = loop.keep(set, set[str])
+    if not boots:
+        boots |= await worker_boots(cluster.name)
+    hosts = await hosts_of_offramp(cluster, pending, CONTEXT.get().temporal_address, boots)
+    budgets = await loop.watch(ALL_BUDGETS)
+    pods = await loop.watch(ALL_PODS, lambda _: False) if budgets else []
+    return BatchObservation(cluster.kube.now(), topology, claims, pods, budgets, hosts, maintained)
+
+
+async def _record_choice(
+    cluster: Cluster, record: BatchRecord, state: BatchState, choice: Choice
+) -> dict[str, str]:
+    """Returns why each node was chosen, by its UID in the record."""
+    uids, reasons = {name: uid for uid, name in record.pending.items()}, {}
+    earlier = await _runs(cluster, {node.name: node.name for node, _ in choice.start})
+    for node, why in choice.start:
+        uid, run = uids[node.name], earlier[node.name]
+        reasons[uid] = why
+        record.running[uid] = RunningNode(
+            name=record.pending.pop(uid),
+            started_at=cluster.kube.now(),
+            control_plane=node.name in state.control_plane,
+            earlier_run=run.first if run else "",
+        )
+    return reasons
+
+
+async def _taint_pending(cluster: Cluster, record: BatchRecord, nodes: Sequence[Node]) -> None:
+    """Evicted pods then prefer nodes that are done, and move only once."""
+    ours = record.uids
+    wrong = [
+        n for n in nodes if n.uid in ours and (BATCH_TAINT in n.taints) != (n.uid in record.pending)
+    ]
+    await gather_some(
+        set_taint(cluster.kube, n, BATCH_TAINT, n.uid in record.pending) for n in wrong
+    )

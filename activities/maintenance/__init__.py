@@ -1,0 +1,1 @@
+"""Activities that only a maintenance has."""

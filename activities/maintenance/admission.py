@@ -1,0 +1,161 @@
+"""The start of a maintenance: identify the node, claim it, and tell other tools to keep off."""
+
+import uuid
+
+from temporalio import activity
+
+from activities.node.admission import AdmitResult, describe_victim, read_topology
+from activities.runtime import ActivityInput, ActivityLoop, define_activity
+from offramp.cluster.cluster import Cluster
+from offramp.cluster.owners import inherited_from, management_of
+from offramp.cluster.victims import identify_for_maintenance, with_etcd_if_needed
+from offramp.kube.groups import read_groups
+from offramp.kube.nodes import set_metadata
+from offramp.kube.pods import pods_on
+from offramp.kube.records import NODE_CLAIMS
+from offramp.kube.workloads import workloads_of
+from offramp.model.claim import Claim
+from offramp.model.errors import BadInput, Refused, RetryableError
+from offramp.model.kubernetes import Node
+from offramp.model.maintenance import HOOK_PHASES, RETURN, MaintenanceRequest, MaintenanceState
+from offramp.model.names import Target
+from offramp.model.node import MachineRef, Victim
+from offramp.ownership import refuse_if_owned
+from offramp.rules.cluster_api import machine_of
+from offramp.rules.node.admission import (
+    why_etcd_is_unreachable,
+    why_not_as_planned,
+    why_not_this_worker,
+    why_provider_cannot,
+)
+from offramp.rules.node.claims import (
+    LEAVE_ALONE_ANNOTATIONS,
+    LEAVE_ALONE_LABELS,
+    SKIP_REMEDIATION,
+    taken_up,
+    why_not_maintained,
+)
+from offramp.rules.node.turn import why_outage_is_refused
+from offramp.rules.topology import Topology
+
+
+class AdmitInput(ActivityInput):
+    request: MaintenanceRequest
+
+
+@define_activity("admit-maintenance")
+async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> AdmitResult:
+    try:
+        return await _admit(cluster, params, loop)
+    except BadInput as error:
+        raise Refused(error.cause, error.remedy) from None
+
+
+async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> AdmitResult:
+    request, run, kube = params.request, params.envelope.run, cluster.kube
+    await cluster.identify()
+    hooks = {phase: [hook.name for hook in cluster.config.hooks_in(phase)] for phase in HOOK_PHASES}
+    if refusal := why_not_this_worker(request.expected, cluster.name, cluster.uid, hooks.values()):
+        raise refusal
+    if (target := Target.parse(request.target)).kind != "node":
+        raise BadInput(f"{target} is not a Node", "Only a Node can be maintained.")
+    stored, groups = await NODE_CLAIMS.read(kube, target.name), await read_groups(kube)
+    topology = await read_topology(cluster, target, loop)
+    claim, node = stored.value if stored else None, topology.node(target.name)
+    if claim is None:
+        topology = await with_etcd_if_needed(cluster, [target], topology)
+    victim = (
+        claim.victim
+        if claim
+        else identify_for_maintenance(
+            cluster.config, target.name, topology, request.provider, groups.values()
+        )
+    )
+    if refusal := why_not_maintained(victim, node, claim, request.work):
+        raise refusal
+    if claim is None and request.work.action == RETURN:
+        return AdmitResult(skipped="it is in service already")
+    if claim is None:
+        assert node is not None
+        _check_safety(request, victim, topology)
+        claim, note = await _new_claim(cluster, request, victim, node), "admitted"
+    elif claim.run != run:
+        if claim.run != request.expected.abandoned_run:
+            await refuse_if_owned(
+                cluster, activity.client(), request.workflow_id, claim.run, claim.by
+            )
+        claim, note = taken_up(claim, request, node), "took up an earlier maintenance of"
+    else:
+        note = "admitted"
+    await _check_commands(cluster, request, claim)
+    loop.fence()
+    claim = claim.but(run=run, by=request.by, aborting=False)
+    if not await NODE_CLAIMS.write(kube, target.name, claim, stored):
+        loop.again_in(0)
+        return AdmitResult()
+    if node and node.uid == victim.node_uid:
+        await _mark(cluster, claim, node)
+    notes, inherited = (
+        [f"{note} {describe_victim(victim)}"],
+        inherited_from(groups.get(victim.group or "")),
+    )
+    return AdmitResult(done=True, notes=notes, claim=claim, inherited=inherited, hooks=hooks)
+
+
+def _check_safety(request: MaintenanceRequest, victim: Victim, topology: Topology) -> None:
+    """Whatever may mend itself is waited for later, when the node asks for its turn."""
+    if victim.control_plane and (problem := topology.etcd_error) and request.is_unattended:
+        raise problem
+    if refusal := (
+        (why_etcd_is_unreachable(topology) if victim.control_plane else None)
+        or why_not_as_planned(victim, request.expected)
+        or why_outage_is_refused(victim, topology, request.work.accept_outage)
+    ):
+        raise refusal
+
+
+async def _check_commands(cluster: Cluster, request: MaintenanceRequest, claim: Claim) -> None:
+    work, victim, checks = request.work, claim.victim, []
+    if problem := why_provider_cannot(cluster.config, victim.provider, work.provider_actions):
+        raise problem
+    if victim.provider and work.provider_actions:
+        provider = cluster.provider(victim.provider, claim.operation_id)
+        checks.append(await provider.check(victim.machine, work.provider_actions))
+    if work.has_command:
+        cluster.config.action(work.action)
+        checks.append(
+            await cluster.action(work.action, claim.operation_id).check(victim.machine, ())
+        )
+    if refusal := next((check.refusal for check in checks if check.refusal), None):
+        raise RetryableError(refusal.cause, refusal.remedy) if request.is_unattended else refusal
+
+
+async def _new_claim(
+    cluster: Cluster, request: MaintenanceRequest, victim: Victim, node: Node
+) -> Claim:
+    """Notes which marks are missing, since only those are Offramp's to take away again."""
+    state = MaintenanceState(
+        work=request.work,
+        batch=request.batch,
+        labels=[key for key in LEAVE_ALONE_LABELS if key not in node.labels],
+        annotations=[key for key in LEAVE_ALONE_ANNOTATIONS if key not in node.annotations],
+        workloads=await workloads_of(cluster.kube, await cluster.fresh(pods_on(node.name))),
+    )
+    if management := cluster.management:
+        machine = machine_of(node, await management.machines(management.fresh))
+        if machine and machine.deletion_timestamp:
+            raise Refused(f"Cluster API is deleting {machine}, the machine of {node.name}")
+        if machine and SKIP_REMEDIATION not in machine.annotations:
+            state.machine = MachineRef(name=machine.name, uid=machine.uid)
+    operation_id = str(uuid.uuid4())
+    return Claim(purpose="maintenance", operation_id=operation_id, victim=victim, maintenance=state)
+
+
+async def _mark(cluster: Cluster, claim: Claim, node: Node) -> None:
+    state = claim.maintenance
+    assert state is not None
+    labels = {key: LEAVE_ALONE_LABELS[key] for key in state.labels}
+    annotations = {key: LEAVE_ALONE_ANNOTATIONS[key] for key in state.annotations}
+    await set_metadata(cluster.kube, node, labels=labels, annotations=annotations)
+    if state.machine and (machine := await management_of(cluster).machine(state.machine)):
+        await management_of(cluster).annotate(machine, {SKIP_REMEDIATION: "offramp"})

@@ -1,0 +1,167 @@
+"""Starting a reboot or an action once, and following it. Stopping this activity stops neither."""
+
+import time
+from dataclasses import dataclass
+
+from activities.maintenance.last_checks import check_before_stopping, with_baseline
+from activities.node.claim import require_maintenance, update_claim
+from activities.node.etcd import MemberInput
+from activities.runtime import ActivityLoop, ActivityResult, define_activity
+from offramp.cluster.cluster import Cluster
+from offramp.etcd.errors import EtcdError
+from offramp.kube.nodes import last_heartbeat, read_node
+from offramp.model.claim import Claim
+from offramp.model.maintenance import REBOOT, HostWork, MaintenanceState
+from offramp.model.status import Blocker
+from offramp.providers.provider import Action, Provider, Reply
+from offramp.rules.node.host_work import NextStep, after_action, after_reboot, work_blockers
+from offramp.rules.node.last_checks import FRESH_SECONDS
+from offramp.rules.node.proof import has_rebooted
+
+_HAND_OVER_SECONDS = 10
+
+
+class HostWorkInput(MemberInput):
+    name: str
+    may_start: bool = True
+    """False during a pause, an abort or a return. Work that is running is still waited for."""
+    is_released: bool = False
+    """A person has said to go on, whatever the result. That never cuts running work short."""
+
+
+class HostWorkResult(ActivityResult):
+    committed: bool = False
+    again: bool = False
+    """The workflow is to run the activity again, once it has shown this result."""
+
+    @property
+    def is_urgent(self) -> bool:
+        return super().is_urgent or self.again
+
+
+@define_activity("run-host-work", waits_long=True)
+async def run_host_work(
+    cluster: Cluster, params: HostWorkInput, loop: ActivityLoop
+) -> HostWorkResult:
+    claim, state = await require_maintenance(cluster, params)
+    if params.name == REBOOT:
+        provider = cluster.provider(params.victim.provider or "", params.operation_id)
+    else:
+        provider = cluster.action(params.name, params.operation_id)
+    result = await _Pass(cluster, params, loop, provider, claim, state).run()
+    return result.but(committed=result.committed or claim.committed)
+
+
+@dataclass
+class _Pass:
+    cluster: Cluster
+    params: HostWorkInput
+    loop: ActivityLoop
+    provider: Provider
+    claim: Claim
+    state: MaintenanceState
+
+    async def run(self) -> HostWorkResult:
+        name = self.params.name
+        if (work := self.state.host_work.get(name)) is None:
+            return await self._start(HostWork(started_at=self.cluster.kube.now()))
+        if work.done:
+            return HostWorkResult(done=True)
+        if name == REBOOT and await self._has_rebooted():
+            if work.location == self.provider.location:
+                await self.provider.stop(self._action(work))
+            return await self._finish(work)
+        if work.location not in ("", self.provider.location):
+            return await self._started_elsewhere(work)
+        if (reply := await self.provider.poll(self._action(work))) is None:
+            return await (self._finish(work) if self.params.is_released else self._start(work))
+        return await self._follow(work, reply)
+
+    async def _follow(self, work: HostWork, reply: Reply) -> HostWorkResult:
+        params, kube = self.params, self.cluster.kube
+        if reply.outcome == "running":
+            self.loop.back_off(least=0.05, most=1)
+            return HostWorkResult(blockers=self._blockers(work, "running"))
+        failed = reply.outcome not in ("done", "not-yet")
+        work = work.but(ended_at=work.ended_at or kube.now(), failed=failed, result=reply.message)
+        assert work.ended_at is not None
+        if params.name == REBOOT:
+            heartbeat = await last_heartbeat(kube, params.victim.name)
+            step = after_reboot(reply.outcome, work.ended_at, heartbeat, kube.now())
+        else:
+            step = after_action(reply.outcome, kube.now() - work.ended_at)
+        if step is NextStep.GO_ON or params.is_released:
+            return await self._finish(work)
+        await self._save(work)
+        if step is NextStep.START_AGAIN or not params.may_start:
+            return await self._start(work.but(attempt=work.attempt + 1, ended_at=None))
+        self.loop.again_in(1)
+        return HostWorkResult(blockers=self._blockers(work, reply.outcome))
+
+    async def _start(self, work: HostWork) -> HostWorkResult:
+        cluster, params = self.cluster, self.params
+        if not params.may_start:
+            return HostWorkResult(skipped="it was told to start nothing more")
+        checked_at = time.monotonic()
+        checked = await check_before_stopping(cluster, params, self.claim, self.loop)
+        if isinstance(checked, ActivityResult):
+            return HostWorkResult(blockers=checked.blockers)
+        if params.name not in self.state.host_work:
+            self.state = await with_baseline(cluster, self.state, checked)
+        elif params.name == REBOOT and has_rebooted(self.state, checked):
+            return await self._finish(work)
+        if not work.location and self.provider.location:
+            work = work.but(location=self.provider.location, started_at=cluster.kube.now())
+        await self._save(work)
+        if params.victim.control_plane and time.monotonic() - checked_at > FRESH_SECONDS:
+            raise EtcdError("the API server is too slow for a verdict on quorum to stay fresh")
+        self.loop.fence()
+        reply = await self.provider.start(self._action(work))
+        if reply.outcome == "needs-a-person":
+            self.loop.back_off(most=5)
+            await self.loop.watch_node(params.victim.name)
+            remedy = "Offramp goes on by itself when the Node reports a new boot ID."
+            asked = Blocker(kind="provider", name=params.name, message=reply.message, remedy=remedy)
+            return HostWorkResult(blockers=[asked], committed=True)
+        notes = [reply.message] if work.attempt == 1 else []
+        blockers = self._blockers(work, "running")
+        return HostWorkResult(again=True, committed=True, notes=notes, blockers=blockers)
+
+    async def _started_elsewhere(self, work: HostWork) -> HostWorkResult:
+        """A reboot shows in the boot ID. An action's result is known only where it was started."""
+        if self.params.name == REBOOT or self.params.is_released:
+            return await self._finish(work)
+        handing_over = self.loop.keep(_HandOver, _HandOver)
+        self.loop.again_in(1)
+        again = time.monotonic() - handing_over.since > _HAND_OVER_SECONDS
+        return HostWorkResult(blockers=self._blockers(work, "elsewhere"), again=again)
+
+    async def _finish(self, work: HostWork) -> HostWorkResult:
+        await self._save(work.but(done=True))
+        if self.params.victim.control_plane:
+            self.cluster.kube.reconnect()  # Connections to its API server may be about to hang.
+        return HostWorkResult(done=True, notes=[work.result] if work.result else [])
+
+    async def _save(self, work: HostWork) -> None:
+        self.state = self.state.but(host_work=self.state.host_work | {self.params.name: work})
+        await update_claim(self.cluster, self.params, committed=True, maintenance=self.state)
+
+    async def _has_rebooted(self) -> bool:
+        return has_rebooted(self.state, await read_node(self.cluster.kube, self.params.victim.name))
+
+    def _action(self, work: HostWork) -> Action:
+        name, machine = self.params.name, self.params.victim.machine
+        return Action(name, machine, boot_id=self.state.boot_id, attempt=work.attempt)
+
+    def _blockers(self, work: HostWork, outcome: str) -> list[Blocker]:
+        config, name = self.cluster.config, self.params.name
+        limit = config.return_timeout if name == REBOOT else config.actions[name].timeout
+        node, now = self.params.victim.name, self.cluster.kube.now()
+        return work_blockers(node, name, work, outcome, limit, now)
+
+
+class _HandOver:
+    """The activity ends now and then, so that the service that started the action may get it."""
+
+    def __init__(self) -> None:
+        self.since = time.monotonic()

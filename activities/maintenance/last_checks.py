@@ -1,0 +1,48 @@
+"""What must hold at the moment when a host may be stopped, however long the drain took."""
+
+from activities.node.claim import read_victim_node
+from activities.node.cordon import changes_since_drain
+from activities.node.etcd import MemberInput, move_leadership_away
+from activities.node.turn import try_for_turn
+from activities.runtime import ActivityLoop, ActivityResult
+from offramp.cluster.cluster import Cluster
+from offramp.kube.pods import pods_on
+from offramp.model.claim import Claim
+from offramp.model.errors import Superseded
+from offramp.model.kubernetes import Node
+from offramp.model.maintenance import MaintenanceState
+from offramp.rules.node.proof import is_same_machine, pod_starts
+
+
+async def check_before_stopping(
+    cluster: Cluster, params: MemberInput, claim: Claim, loop: ActivityLoop
+) -> Node | ActivityResult:
+    """Returns the Node if its machine may stop now, and otherwise what to wait for."""
+    victim = params.victim
+    node = await read_victim_node(cluster, victim)
+    if node is None or not is_same_machine(victim.machine, node):
+        raise Superseded(f"the Node {victim.name} is gone, or is now another machine's")
+    if blockers := await changes_since_drain(cluster, params, claim, loop):
+        loop.back_off(most=5)
+        return ActivityResult(blockers=blockers)
+    if not victim.control_plane:
+        return node
+    topology = await cluster.with_etcd(await cluster.topology(), victim)
+    if not (turn := await try_for_turn(cluster, params, claim, topology)).done:
+        loop.again_in(0.5)
+        return turn
+    if topology.etcd and topology.etcd.leader in (None, victim.member_id):
+        observation = await cluster.etcd.observe(topology, victim)
+        if await move_leadership_away(cluster, params, topology, observation, loop):
+            loop.again_in(0)
+            return ActivityResult()
+    return node
+
+
+async def with_baseline(cluster: Cluster, state: MaintenanceState, node: Node) -> MaintenanceState:
+    """Adds what the proof will compare with."""
+    return state.but(
+        boot_id=node.boot_id,
+        pod_starts=pod_starts(await cluster.fresh(pods_on(node.name))),
+        out_since=state.out_since or cluster.kube.now(),
+    )

@@ -1,0 +1,39 @@
+"""Asking the provider whether a machine needs a reboot."""
+
+from activities.node.claim import require_maintenance
+from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from offramp.cluster.cluster import Cluster
+from offramp.model.maintenance import NEEDS_REBOOT
+from offramp.model.status import Blocker
+from offramp.rules.node.hooks import release_command
+
+
+class NeedsRebootInput(VictimInput):
+    once: bool = False
+
+
+class NeedsRebootResult(ActivityResult):
+    needed: bool | None = None
+
+
+@define_activity("ask-if-reboot-is-needed", waits_long=True)
+async def ask_if_reboot_is_needed(
+    cluster: Cluster, params: NeedsRebootInput, loop: ActivityLoop
+) -> NeedsRebootResult:
+    """An answer that is not clear is neither yes nor no, so a person decides."""
+    victim, (_, state) = params.victim, await require_maintenance(cluster, params)
+    if state.must_reboot and not params.once:  # An earlier run has decided.
+        return NeedsRebootResult(done=True, needed=True)
+    provider = cluster.provider(victim.provider or "", params.operation_id)
+    reply = await provider.needs_reboot(victim.machine)
+    if reply.done or params.once:
+        return NeedsRebootResult(done=True, needed=reply.fields["needed"] if reply.done else None)
+    loop.back_off(most=min(reply.retry_within, 30))
+    blocker = Blocker(
+        kind="provider",
+        name=NEEDS_REBOOT,
+        message=f"whether {victim.name} needs a reboot is unknown: {reply.message}",
+        remedy=f"To reboot it anyway: {release_command(victim.target, NEEDS_REBOOT)}. "
+        f"To leave it as it is: offramp return {victim.target}",
+    )
+    return NeedsRebootResult(blockers=[blocker])

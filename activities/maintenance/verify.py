@@ -1,0 +1,85 @@
+"""Waiting for the proof that a node is back and well."""
+
+from activities.node.claim import require_maintenance, update_claim
+from activities.node.cordon import cordon
+from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from offramp.cluster.api_servers import api_server_runs
+from offramp.cluster.cluster import Cluster
+from offramp.kube.nodes import last_heartbeat, read_node
+from offramp.kube.pods import pods_on
+from offramp.model.duration import format_duration
+from offramp.model.kubernetes import Node
+from offramp.model.node import Victim
+from offramp.model.status import Blocker
+from offramp.rules.node.proof import (
+    NO_NEW_HEARTBEAT,
+    Evidence,
+    has_rebooted,
+    is_registered_again,
+    why_control_plane_is_not_back,
+    why_node_is_not_back,
+)
+
+
+class VerifyInput(VictimInput):
+    force: bool = False
+    once: bool = False
+    """After an abort, the node gets no more time to come back."""
+
+
+class VerifyResult(ActivityResult):
+    victim: Victim | None = None
+    """The victim as the claim has it now, since its Node may have registered again."""
+    not_proved: str = ""
+
+
+@define_activity("verify", waits_long=True)
+async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> VerifyResult:
+    name, kube = params.victim.name, cluster.kube
+    await loop.watch_node(name)
+    await loop.watch(pods_on(name))
+    claim, state = await require_maintenance(cluster, params)
+    node, heartbeat = await read_node(kube, name), await last_heartbeat(kube, name)
+    if node and is_registered_again(claim.victim, node):
+        claim = await update_claim(cluster, params, victim=claim.victim.but(node_uid=node.uid))
+        loop.notes.append(f"Node {name} was deleted, and the same machine has registered again")
+    victim = claim.victim
+    if params.force:
+        return VerifyResult(skipped="forced", victim=victim)
+    if (since := state.expected_since) is None:
+        state = state.but(expected_since=(since := kube.now()), heartbeat=heartbeat)
+        claim = await update_claim(cluster, params, maintenance=state)
+    if node and node.uid == victim.node_uid:
+        await cordon(cluster, params, claim, node, loop)
+    seen = Evidence(kube.now(), node, heartbeat, await cluster.fresh(pods_on(name)))
+    why = why_node_is_not_back(victim, state, seen)
+    if node and victim.control_plane and not why:
+        why = await _why_control_plane_is_not_back(cluster, victim, node)
+    if node and not why:
+        rebooted = f", with the new boot ID {node.boot_id}" if has_rebooted(state, node) else ""
+        return VerifyResult(done=True, victim=victim, notes=[f"{name} is back{rebooted}"])
+    if params.once and why != NO_NEW_HEARTBEAT:
+        return VerifyResult(done=True, victim=victim, not_proved=why or "")
+    limit = cluster.config.return_timeout
+    is_overdue = bool(limit) and kube.now() - since > limit
+    loop.back_off(most=5 if is_overdue else 1)
+    late = f" after {format_duration(limit)}, and stays cordoned" if is_overdue else " yet"
+    blocker = Blocker(
+        kind="overdue" if is_overdue else "verify",
+        name=name,
+        message=f"{name} is not back{late}: {why}",
+        remedy=f"Offramp goes on when it is. To give up: offramp abort {name}. "
+        f"To put it back without proof: offramp return {name} --force --reason <why>",
+    )
+    return VerifyResult(blockers=[blocker], victim=victim)
+
+
+async def _why_control_plane_is_not_back(
+    cluster: Cluster, victim: Victim, node: Node
+) -> str | None:
+    topology = await cluster.with_etcd(await cluster.topology(), victim)
+    pods = (pod for pod in topology.static_pods if pod.node == node.name)
+    serves = node.labelled_api_server or any(pod.component == "kube-apiserver" for pod in pods)
+    now = victim.but(machine=victim.machine.but(addresses=list(node.addresses)))
+    runs = await api_server_runs(cluster, now, topology) if serves else None
+    return why_control_plane_is_not_back(victim, topology, runs)

@@ -1,0 +1,63 @@
+"""`drain`, `return`, `reboot` and `maintain`: plan, ask, start, follow."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+from typing import Any
+
+from offramp.cli.controls import limits
+from offramp.cli.dialogue import follow_or_detach, review, say, time_limit
+from offramp.cli.options import GlobalOptions, LimitOptions, StartOptions
+from offramp.cli.render_plan import describe_plan
+from offramp.cli.text import print_json
+from offramp.client import Offramp, Plan
+from offramp.model.base import Json
+from offramp.model.errors import BadInput
+from offramp.model.maintenance import DRAIN, RETURN
+from offramp.tracing import exporting
+
+
+def given(limit_flags: LimitOptions, *others: Any, **more: object) -> Json:
+    fields = {key: value for flags in others for key, value in asdict(flags).items()}
+    return limits(limit_flags) | fields | more
+
+
+async def run(
+    options: GlobalOptions,
+    how: StartOptions,
+    make_plan: Callable[[Offramp], Awaitable[Plan]],
+    reason: str | None,
+    force: bool = False,
+) -> int:
+    time_limit(how)
+    if force and not reason:
+        raise BadInput("--force skips the proof that a node is well", "Say why, with --reason.")
+    async with Offramp.open(*options.connection_flags) as offramp:
+        with exporting("offramp", root="offramp maintain"):
+            plan = await make_plan(offramp)
+            assert plan.work is not None
+            action, batch = plan.work.action, f"batch/{plan.batch.name}" if plan.batch else None
+            running = await offramp.running(batch) if batch and not how.dry_run else None
+            if not (plan.maintenances or plan.refusals or running or how.dry_run):
+                say(describe_plan(plan), options)
+                if options.json:
+                    print_json([])
+                return 0
+            if force:
+                for planned in plan.maintenances:
+                    planned.reason = "is put back without proof"
+            # A node that is returned is proved first, so only a forced return needs a question.
+            asks = not running and (action != RETURN or force or how.dry_run or plan.refusals)
+            if asks and (status := review(plan, options, how)) is not None:
+                return status
+            operations = await offramp.maintain(plan, reason, force=force)
+            if running:
+                say(f"Attaching to {running.workflow_id}", options)
+        targets = [batch] if batch else [each.victim.target for each in plan.maintenances]
+        return await follow_or_detach(
+            offramp,
+            [running] if running else operations,
+            targets,
+            options,
+            how,
+            until=lambda status: action == DRAIN and status.is_out_of_service,
+        )

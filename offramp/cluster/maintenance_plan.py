@@ -1,0 +1,237 @@
+"""The plan for a drain, a return, a reboot or an action, of one node or of a batch."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from offramp.cluster.cluster import Cluster
+from offramp.cluster.hosting import hosts_of_offramp
+from offramp.cluster.owners import inherited_from
+from offramp.cluster.planning import (
+    PlanOptions,
+    check_provider,
+    if_allowed,
+    new_plan,
+    note_check,
+    read_workloads,
+    refuse,
+    wait_warning,
+)
+from offramp.cluster.victims import identify_for_maintenance, with_etcd_if_needed
+from offramp.host.concurrency import gather_some
+from offramp.kube.groups import read_groups
+from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS
+from offramp.model.batch import BatchRecord, BatchSpec
+from offramp.model.claim import Claim
+from offramp.model.config import RebootPolicy
+from offramp.model.errors import Refused
+from offramp.model.maintenance import DRAIN, NEEDS_REBOOT, RETURN, Work
+from offramp.model.maintenance_input import MaintenanceInput
+from offramp.model.names import Target
+from offramp.model.node import Victim
+from offramp.model.plan import Finding, Plan, PlannedBatch
+from offramp.model.wording import count, join_some
+from offramp.rules.batch.children import continued
+from offramp.rules.batch.order import forecast
+from offramp.rules.batch.selection import select_names
+from offramp.rules.batch.state import BatchObservation, batch_state
+from offramp.rules.drain.workloads import with_downtime
+from offramp.rules.node.admission import why_provider_cannot
+from offramp.rules.node.claims import why_not_maintained
+from offramp.rules.node.limits import applied_limits
+from offramp.rules.node.maintenance_findings import control_plane_findings
+from offramp.rules.plan import Planner
+from offramp.rules.topology import Topology
+
+
+async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: PlanOptions) -> Plan:
+    work, kube, unknown = given.work(cluster.config), cluster.kube, list[Finding]()
+    topology = await cluster.topology()
+    listed = await if_allowed(NODE_CLAIMS.readable(kube), "other operations", unknown) or []
+    claims = {claim.victim.name: claim for claim in listed}
+    names = select_names(given, topology, claims)
+    if work.action != RETURN:
+        topology = await with_etcd_if_needed(cluster, [Target("node", n) for n in names], topology)
+    plan = await new_plan(cluster, topology, work.describe(join_some(names, 5)), options)
+    plan.kind, plan.work, plan.unknown = "maintenance", work, plan.unknown + unknown
+    groups = await if_allowed(read_groups(kube), "NodeGroups", plan.unknown) or {}
+    planning = _Planning(cluster, given, work, options, plan, topology, claims)
+
+    victims = {}
+    for name in names:
+        try:
+            victim = (
+                identify_for_maintenance(
+                    cluster.config, name, topology, given.provider, groups.values()
+                )
+                if topology.node(name)
+                else claims[name].victim
+            )
+        except Refused as refusal:
+            refuse(plan, name, refusal)
+            continue
+        if planning.admits(victim):
+            victims[name] = victim
+    await planning.check_commands(victims.values())
+    record = await planning.batch_record(victims)
+    victims = await planning.without_needless_reboots(victims, record)
+    workloads = await read_workloads(cluster, topology, victims.values(), everywhere=True)
+    pods = [pod for each in workloads.pods.values() for pod in each]
+    nodes = [node for name in victims if (node := topology.node(name))]
+    hosts = await hosts_of_offramp(cluster, nodes, options.temporal_address, ())
+    seen = BatchObservation(kube.now(), topology, listed, pods, workloads.budgets, hosts)
+
+    planner, reasons = (
+        Planner(plan, topology, workloads, cluster.config),
+        planning.order(victims, record, seen),
+    )
+    for name, reason in reasons.items():
+        victim, claim = victims[name], claims.get(name)
+        earlier = claim.drain.limits if claim and claim.drain else None
+        limits = applied_limits(
+            given.only_limits(), inherited_from(groups.get(victim.group or "")), earlier
+        )
+        planner.maintain(victim, reason, limits, work).resumes = claim is not None
+    if work.action != RETURN:
+        control_plane_findings(
+            plan, [victims[name] for name in reasons], topology, listed, cluster.config
+        )
+        planning.warn_of_side_effects(seen, list(victims))
+    return planner.finish()
+
+
+@dataclass
+class _Planning:
+    cluster: Cluster
+    given: MaintenanceInput
+    work: Work
+    options: PlanOptions
+    plan: Plan
+    topology: Topology
+    claims: dict[str, Claim]
+
+    def admits(self, victim: Victim) -> bool:
+        name, claim = victim.name, self.claims.get(victim.name)
+        if refusal := why_not_maintained(victim, self.topology.node(name), claim, self.work):
+            if self.given.batch_name and claim:
+                return True  # The batch waits for that operation to end, and its plan says so.
+            if self.work.action == RETURN and not self.given.nodes:
+                self._warn("skipped", name, f"{refusal.cause}")
+            else:
+                refuse(self.plan, name, refusal)
+            return False
+        return claim is not None or self.work.action != RETURN
+
+    async def check_commands(self, victims: Iterable[Victim]) -> None:
+        cluster, plan, actions = self.cluster, self.plan, self.work.provider_actions
+        for name, victim in {victim.provider: victim for victim in victims}.items():
+            if problem := why_provider_cannot(cluster.config, name, actions):
+                raise problem
+            if name and actions:
+                await check_provider(cluster, plan, name, victim, actions, self.options)
+        if self.work.has_command:
+            checked = await cluster.action(self.work.action, "plan").check(None, ())
+            await note_check(plan, self.work.action, checked, self.options)
+
+    async def batch_record(self, victims: dict[str, Victim]) -> BatchRecord | None:
+        """Returns the record that the batch would start with."""
+        if (name := self.given.batch_name) is None:
+            return None
+        kube, restart = self.cluster.kube, self.given.restart
+        stored = await if_allowed(BATCH_RECORDS.read(kube, name), "its record", self.plan.unknown)
+        new = BatchRecord(name=name, spec=BatchSpec(work=self.work), started_at=kube.now())
+        nodes = {victim.node_uid or name: name for name, victim in victims.items()}
+        record = continued(new, nodes, stored.value if stored else None, restart=restart)
+        if stored and (done := [nodes[uid] for uid in record.done if uid in nodes]):
+            began = f"batch/{name} began on {stored.value.started_at:%F at %H:%M} UTC"
+            left_out = (
+                f"{count(len(done), 'node')} that it has done are left out ({join_some(done)})"
+            )
+            self._warn(
+                "continues", name, f"{began}, and {left_out}. To do them again, pass --restart"
+            )
+        return record
+
+    async def without_needless_reboots(
+        self, victims: dict[str, Victim], record: BatchRecord | None
+    ) -> dict[str, Victim]:
+        """Each maintenance asks again, so an unknown answer keeps its node in the plan."""
+        if record:
+            victims = {name: victims[name] for name in record.pending.values()}
+        if self.work.has_command or self.work.reboot is not RebootPolicy.IF_NEEDED:
+            return victims
+        asked = [victim for victim in victims.values() if victim.name not in self.claims]
+        asked = asked if await self.options.service_runs_here() else []
+        providers = [self.cluster.provider(victim.provider or "", "plan") for victim in asked]
+        replies = await gather_some(
+            p.needs_reboot(v.machine) for p, v in zip(providers, asked, strict=True)
+        )
+        needless = []
+        for victim, reply in zip(asked, replies, strict=True):
+            if not reply.done:
+                message = f"whether {victim.name} needs a reboot, so it will wait: {reply.message}"
+                self.plan.unknown.append(
+                    Finding(kind=NEEDS_REBOOT, name=victim.name, message=message)
+                )
+            elif not reply.fields["needed"]:
+                needless.append(victim.name)
+        if needless:
+            self._warn(
+                "skipped",
+                NEEDS_REBOOT,
+                f"left out, as they need no reboot: {join_some(needless, 8)}",
+            )
+        if record:
+            record.pending = {
+                uid: name for uid, name in record.pending.items() if name not in needless
+            }
+        return {name: victim for name, victim in victims.items() if name not in needless}
+
+    def order(
+        self, victims: dict[str, Victim], record: BatchRecord | None, seen: BatchObservation
+    ) -> dict[str, str]:
+        """Returns the reason for each node's place, in the order in which they are to start."""
+        plan, given = self.plan, self.given
+        if record is None:
+            begun = (
+                "is put back once it is proved well"
+                if self.work.action == RETURN
+                else "began earlier and goes on"
+            )
+            return {
+                name: begun
+                if name in self.claims
+                else "you named it"
+                if given.nodes
+                else "it is selected"
+                for name in victims
+            }
+        uids, reasons = {name: uid for uid, name in record.pending.items()}, dict[str, str]()
+        plan.batch = batch = PlannedBatch(
+            name=record.name,
+            max_unavailable=given.max_unavailable or 1,
+            provider=given.provider,
+            restart=given.restart,
+        )
+        state = batch_state(record, seen, batch.max_unavailable, bool(given.drain_timeout))
+        for choice in forecast(state):
+            reasons |= {node.name: why for node, why in choice.start}
+            batch.together.append([node.name for node, _ in choice.start])
+            waits = map(wait_warning, choice.blockers)
+            plan.warnings += [w for w in waits if all(w.name != old.name for old in plan.warnings)]
+        batch.nodes = {uids[name]: name for name in reasons}
+        plan.order = [" + ".join(names) for names in batch.together]
+        plan.summary = f"{self.work.describe(count(len(reasons), 'node'))}, as batch/{batch.name}"
+        return reasons
+
+    def warn_of_side_effects(self, seen: BatchObservation, names: Sequence[str]) -> None:
+        if down := with_downtime(seen.pods, names):
+            message = (
+                f"these run on one node only, and are down while they move: {join_some(down, 8)}"
+            )
+            self._warn("downtime", "workloads", message)
+        for name in seen.hosts_offramp if self.work.action != DRAIN else ():
+            message = f"Offramp runs on {name}. If nothing restarts it, repeat this command"
+            self._warn("hosting", name, message)
+
+    def _warn(self, kind: str, name: str, message: str) -> None:
+        self.plan.warnings.append(Finding(kind=kind, name=name, message=message))

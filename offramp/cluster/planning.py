@@ -1,0 +1,134 @@
+"""What all plans share. Nothing here writes, and nothing needs Temporal."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from typing import TypeVar
+
+from offramp.cluster.cluster import Cluster
+from offramp.etcd.errors import NotPermitted
+from offramp.kube.errors import ApiError
+from offramp.kube.pods import ALL_BUDGETS, ALL_PODS, orphaned, pods_on
+from offramp.kube.volumes import ALL_VOLUMES
+from offramp.model.errors import Refused
+from offramp.model.kubernetes import Pod
+from offramp.model.node import MachineState, Victim
+from offramp.model.plan import Finding, Plan
+from offramp.model.status import Blocker
+from offramp.providers.provider import ProviderCheck
+from offramp.rules.drain.volumes import bound_to_one_node
+from offramp.rules.node.admission import (
+    why_provider_cannot,
+)
+from offramp.rules.plan import Workloads
+from offramp.rules.topology import Topology
+
+T = TypeVar("T")
+
+_MAX_POD_LISTS = 10
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    """The facts about how the operation will be run that affect its plan."""
+
+    temporal_address: str
+    await_shutdown: bool | None
+    service_runs_here: Callable[[], Awaitable[bool]]
+
+
+async def new_plan(
+    cluster: Cluster, topology: Topology, summary: str, options: PlanOptions
+) -> Plan:
+    plan = Plan(
+        cluster=await cluster.identify(),
+        cluster_uid=cluster.uid,
+        distribution=topology.distribution,
+        summary=summary,
+        await_shutdown=options.await_shutdown,
+    )
+    if isinstance(problem := topology.etcd_error, NotPermitted):
+        message = f"etcd's members, leader and quorum: {problem}"
+        plan.unknown.append(Finding(kind="etcd", name="etcd", message=message))
+    return plan
+
+
+async def check_provider(
+    cluster: Cluster,
+    plan: Plan,
+    name: str,
+    victim: Victim | None,
+    actions: Collection[str],
+    options: PlanOptions,
+) -> None:
+    if problem := why_provider_cannot(cluster.config, name, actions):
+        raise problem
+    checked = await cluster.provider(name, "plan").check(
+        victim.machine if victim else None, actions
+    )
+    await note_check(plan, name, checked, options)
+    if victim and victim.node_uid and checked.state is MachineState.ABSENT:
+        message = f"provider {name} says that {victim.name} is absent; is it the right provider?"
+        plan.warnings.append(Finding(kind="provider", name=name, message=message))
+
+
+async def note_check(plan: Plan, name: str, checked: ProviderCheck, options: PlanOptions) -> None:
+    if checked.refusal and await options.service_runs_here():
+        refuse(plan, name, checked.refusal)
+    elif checked.refusal:
+        message = f"{checked.refusal.cause}. The service runs elsewhere, and checks its own copy"
+        plan.unknown.append(Finding(kind="provider", name=name, message=message))
+    elif checked.warning:
+        plan.warnings.append(Finding(kind="provider", name=name, message=checked.warning))
+
+
+def refuse(plan: Plan, name: str, refusal: Refused) -> None:
+    plan.refusals.append(Finding(kind="unsafe", name=name, message=str(refusal)))
+
+
+def wait_warning(blocker: Blocker) -> Finding:
+    message = f"it will wait: {blocker.message}. {blocker.remedy}".strip()
+    return Finding(kind=blocker.kind, name=blocker.name, message=message)
+
+
+async def read_workloads(
+    cluster: Cluster, topology: Topology, victims: Collection[Victim], everywhere: bool = False
+) -> Workloads:
+    kube, workloads = cluster.kube, Workloads(cluster.kube.now())
+    if not (names := {victim.name for victim in victims if victim.node_uid}):
+        return workloads
+
+    async def read_pods() -> list[Pod]:
+        is_few = len(names) <= _MAX_POD_LISTS and not everywhere
+        scopes = [pods_on(name) for name in names] if is_few else [ALL_PODS]
+        lists = await asyncio.gather(*(scope.fetch(kube) for scope in scopes))
+        return [pod for pods in lists for pod in pods if everywhere or pod.node in names]
+
+    unknown = workloads.unknown
+    pods, budgets, volumes = await asyncio.gather(
+        if_allowed(read_pods(), "pods", unknown),
+        if_allowed(ALL_BUDGETS.fetch(kube), "disruption budgets", unknown),
+        if_allowed(ALL_VOLUMES.fetch(kube), "node-bound volumes", unknown),
+    )
+    by_node = defaultdict(list)
+    for pod in pods or ():
+        by_node[pod.node].append(pod)
+    workloads.pods = by_node
+    workloads.budgets = budgets or ()
+    leaving = [pod for name in names for pod in by_node[name]]
+    workloads.orphaned = await if_allowed(orphaned(kube, leaving), "DaemonSets", unknown) or ()
+    workloads.bound = bound_to_one_node(volumes or (), topology.nodes)
+    return workloads
+
+
+async def if_allowed(reading: Awaitable[T], what: str, unknown: list[Finding]) -> T | None:
+    try:
+        return await reading
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        message = f"{what}: these credentials may not read them"
+        if (finding := Finding(kind="forbidden", name=what, message=message)) not in unknown:
+            unknown.append(finding)
+        return None

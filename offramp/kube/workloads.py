@@ -1,0 +1,42 @@
+"""How many Ready pods the controllers of a node's pods have, before a drain and after it."""
+
+import asyncio
+from collections.abc import Iterable
+
+from offramp.kube import parse
+from offramp.kube.api import Kube
+from offramp.kube.errors import ApiError
+from offramp.kube.resources import PODS, REPLICA_SETS, STATEFUL_SETS
+from offramp.kube.watch import Scope
+from offramp.model.kubernetes import Pod
+from offramp.model.maintenance import Workload
+from offramp.rules.drain.workloads import is_replaced
+
+_COUNTING = {"ReplicaSet": REPLICA_SETS, "StatefulSet": STATEFUL_SETS}
+
+
+async def workloads_of(kube: Kube, pods: Iterable[Pod]) -> list[Workload]:
+    owners = {(pod.namespace, pod.owner) for pod in pods if pod.owner and is_replaced(pod)}
+    workloads = [
+        Workload(namespace=namespace, kind=owner.kind, name=owner.name, uid=owner.uid, ready=0)
+        for namespace, owner in sorted(owners, key=lambda each: each[1].uid)
+    ]
+    counts = await asyncio.gather(*(count_pods(kube, each) for each in workloads))
+    return [each.but(ready=ready) for each, (ready, _) in zip(workloads, counts, strict=True)]
+
+
+async def count_pods(kube: Kube, workload: Workload) -> tuple[int, int]:
+    """Returns how many of its pods are Ready, and how many it should have now."""
+    if resource := _COUNTING.get(workload.kind):
+        try:
+            raw = await kube.get(resource, workload.name, workload.namespace)
+        except ApiError as error:
+            if error.status != 403:  # The roles of release 0.1 do not allow this.
+                raise
+            raw = None
+        if raw and raw["metadata"]["uid"] == workload.uid:
+            return raw["status"].get("readyReplicas", 0), raw["spec"]["replicas"]
+    # Another kind of controller does not say how many it wants, so its pods are counted.
+    pods = await Scope(PODS, parse.pod, workload.namespace).fetch(kube)
+    own = [pod for pod in pods if pod.owner and pod.owner.uid == workload.uid and is_replaced(pod)]
+    return sum(pod.ready for pod in own), len(own)

@@ -1,0 +1,94 @@
+"""What a batch of maintenances is asked to do, and what it stores in the cluster."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from offramp.model.base import Model, Record, Request
+from offramp.model.group import Amount
+from offramp.model.kinds import BATCH
+from offramp.model.limits import Limits
+from offramp.model.maintenance import Work
+from offramp.model.node import Expected
+from offramp.model.wording import count
+
+MAX_NODES = 1000
+
+
+class BatchSpec(Model):
+    work: Work
+    provider: str | None = None
+    """None means that each node uses its group's provider, or else the default."""
+    expected: Expected = Field(default_factory=Expected)
+    by: str = ""
+    reason: str = ""
+
+
+class BatchRequest(Request):
+    kind = BATCH
+
+    name: str
+    spec: BatchSpec
+    nodes: dict[str, str]
+    """The Nodes' names by UID, in the plan's order."""
+    max_unavailable: Amount = 1
+    limits: Limits = Limits()
+    restart: bool = False
+    """If true, nodes that an unfinished batch of this name has done are done again."""
+
+    @property
+    def workflow_id(self) -> str:
+        return self.kind.workflow_id(self.cluster, self.name)
+
+    @property
+    def summary(self) -> str:
+        what, reason = self.spec.work.describe(count(len(self.nodes), "node")), self.spec.reason
+        return f"{what}: {reason}" if reason else what
+
+
+class RunningNode(Model):
+    """A node whose maintenance is stored before it starts, so a retry cannot choose another."""
+
+    name: str
+    started_at: datetime
+    control_plane: bool = False
+    in_trouble: bool = False
+    """True from when it was overdue or its action failed, until it is proved back."""
+    earlier_run: str = ""
+    """An earlier run with the same workflow ID, which must not be mistaken for this node's."""
+
+
+class Timing(Model):
+    nodes: int = 0
+    seconds: float = 0
+
+
+class BatchRecord(Record):
+    """A node is in one of `pending`, `done` and `skipped`, or in `running` until it has ended."""
+
+    name: str
+    run: str = ""
+    """The first run ID of the workflow that owns the batch."""
+    spec: BatchSpec
+    started_at: datetime
+    pending: dict[str, str] = Field(default_factory=dict)
+    running: dict[str, RunningNode] = Field(default_factory=dict)
+    done: list[str] = Field(default_factory=list)
+    skipped: list[str] = Field(default_factory=list)
+    """All four hold Nodes' UIDs."""
+    blocked: list[str] | None = None
+    """The UIDs of the Nodes that budgets blocked at the start. None until that has been checked."""
+    control_plane_timing: Timing = Field(default_factory=Timing)
+    worker_timing: Timing = Field(default_factory=Timing)
+    stopped: str = ""
+    """If set, the reason why no other node may start."""
+
+    @property
+    def uids(self) -> set[str]:
+        return {*self.pending, *self.running, *self.done, *self.skipped}
+
+    def finish(self, uid: str, was_done: bool) -> None:
+        if uid not in (*self.done, *self.skipped) and (
+            self.pending.pop(uid, "") or uid in self.running
+        ):
+            (self.done if was_done else self.skipped).append(uid)

@@ -1,0 +1,125 @@
+"""What a maintenance is asked to do, and what it stores in its node's claim."""
+
+from datetime import datetime, timedelta
+
+from pydantic import Field
+
+from offramp.model.base import Model
+from offramp.model.config import Phase, RebootPolicy
+from offramp.model.controls import Return
+from offramp.model.duration import Duration
+from offramp.model.kinds import MAINTENANCE
+from offramp.model.node import MachineRef, NodeRequest
+
+DRAIN, REBOOT, RETURN = "drain", "reboot", "return"
+NEEDS_REBOOT = "needsReboot"
+HOOK_PHASES = (Phase.PRE_DRAIN, Phase.PRE_ACTION, Phase.POST_ACTION, Phase.BETWEEN_NODES)
+
+
+class Work(Model):
+    """What is done to a node while it is out of service."""
+
+    action: str
+    """This is `drain`, `reboot`, `return`, or the name of an action in offramp.yaml."""
+    reboot: RebootPolicy = RebootPolicy.NEVER
+    accept_outage: bool = False
+    min_ready: Duration = timedelta(0)
+    duration: Duration = timedelta(0)
+    """How long a drained node is expected to stay out. Zero means that no time was given."""
+
+    @property
+    def has_command(self) -> bool:
+        return self.action not in (DRAIN, REBOOT, RETURN)
+
+    @property
+    def provider_actions(self) -> list[str]:
+        if self.reboot is RebootPolicy.IF_NEEDED:
+            return [REBOOT, NEEDS_REBOOT]
+        return [REBOOT] if self.reboot is RebootPolicy.ALWAYS else []
+
+    def describe(self, nodes: str) -> str:
+        if self.has_command:
+            return f"Run {self.action} on {nodes}"
+        if_needed = " if needed" if self.reboot is RebootPolicy.IF_NEEDED else ""
+        return f"{self.action.capitalize()} {nodes}{if_needed}"
+
+    def command(self, nodes: str) -> str:
+        return f"offramp {'maintain ' if self.has_command else ''}{self.action} {nodes}"
+
+
+class BatchRef(Model):
+    name: str
+    node_uid: str
+    """The batch knows the node by this UID, even if its Node has been registered again."""
+
+
+class MaintenanceRequest(NodeRequest):
+    kind = MAINTENANCE
+
+    work: Work
+    batch: BatchRef | None = None
+    returned: Return | None = None
+    """This is set if the request comes from `offramp return`."""
+
+    @property
+    def is_unattended(self) -> bool:
+        return bool(self.group or self.batch)
+
+    @property
+    def summary(self) -> str:
+        return self.work.describe(self.target) + (f": {self.reason}" if self.reason else "")
+
+
+class HostWork(Model):
+    """A reboot or an action that may have begun. It is stored before it is started."""
+
+    attempt: int = 1
+    started_at: datetime
+    location: str = ""
+    """If set, only the Offramp service with this location can read the result."""
+    ended_at: datetime | None = None
+    done: bool = False
+    failed: bool = False
+    result: str = ""
+    """These two describe the latest attempt that has ended."""
+
+
+class Workload(Model):
+    """A controller that had pods on the node, and how many of all its pods were Ready."""
+
+    namespace: str
+    kind: str
+    name: str
+    uid: str
+    ready: int
+
+
+class MaintenanceState(Model):
+    work: Work
+    batch: BatchRef | None = None
+    labels: list[str] = Field(default_factory=list)
+    annotations: list[str] = Field(default_factory=list)
+    machine: MachineRef | None = None
+    """Offramp added these labels and annotations, and annotated this Machine."""
+    workloads: list[Workload] = Field(default_factory=list)
+    host_work: dict[str, HostWork] = Field(default_factory=dict)
+    boot_id: str = ""
+    pod_starts: dict[str, str] = Field(default_factory=dict)
+    """The boot ID, and when each DaemonSet pod and static pod started, before the host's work."""
+    out_since: datetime | None = None
+    expected_since: datetime | None = None
+    """When Offramp began to wait for the node to come back."""
+    heartbeat: datetime | None = None
+    """The kubelet's last heartbeat at that time."""
+    uncordoned_at: datetime | None = None
+
+    @property
+    def must_reboot(self) -> bool:
+        return REBOOT in self.host_work
+
+    @property
+    def is_complete(self) -> bool:
+        """False if nothing needed doing, or if the node was put back before its work was done."""
+        must_reboot = self.work.reboot is RebootPolicy.ALWAYS
+        due = {self.work.action, *([REBOOT] if must_reboot else []), *self.host_work}
+        return all(name in self.host_work and self.host_work[name].done for name in due)

@@ -1,0 +1,71 @@
+"""What a person may say about a maintenance, on the command line or from Python."""
+
+import re
+from datetime import timedelta
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from offramp.model.config import Config, RebootPolicy
+from offramp.model.duration import Duration
+from offramp.model.group import Amount
+from offramp.model.limits import GivenLimits, Limits
+from offramp.model.maintenance import DRAIN, REBOOT, RETURN, Work
+from offramp.model.names import PLAIN_NAME
+
+
+class MaintenanceOptions(GivenLimits, total=False):
+    selector: str | None
+    all_nodes: bool
+    provider: str | None
+    max_unavailable: int | str | None
+    min_ready: timedelta | str | int | None
+    accept_outage: bool
+    name: str | None
+    restart: bool
+
+
+class MaintenanceInput(Limits):
+    action: str
+    nodes: list[str] = Field(default_factory=list)
+    selector: str | None = None
+    all_nodes: bool = False
+    provider: str | None = None
+    max_unavailable: Amount | None = None
+    min_ready: Duration | None = None
+    accept_outage: bool = False
+    name: str | None = None
+    restart: bool = False
+    if_needed: bool = False
+    duration: Duration | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if sum([bool(self.nodes), self.selector is not None, self.all_nodes]) != 1:
+            raise ValueError("give the nodes in one way: by name, with -l SELECTOR, or with --all")
+        if self.max_unavailable is not None and not int(str(self.max_unavailable).rstrip("%")):
+            raise ValueError("--max-unavailable must be above zero, or no node could start")
+        if self.name is not None and not re.fullmatch(PLAIN_NAME, self.name):
+            raise ValueError("--name takes up to 63 letters, digits, dots, dashes and underscores")
+        return self
+
+    @property
+    def batch_name(self) -> str | None:
+        """Drained nodes wait for a person, and not for each other, so they form no batch."""
+        is_one_node = len(set(self.nodes)) == 1 and self.name is None
+        return None if is_one_node or self.action in (DRAIN, RETURN) else self.name or self.action
+
+    def work(self, config: Config) -> Work:
+        if self.action == REBOOT:
+            policy = RebootPolicy.IF_NEEDED if self.if_needed else RebootPolicy.ALWAYS
+        elif self.action in (DRAIN, RETURN):
+            policy = RebootPolicy.NEVER
+        else:
+            policy = config.action(self.action).reboot
+        return Work(
+            action=self.action,
+            reboot=policy,
+            accept_outage=self.accept_outage,
+            min_ready=self.min_ready or timedelta(0),
+            duration=self.duration or timedelta(0),
+        )

@@ -1,0 +1,1 @@
+"""Decisions about a batch of maintenances."""

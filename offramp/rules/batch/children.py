@@ -1,0 +1,122 @@
+"""A batch's maintenances: what their ends mean, what they wait for, and how far it has got."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+from offramp.model.batch import BatchRecord, RunningNode
+from offramp.model.claim import Claim
+from offramp.model.limits import Limits
+from offramp.model.maintenance import BatchRef, MaintenanceRequest
+from offramp.model.node import Step
+from offramp.model.status import Progress, Status
+from offramp.rules.group.children import Run
+from offramp.rules.progress import seconds_left
+
+_TROUBLE = ("overdue", "action", "provider")
+
+
+def own_run(entry: RunningNode, run: Run | None) -> Run | None:
+    return run if run and run.first != entry.earlier_run else None
+
+
+def continued(
+    new: BatchRecord,
+    nodes: Mapping[str, str],
+    earlier: BatchRecord | None,
+    still_running: Collection[str] = (),
+    restart: bool = False,
+) -> BatchRecord:
+    """Fills a new record with these nodes, less those that an unfinished batch has dealt with."""
+    if earlier and earlier.spec.work.action == new.spec.work.action:
+        running = {uid: earlier.running[uid] for uid in still_running}
+        new = new.but(running=running, done=[] if restart else list(earlier.done))
+    taken = {*new.done, *new.running}
+    return new.but(pending={uid: name for uid, name in nodes.items() if uid not in taken})
+
+
+def settle(
+    record: BatchRecord,
+    runs: Mapping[str, Run | None],
+    present: Collection[str],
+    claims: Mapping[str, Claim],
+    may_start: bool,
+    now: datetime,
+) -> list[str]:
+    """Moves ended and vanished nodes along in the record. Returns notes about them.
+
+    `runs` and `present` go by the Nodes' UIDs, and `claims` by their names.
+    """
+    notes = []
+    for uid, entry in list(record.running.items()):
+        run, claim = own_run(entry, runs.get(uid)), claims.get(entry.name)
+        entry.in_trouble = bool(run and _is_in_trouble(entry, run.status))
+        if run.open if run else may_start and uid not in (*record.done, *record.skipped):
+            continue
+        del record.running[uid]
+        is_removed = not claim.is_maintenance if claim else uid not in present
+        if uid in record.done:
+            timing = record.control_plane_timing if entry.control_plane else record.worker_timing
+            timing.nodes += 1
+            timing.seconds += (now - entry.started_at).total_seconds()
+        elif uid not in record.skipped and is_removed:
+            record.skipped.append(uid)
+            notes.append(f"skipped {entry.name}, which was removed during its maintenance")
+            continue
+        elif uid not in record.skipped:
+            record.pending = {uid: entry.name} | record.pending
+            if run:
+                record.stopped = (
+                    record.stopped or f"{entry.name} did not finish: {run.status.message}"
+                )
+        if run:
+            is_named = run.status.message.startswith(entry.name)
+            notes.append(run.status.message if is_named else f"{entry.name}: {run.status.message}")
+    for uid, name in list(record.pending.items()):
+        if uid not in present and name not in claims:
+            record.finish(uid, was_done=False)
+            notes.append(f"skipped {name}, whose Node is gone")
+    return notes
+
+
+def _is_in_trouble(entry: RunningNode, status: Status) -> bool:
+    """While one node is in such trouble, no other starts, in case the work itself is at fault."""
+    is_on_host = status.step in (Step.ACT, Step.VERIFY)
+    return is_on_host and (entry.in_trouble or any(b.kind in _TROUBLE for b in status.blockers))
+
+
+def child_request(
+    cluster: str, record: BatchRecord, uid: str, limits: Limits, why: str
+) -> MaintenanceRequest:
+    spec = record.spec
+    return MaintenanceRequest(
+        cluster=cluster,
+        target=record.running[uid].name,
+        provider=spec.provider,
+        limits=limits,
+        expected=spec.expected.but(node_uid=uid),
+        by=spec.by,
+        reason=spec.reason,
+        chosen_because=why,
+        work=spec.work,
+        batch=BatchRef(name=record.name, node_uid=uid),
+    )
+
+
+def progress(record: BatchRecord, control_plane: Collection[str], max_unavailable: int) -> Progress:
+    finished = {*record.done, *record.skipped}
+    running = [entry.name for uid, entry in record.running.items() if uid not in finished]
+    left = [*running, *record.pending.values()]
+    serial = sum(name in control_plane for name in left)
+    planes, workers = record.control_plane_timing, record.worker_timing
+    # Until a node of one role is done, the other role's times are the best guess.
+    estimates = (
+        seconds_left(planes if planes.nodes else workers, serial, 1),
+        seconds_left(workers if workers.nodes else planes, len(left) - serial, max_unavailable),
+    )
+    return Progress(
+        done=len(record.done),
+        skipped=len(record.skipped),
+        under_way=sorted(running),
+        to_come=len(record.pending),
+        seconds_left=None if None in estimates else sum(filter(None, estimates)),
+    )

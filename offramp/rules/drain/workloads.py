@@ -1,0 +1,46 @@
+"""What a drain does to whole workloads: their budgets, their downtime and their recovery."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
+
+from offramp.model.kubernetes import Budget, Pod
+from offramp.rules.drain.pods import DrainContext, PodAction, classify, is_daemon, needs_budget
+
+Demand = Mapping[str, int]
+"""How many of a node's pods each budget covers, by the budget's key."""
+
+
+def is_replaced(pod: Pod) -> bool:
+    """True if the pod's controller should start another elsewhere, and keep it running."""
+    if pod.owner is None or pod.mirror or is_daemon(pod) or pod.owner.kind == "Job":
+        return False
+    return not pod.finished and pod.deletion_timestamp is None
+
+
+def has_recovered(ready_before: int, ready: int, wanted: int) -> bool:
+    """A workload that has been scaled down since need only have the pods that it wants now."""
+    return ready >= min(ready_before, wanted)
+
+
+def budget_demands(
+    pods: Iterable[Pod], budgets: Iterable[Budget], now: datetime
+) -> dict[str, Demand]:
+    """Returns each node's demand, by the node's name."""
+    by_namespace, context = defaultdict(list), DrainContext(now)
+    for budget in budgets:
+        by_namespace[budget.namespace].append(budget)
+    demands: dict[str, Counter[str]] = defaultdict(Counter)
+    for pod in pods:
+        if pod.ready and needs_budget(pod) and classify(pod, context).action is PodAction.EVICT:
+            demands[pod.node].update(b.key for b in by_namespace[pod.namespace] if b.covers(pod))
+    return dict(demands)
+
+
+def with_downtime(pods: Iterable[Pod], nodes: Collection[str]) -> list[str]:
+    """Returns the workloads that have all their Ready pods on one of these nodes."""
+    hosts: dict[str, set[str]] = defaultdict(set)
+    for pod in pods:
+        if pod.owner and pod.ready and is_replaced(pod):
+            hosts[f"{pod.owner.kind} {pod.namespace}/{pod.owner.name}"].add(pod.node)
+    return sorted(name for name, on in hosts.items() if len(on) == 1 and on <= set(nodes))

@@ -1,0 +1,136 @@
+"""Starting the operations that a confirmed plan shows, or joining those that are running."""
+
+import asyncio
+
+from offramp.connections import Connections
+from offramp.host.processes import whoami
+from offramp.kube.groups import read_groups, save_spec
+from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS
+from offramp.model.base import Request
+from offramp.model.controls import Return, checked
+from offramp.model.errors import BadInput, Refused
+from offramp.model.group import NodeGroup
+from offramp.model.kinds import BATCH, MAINTENANCE, REMOVAL, ROLLOUT, Kind
+from offramp.model.limits import Limits
+from offramp.model.maintenance import RETURN
+from offramp.model.names import Target, shortened
+from offramp.model.plan import Plan
+from offramp.model.rollout import Confirmation, GroupRecord, RolloutRequest
+from offramp.ownership import abandoned_run
+from offramp.rules.node.request import batch_request, maintenance_request, removal_request
+from offramp.temporal.handle import Operation
+from offramp.temporal.operations import CHANGED, describe
+
+
+async def start_removals(connections: Connections, plan: Plan, reason: str) -> list[Operation]:
+    _check(plan)
+    resumed = [removal.victim.target for removal in plan.removals if removal.resumes]
+    abandoned = await _abandoned_runs(connections, REMOVAL, resumed)
+    started, before = [], None
+    for removal in plan.removals:
+        request = removal_request(plan, removal, whoami(), reason, before)
+        request.expected.abandoned_run = abandoned.get(request.target)
+        joined = (
+            await _join(connections, request, request.limits, reason) if removal.resumes else None
+        )
+        if joined and joined.workflow_id != shortened(request.workflow_id):
+            started.append(joined)
+        else:
+            started.append(await _start(connections, request))
+        before = request.workflow_id if removal.victim.control_plane else before
+    return started
+
+
+async def start_rollout(
+    connections: Connections, plan: Plan, group: NodeGroup, seen: Confirmation
+) -> Operation:
+    _check(plan)
+    name, spec, kube = group.name, group.spec, (await connections.cluster()).kube
+    assert spec is not None
+    (abandoned,) = (await _abandoned_runs(connections, ROLLOUT, [f"group/{name}"])).values()
+    existing = (await read_groups(kube)).get(name)
+    is_object = bool(existing and existing.uid)
+    if existing and is_object:
+        await save_spec(kube, existing, spec)
+
+    def confirm(old: GroupRecord | None) -> GroupRecord:
+        record = (old or GroupRecord(name=name)).resumed(seen)
+        record.await_shutdown = plan.await_shutdown
+        record.run = "" if record.run == abandoned else record.run
+        return record if is_object else record.but(spec=spec)
+
+    await GROUP_RECORDS.update(kube, name, confirm)
+    return await _start(connections, RolloutRequest(cluster=plan.cluster, group=name), CHANGED)
+
+
+async def start_maintenances(
+    connections: Connections, plan: Plan, reason: str, force: bool
+) -> list[Operation]:
+    _check(plan)
+    returned = None
+    if plan.work and plan.work.action == RETURN:
+        returned = checked(Return, {"force": force, "reason": reason or None, "by": whoami()})
+    resumed = [each.victim.target for each in plan.maintenances if each.resumes]
+    abandoned, started = await _abandoned_runs(connections, MAINTENANCE, resumed), []
+    for planned in plan.maintenances:
+        request = maintenance_request(plan, planned, whoami(), reason).but(returned=returned)
+        request.expected.abandoned_run = abandoned.get(request.target)
+        joined = (
+            await _join(connections, request, request.limits, reason) if planned.resumes else None
+        )
+        if joined and returned:
+            await joined.return_to_service(returned.reason, force=force)
+        started.append(joined or await _start(connections, request))
+    return started
+
+
+async def start_batch(connections: Connections, plan: Plan, reason: str) -> Operation:
+    request, kube = batch_request(plan, whoami(), reason), (await connections.cluster()).kube
+    target = f"batch/{request.name}"
+    (abandoned,) = (await _abandoned_runs(connections, BATCH, [target])).values()
+    stored = await BATCH_RECORDS.read(kube, request.name)
+    if stored and (running := await _join(connections, request, Limits(), reason)):
+        record = stored.value
+        is_same = record.spec.work.action == request.spec.work.action and not request.restart
+        if not is_same or request.nodes.keys() - record.uids:
+            remedy = f"Give this one a --name, or follow that one: offramp status {target} --watch"
+            raise BadInput(f"{target} is running, with other nodes or other work", remedy)
+        return await _join(connections, request, request.limits, reason) or running
+    _check(plan)
+    request.spec.expected.abandoned_run = abandoned
+    return await _start(connections, request)
+
+
+def _check(plan: Plan) -> None:
+    if plan.refusals:
+        raise Refused(plan.refusals[0].message)
+
+
+async def _abandoned_runs(
+    connections: Connections, kind: Kind, targets: list[str]
+) -> dict[str, str | None]:
+    client = await (await connections.session()).client(await connections.launch())
+    cluster = await connections.cluster()
+    runs = (abandoned_run(cluster, client, Target.parse(each), kind) for each in targets)
+    return dict(zip(targets, await asyncio.gather(*runs), strict=True))
+
+
+async def _join(
+    connections: Connections, request: Request, limits: Limits, reason: str
+) -> Operation | None:
+    """If the operation is running, gives it these limits and returns it."""
+    session = await connections.session()
+    run = await describe(await session.client(), request.workflow_id)
+    if run is None or run.close_time:
+        return None
+    operation = Operation(session, run.id)
+    if given := limits.model_dump(exclude_none=True):
+        await operation.set_timeouts(reason=reason or None, **given)
+    return operation
+
+
+async def _start(
+    connections: Connections, request: Request, signal: str | None = None
+) -> Operation:
+    session = await connections.session()
+    return Operation(session, await session.start(request, await connections.launch(), signal))

@@ -1,0 +1,71 @@
+"""The order of a batch, over random clusters in which nodes come back in any order."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from offramp.model.kubernetes import Node
+from offramp.model.names import ZONE_LABEL
+from offramp.rules.batch.order import BatchState, choose, forecast
+
+
+def node(name, zone=""):
+    return Node(name, name, labels={ZONE_LABEL: zone})
+
+
+def order(*names, **facts):
+    state = BatchState("test", [node(name) for name in names], **facts)
+    return ["+".join(each.name for each, _ in choice.start) for choice in forecast(state)]
+
+
+@pytest.mark.parametrize(
+    ("facts", "expected"),
+    [
+        ({"control_plane": "bc", "leader": "b"}, "c b a d"),
+        ({"control_plane": "bc", "leader": "b", "max_unavailable": 4}, "c b a+d"),
+        ({"control_plane": "bc", "already_out": "c"}, "c b a d"),
+        ({"hosts_offramp": "a", "max_unavailable": 4}, "b+c+d a"),
+        ({"max_unavailable": 2, "unavailable": {"x": "not Ready"}}, "a b c d"),
+        (
+            {"max_unavailable": 2, "demands": {"a": {"p": 1}, "b": {"p": 1}}, "allowed": {"p": 1}},
+            "a+c b+d",
+        ),
+        ({"demands": {"a": {"p": 1}}, "allowed": {"p": 0}, "blocked_at_start": "a"}, "b c d a"),
+    ],
+)
+def test_the_order(facts, expected):
+    assert order(*"abcd", **facts) == expected.split()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_node_is_done_once_within_the_limits(seed):
+    chance = random.Random(seed)
+    for _ in range(50):
+        planes = [node(f"cp-{n}") for n in range(chance.choice([0, 1, 3, 5]))]
+        workers = [node(f"w-{n}", chance.choice("ab")) for n in range(chance.randint(1, 12))]
+        most, done = chance.randint(1, 5), []
+        foreign = {f"other-{n}": "not Ready" for n in range(chance.randrange(most))}
+        state = BatchState(
+            "test",
+            chance.sample(planes + workers, len(planes + workers)),
+            max_unavailable=most,
+            control_plane={each.name for each in planes},
+            leader="cp-0",
+            unavailable=foreign,
+            demands={each.name: {chance.choice("pq"): chance.randint(1, 2)} for each in workers},
+            allowed={"p": chance.randint(1, 3), "q": chance.randint(1, 3)},
+        )
+        while state.pending or state.running:
+            started = [each for each, _ in choose(state).start]
+            running = [*state.running, *started]
+            assert running, "it waits although nothing is in its way"
+            assert len(running) + len(foreign) <= most or running[0] in planes
+            assert len(running) == 1 or not any(each in planes for each in running)
+            assert len({each.zone for each in running}) == 1
+            done.append(running.pop(chance.randrange(len(running))).name)
+            state = replace(
+                state, pending=[n for n in state.pending if n not in started], running=running
+            )
+        assert sorted(done) == sorted(each.name for each in planes + workers)
+        assert not planes or done.index("cp-0") == len(planes) - 1

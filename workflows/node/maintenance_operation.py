@@ -1,0 +1,97 @@
+"""A maintenance's state, and how it takes the controls that a removal treats otherwise."""
+
+from temporalio.exceptions import ApplicationError
+
+from offramp.model.controls import Control, Return
+from offramp.model.maintenance import DRAIN, NEEDS_REBOOT, RETURN, MaintenanceRequest
+from offramp.model.node import Step
+from workflows.node.operation import NodeOperation, NodeOperationState
+from workflows.runtime.controls import handlers
+
+
+class MaintenanceOperationState(NodeOperationState):
+    nothing_to_do: str = ""
+    returned: Return | None = None
+    returned_early: bool = False
+    """It was returned before it was out of service, so it is undone as after an abort."""
+    stopping: Control | None = None
+    """An abort that came once the host may have been touched. The node gets one last look."""
+    must_reboot: bool | None = None
+    failure: str = ""
+    """Why the maintenance fails, although it puts the node back."""
+
+
+class MaintenanceOperation(NodeOperation):
+    request: MaintenanceRequest
+    state: MaintenanceOperationState
+    state_type = MaintenanceOperationState
+    signals = "return, set_timeouts, pause, resume, abort or release"
+
+    def __init__(self, request: MaintenanceRequest) -> None:
+        super().__init__(request)
+        self.host_work = ""
+        """While this names a reboot or an action, neither a pause nor an abort holds the step."""
+        if request.work.action == RETURN and not request.saved_state:
+            self.state.returned = returned = request.returned or Return(by=request.by or None)
+            self.log.override(returned.describe(RETURN), returned)
+
+    return_signal, return_update = handlers(
+        RETURN,
+        Return,
+        'Prove the node and put it back. To skip the proof: {"force": true, "reason": "why"}.',
+    )
+
+    @property
+    def is_paused(self) -> bool:
+        return super().is_paused and not self.host_work
+
+    @property
+    def is_aborting(self) -> bool:
+        return super().is_aborting and not self.host_work
+
+    @property
+    def is_forced(self) -> bool:
+        return bool(self.state.returned and self.state.returned.force)
+
+    @property
+    def may_start_host_work(self) -> bool:
+        state = self.state
+        return not (state.paused_at or state.abort or state.stopping or state.returned)
+
+    def aborted_by(self) -> str:
+        by = self.state.stopping.by if self.state.stopping else None
+        return f"aborted by {by}" if by else "aborted"
+
+    def defer_abort(self) -> None:
+        """Once the host may have been touched, an abort first looks whether the node is well."""
+        state = self.state
+        if state.abort and not self.status.reversible:
+            state.stopping, state.abort = state.abort, None
+            state.resume()
+
+    def check_control(self, name: str, control: Control) -> None:
+        if name == "abort" and not self.status.state.is_final:
+            return
+        super().check_control(name, control)
+        is_asking = any(blocker.name == NEEDS_REBOOT for blocker in self.status.blockers)
+        has_work = self.request.work.action not in (DRAIN, RETURN)
+        if name == RETURN and has_work and self.status.reversible and not is_asking:
+            target = self.status.target
+            message = f"the work on {target} has not begun. To call it off: offramp abort {target}"
+            raise ApplicationError(message, type="Refused")
+
+    def apply_control(self, name: str, control: Control) -> None:
+        super().apply_control(name, control)
+        if isinstance(control, Return):
+            self.state.returned = self.state.returned if self.is_forced else control
+            self.state.resume()
+            if self.request.work.action == DRAIN and self.status.reversible:
+                self.return_early()
+        if self.status.step in (Step.OUT_OF_SERVICE, Step.VERIFY):
+            self.defer_abort()
+
+    def return_early(self) -> None:
+        self.state.returned_early, self.state.abort = True, self.state.returned
+
+    def releasable(self) -> list[str]:
+        return sorted({*super().releasable(), self.host_work} - {""})

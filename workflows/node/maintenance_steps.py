@@ -1,0 +1,189 @@
+"""The steps that only a maintenance has."""
+
+from activities.maintenance import admission, host_work, needs_reboot, out_of_service, putting_back
+from activities.maintenance import verify as proof
+from activities.node.closing import CloseInput, close_maintenance
+from activities.node.etcd import MemberInput
+from activities.runtime.messages import ActivityResult, VictimInput
+from offramp.model.config import Phase, RebootPolicy
+from offramp.model.maintenance import DRAIN, NEEDS_REBOOT, REBOOT, RETURN
+from offramp.model.node import Step
+from offramp.model.status import OUT_OF_SERVICE, State
+from offramp.rules.node.hooks import still_running
+from workflows.node.maintenance_operation import MaintenanceOperation
+from workflows.node.operation import step
+from workflows.node.steps import adopt_claim, run_hooks, take_turn
+from workflows.runtime.activities import Unsuccessful
+from workflows.runtime.steps import always, execute, execute_while
+
+_BEFORE_THE_HOST = [Step.TRANSFER_LEADERSHIP, Step.PRE_ACTION_HOOKS]
+_DRAINING = [Step.PRE_DRAIN_HOOKS, Step.DRAIN, Step.DETACH_VOLUMES]
+_UNTIL_BACK = [Step.OUT_OF_SERVICE, Step.ACT, Step.VERIFY, Step.POST_ACTION_HOOKS]
+
+
+@step(Step.ADMIT)
+async def admit(op: MaintenanceOperation) -> None:
+    state, work = op.state, op.request.work
+    params = admission.AdmitInput(request=op.request)
+    result = await execute(op, admission.admit, "Pin identities and check safety", params)
+    if result.skipped:
+        state.nothing_to_do = "is in service already"
+        return
+    claim = adopt_claim(op, result)
+    assert claim.maintenance is not None
+    if claim.maintenance.work.action == DRAIN:
+        state.pending_hooks[Phase.POST_ACTION] = []
+    # A run that was terminated or aborted may have got further than this one.
+    state.done += _DRAINING if claim.drained else []
+    state.done += _UNTIL_BACK if claim.maintenance.uncordoned_at else []
+    if claim.committed:
+        state.done += _BEFORE_THE_HOST
+        op.status.reversible = False
+    elif work.action == RETURN:
+        op.return_early()
+        await op.handle_interruptions()
+    elif work.has_command or work.reboot is not RebootPolicy.IF_NEEDED or await _must_reboot(op):
+        await take_turn(op)
+    else:
+        state.nothing_to_do = "was left as it is" if state.returned else "needs no reboot"
+
+
+@step(Step.OUT_OF_SERVICE)
+async def stay_out_of_service(op: MaintenanceOperation) -> None:
+    def current_input() -> MemberInput | None:
+        is_over = (op.state.returned or op.state.stopping) and not op.status.reversible
+        return (
+            None if is_over else MemberInput(**op.victim_input, released=op.released_since_drain())
+        )
+
+    def note_commit(result: ActivityResult) -> None:
+        op.status.reversible &= all(each.name != OUT_OF_SERVICE for each in result.blockers)
+
+    activity, summary = out_of_service.stay_out_of_service, "Wait until it is returned"
+    await execute_while(op, activity, summary, current_input, note_commit)
+
+
+@step(Step.PRE_ACTION_HOOKS)
+async def run_pre_action_hooks(op: MaintenanceOperation) -> str:
+    return await run_hooks(op, Phase.PRE_ACTION)
+
+
+@step(Step.ACT)
+async def act(op: MaintenanceOperation) -> None:
+    work = op.request.work
+    if work.has_command and not await _run_on_host(op, work.action):
+        return
+    if await _must_reboot(op):
+        await _run_on_host(op, REBOOT)
+    elif work.reboot is RebootPolicy.IF_NEEDED:
+        op.log.note("no reboot follows" if op.state.returned else "no reboot is needed")
+
+
+async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:
+    """Returns False if an abort or a return has called the work off."""
+
+    def current_input() -> host_work.HostWorkInput:
+        return host_work.HostWorkInput(
+            **op.victim_input,
+            released=op.released_since_drain(),
+            name=name,
+            may_start=op.may_start_host_work,
+            is_released=name in op.released_in_step(),
+        )
+
+    def note_commit(result: host_work.HostWorkResult) -> None:
+        op.status.reversible &= not result.committed
+
+    summary = "Reboot the machine" if name == REBOOT else f"Run action {name}"
+    while True:
+        op.host_work = name
+        try:
+            result = await execute_while(
+                op, host_work.run_host_work, summary, current_input, note_commit
+            )
+        finally:
+            op.host_work = ""
+        assert result is not None
+        if not result.again:
+            op.defer_abort()
+            if result.done or op.state.stopping or op.state.returned:
+                return result.done
+            await op.handle_interruptions()
+
+
+async def _must_reboot(op: MaintenanceOperation) -> bool:
+    state, policy = op.state, op.request.work.reboot
+    if policy is not RebootPolicy.IF_NEEDED:
+        return policy is RebootPolicy.ALWAYS
+
+    def current_input() -> needs_reboot.NeedsRebootInput | None:
+        is_decided = state.returned or state.stopping or NEEDS_REBOOT in op.released_in_step()
+        return None if is_decided else needs_reboot.NeedsRebootInput(**op.victim_input)
+
+    if state.must_reboot is None:
+        result = await execute_while(
+            op,
+            needs_reboot.ask_if_reboot_is_needed,
+            "Ask whether it needs a reboot",
+            current_input,
+            may_overlap=always,
+            if_slow=still_running("provider", NEEDS_REBOOT, op.request.target),
+        )
+        state.must_reboot = result.needed if result else not (state.returned or state.stopping)
+    return bool(state.must_reboot)
+
+
+@step(Step.VERIFY)
+async def verify(op: MaintenanceOperation) -> str:
+    def current_input() -> proof.VerifyInput:
+        is_stopping = op.state.stopping is not None
+        return proof.VerifyInput(**op.victim_input, force=op.is_forced, once=is_stopping)
+
+    def follow_node(result: proof.VerifyResult) -> None:
+        op.state.victim = result.victim or op.victim
+
+    op.defer_abort()
+    summary = "Wait for the proof that it is back"
+    result = await execute_while(op, proof.verify, summary, current_input, follow_node)
+    assert result is not None
+    if result.not_proved:
+        raise Unsuccessful(State.ABORTED, f"{op.aborted_by()} while {result.not_proved}")
+    if op.state.must_reboot and not (result.skipped or op.state.stopping):
+        params = needs_reboot.NeedsRebootInput(**op.victim_input, once=True)
+        summary = "Ask whether it still needs a reboot"
+        if (await execute(op, needs_reboot.ask_if_reboot_is_needed, summary, params)).needed:
+            op.state.failure = "its provider says that it still needs a reboot; check needsReboot"
+    return result.skipped
+
+
+@step(Step.POST_ACTION_HOOKS)
+async def run_post_action_hooks(op: MaintenanceOperation) -> str:
+    return await run_hooks(op, Phase.POST_ACTION)
+
+
+@step(Step.UNCORDON)
+async def uncordon(op: MaintenanceOperation) -> None:
+    await execute(op, putting_back.uncordon, "Take back the cordon", VictimInput(**op.victim_input))
+
+
+@step(Step.SOAK)
+async def soak(op: MaintenanceOperation) -> str:
+    def current_input() -> VictimInput | None:
+        params = VictimInput(**op.victim_input, released=op.released_in_step())
+        return None if op.is_forced else params
+
+    if op.state.stopping:
+        return "aborted"
+    summary = "Wait until it and the evicted workloads have settled"
+    if not await execute_while(op, putting_back.soak, summary, current_input, may_overlap=always):
+        return "forced"
+    if op.request.is_unattended and op.state.pending_hooks.get(Phase.BETWEEN_NODES):
+        await run_hooks(op, Phase.BETWEEN_NODES)
+    return ""
+
+
+async def release_claim(op: MaintenanceOperation) -> None:
+    op.begin_cleanup()
+    if op.state.victim:
+        params = CloseInput(**op.victim_input, failed=bool(op.state.failure))
+        await execute(op, close_maintenance, "Release locks and records", params)
