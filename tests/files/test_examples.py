@@ -24,7 +24,7 @@ def test_the_configuration_names_programs_that_can_run():
 def test_a_group_parses_and_has_a_provider_that_creates(name):
     group = read_group(read_documents(EXAMPLES / f"{name}.yaml"), name)
     assert group.name == name
-    assert load_settings(EXAMPLES / "offramp.yaml").config.provider(group.spec.provider).can_create
+    assert load_settings(EXAMPLES / "offramp.yaml").config.provider(group.spec.provider).can("create")
 
 
 def test_the_client_example_explains_a_missing_kubeconfig(tmp_path, monkeypatch):
