@@ -410,6 +410,14 @@ rules:
   - get
   resourceNames:
   - kubeadm-config
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  verbs:
+  - patch
+  resourceNames:
+  - kubeadm-config
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

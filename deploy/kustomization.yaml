@@ -5,14 +5,15 @@ resources:
   - install.yaml
   - worker.yaml
 
-# For `access: exec` only. Read etcd-exec/rights.yaml first.
+# These are for `access: exec` and for the `pod` provider. Read each one's rights.yaml first.
 # components:
 #   - etcd-exec
+#   - host-pods
 
 images:
   - name: offramp
     newName: registry.example/offramp  # Build the Dockerfile, and push it to a registry of yours.
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 # Generated names carry a hash, so that an edit restarts the workers.
 configMapGenerator:

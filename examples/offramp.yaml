@@ -6,9 +6,11 @@ etcd:
 defaultProvider: pool
 providers:
   pool:
-    create: &pool [./ssh_kubeadm.py, pool.json]
-    destroy: *pool
-    status: *pool
+    type: ssh-kubeadm
+    user: ops
+    spares: [host-4.example, host-5.example]
+  k3s:
+    upgrade: [./k3s_upgrade.sh, downloads]
   cloud:
     create: &cloud [./opentofu.py, machines]
     destroy: *cloud

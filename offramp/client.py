@@ -25,7 +25,7 @@ from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.kinds import KINDS
 from offramp.model.limits import GivenLimits, Limits
-from offramp.model.maintenance import DRAIN, REBOOT, RETURN
+from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE
 from offramp.model.maintenance_input import MaintenanceInput, MaintenanceOptions
 from offramp.model.names import Target, shortened
 from offramp.model.plan import Plan
@@ -163,6 +163,20 @@ class Offramp:
         """`action` is one of the `actions` in offramp.yaml."""
         self._connections.settings.config.action(action)
         return await self._plan(action, nodes, **options)
+
+    async def plan_upgrade(
+        self,
+        version: str,
+        *,
+        via: Sequence[str] = (),
+        ignore_checks: Sequence[str] = (),
+        **options: Unpack[MaintenanceOptions],
+    ) -> Plan:
+        """Changes nothing. Without a `selector`, it is for the whole cluster."""
+        options["all_nodes"] = options.get("selector") is None
+        return await self._plan(
+            UPGRADE, (), version=version, via=via, ignore_checks=ignore_checks, **options
+        )
 
     async def maintain(
         self, plan: Plan, reason: str | None = None, *, force: bool = False

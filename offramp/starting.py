@@ -91,7 +91,11 @@ async def start_batch(connections: Connections, plan: Plan, reason: str) -> Oper
     stored = await BATCH_RECORDS.read(kube, request.name)
     if stored and (running := await _join(connections, request, Limits(), reason)):
         record = stored.value
-        is_same = record.spec.work.action == request.spec.work.action and not request.restart
+        theirs, ours = record.spec.goal, request.spec.goal
+        is_same = (theirs.action, theirs.version) == (
+            ours.action,
+            ours.version,
+        ) and not request.restart
         if not is_same or request.nodes.keys() - record.uids:
             remedy = f"Give this one a --name, or follow that one: offramp status {target} --watch"
             raise BadInput(f"{target} is running, with other nodes or other work", remedy)

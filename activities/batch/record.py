@@ -68,7 +68,7 @@ async def close_batch(cluster: Cluster, params: CloseInput, loop: ActivityLoop) 
     tainted = [n for n in await ALL_NODES.fetch(kube) if n.uid in ours and BATCH_TAINT in n.taints]
     await gather_some(set_taint(kube, node, BATCH_TAINT, False) for node in tainted)
     loop.again_in(0)
-    if record.pending and record.done:
+    if record.pending and record.done and not record.spec.work.version:
         written = await BATCH_RECORDS.write(kube, params.name, record.but(run=""), stored)
         return ActivityResult(done=written is not None)
     return ActivityResult(done=await BATCH_RECORDS.delete(kube, params.name, stored))

@@ -81,6 +81,7 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     by_name, present = {c.victim.name: c for c in claims}, {node.uid for node in topology.nodes}
     goes_on = params.may_start and not record.stopped
     notes = children.settle(record, runs, present, by_name, goes_on, kube.now())
+    notes += children.follow_versions(record, topology, by_name)
     ours = {uid: children.own_run(entry, runs.get(uid)) for uid, entry in record.running.items()}
     is_halted = any(entry.in_trouble for entry in record.running.values())
     may_start = params.may_start and not record.stopped and not is_halted
@@ -100,7 +101,9 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
 
     result = SelectResult(stopped=record.stopped, blockers=choice.blockers)
     result.done = not record.running and (
-        not record.pending or params.aborting or bool(record.stopped)
+        not (record.pending or record.spec.later_versions)
+        or params.aborting
+        or bool(record.stopped)
     )
     for uid in record.running:
         run = runs.get(uid)

@@ -10,6 +10,7 @@ from temporalio import activity
 
 from activities.group.children import read_children
 from activities.group.hooks import BetweenNodesInput
+from activities.group.kubeadm import upgrade_addons
 from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
 from activities.runtime.runs import latest_run
 from offramp.cluster.cluster import Cluster
@@ -95,6 +96,12 @@ async def reconcile_group(
         record = stored.value.model_copy(deep=True) if stored else GroupRecord(name=params.group)
         seen = await _observe(cluster, record)
         decision = decide(seen, new_id=lambda: str(uuid.uuid4()))
+        has_met_spec = decision.done and decision.inventory and not decision.refused
+        warnings = (
+            await upgrade_addons(cluster, seen, decision)
+            if has_met_spec and record.addons_due
+            else []
+        )
         if seen.group is None or seen.group.deleting:
             await _apply_deletion(cluster, seen, decision, stored)
         elif not await _apply(cluster, seen, decision, stored, run, loop):
@@ -102,7 +109,8 @@ async def reconcile_group(
         # No watch shows etcd's health or the close of a child workflow.
         if seen.children.running or not (decision.done or decision.refused):
             loop.back_off(most=2)
-        return _result(seen, decision, params)
+        result = _result(seen, decision, params)
+        return result.but(warnings=result.warnings + warnings)
     finally:
         pacing.next_at = time.monotonic() + min(2 * (time.monotonic() - began), 2)
 

@@ -17,9 +17,16 @@ from offramp.kube.workloads import workloads_of
 from offramp.model.claim import Claim
 from offramp.model.errors import BadInput, Refused, RetryableError
 from offramp.model.kubernetes import Node
-from offramp.model.maintenance import HOOK_PHASES, RETURN, MaintenanceRequest, MaintenanceState
+from offramp.model.maintenance import (
+    HOOK_PHASES,
+    RETURN,
+    UPGRADE,
+    MaintenanceRequest,
+    MaintenanceState,
+)
 from offramp.model.names import Target
 from offramp.model.node import MachineRef, Victim
+from offramp.model.version import Version
 from offramp.ownership import refuse_if_owned
 from offramp.rules.cluster_api import machine_of
 from offramp.rules.node.admission import (
@@ -37,6 +44,7 @@ from offramp.rules.node.claims import (
 )
 from offramp.rules.node.turn import why_outage_is_refused
 from offramp.rules.topology import Topology
+from offramp.rules.upgrade.versions import why_path_is_unsafe
 
 
 class AdmitInput(ActivityInput):
@@ -112,6 +120,11 @@ def _check_safety(request: MaintenanceRequest, victim: Victim, topology: Topolog
         or why_outage_is_refused(victim, topology, request.work.accept_outage)
     ):
         raise refusal
+    if request.work.action == UPGRADE:
+        if Version.read(request.work.version) is None:
+            raise Refused("an upgrade needs a version, such as v1.34.3")
+        if why := why_path_is_unsafe([request.work.version], [victim.name], topology):
+            raise Refused(why)
 
 
 async def _check_commands(cluster: Cluster, request: MaintenanceRequest, claim: Claim) -> None:
@@ -121,10 +134,10 @@ async def _check_commands(cluster: Cluster, request: MaintenanceRequest, claim: 
     if victim.provider and work.provider_actions:
         provider = cluster.provider(victim.provider, claim.operation_id)
         checks.append(await provider.check(victim.machine, work.provider_actions))
-    if work.has_command:
+    if work.has_command and not work.on_host:
         cluster.config.action(work.action)
         checks.append(
-            await cluster.action(work.action, claim.operation_id).check(victim.machine, ())
+            await cluster.runner(work.action, None, claim.operation_id).check(victim.machine, ())
         )
     if refusal := next((check.refusal for check in checks if check.refusal), None):
         raise RetryableError(refusal.cause, refusal.remedy) if request.is_unattended else refusal

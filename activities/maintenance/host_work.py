@@ -1,4 +1,4 @@
-"""Starting a reboot or an action once, and following it. Stopping this activity stops neither."""
+"""Starting work on a host once, and following it. Stopping this activity does not stop the work."""
 
 import time
 from dataclasses import dataclass
@@ -11,10 +11,20 @@ from offramp.cluster.cluster import Cluster
 from offramp.etcd.errors import EtcdError
 from offramp.kube.nodes import last_heartbeat, read_node
 from offramp.model.claim import Claim
-from offramp.model.maintenance import REBOOT, HostWork, MaintenanceState
+from offramp.model.maintenance import REBOOT, UPGRADE_KUBELET, HostWork, MaintenanceState
 from offramp.model.status import Blocker
 from offramp.providers.provider import Action, Provider, Reply
-from offramp.rules.node.host_work import NextStep, after_action, after_reboot, work_blockers
+from offramp.rules.node.hooks import release_command
+from offramp.rules.node.host_work import (
+    RETRY_AFTER,
+    UPGRADE_ATTEMPTS,
+    UPGRADE_RETRY_AFTER,
+    NextStep,
+    after_action,
+    after_reboot,
+    out_of_reach,
+    work_blockers,
+)
 from offramp.rules.node.last_checks import FRESH_SECONDS
 from offramp.rules.node.proof import has_rebooted
 
@@ -33,10 +43,11 @@ class HostWorkResult(ActivityResult):
     committed: bool = False
     again: bool = False
     """The workflow is to run the activity again, once it has shown this result."""
+    failure: str = ""
 
     @property
     def is_urgent(self) -> bool:
-        return super().is_urgent or self.again
+        return super().is_urgent or self.again or bool(self.failure)
 
 
 @define_activity("run-host-work", waits_long=True)
@@ -44,10 +55,7 @@ async def run_host_work(
     cluster: Cluster, params: HostWorkInput, loop: ActivityLoop
 ) -> HostWorkResult:
     claim, state = await require_maintenance(cluster, params)
-    if params.name == REBOOT:
-        provider = cluster.provider(params.victim.provider or "", params.operation_id)
-    else:
-        provider = cluster.action(params.name, params.operation_id)
+    provider = cluster.runner(params.name, params.victim.provider, params.operation_id)
     result = await _Pass(cluster, params, loop, provider, claim, state).run()
     return result.but(committed=result.committed or claim.committed)
 
@@ -62,7 +70,9 @@ class _Pass:
     state: MaintenanceState
 
     async def run(self) -> HostWorkResult:
-        name = self.params.name
+        name, providers = self.params.name, self.cluster.config.providers
+        if name == UPGRADE_KUBELET and not providers[self.params.victim.provider or ""].is_built_in:
+            return await self._finish(HostWork(started_at=self.cluster.kube.now()))  # It did both.
         if (work := self.state.host_work.get(name)) is None:
             return await self._start(HostWork(started_at=self.cluster.kube.now()))
         if work.done:
@@ -80,19 +90,26 @@ class _Pass:
     async def _follow(self, work: HostWork, reply: Reply) -> HostWorkResult:
         params, kube = self.params, self.cluster.kube
         if reply.outcome == "running":
-            self.loop.back_off(least=0.05, most=1)
+            self.loop.back_off(least=0.05, most=1 if work.location else 3)
             return HostWorkResult(blockers=self._blockers(work, "running"))
+        is_waiting = params.may_start and not params.is_released and params.name != REBOOT
+        if reply.outcome == "unreachable" and is_waiting:
+            return self._out_of_reach(reply)
         failed = reply.outcome not in ("done", "not-yet")
+        work = work.but(failures=work.failures + (failed and work.ended_at is None))
         work = work.but(ended_at=work.ended_at or kube.now(), failed=failed, result=reply.message)
         assert work.ended_at is not None
         if params.name == REBOOT:
             heartbeat = await last_heartbeat(kube, params.victim.name)
             step = after_reboot(reply.outcome, work.ended_at, heartbeat, kube.now())
         else:
-            step = after_action(reply.outcome, kube.now() - work.ended_at)
+            delay = UPGRADE_RETRY_AFTER if self.state.work.version else RETRY_AFTER
+            step = after_action(reply.outcome, kube.now() - work.ended_at, delay)
         if step is NextStep.GO_ON or params.is_released:
             return await self._finish(work)
         await self._save(work)
+        if self.state.work.version and work.failures >= UPGRADE_ATTEMPTS:
+            return HostWorkResult(failure=reply.message)
         if step is NextStep.START_AGAIN or not params.may_start:
             return await self._start(work.but(attempt=work.attempt + 1, ended_at=None))
         self.loop.again_in(1)
@@ -121,11 +138,20 @@ class _Pass:
             self.loop.back_off(most=5)
             await self.loop.watch_node(params.victim.name)
             remedy = "Offramp goes on by itself when the Node reports a new boot ID."
+            if params.name != REBOOT:
+                remedy = f"When it is done: {release_command(params.victim.name, params.name)}"
             asked = Blocker(kind="provider", name=params.name, message=reply.message, remedy=remedy)
             return HostWorkResult(blockers=[asked], committed=True)
+        if reply.outcome in ("unreachable", "not-started"):
+            return self._out_of_reach(reply).but(committed=True)
         notes = [reply.message] if work.attempt == 1 else []
         blockers = self._blockers(work, "running")
         return HostWorkResult(again=True, committed=True, notes=notes, blockers=blockers)
+
+    def _out_of_reach(self, reply: Reply) -> HostWorkResult:
+        self.loop.back_off(least=1, most=10)
+        blocker = out_of_reach(self.params.victim.name, self.params.name, reply.message)
+        return HostWorkResult(blockers=[blocker])
 
     async def _started_elsewhere(self, work: HostWork) -> HostWorkResult:
         """A reboot shows in the boot ID. An action's result is known only where it was started."""
@@ -150,12 +176,20 @@ class _Pass:
         return has_rebooted(self.state, await read_node(self.cluster.kube, self.params.victim.name))
 
     def _action(self, work: HostWork) -> Action:
-        name, machine = self.params.name, self.params.victim.machine
-        return Action(name, machine, boot_id=self.state.boot_id, attempt=work.attempt)
+        name, machine, state = self.params.name, self.params.victim.machine, self.state
+        action = self.cluster.config.actions.get(name)
+        return Action(
+            name,
+            machine.but(version=state.work.version or machine.version),
+            boot_id=state.boot_id,
+            attempt=work.attempt,
+            first=state.first,
+            on_host=(action.on_host if action else None) or (),
+        )
 
     def _blockers(self, work: HostWork, outcome: str) -> list[Blocker]:
         config, name = self.cluster.config, self.params.name
-        limit = config.return_timeout if name == REBOOT else config.actions[name].timeout
+        limit = config.actions[name].timeout if name in config.actions else config.return_timeout
         node, now = self.params.victim.name, self.cluster.kube.now()
         return work_blockers(node, name, work, outcome, limit, now)
 

@@ -26,7 +26,7 @@ async def ask_if_reboot_is_needed(
         return NeedsRebootResult(done=True, needed=True)
     provider = cluster.provider(victim.provider or "", params.operation_id)
     reply = await provider.needs_reboot(victim.machine)
-    if reply.done or params.once:
+    if reply.done or (params.once and reply.outcome != "not-yet"):
         return NeedsRebootResult(done=True, needed=reply.fields["needed"] if reply.done else None)
     loop.back_off(most=min(reply.retry_within, 30))
     blocker = Blocker(

@@ -7,8 +7,10 @@ from offramp.cluster.api_servers import api_server_runs
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import last_heartbeat, read_node
 from offramp.kube.pods import pods_on
+from offramp.model.base import digest
 from offramp.model.duration import format_duration
 from offramp.model.kubernetes import Node
+from offramp.model.maintenance import MaintenanceState
 from offramp.model.node import Victim
 from offramp.model.status import Blocker
 from offramp.rules.node.proof import (
@@ -16,9 +18,13 @@ from offramp.rules.node.proof import (
     Evidence,
     has_rebooted,
     is_registered_again,
+    pod_starts,
     why_control_plane_is_not_back,
     why_node_is_not_back,
 )
+from offramp.rules.upgrade.versions import why_not_upgraded
+
+_SETTLING = "its etcd and API server may restart once more under the new kubelet"
 
 
 class VerifyInput(VictimInput):
@@ -55,10 +61,14 @@ async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> V
     why = why_node_is_not_back(victim, state, seen)
     if node and victim.control_plane and not why:
         why = await _why_control_plane_is_not_back(cluster, victim, node)
+    if node and state.is_upgraded:
+        why = why or why_not_upgraded(node, await cluster.topology([node]), state.work.version)
+        why = await _why_not_settled(cluster, params, state, seen, why)
     if node and not why:
         rebooted = f", with the new boot ID {node.boot_id}" if has_rebooted(state, node) else ""
+        rebooted += f", at {state.work.version}" if state.is_upgraded else ""
         return VerifyResult(done=True, victim=victim, notes=[f"{name} is back{rebooted}"])
-    if params.once and why != NO_NEW_HEARTBEAT:
+    if params.once and why not in (NO_NEW_HEARTBEAT, _SETTLING):
         return VerifyResult(done=True, victim=victim, not_proved=why or "")
     limit = cluster.config.return_timeout
     is_overdue = bool(limit) and kube.now() - since > limit
@@ -83,3 +93,17 @@ async def _why_control_plane_is_not_back(
     now = victim.but(machine=victim.machine.but(addresses=list(node.addresses)))
     runs = await api_server_runs(cluster, now, topology) if serves else None
     return why_control_plane_is_not_back(victim, topology, runs)
+
+
+async def _why_not_settled(
+    cluster: Cluster, params: VerifyInput, state: MaintenanceState, seen: Evidence, why: str | None
+) -> str | None:
+    """A new kubelet replaces the static pods, after it has already reported its version."""
+    if not (static := pod_starts(pod for pod in seen.pods if pod.mirror)):
+        return why
+    pods = "" if why else digest(static)
+    if pods != state.well_pods:
+        state = state.but(well_pods=pods, well_since=seen.now)
+        await update_claim(cluster, params, maintenance=state)
+    has_settled = seen.now - (state.well_since or seen.now) >= cluster.config.upgrade_settle
+    return why or (None if has_settled else _SETTLING)

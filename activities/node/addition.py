@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from activities.group.kubeadm import restore_join_version, set_join_version
 from activities.node.claim import require_group
 from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
 from offramp.cluster.cluster import Cluster
@@ -21,6 +22,7 @@ from offramp.rules.node.hooks import release_command
 from offramp.rules.node.joining import (
     belongs_to_another_machine,
     rollback_victim,
+    why_api_server_differs,
     why_join_failed,
     why_not_joined,
 )
@@ -89,11 +91,14 @@ async def create_machine(cluster: Cluster, params: CreateInput, loop: ActivityLo
             return await _record_creation(cluster, request, printed)
     if params.timed_out:
         return _timed_out(request, "it was never created")
+    await set_join_version(cluster, request, loop)
     await _update_entry(cluster, request, asked=True)
     loop.fence()
     reply = await provider.start(action)
     if reply.done:
         return await _record_creation(cluster, request, reply.fields)
+    if reply.fields.get("final") is True:
+        return JoinResult(failed=reply.message)
     await _update_entry(cluster, request, asked=reply.outcome in ("cut-short", "needs-a-person"))
     loop.back_off(most=reply.retry_within)
     remedy = f"Mend the provider, or: offramp abort group/{request.group}"
@@ -141,6 +146,8 @@ async def await_join(cluster: Cluster, params: JoinInput, loop: ActivityLoop) ->
             topology = await cluster.with_etcd(await cluster.topology())
             if topology.etcd_error:
                 raise topology.etcd_error
+            if failed := why_api_server_differs(request, node, topology):
+                return JoinResult(failed=failed)
         why = why_not_joined(node, topology, stacked=joining.members_before is not None)
     if why is None:
         assert node is not None
@@ -227,6 +234,7 @@ async def prepare_rollback(
         victim = rollback_victim(joining, topology, await GROUP_RECORDS.all(cluster.kube))
     except Refused as refusal:
         raise RetryableError(refusal.cause, refusal.remedy) from None
+    await restore_join_version(cluster, request, victim.name, loop)
     claim = Claim(operation_id=request.operation_id, victim=victim)
     await NODE_CLAIMS.update(cluster.kube, victim.target, lambda old: old or claim)
     reason = "it failed to join"

@@ -53,11 +53,13 @@ async def destroy_machine(
         remedy = f"Destroy the old machine by hand, then: {release}"
         return blocked("provider", DESTROY, message, remedy)
     loop.fence()
-    reply, polled = await provider.start(action), await provider.poll(action)
+    reply = await provider.start(action)
+    polled = reply if reply.state is MachineState.ABSENT else await provider.poll(action)
     alive = node is not None and not reply.done and await nodes.kubelet_is_alive(cluster.kube, node)
     if machine_is_gone(reply.done, polled.state if polled else None, alive):
         note = f"provider {victim.provider} destroyed {victim.name}"
-        return ActivityResult(done=True, notes=[note])
+        warnings = [reply.message] if reply.fields.get("warn") is True else []
+        return ActivityResult(done=True, notes=[note], warnings=warnings)
     loop.back_off(most=reply.retry_within)
     message = reply.message + (f"; its status is {polled.state}" if polled else "")
     if reply.outcome != "needs-a-person":

@@ -15,6 +15,7 @@ from offramp.host.folders import require_room
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS, UnreadableRecord
 from offramp.kube.rights import RIGHTS, missing_verbs
 from offramp.model.base import Model
+from offramp.model.config import ProviderType
 from offramp.model.errors import OfframpError
 from offramp.model.etcd import Distribution
 from offramp.model.kubernetes import Role
@@ -125,7 +126,8 @@ async def _check_providers(cluster: Cluster, topology: Topology) -> AsyncIterato
     node = next((node for node in topology.nodes if node.ready), None)
     for name, config in cluster.config.providers.items():
         folder, commands = cluster.settings.folder, config.commands.values()
-        if not node or not config.status or any(why_it_cannot_start(c, folder) for c in commands):
+        can_say = config.status or config.type is ProviderType.SSH_KUBEADM
+        if not node or not can_say or any(why_it_cannot_start(c, folder) for c in commands):
             continue
         role = Role.CONTROL_PLANE if topology.may_be_control_plane(node) else Role.WORKER
         check = await cluster.provider(name, "doctor").check(Machine.of(node, role), ["destroy"])
@@ -208,7 +210,11 @@ async def _check_temporal(connections: Connections) -> AsyncIterator[Check]:
 def _check_commands(settings: Settings) -> Iterator[Check]:
     config = settings.config
     commands = {f"hook {hook.name}": hook.command for hook in config.hooks}
-    commands |= {f"action {name}": action.command for name, action in config.actions.items()}
+    commands |= {
+        f"action {name}": action.command
+        for name, action in config.actions.items()
+        if action.command
+    }
     for name, provider in config.providers.items():
         commands |= {f"provider {name}, {action}": c for action, c in provider.commands.items()}
     remedy = "Check its path, which is relative to offramp.yaml, and chmod +x it."

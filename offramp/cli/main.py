@@ -21,6 +21,7 @@ from offramp.cli.options import (
     MaxUnavailable,
     NodeOptions,
     Reason,
+    Selector,
     StartOptions,
     option,
     with_options,
@@ -211,6 +212,36 @@ async def maintain(
     return await maintenance.run(
         options, how, lambda o: o.plan_maintenance(action, nodes or (), **given), reason
     )
+
+
+@_command("upgrade")
+async def upgrade(
+    options: GlobalOptions,
+    how: StartOptions,
+    limits: LimitOptions,
+    host: HostOptions,
+    batch: BatchOptions,
+    version: Annotated[str, typer.Argument(metavar="VERSION", help="Such as v1.34.3.")],
+    selector: Selector = None,
+    via: Annotated[
+        list[str] | None,
+        option("--via", metavar="VERSION", help="A version of each minor on the way."),
+    ] = None,
+    ignore_check: Annotated[
+        list[str] | None,
+        option("--ignore-check", metavar="NAME", help="Go on although this check has failed."),
+    ] = None,
+    reason: Reason = None,
+) -> int:
+    """Upgrade Kubernetes in place: the control plane, then the workers.
+
+    Repeating it attaches, or goes on with the nodes that are not done.
+    """
+    from offramp.cli import maintenance
+
+    given = maintenance.given(limits, host, batch, selector=selector)
+    given |= {"via": maintenance.split(via), "ignore_checks": maintenance.split(ignore_check)}
+    return await maintenance.run(options, how, lambda o: o.plan_upgrade(version, **given), reason)
 
 
 @_command("status")

@@ -1,4 +1,4 @@
-"""`drain`, `return`, `reboot` and `maintain`: plan, ask, start, follow."""
+"""`drain`, `return`, `reboot`, `maintain` and `upgrade`: plan, ask, start, follow."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
@@ -19,6 +19,11 @@ from offramp.tracing import exporting
 def given(limit_flags: LimitOptions, *others: Any, **more: object) -> Json:
     fields = {key: value for flags in others for key, value in asdict(flags).items()}
     return limits(limit_flags) | fields | more
+
+
+def split(values: list[str] | None) -> list[str]:
+    """A flag may be repeated, or hold several values with commas between them."""
+    return [part.strip() for value in values or () for part in value.split(",")]
 
 
 async def run(

@@ -26,6 +26,9 @@ Kubeconfig = Annotated[Path | None, option("--kubeconfig", help="Default: KUBECO
 Context = Annotated[str | None, option("--context", help="The kubeconfig's context.")]
 Format = Annotated[Output, option("-o", "--output", help="Default: text.", case_sensitive=False)]
 Reason = Annotated[str | None, option("--reason", help="Recorded with your name.")]
+Selector = Annotated[
+    str | None, option("-l", "--selector", metavar="SELECTOR", help="As kubectl takes it.")
+]
 MaxUnavailable = Annotated[
     str | None,
     option("--max-unavailable", metavar="N", help="A batch's worker nodes at once: 3, or 25%."),
@@ -87,16 +90,14 @@ class StartOptions:
 
 @dataclass(frozen=True)
 class NodeOptions:
-    selector: Annotated[
-        str | None, option("-l", "--selector", metavar="SELECTOR", help="As kubectl takes it.")
-    ] = None
+    selector: Selector = None
     all_nodes: Annotated[bool, option("--all", help="Every Node.")] = False
 
 
 @dataclass(frozen=True)
 class HostOptions:
     provider: Annotated[
-        str | None, option("--provider", metavar="NAME", help="Who reboots the machines.")
+        str | None, option("--provider", metavar="NAME", help="Who works on the hosts.")
     ] = None
     min_ready: Annotated[
         str | None, option("--min-ready", metavar="D", help="How long a node must then stay Ready.")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from offramp.cli.text import field, wrapped
-from offramp.model.maintenance import REBOOT, RETURN
+from offramp.model.maintenance import REBOOT, RETURN, UPGRADE
 from offramp.model.plan import EtcdPlan, Plan, PlannedCommand, PlannedDrain, PlannedRemoval, Voters
 from offramp.model.wording import count, join_some
 
@@ -27,6 +27,8 @@ def _lines(plan: Plan) -> Iterator[str]:
     if plan.etcd:
         yield ""
         yield from _etcd(plan.etcd)
+    if plan.snapshot:
+        yield from field("Snapshot", f"{plan.snapshot}, before the first node")
     quiet = 0
     nodes: list[PlannedDrain] = [*plan.removals, *plan.maintenances]
     if plan.work and plan.work.action == RETURN:
@@ -101,7 +103,7 @@ def _node(planned: PlannedDrain, in_full: bool) -> Iterator[str]:
             identity = victim.machine.identity or victim.name
             how = f"deleting Machine {victim.owner.name}" if victim.owner else _command(command)
             yield from field("Destroy", f"{identity}, by {how}")
-        elif command.phase in ("action", REBOOT):
+        elif command.phase in ("action", REBOOT, UPGRADE):
             yield from field(command.phase.capitalize(), _command(command))
         else:
             how = shlex.join(command.command) or "an annotation; waits until it is removed"
@@ -118,4 +120,5 @@ def _node(planned: PlannedDrain, in_full: bool) -> Iterator[str]:
 
 def _command(command: PlannedCommand) -> str:
     by_hand = "a person does it" + ("" if command.phase == REBOOT else ", and confirms")
-    return f"{command.name}: {shlex.join(command.command) or by_hand}"
+    how = ", ".join(filter(None, (shlex.join(command.command), command.how)))
+    return f"{command.name}: {how or by_hand}"

@@ -23,7 +23,10 @@ from offramp.model.config import ProviderType
 from offramp.model.errors import Refused, RetryableError
 from offramp.model.etcd import Distribution
 from offramp.model.kubernetes import Node
+from offramp.model.maintenance import REBOOT, UPGRADE, UPGRADE_KUBELET
 from offramp.model.node import Machine, Victim
+from offramp.providers.built_in.pod import PodProvider
+from offramp.providers.built_in.ssh_kubeadm import SshKubeadmProvider
 from offramp.providers.cluster_api import ManagementCluster
 from offramp.providers.cluster_api_provider import ClusterApiProvider
 from offramp.providers.command_provider import ActionCommand, CommandProvider
@@ -53,6 +56,7 @@ class Cluster:
         self.etcd = Etcd(self.kube, settings, self.management)
         self.control_plane_lock = Lock(self.kube, "turn", settle=0)
         self.membership_lock = Lock(self.kube, "membership", settle=ATTEMPT_SECONDS)
+        self._ssh_destinations: dict[str, str] = {}
         self._cached: tuple[float, Topology] | None = None
 
     @classmethod
@@ -94,6 +98,12 @@ class Cluster:
         match config.type:
             case ProviderType.COMMAND:
                 return CommandProvider(name, config, self.commands(operation_id))
+            case ProviderType.SSH_KUBEADM:
+                power = CommandProvider(name, config, self.commands(operation_id))
+                known = self._ssh_destinations
+                return SshKubeadmProvider(name, config, self.kube, operation_id, power, known)
+            case ProviderType.POD:
+                return PodProvider(name, config, self.kube, operation_id)
             case ProviderType.MANUAL:
                 return ManualProvider()
             case ProviderType.CLUSTER_API:
@@ -108,10 +118,14 @@ class Cluster:
             return ProviderCheck(Refused(refusal.cause, refusal.remedy))
         return await provider.check(machine, actions)
 
-    def action(self, name: str, operation_id: str) -> Provider:
-        if (config := self.config.actions.get(name)) is None:
-            raise not_configured(f"action {name}")
-        return ActionCommand(name, config, self.commands(operation_id))
+    def runner(self, work: str, provider: str | None, operation_id: str) -> Provider:
+        """Returns what does a reboot, one part of an upgrade, or one of the `actions`."""
+        if work not in (REBOOT, UPGRADE, UPGRADE_KUBELET):
+            if (config := self.config.actions.get(work)) is None:
+                raise not_configured(f"action {work}")
+            if config.command:
+                return ActionCommand(work, config.command, self.commands(operation_id))
+        return self.provider(provider or "", operation_id)
 
     async def topology(self, nodes: Sequence[Node] | None = None) -> Topology:
         """Reads the topology from the Kubernetes API alone, without contacting etcd."""

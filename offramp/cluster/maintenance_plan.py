@@ -16,6 +16,7 @@ from offramp.cluster.planning import (
     refuse,
     wait_warning,
 )
+from offramp.cluster.upgrade_plan import check_upgrade
 from offramp.cluster.victims import identify_for_maintenance, with_etcd_if_needed
 from offramp.host.concurrency import gather_some
 from offramp.kube.groups import read_groups
@@ -24,12 +25,13 @@ from offramp.model.batch import BatchRecord, BatchSpec
 from offramp.model.claim import Claim
 from offramp.model.config import RebootPolicy
 from offramp.model.errors import Refused
-from offramp.model.maintenance import DRAIN, NEEDS_REBOOT, RETURN, Work
+from offramp.model.maintenance import DRAIN, NEEDS_REBOOT, RETURN, UPGRADE, Work
 from offramp.model.maintenance_input import MaintenanceInput
 from offramp.model.names import Target
 from offramp.model.node import Victim
 from offramp.model.plan import Finding, Plan, PlannedBatch
 from offramp.model.wording import count, join_some
+from offramp.providers.provider import PLAN
 from offramp.rules.batch.children import continued
 from offramp.rules.batch.order import forecast
 from offramp.rules.batch.selection import select_names
@@ -41,6 +43,7 @@ from offramp.rules.node.limits import applied_limits
 from offramp.rules.node.maintenance_findings import control_plane_findings
 from offramp.rules.plan import Planner
 from offramp.rules.topology import Topology
+from offramp.rules.upgrade.versions import has_reached, why_not_upgraded
 
 
 async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: PlanOptions) -> Plan:
@@ -49,6 +52,10 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
     listed = await if_allowed(NODE_CLAIMS.readable(kube), "other operations", unknown) or []
     claims = {claim.victim.name: claim for claim in listed}
     names = select_names(given, topology, claims)
+    versions = given.versions
+    if work.action == UPGRADE:
+        names, versions = _still_to_upgrade(names, versions, topology, claims)
+        work = work.but(version=versions[0])
     if work.action != RETURN:
         topology = await with_etcd_if_needed(cluster, [Target("node", n) for n in names], topology)
     plan = await new_plan(cluster, topology, work.describe(join_some(names, 5)), options)
@@ -96,7 +103,31 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
             plan, [victims[name] for name in reasons], topology, listed, cluster.config
         )
         planning.warn_of_side_effects(seen, list(victims))
+    if work.action == UPGRADE and plan.batch:
+        plan.batch.later_versions = versions[1:]
+        plan.summary = plan.summary.replace(versions[0], ", then to ".join(versions), 1)
+        if ordered := [victims[name] for name in reasons]:
+            await check_upgrade(cluster, plan, given, ordered, topology, options)
     return planner.finish()
+
+
+def _still_to_upgrade(
+    names: Sequence[str], versions: Sequence[str], topology: Topology, claims: dict[str, Claim]
+) -> tuple[list[str], list[str]]:
+    """Returns the nodes and the versions that are left, whoever has done the others."""
+    begun = {n: c.maintenance.work.version for n, c in claims.items() if c.maintenance}
+    nodes = [
+        node
+        for name in names
+        if (node := topology.node(name))
+        and (begun.get(name) or why_not_upgraded(node, topology, versions[-1]))
+    ]
+    on_the_way = [
+        version
+        for version in versions[:-1]
+        if any(begun.get(n.name) == version or not has_reached(n, topology, version) for n in nodes)
+    ]
+    return [node.name for node in nodes], [*on_the_way, versions[-1]]
 
 
 @dataclass
@@ -127,9 +158,17 @@ class _Planning:
             if problem := why_provider_cannot(cluster.config, name, actions):
                 raise problem
             if name and actions:
-                await check_provider(cluster, plan, name, victim, actions, self.options)
-        if self.work.has_command:
-            checked = await cluster.action(self.work.action, "plan").check(None, ())
+                # An upgrade looks at every host later.
+                await check_provider(
+                    cluster,
+                    plan,
+                    name,
+                    None if self.work.version else victim,
+                    actions,
+                    self.options,
+                )
+        if self.work.has_command and not self.work.on_host:
+            checked = await cluster.runner(self.work.action, None, PLAN).check(None, ())
             await note_check(plan, self.work.action, checked, self.options)
 
     async def batch_record(self, victims: dict[str, Victim]) -> BatchRecord | None:
@@ -161,14 +200,17 @@ class _Planning:
             return victims
         asked = [victim for victim in victims.values() if victim.name not in self.claims]
         asked = asked if await self.options.service_runs_here() else []
-        providers = [self.cluster.provider(victim.provider or "", "plan") for victim in asked]
+        providers = [self.cluster.provider(victim.provider or "", PLAN) for victim in asked]
         replies = await gather_some(
             p.needs_reboot(v.machine) for p, v in zip(providers, asked, strict=True)
         )
         needless = []
         for victim, reply in zip(asked, replies, strict=True):
             if not reply.done:
-                message = f"whether {victim.name} needs a reboot, so it will wait: {reply.message}"
+                then = (
+                    "which its turn will show" if reply.outcome == "not-yet" else "so it will wait"
+                )
+                message = f"whether {victim.name} needs a reboot, {then}: {reply.message}"
                 self.plan.unknown.append(
                     Finding(kind=NEEDS_REBOOT, name=victim.name, message=message)
                 )

@@ -16,7 +16,7 @@ from offramp.model.kubernetes import Pod
 from offramp.model.node import MachineState, Victim
 from offramp.model.plan import Finding, Plan
 from offramp.model.status import Blocker
-from offramp.providers.provider import ProviderCheck
+from offramp.providers.provider import PLAN, ProviderCheck
 from offramp.rules.drain.volumes import bound_to_one_node
 from offramp.rules.node.admission import (
     why_provider_cannot,
@@ -64,9 +64,7 @@ async def check_provider(
 ) -> None:
     if problem := why_provider_cannot(cluster.config, name, actions):
         raise problem
-    checked = await cluster.provider(name, "plan").check(
-        victim.machine if victim else None, actions
-    )
+    checked = await cluster.provider(name, PLAN).check(victim.machine if victim else None, actions)
     await note_check(plan, name, checked, options)
     if victim and victim.node_uid and checked.state is MachineState.ABSENT:
         message = f"provider {name} says that {victim.name} is absent; is it the right provider?"

@@ -29,6 +29,8 @@ class MemberClient(Protocol):
 
     async def remove(self, member_id: str) -> None: ...
 
+    async def save_snapshot(self, name: str) -> None: ...
+
 
 class Route(Protocol):
     """Opens a connection to one member. Only the member's reply tells which one it is."""
@@ -37,3 +39,6 @@ class Route(Protocol):
     def name(self) -> str: ...
 
     def open(self) -> AbstractAsyncContextManager[MemberClient]: ...
+
+    def snapshot_place(self, name: str) -> str:
+        """Says where, and on which host, a snapshot of this name is saved."""

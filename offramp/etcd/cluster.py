@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from offramp.etcd.access import access_method, choose_access
+from offramp.etcd.client import Route
 from offramp.etcd.credentials import TlsCredentials, read_credentials
 from offramp.etcd.distributions import K0s, Rancher, heartbeats, member_manager
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
@@ -45,6 +46,20 @@ class EtcdObservation:
                 "Configure a way to etcd in offramp.yaml.",
             )
         await self.probed.remove(member.id)
+
+    def snapshot_place(self, name: str, victim: Victim) -> str:
+        return self._snapshot_route(victim).snapshot_place(name)
+
+    async def save_snapshot(self, name: str, victim: Victim) -> None:
+        async with self._snapshot_route(victim).open() as client:
+            await client.save_snapshot(name)
+
+    def _snapshot_route(self, victim: Victim) -> Route:
+        """The victim's machine is the last choice, since it is the one that is about to change."""
+        assert self.probed is not None
+        answering = [member for member in self.view.voters if member.id in self.probed.routes]
+        best = min(answering, key=lambda m: (not m.healthy, m.id == victim.member_id, m.name))
+        return self.probed.routes[best.id]
 
     async def standing_request(self, victim: Victim) -> str | None:
         return await self.member_manager.progress(victim) if self.member_manager else None

@@ -17,6 +17,7 @@ from etcd3aio.maintenance import MaintenanceService
 from offramp.etcd.client import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, MemberClient, Value
 from offramp.etcd.credentials import TlsCredentials, tls_context
 from offramp.etcd.errors import EtcdErrorKind, EtcdRequestError, read_error
+from offramp.etcd.snapshot import SNAPSHOT_SECONDS, local_place, save_locally
 from offramp.kube.api import Kube
 from offramp.kube.streams import forward
 from offramp.model.etcd import Member, MemberStatus
@@ -38,6 +39,7 @@ class GrpcClient:
             cluster_id=f"{answer.header.cluster_id:x}",
             leader=f"{answer.leader:x}" if answer.leader else None,
             errors=tuple(answer.errors),
+            version=answer.version,
         )
 
     async def read(self, key: str) -> Value | None:
@@ -61,6 +63,10 @@ class GrpcClient:
     async def remove(self, member_id: str) -> None:
         with translated():
             await self.cluster.member_remove(int(member_id, 16), timeout=REMOVE_SECONDS)
+
+    async def save_snapshot(self, name: str) -> None:
+        with translated():
+            await save_locally(name, self.maintenance.snapshot(timeout=SNAPSHOT_SECONDS))
 
 
 @contextmanager
@@ -89,6 +95,9 @@ class Direct:
             channel = grpc.aio.insecure_channel(url.netloc, options)
         async with channel:
             yield GrpcClient(channel)
+
+    def snapshot_place(self, name: str) -> str:
+        return local_place(name)
 
     async def diagnose(self) -> EtcdRequestError | None:
         """Tries a TLS handshake without gRPC, to tell a wrong certificate from a dead member."""
@@ -134,6 +143,9 @@ class Forwarded:
     async def open(self) -> AsyncIterator[MemberClient]:
         async with self._tunnel() as direct, direct.open() as client:
             yield client
+
+    def snapshot_place(self, name: str) -> str:
+        return local_place(name)
 
     async def diagnose(self) -> EtcdRequestError | None:
         async with self._tunnel() as direct:

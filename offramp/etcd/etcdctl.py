@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from offramp.etcd.client import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, MemberClient, Value
 from offramp.etcd.errors import EtcdRequestError, read_error
+from offramp.etcd.snapshot import SNAPSHOT_SECONDS
 from offramp.host.running import run
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
@@ -24,6 +25,7 @@ from offramp.model.kubernetes import StaticPod
 START_SECONDS = 4.0
 _RKE2 = "/var/lib/rancher/rke2/server/tls/etcd"
 _RKE2_FLAGS = {
+    "data-dir": "/var/lib/rancher/rke2/server/db/etcd",
     "trusted-ca-file": f"{_RKE2}/server-ca.crt",
     "cert-file": f"{_RKE2}/server-client.crt",
     "key-file": f"{_RKE2}/server-client.key",
@@ -32,6 +34,8 @@ _RKE2_FLAGS = {
 
 class Runner(Protocol):
     async def run(self, arguments: Sequence[str], seconds: float) -> bytes: ...
+
+    def snapshot_path(self, name: str) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class EtcdctlClient:
                 cluster_id=f"{status['header']['cluster_id']:x}",
                 leader=f"{status['leader']:x}" if status.get("leader") else None,
                 errors=tuple(status.get("errors", ())),
+                version=status.get("version", ""),
             )
 
     async def read(self, key: str) -> Value | None:
@@ -67,6 +72,9 @@ class EtcdctlClient:
 
     async def remove(self, member_id: str) -> None:
         await self._run(REMOVE_SECONDS, "member", "remove", member_id)
+
+    async def save_snapshot(self, name: str) -> None:
+        await self._run(SNAPSHOT_SECONDS, "snapshot", "save", self.runner.snapshot_path(name))
 
     async def _query(self, seconds: float, *arguments: str) -> Any:
         output = await self._run(seconds, *arguments, "--write-out=json")
@@ -107,6 +115,13 @@ class InPod:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[MemberClient]:
         yield EtcdctlClient(self)
+
+    def snapshot_path(self, name: str) -> str:
+        """etcd's data folder is the only one in its pod that outlasts the pod."""
+        return f"{(_RKE2_FLAGS | dict(self.pods[0].flags))['data-dir']}/{name}"
+
+    def snapshot_place(self, name: str) -> str:
+        return f"{self.snapshot_path(name)} on {self.pods[0].node}"
 
     async def run(self, arguments: Sequence[str], seconds: float) -> bytes:
         failure: Exception = EtcdRequestError("has no etcd pod to be asked from")
@@ -150,6 +165,12 @@ class ByCommand:
         if not all(re.fullmatch(r"[A-Za-z0-9][\w.:-]*", text) for text in (self.name, self.member)):
             raise EtcdRequestError("has a name that is not safe to put in a command")
         yield EtcdctlClient(self)
+
+    def snapshot_path(self, name: str) -> str:
+        return f"/var/tmp/{name}"
+
+    def snapshot_place(self, name: str) -> str:
+        return f"{self.snapshot_path(name)} where etcd.command runs for {self.name}"
 
     async def run(self, arguments: Sequence[str], seconds: float) -> bytes:
         words = [word.replace("{host}", self.name) for word in self.command]

@@ -18,7 +18,7 @@ from offramp.kube.resources import LEASES, SYSTEM
 from offramp.kube.watch import Scope
 from offramp.model.base import NEWEST_FORMAT, Json, Record, digest
 from offramp.model.batch import BatchRecord
-from offramp.model.claim import Claim, Holder, Inquiry
+from offramp.model.claim import Claim, Holder, Inquiry, Spare
 from offramp.model.errors import RetryableError
 from offramp.model.rollout import GroupRecord
 
@@ -151,3 +151,4 @@ GROUP_RECORDS = Records("group", GroupRecord)
 BATCH_RECORDS = Records("batch", BatchRecord)
 LOCKS = Records("lock", Holder)
 INQUIRIES = Records("inquiry", Inquiry)
+SPARES = Records("spare", Spare)

@@ -59,6 +59,14 @@ RIGHTS = (
         name=r.KUBEADM_CONFIG,
         optional=True,
     ),
+    Right(
+        r.CONFIG_MAPS,
+        "patch",
+        "set the version at which a kubeadm control-plane machine joins",
+        r.SYSTEM,
+        name=r.KUBEADM_CONFIG,
+        optional=True,
+    ),
     Right(r.EVENTS, "create", "publish Events", "default"),
 )
 

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from offramp.host.programs import KUBERNETES_VERSIONS
+from offramp.kube.kubeadm import cluster_settings
 from offramp.kube.nodes import read_node
 from offramp.lab.fleet import Fleet
 from offramp.lab.infrastructure import Infrastructure, until
@@ -24,7 +25,16 @@ REBOOT_SECONDS = "lab.offramp.dev/reboot-seconds"
 """On a Node: how long its machine stays down. Or `never`, or `ignore` to make it stay up."""
 NEEDS_REBOOT = "lab.offramp.dev/needs-reboot"
 """On a Node: `true` until it has rebooted, `always`, or `unknown`."""
-_ACTIONS = ("create", "destroy", "status", "reboot", "needsReboot")
+_ACTIONS = (
+    "create",
+    "destroy",
+    "status",
+    "reboot",
+    "needsReboot",
+    "upgrade",
+    "powerOff",
+    "powerOn",
+)
 _QUICK_SECONDS, _NOTICED_SECONDS = 1.0, 5.0
 
 
@@ -60,12 +70,20 @@ class Cloud:
         name, machine = request["node"], self._fleet.machines.get(request["node"])
         if machine and request["providerID"] not in ("", machine.provider_id):
             machine = None
-        if request["action"] == "create":
-            if request["version"].partition("+")[0] not in ("", *KUBERNETES_VERSIONS):
+        if request["action"] in ("create", "upgrade"):
+            version = request["version"].partition("+")[0]
+            if version not in ("", *KUBERNETES_VERSIONS):
                 return 1, {"message": f"the lab has only {' and '.join(KUBERNETES_VERSIONS)}"}
+        if request["action"] == "upgrade" and machine:
+            await self._fleet.upgrade(machine, version)
+            return 0, {}
+        if request["action"] == "create":
             if machine is None:
                 role = Role(request["role"])
                 machine = self._fleet.make(name, role, request["version"], request["zone"])
+                # As with kubeadm, a joining machine takes this version from the cluster.
+                kubeadm = await cluster_settings(self._infra.kube) or {}
+                machine.server_version = kubeadm.get("kubernetesVersion", machine.version)
                 self._booting[name] = asyncio.create_task(self._boot(machine, self.boot))
             return 0, {"providerID": machine.provider_id}
         if request["action"] not in ("destroy", "status"):

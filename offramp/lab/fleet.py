@@ -8,6 +8,7 @@ from aiohttp import web
 
 from offramp.etcd.direct import translated
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
+from offramp.host import programs
 from offramp.kube.resources import NODES
 from offramp.lab import manifests
 from offramp.lab.flavours import MemberController
@@ -156,6 +157,15 @@ class Fleet:
 
     async def power_on(self, machine: Machine) -> None:
         await machine.power_on()
+        if machine.role is Role.CONTROL_PLANE:
+            await self._start_api_server(machine)
+        await self.start_kubelet(machine)
+
+    async def upgrade(self, machine: Machine, version: str) -> None:
+        await programs.provide(programs.kubernetes(version))
+        await self.power_off(machine)
+        machine.version = machine.server_version = version
+        await machine.restart()
         if machine.role is Role.CONTROL_PLANE:
             await self._start_api_server(machine)
         await self.start_kubelet(machine)

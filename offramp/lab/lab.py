@@ -103,6 +103,7 @@ class Lab:
             "etcd": etcd,
             "defaultProvider": "lab",
             "providers": {"lab": self.cloud.provider()},
+            "upgradeSettle": "1s",
         }
 
     def start_worker(

@@ -29,6 +29,7 @@ class Machine:
     ) -> None:
         self.infra = infra
         self.name, self.role, self.version, self.zone = name, role, version, zone
+        self.server_version = version
         self.has_node = True
         self.address = infra.next_address()
         self.uuid = str(uuid.uuid4())
@@ -128,7 +129,7 @@ class Machine:
             (self.folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
             flags["audit-policy-file"] = self.folder / "audit.json"
             flags["audit-log-path"] = self.folder / "audit.log"
-        found = await programs.provide(programs.kubernetes(self.version))
+        found = await programs.provide(programs.kubernetes(self.server_version))
         self.api_server = self._run(found["kube-apiserver"], flags)
 
         async def ready() -> None:
@@ -143,8 +144,12 @@ class Machine:
         return ChildProcess(command, self.folder / f"{program.name}.log", {})
 
     async def power_on(self) -> None:
+        self.boot_id, self.reboots = str(uuid.uuid4()), self.reboots + 1
+        await self.restart()
+
+    async def restart(self) -> None:
         """Its disk has stayed, so its etcd member knows its peers."""
-        self.is_off, self.boot_id, self.reboots = False, str(uuid.uuid4()), self.reboots + 1
+        self.is_off = False
         if self.role is Role.CONTROL_PLANE:
             self.kube = Kube(Kubeconfig(self.folder / "kubeconfig"))
             await self.start_etcd({self.member_name: self.peer_url})

@@ -64,6 +64,7 @@ def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json
             "kube-apiserver": api_server,
             "etcd": [
                 f"--name={machine.member_name}",
+                f"--data-dir={machine.folder / 'etcd'}",
                 f"--listen-client-urls={local},{machine.client_url}",
                 f"--trusted-ca-file={_KUBEADM_PKI}/ca.crt",
                 f"--cert-file={_KUBEADM_PKI}/server.crt",
@@ -87,7 +88,7 @@ def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json
 
 def _mirror_pod(machine: Machine, node_uid: str, component: str, flags: list[str]) -> Json:
     owner = {"apiVersion": "v1", "kind": "Node", "name": machine.name, "uid": node_uid}
-    image = f"{component}:{machine.version}"
+    image = f"{component}:{machine.server_version}"
     return {
         "metadata": {
             "name": f"{component}-{machine.name}",

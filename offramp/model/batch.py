@@ -22,6 +22,12 @@ class BatchSpec(Model):
     expected: Expected = Field(default_factory=Expected)
     by: str = ""
     reason: str = ""
+    later_versions: list[str] = Field(default_factory=list)
+    """The versions that an upgrade goes on to, each once all nodes have reached the one before."""
+
+    @property
+    def goal(self) -> Work:
+        return self.work.but(version=[self.work.version, *self.later_versions][-1])
 
 
 class BatchRequest(Request):
@@ -42,7 +48,7 @@ class BatchRequest(Request):
 
     @property
     def summary(self) -> str:
-        what, reason = self.spec.work.describe(count(len(self.nodes), "node")), self.spec.reason
+        what, reason = self.spec.goal.describe(count(len(self.nodes), "node")), self.spec.reason
         return f"{what}: {reason}" if reason else what
 
 

@@ -85,3 +85,13 @@ class Inquiry(Record):
     is_open: bool | None = None
     """The Offramp service whose Temporal server knows the run sets this."""
     where: str = ""
+
+
+class Spare(Record):
+    """A spare host that was taken for a new machine. It is written before the host is touched."""
+
+    host: str
+    node: str
+    operation_id: str
+    free: bool = False
+    """True once the host has been reset, so that it may be taken again."""

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic.alias_generators import to_camel
 
 from offramp.model.base import LenientEnum, UserInput
 from offramp.model.duration import Duration
@@ -45,6 +46,13 @@ def _url(given: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{'' if parts.port else ':2379'}"
 
 
+def _destination(given: str) -> str:
+    if not re.fullmatch(r"\w[\w.:@-]*", given):
+        raise ValueError("should be a name or an address, as ssh takes it; ports go in ssh_config")
+    return given
+
+
+Destination = Annotated[str, AfterValidator(_destination)]
 File = Annotated[Path, AfterValidator(_relative_to_config)]
 Arguments = Annotated[list[str], BeforeValidator(_argument_list)]
 Name = Annotated[str, BeforeValidator(_name)]
@@ -94,6 +102,24 @@ class ProviderType(LenientEnum):
     COMMAND = "command"
     MANUAL = "manual"
     CLUSTER_API = "cluster-api"
+    SSH_KUBEADM = "ssh-kubeadm"
+    POD = "pod"
+
+
+ON_HOST = "onHost"
+_HOST_WORK = {"reboot", "needsReboot", "upgrade", ON_HOST}
+_POWER = {"status", "power_off", "power_on"}
+_KEYS_BY_TYPE = {
+    ProviderType.COMMAND: {"create", "destroy", "reboot", "needs_reboot", "upgrade", *_POWER},
+    ProviderType.SSH_KUBEADM: {"user", "hosts", "spares", "install", "kubeadm_args", *_POWER},
+    ProviderType.POD: {"image", "install", "kubeadm_args"},
+}
+
+
+class KubeadmArgs(UserInput):
+    upgrade: list[str] = Field(default_factory=list)
+    join: list[str] = Field(default_factory=list)
+    reset: list[str] = Field(default_factory=list)
 
 
 class ProviderConfig(UserInput):
@@ -103,7 +129,17 @@ class ProviderConfig(UserInput):
     status: Arguments | None = None
     reboot: Arguments | None = None
     needs_reboot: Arguments | None = None
+    upgrade: Arguments | None = None
+    power_off: Arguments | None = None
+    power_on: Arguments | None = None
     timeout: Duration = timedelta(minutes=15)
+    user: Destination | None = None
+    hosts: dict[str, Destination] = Field(default_factory=dict)
+    """Maps a Node's name to its host, where ssh reaches it by neither its name nor its address."""
+    spares: list[Destination] = Field(default_factory=list)
+    install: Arguments | None = None
+    kubeadm_args: KubeadmArgs = KubeadmArgs()
+    image: str = "busybox"
     kubeconfig: File | None = None
     """The management cluster's kubeconfig. This and the fields below apply only to cluster-api."""
     context: str | None = None
@@ -117,8 +153,12 @@ class ProviderConfig(UserInput):
     def _complete(self) -> Self:
         if self.type is ProviderType.COMMAND and not self.commands:
             raise ValueError("a command provider needs destroy, reboot or another command")
-        if self.type is not ProviderType.COMMAND and self.commands:
-            raise ValueError(f"a {self.type} provider runs no commands; use type: command")
+        given = self.model_dump(exclude_defaults=True, by_alias=False).keys()
+        for kind, keys in _KEYS_BY_TYPE.items():
+            if foreign := (given & keys) - _KEYS_BY_TYPE.get(self.type, set()):
+                what = "runs no commands" if kind is ProviderType.COMMAND else "takes no such key"
+                key = to_camel(min(foreign))
+                raise ValueError(f"a {self.type} provider {what}; for {key}, use type: {kind}")
         if (self.type is ProviderType.CLUSTER_API) != (self.cluster is not None):
             raise ValueError("cluster, the Cluster object's name, goes with type: cluster-api")
         needs_cluster_api = self.on_node_delete or self.hold_deletions or self.remove_etcd_members
@@ -132,12 +172,25 @@ class ProviderConfig(UserInput):
     def commands(self) -> dict[str, list[str]]:
         commands = {"create": self.create, "destroy": self.destroy, "status": self.status}
         commands |= {"reboot": self.reboot, "needsReboot": self.needs_reboot}
+        commands |= {"upgrade": self.upgrade, "powerOff": self.power_off, "powerOn": self.power_on}
         return {action: command for action, command in commands.items() if command}
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.type in (ProviderType.SSH_KUBEADM, ProviderType.POD)
+
     def can(self, action: str) -> bool:
-        if self.type is ProviderType.CLUSTER_API:
-            return action == "destroy"
-        return self.type is ProviderType.MANUAL or action in self.commands
+        own = {
+            ProviderType.MANUAL: {"create", "destroy", *_HOST_WORK} - {ON_HOST},
+            ProviderType.CLUSTER_API: {"destroy"},
+            ProviderType.SSH_KUBEADM: {
+                "destroy",
+                *_HOST_WORK,
+                *(["create"] if self.spares else []),
+            },
+            ProviderType.POD: _HOST_WORK,
+        }
+        return action in own.get(self.type, ()) or action in self.commands
 
 
 class RebootPolicy(LenientEnum):
@@ -149,10 +202,18 @@ class RebootPolicy(LenientEnum):
 class ActionConfig(UserInput):
     """Work that `offramp maintain` does on a drained node."""
 
-    command: Arguments
+    command: Arguments | None = None
+    on_host: Arguments | None = None
+    """A command that the node's provider runs on the host, as root."""
     reboot: RebootPolicy = RebootPolicy.NEVER
     timeout: Duration = timedelta(hours=1)
     """After this the command is reported as overdue. It is never stopped."""
+
+    @model_validator(mode="after")
+    def _has_one_command(self) -> Self:
+        if bool(self.command) == bool(self.on_host):
+            raise ValueError("give either command, which runs here, or onHost, which runs there")
+        return self
 
 
 class Phase(LenientEnum):
@@ -188,6 +249,8 @@ class Config(UserInput):
     hooks: list[Hook] = Field(default_factory=list)
     return_timeout: Duration = timedelta(minutes=15)
     """How long a node may take to come back before it is reported as overdue."""
+    upgrade_settle: Duration = timedelta(seconds=20)
+    """How long an upgraded control-plane node must stay well, since its etcd restarts twice."""
     heed_cordons: bool | None = None
     """Whether a control-plane node waits while somebody else has cordoned another one.
 
@@ -209,6 +272,15 @@ class Config(UserInput):
             raise ValueError(f"defaultProvider {self.default_provider} is not under providers")
         if taken := self.actions.keys() & {"drain", "return", "reboot", "upgrade"}:
             raise ValueError(f"offramp {min(taken)} is a command; give that action another name")
+        if taken := self.actions.keys() & {
+            "upgrade-kubelet",
+            "create",
+            "destroy",
+            "status",
+            "powerOff",
+            "powerOn",
+        }:
+            raise ValueError(f"{min(taken)} is a provider's action; give yours another name")
         if sum(bool(provider.cluster) for provider in self.providers.values()) > 1:
             raise ValueError("a cluster has one Cluster object, so one cluster-api provider")
         names = [(hook.phase, hook.name) for hook in self.hooks]

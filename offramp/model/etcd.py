@@ -40,6 +40,7 @@ class Member:
     answers: bool = True
     fault: str = ""
     """Why the member is unhealthy. It is empty if the member is caught up and has no alarm."""
+    version: str = ""
 
     @property
     def healthy(self) -> bool:
@@ -62,6 +63,7 @@ class MemberStatus:
     cluster_id: str
     leader: str | None
     errors: tuple[str, ...] = ()
+    version: str = ""
 
 
 @dataclass(frozen=True, slots=True, order=True)

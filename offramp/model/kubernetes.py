@@ -150,3 +150,7 @@ class StaticPod:
     container: str = ""
     image: str = ""
     flags: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def tag(self) -> str:
+        return self.image.partition("@")[0].rpartition(":")[2]

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from pydantic import Field
 
 from offramp.model.base import Model
-from offramp.model.config import Phase, RebootPolicy
+from offramp.model.config import ON_HOST, Phase, RebootPolicy
 from offramp.model.controls import Return
 from offramp.model.duration import Duration
 from offramp.model.kinds import MAINTENANCE
@@ -13,6 +13,7 @@ from offramp.model.node import MachineRef, NodeRequest
 
 DRAIN, REBOOT, RETURN = "drain", "reboot", "return"
 NEEDS_REBOOT = "needsReboot"
+UPGRADE, UPGRADE_KUBELET = "upgrade", "upgrade-kubelet"
 HOOK_PHASES = (Phase.PRE_DRAIN, Phase.PRE_ACTION, Phase.POST_ACTION, Phase.BETWEEN_NODES)
 
 
@@ -20,31 +21,41 @@ class Work(Model):
     """What is done to a node while it is out of service."""
 
     action: str
-    """This is `drain`, `reboot`, `return`, or the name of an action in offramp.yaml."""
+    """This is `drain`, `reboot`, `return`, `upgrade`, or the name of an action in offramp.yaml."""
     reboot: RebootPolicy = RebootPolicy.NEVER
     accept_outage: bool = False
     min_ready: Duration = timedelta(0)
     duration: Duration = timedelta(0)
     """How long a drained node is expected to stay out. Zero means that no time was given."""
+    on_host: bool = False
+    version: str = ""
+    """The version that an upgrade goes to."""
 
     @property
     def has_command(self) -> bool:
-        return self.action not in (DRAIN, REBOOT, RETURN)
+        return self.action not in (DRAIN, REBOOT, RETURN, UPGRADE)
+
+    @property
+    def steps(self) -> list[str]:
+        """The work on the host that comes before any reboot. Quorum is checked before each."""
+        if self.action == UPGRADE:
+            return [UPGRADE, UPGRADE_KUBELET]
+        return [self.action] if self.has_command else []
 
     @property
     def provider_actions(self) -> list[str]:
-        if self.reboot is RebootPolicy.IF_NEEDED:
-            return [REBOOT, NEEDS_REBOOT]
-        return [REBOOT] if self.reboot is RebootPolicy.ALWAYS else []
+        if self.action == UPGRADE:
+            return [UPGRADE]
+        reboot = {RebootPolicy.IF_NEEDED: [REBOOT, NEEDS_REBOOT], RebootPolicy.ALWAYS: [REBOOT]}
+        return [ON_HOST] * self.on_host + reboot.get(self.reboot, [])
 
     def describe(self, nodes: str) -> str:
+        if self.action == UPGRADE:
+            return f"Upgrade {nodes} to {self.version}"
         if self.has_command:
             return f"Run {self.action} on {nodes}"
         if_needed = " if needed" if self.reboot is RebootPolicy.IF_NEEDED else ""
         return f"{self.action.capitalize()} {nodes}{if_needed}"
-
-    def command(self, nodes: str) -> str:
-        return f"offramp {'maintain ' if self.has_command else ''}{self.action} {nodes}"
 
 
 class BatchRef(Model):
@@ -82,6 +93,8 @@ class HostWork(Model):
     failed: bool = False
     result: str = ""
     """These two describe the latest attempt that has ended."""
+    failures: int = 0
+    """How many attempts have failed since a person last asked for this work."""
 
 
 class Workload(Model):
@@ -112,6 +125,16 @@ class MaintenanceState(Model):
     heartbeat: datetime | None = None
     """The kubelet's last heartbeat at that time."""
     uncordoned_at: datetime | None = None
+    first: bool = False
+    """True if this node is the one on which an upgrade runs `kubeadm upgrade apply`."""
+    snapshot: str = ""
+    well_since: datetime | None = None
+    well_pods: str = ""
+    """Since when an upgraded node has passed its proof, and a digest of its static pods then."""
+
+    @property
+    def is_upgraded(self) -> bool:
+        return UPGRADE in self.host_work and self.host_work[UPGRADE].done
 
     @property
     def must_reboot(self) -> bool:
@@ -121,5 +144,10 @@ class MaintenanceState(Model):
     def is_complete(self) -> bool:
         """False if nothing needed doing, or if the node was put back before its work was done."""
         must_reboot = self.work.reboot is RebootPolicy.ALWAYS
-        due = {self.work.action, *([REBOOT] if must_reboot else []), *self.host_work}
+        due = {
+            self.work.action,
+            *self.work.steps,
+            *([REBOOT] if must_reboot else []),
+            *self.host_work,
+        }
         return all(name in self.host_work and self.host_work[name].done for name in due)

@@ -10,8 +10,10 @@ from offramp.model.config import Config, RebootPolicy
 from offramp.model.duration import Duration
 from offramp.model.group import Amount
 from offramp.model.limits import GivenLimits, Limits
-from offramp.model.maintenance import DRAIN, REBOOT, RETURN, Work
+from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE, Work
 from offramp.model.names import PLAIN_NAME
+from offramp.model.upgrade import UpgradeCheck
+from offramp.model.version import VersionText
 
 
 class MaintenanceOptions(GivenLimits, total=False):
@@ -38,6 +40,9 @@ class MaintenanceInput(Limits):
     restart: bool = False
     if_needed: bool = False
     duration: Duration | None = None
+    version: VersionText | None = None
+    via: list[VersionText] = Field(default_factory=list, max_length=10)
+    ignore_checks: list[UpgradeCheck] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -50,15 +55,19 @@ class MaintenanceInput(Limits):
         return self
 
     @property
+    def versions(self) -> list[str]:
+        return [*self.via, self.version] if self.version else []
+
+    @property
     def batch_name(self) -> str | None:
         """Drained nodes wait for a person, and not for each other, so they form no batch."""
-        is_one_node = len(set(self.nodes)) == 1 and self.name is None
+        is_one_node = len(set(self.nodes)) == 1 and self.name is None and not self.version
         return None if is_one_node or self.action in (DRAIN, RETURN) else self.name or self.action
 
     def work(self, config: Config) -> Work:
         if self.action == REBOOT:
             policy = RebootPolicy.IF_NEEDED if self.if_needed else RebootPolicy.ALWAYS
-        elif self.action in (DRAIN, RETURN):
+        elif self.action in (DRAIN, RETURN, UPGRADE):
             policy = RebootPolicy.NEVER
         else:
             policy = config.action(self.action).reboot
@@ -68,4 +77,6 @@ class MaintenanceInput(Limits):
             accept_outage=self.accept_outage,
             min_ready=self.min_ready or timedelta(0),
             duration=self.duration or timedelta(0),
+            on_host=self.action in config.actions and bool(config.actions[self.action].on_host),
+            version=self.version or "",
         )

@@ -39,6 +39,10 @@ class MachineState(StrEnum):
     ABSENT = "absent"
     UNKNOWN = "unknown"
 
+    @property
+    def is_down(self) -> bool:
+        return self in (MachineState.OFF, MachineState.ABSENT)
+
 
 class Machine(Model):
     """What providers and hooks are told about a machine."""

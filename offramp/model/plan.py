@@ -39,6 +39,8 @@ class PlannedCommand(Model):
     name: str
     command: list[str] = Field(default_factory=list)
     """The command is empty for an annotation hook, or for a step that a user confirms."""
+    how: str = ""
+    """For a built-in provider, what it does in place of a command."""
 
 
 class PlannedDrain(Model):
@@ -74,6 +76,7 @@ class PlannedBatch(Model):
     """The names of the Nodes that are still to be done, by UID."""
     together: list[list[str]] = Field(default_factory=list)
     """The nodes that are expected to be out at the same time, in order."""
+    later_versions: list[str] = Field(default_factory=list)
 
 
 class PlannedAddition(Model):
@@ -97,6 +100,8 @@ class Plan(Model):
     maintenances: list[PlannedDrain] = Field(default_factory=list)
     batch: PlannedBatch | None = None
     etcd: EtcdPlan | None = None
+    snapshot: str | None = None
+    """Where an upgrade saves a snapshot of etcd."""
     warnings: list[Finding] = Field(default_factory=list)
     unknown: list[Finding] = Field(default_factory=list)
     refusals: list[Finding] = Field(default_factory=list)

@@ -138,6 +138,8 @@ class GroupRecord(Record):
     """True if a machine has left since the between-nodes hooks last passed."""
     departures: int = 0
     """Counts the machines that have left, so that hooks started before the last one are ignored."""
+    addons_due: bool = False
+    """True from when kubeadm's ConfigMap got a new version until the addons have it too."""
     hook_blocker: Blocker | None = None
     released: list[str] = Field(default_factory=list)
 

@@ -14,7 +14,16 @@ from offramp.model.limits import AppliedLimits
 from offramp.model.wording import join_some, one_line
 
 OUT_OF_SERVICE = "out-of-service"
-_RELEASABLE = ("hook", "provider", "new-pods", "shutdown", "action", "cordon", "workloads")
+_RELEASABLE = (
+    "hook",
+    "provider",
+    "new-pods",
+    "shutdown",
+    "action",
+    "cordon",
+    "workloads",
+    "snapshot",
+)
 
 
 class State(StrEnum):

@@ -1,4 +1,4 @@
-"""Kubernetes versions. Comparisons ignore a distribution's suffix (+k0s, +rke2r1, -eks-1)."""
+"""Kubernetes versions. Their order ignores a distribution's suffix (+k0s, +rke2r1, -eks-1)."""
 
 import re
 from typing import Annotated, NamedTuple, Self
@@ -20,6 +20,13 @@ class Version(NamedTuple):
 
     def __str__(self) -> str:
         return f"v{self.major}.{self.minor}.{self.patch}"
+
+
+def is_same_version(one: str, other: str) -> bool:
+    """Builds are told apart only if both name one. k0s's kubelet reports +k0s for +k0s.0."""
+    short, long = sorted((text.strip().partition("+")[2] for text in (one, other)), key=len)
+    is_same_build = not short or f"{long}.".startswith(f"{short}.")
+    return Version.read(one) == Version.read(other) and is_same_build
 
 
 def _normalize(given: object) -> str:

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from offramp.host import jobs
 from offramp.host.commands import why_it_cannot_start
-from offramp.model.config import ActionConfig, ProviderConfig
+from offramp.model.config import ProviderConfig
 from offramp.model.errors import Refused
 from offramp.model.maintenance import NEEDS_REBOOT
 from offramp.model.node import Machine, MachineState
@@ -101,7 +101,7 @@ class ActionCommand(Provider):
     """Does one of the `actions`, in the way that a provider reboots a machine."""
 
     name: str
-    config: ActionConfig
+    command: list[str]
     commands: Commands
 
     @property
@@ -109,12 +109,12 @@ class ActionCommand(Provider):
         return jobs.location()
 
     async def start(self, action: Action) -> Reply:
-        return self.commands.start_job(f"action {self.name}", self.config.command, action)
+        return self.commands.start_job(f"action {self.name}", self.command, action)
 
     async def poll(self, action: Action) -> Reply | None:
         return self.commands.poll_job(f"action {self.name}", action)
 
     async def check(self, machine: Machine | None, actions: Collection[str]) -> ProviderCheck:
-        if why := why_it_cannot_start(self.config.command, self.commands.settings.folder):
+        if why := why_it_cannot_start(self.command, self.commands.settings.folder):
             return ProviderCheck(Refused(f"action {self.name} cannot be started: {why}", _REMEDY))
         return ProviderCheck()

@@ -52,12 +52,13 @@ class Commands:
 
     def start_job(self, label: str, command: Sequence[str], action: Action) -> Reply:
         """Starts a command that nothing interrupts, not even the end of this process."""
-        stdin, env = self._input(action.machine, {"action": action.name, "bootID": action.boot_id})
+        stdin, env = self._input(
+            action.machine, {"action": action.name, "bootID": action.boot_id, "first": action.first}
+        )
+        env |= {"OFFRAMP_BOOT_ID": action.boot_id, "OFFRAMP_FIRST": str(action.first).lower()}
         self.job(replace(action, attempt=action.attempt - 1)).delete()
         with span(label):
-            self.job(action).start(
-                command, self.settings.folder, stdin, env | {"OFFRAMP_BOOT_ID": action.boot_id}
-            )
+            self.job(action).start(command, self.settings.folder, stdin, env)
         return Reply("running", f"{label} has started")
 
     def poll_job(self, label: str, action: Action) -> Reply | None:

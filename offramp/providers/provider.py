@@ -1,12 +1,16 @@
 """What Offramp asks of whatever creates, reboots and destroys machines."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from offramp.model.base import Json
 from offramp.model.errors import Refused
 from offramp.model.node import Machine, MachineRef, MachineState
+from offramp.model.upgrade import HostFacts
+
+PLAN = "plan"
+"""The operation ID under which a plan asks a provider, which must then change nothing."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,9 @@ class Action:
     """For work on a host, its boot ID before that work."""
     attempt: int = 0
     """For work on a host, a number above zero. Each attempt is started at most once."""
+    first: bool = False
+    """For an upgrade, true on the node that runs `kubeadm upgrade apply`."""
+    on_host: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -27,9 +34,16 @@ class Reply:
     """A provider's or a hook's answer."""
 
     outcome: Literal[
-        "done", "running", "not-yet", "needs-a-person", "failed", "not-started", "cut-short"
+        "done",
+        "running",
+        "not-yet",
+        "needs-a-person",
+        "failed",
+        "not-started",
+        "cut-short",
+        "unreachable",
     ]
-    """After "cut-short", it is unknown what the command did."""
+    """After "cut-short" or "unreachable", it is unknown what the command did."""
     message: str = ""
     """This goes into status and history, so it must hold no secret."""
     fields: Json = field(default_factory=dict, repr=False)
@@ -78,6 +92,10 @@ class Provider(Protocol):
         """Finds out, before anything changes, whether these actions could be started."""
         return ProviderCheck()
 
+    async def inspect(self, machine: Machine, version: str, api_server: str) -> HostFacts | None:
+        """Looks at a host before an upgrade, and changes nothing. Returns None if it cannot."""
+        return None
+
 
 class ManualProvider(Provider):
     """A person does the work. A reboot is proved; the rest is confirmed by `offramp release`."""
@@ -85,6 +103,8 @@ class ManualProvider(Provider):
     async def start(self, action: Action) -> Reply:
         machine = action.machine
         which = f"({machine.identity or 'no provider ID'})"
+        if action.name == "upgrade":
+            which = f"to {machine.version}" + (", as the first of the control plane" * action.first)
         if action.name == "create":
             zone = f" in zone {machine.zone}" if machine.zone else ""
             which = f"({machine.role} {machine.version}){zone}"

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from offramp.model.config import Config, Phase
+from offramp.model.config import Config, Phase, ProviderType
 from offramp.model.etcd import EtcdView, Member
 from offramp.model.kubernetes import Budget, Pod, Volume
 from offramp.model.limits import AppliedLimits
-from offramp.model.maintenance import DRAIN, RETURN, Work
+from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE, Work
 from offramp.model.node import Step, Victim
 from offramp.model.plan import (
     EtcdPlan,
@@ -35,6 +35,12 @@ _LOSSES = {
     "no-controller": "has no controller, so nothing will bring it back",
     "orphan": "belongs to a DaemonSet that is gone, so nothing will bring it back",
     "local-data": "will lose its emptyDir data",
+}
+_BUILT_IN = {
+    "create": "kubeadm join on a spare",
+    "destroy": "kubeadm reset",
+    REBOOT: "reboot",
+    UPGRADE: "kubeadm upgrade and then the kubelet",
 }
 
 
@@ -129,9 +135,15 @@ class Planner:
             planned.commands += self._hooks(victim, Phase.PRE_ACTION)
             if action := self._config.actions.get(work.action):
                 planned.commands += [
-                    PlannedCommand(phase="action", name=work.action, command=action.command)
+                    PlannedCommand(
+                        phase="action",
+                        name=work.action,
+                        command=action.command or action.on_host or [],
+                        how="on the host" if action.on_host else "",
+                    )
                 ]
-            planned.commands += self._provider_commands(victim, work.provider_actions[:1])
+            shown = [each for each in work.provider_actions if each in (REBOOT, UPGRADE)]
+            planned.commands += self._provider_commands(victim, shown)
             planned.commands += self._hooks(victim, Phase.POST_ACTION)
         if (view := self.etcd) and (member := view.member(victim.member_id)):
             if view.leader == member.id and (candidates := successors(view, member.id)):
@@ -144,8 +156,7 @@ class Planner:
         return planned
 
     def add(self, name: str, zone: str, version: str, provider: str | None) -> None:
-        create = self._config.providers[provider].create if provider else None
-        commands = [PlannedCommand(phase="create", name=provider or "", command=create or [])]
+        commands = [self._provider_command(provider or "", "create")]
         self._plan.additions.append(PlannedAddition(zone=zone, version=version, commands=commands))
         self._plan.order.append(f"add {name}" + (f" in zone {zone}" if zone else ""))
         if self.etcd:
@@ -239,10 +250,18 @@ class Planner:
     def _provider_commands(
         self, victim: Victim, actions: Sequence[str]
     ) -> Iterator[PlannedCommand]:
-        if provider := self._config.providers.get(victim.provider or ""):
-            for action in actions:
-                command = provider.commands.get(action, [])
-                yield PlannedCommand(phase=action, name=victim.provider or "", command=command)
+        if victim.provider in self._config.providers:
+            yield from (self._provider_command(victim.provider or "", each) for each in actions)
+
+    def _provider_command(self, name: str, action: str) -> PlannedCommand:
+        provider, planned = (
+            self._config.providers.get(name),
+            PlannedCommand(phase=action, name=name),
+        )
+        if provider and provider.is_built_in:
+            way = "in a privileged pod" if provider.type is ProviderType.POD else "by ssh"
+            return planned.but(how=f"{_BUILT_IN[action]}, {way}")
+        return planned.but(command=provider.commands.get(action, []) if provider else [])
 
 
 def _warn(removal: PlannedDrain, kind: str, name: str, message: str) -> None:

@@ -71,16 +71,20 @@ def test_the_worker_is_unprivileged(built):
     assert [m["mountPath"] for m in worker["volumeMounts"] if not m.get("readOnly")] == ["/tmp"]
 
 
-def test_exec_is_granted_only_by_its_component(kubectl, built, tmp_path):
-    assert "pods/exec" not in json.dumps(built)
+@pytest.mark.parametrize(
+    ("name", "resource", "verbs"),
+    [("etcd-exec", "pods/exec", "get create"), ("host-pods", "pods", "create get delete")],
+)
+def test_root_is_granted_only_by_a_component(kubectl, built, tmp_path, name, resource, verbs):
+    rules = [rule for each in built for rule in each.get("rules", ())]
+    assert not any(resource in each["resources"] and "create" in each["verbs"] for each in rules)
     file = shutil.copytree(DEPLOY, tmp_path / "deploy") / "kustomization.yaml"
-    file.write_text(re.sub(r"# (components:\n)# ", r"\1", file.read_text()))
+    text = file.read_text().replace("# components:", "components:")
+    file.write_text(text.replace(f"#   - {name}", f"  - {name}"))
     added = [each for each in build(kubectl, file.parent) if each not in built]
-    role, binding = (one(added, kind, "offramp-etcd-exec") for kind in ("Role", "RoleBinding"))
+    role, binding = (one(added, kind, f"offramp-{name}") for kind in ("Role", "RoleBinding"))
     assert [each["metadata"]["namespace"] for each in added] == ["kube-system"] * 2
-    assert role["rules"] == [
-        {"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["get", "create"]}
-    ]
+    assert role["rules"] == [{"apiGroups": [""], "resources": [resource], "verbs": verbs.split()}]
     assert binding["subjects"] == one(built, "ClusterRoleBinding")["subjects"]
 
 

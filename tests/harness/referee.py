@@ -171,7 +171,7 @@ class Referee:
             self.story.append(f"machine {name} created")
         elif request["action"] == "destroy" and (machine := fleet.machines.get(name)):
             await self._judge_destruction(machine, request)
-        elif request["action"] == "reboot" and (machine := fleet.machines.get(name)):
+        elif request["action"] in ("reboot", "upgrade") and (machine := fleet.machines.get(name)):
             await self._judge_reboot(machine, request)
         return await answer(request)
 

@@ -25,8 +25,9 @@ def installed(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def running_bed(installed):
+    """Each file of tests gets a new cluster, at the old version."""
     if why := why_it_cannot_run():
         pytest.fail(f"the real bed cannot run here: {why}", pytrace=False)
     # Not under pytest's folder, whose path is too long for the machines' sockets.

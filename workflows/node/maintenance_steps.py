@@ -1,6 +1,13 @@
 """The steps that only a maintenance has."""
 
-from activities.maintenance import admission, host_work, needs_reboot, out_of_service, putting_back
+from activities.maintenance import (
+    admission,
+    host_work,
+    needs_reboot,
+    out_of_service,
+    putting_back,
+    upgrade,
+)
 from activities.maintenance import verify as proof
 from activities.node.closing import CloseInput, close_maintenance
 from activities.node.etcd import MemberInput
@@ -8,8 +15,8 @@ from activities.runtime.messages import ActivityResult, VictimInput
 from offramp.model.config import Phase, RebootPolicy
 from offramp.model.maintenance import DRAIN, NEEDS_REBOOT, REBOOT, RETURN
 from offramp.model.node import Step
-from offramp.model.status import OUT_OF_SERVICE, State
-from offramp.rules.node.hooks import still_running
+from offramp.model.status import OUT_OF_SERVICE, Blocker, State
+from offramp.rules.node.hooks import STILL_RUNNING, release_command, still_running
 from workflows.node.maintenance_operation import MaintenanceOperation
 from workflows.node.operation import step
 from workflows.node.steps import adopt_claim, run_hooks, take_turn
@@ -42,7 +49,7 @@ async def admit(op: MaintenanceOperation) -> None:
     elif work.action == RETURN:
         op.return_early()
         await op.handle_interruptions()
-    elif work.has_command or work.reboot is not RebootPolicy.IF_NEEDED or await _must_reboot(op):
+    elif work.steps or work.reboot is not RebootPolicy.IF_NEEDED or await _must_reboot(op):
         await take_turn(op)
     else:
         state.nothing_to_do = "was left as it is" if state.returned else "needs no reboot"
@@ -71,12 +78,29 @@ async def run_pre_action_hooks(op: MaintenanceOperation) -> str:
 @step(Step.ACT)
 async def act(op: MaintenanceOperation) -> None:
     work = op.request.work
-    if work.has_command and not await _run_on_host(op, work.action):
-        return
+    if work.version and op.victim.control_plane:
+        await _prepare_upgrade(op)
+    for name in work.steps:
+        if not await _run_on_host(op, name):
+            return
     if await _must_reboot(op):
         await _run_on_host(op, REBOOT)
     elif work.reboot is RebootPolicy.IF_NEEDED:
         op.log.note("no reboot follows" if op.state.returned else "no reboot is needed")
+
+
+async def _prepare_upgrade(op: MaintenanceOperation) -> None:
+    def current_input() -> VictimInput:
+        return VictimInput(**op.victim_input, released=op.released_in_step())
+
+    summary = "Save a snapshot of etcd, if this node is the first"
+    slow = Blocker(
+        kind=upgrade.SNAPSHOT,
+        name=upgrade.SNAPSHOT,
+        message=f"the snapshot of etcd {STILL_RUNNING}",
+        remedy=f"To go on without it: {release_command(op.request.target, upgrade.SNAPSHOT)}",
+    )
+    await execute_while(op, upgrade.prepare_upgrade, summary, current_input, if_slow=slow)
 
 
 async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:
@@ -94,7 +118,7 @@ async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:
     def note_commit(result: host_work.HostWorkResult) -> None:
         op.status.reversible &= not result.committed
 
-    summary = "Reboot the machine" if name == REBOOT else f"Run action {name}"
+    summary = "Reboot the machine" if name == REBOOT else f"Run {name} on the host"
     while True:
         op.host_work = name
         try:
@@ -104,6 +128,8 @@ async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:
         finally:
             op.host_work = ""
         assert result is not None
+        if result.failure:
+            raise Unsuccessful(State.FAILED, f"{result.failure}. The node stays cordoned")
         if not result.again:
             op.defer_abort()
             if result.done or op.state.stopping or op.state.returned:

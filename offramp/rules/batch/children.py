@@ -11,6 +11,8 @@ from offramp.model.node import Step
 from offramp.model.status import Progress, Status
 from offramp.rules.group.children import Run
 from offramp.rules.progress import seconds_left
+from offramp.rules.topology import Topology
+from offramp.rules.upgrade.versions import has_reached
 
 _TROUBLE = ("overdue", "action", "provider")
 
@@ -29,7 +31,10 @@ def continued(
     """Fills a new record with these nodes, less those that an unfinished batch has dealt with."""
     if earlier and earlier.spec.work.action == new.spec.work.action:
         running = {uid: earlier.running[uid] for uid in still_running}
-        new = new.but(running=running, done=[] if restart else list(earlier.done))
+        # The versions that run show which nodes an upgrade has done.
+        new = new.but(
+            running=running, done=[] if restart or new.spec.work.version else list(earlier.done)
+        )
     taken = {*new.done, *new.running}
     return new.but(pending={uid: name for uid, name in nodes.items() if uid not in taken})
 
@@ -75,6 +80,24 @@ def settle(
         if uid not in present and name not in claims:
             record.finish(uid, was_done=False)
             notes.append(f"skipped {name}, whose Node is gone")
+    return notes
+
+
+def follow_versions(record: BatchRecord, topology: Topology, claimed: Collection[str]) -> list[str]:
+    """Skips the nodes that have an upgrade's version, and goes on to the next once all have it."""
+    notes, spec = [], record.spec
+    if spec.later_versions and not (record.pending or record.running or record.stopped):
+        version, *later = spec.later_versions
+        nodes = {node.uid: node.name for node in topology.nodes}
+        record.pending = {u: nodes[u] for u in (*record.done, *record.skipped) if u in nodes}
+        record.done, record.skipped, record.blocked = [], [], None
+        record.spec = spec.but(work=spec.work.but(version=version), later_versions=later)
+        notes.append(f"all nodes have reached {spec.work.version}, so {version} is next")
+    for uid, name in list(record.pending.items()) if spec.work.version else ():
+        node = topology.node(name)
+        if node and name not in claimed and has_reached(node, topology, record.spec.work.version):
+            record.finish(uid, was_done=False)
+            notes.append(f"skipped {name}, which already runs {node.version}")
     return notes
 
 

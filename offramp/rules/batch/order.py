@@ -34,6 +34,7 @@ class BatchState:
     blocked_at_start: Collection[str] = ()
     has_drain_limit: bool = False
     hosts_offramp: Collection[str] = ()
+    is_upgrade: bool = False
 
     def blocking_budgets(self, node: Node) -> list[str]:
         return sorted(key for key in self.demands.get(node.name, ()) if self.allowed[key] <= 0)
@@ -53,6 +54,9 @@ class Choice:
 def choose(state: BatchState) -> Choice:
     if any(node.name in state.control_plane for node in state.running):
         return Choice()
+    # A kubelet may not be newer than an API server, so no worker overtakes a blocked control plane.
+    if state.is_upgrade and (first := [n for n in state.pending if n.name in state.control_plane]):
+        state = replace(state, pending=first)
     candidates, why = _candidates(state)
     if control_plane := [node for node in candidates if node.name in state.control_plane]:
         return Choice([] if state.running else [_next_control_plane(state, control_plane, why)])

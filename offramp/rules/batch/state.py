@@ -65,6 +65,7 @@ def batch_state(
         blocked_at_start={record.pending[uid] for uid in record.blocked if uid in record.pending},
         has_drain_limit=has_drain_limit,
         hosts_offramp=seen.hosts_offramp,
+        is_upgrade=bool(record.spec.work.version),
     )
 
 

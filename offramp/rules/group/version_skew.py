@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from offramp.model.group import GroupSpec
 from offramp.model.kubernetes import Node, Role
-from offramp.model.version import Version
+from offramp.model.version import Version, is_same_version
 from offramp.rules.topology import Topology
 
 
@@ -44,10 +44,14 @@ def _max_minor_skew(kubelet: Version) -> int:
 
 def api_server_versions(topology: Topology) -> set[Version]:
     """Reads the static pods' image tags or, without those, the control-plane kubelets' versions."""
-    pods = [pod for pod in topology.static_pods if pod.component == "kube-apiserver"]
-    tags = versions(pod.image.partition("@")[0].rpartition(":")[2] for pod in pods)
+    tags = versions(pod.tag for pod in topology.static_pods if pod.component == "kube-apiserver")
     kubelets = versions(n.version for n in topology.nodes if n.name in topology.control_plane)
     return (tags or kubelets) | versions([topology.server_version])
+
+
+def api_server_version(topology: Topology, node: str) -> Version | None:
+    pods = (p for p in topology.static_pods if (p.node, p.component) == (node, "kube-apiserver"))
+    return next((Version.read(pod.tag) for pod in pods), None)
 
 
 def versions(texts: Iterable[str]) -> set[Version]:
@@ -55,4 +59,4 @@ def versions(texts: Iterable[str]) -> set[Version]:
 
 
 def runs_another_version(spec: GroupSpec, node: Node) -> bool:
-    return spec.version is not None and Version.read(node.version) != Version.read(spec.version)
+    return spec.version is not None and not is_same_version(node.version, spec.version)

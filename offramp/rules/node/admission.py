@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from offramp.model.config import Config
+from offramp.model.config import ON_HOST, Config
 from offramp.model.errors import BadInput, Refused
 from offramp.model.etcd import Member
 from offramp.model.kubernetes import Node, Pod, Role
@@ -81,6 +81,9 @@ def why_provider_cannot(
         if not name:
             remedy = "Name one with --provider, or set defaultProvider in offramp.yaml."
             return BadInput(f"there is no provider for the {action}", remedy)
+        if action == ON_HOST and not config.provider(name).can(action):
+            remedy = "Use a provider of type ssh-kubeadm or pod, or give the action a command."
+            return BadInput(f"provider {name} cannot run an action on its hosts", remedy)
         if not config.provider(name).can(action):
             other = "--provider '' to leave the machine on" if action == "destroy" else "--provider"
             remedy = f"Add one in offramp.yaml, or pass {other}."

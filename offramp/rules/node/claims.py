@@ -3,7 +3,14 @@
 from offramp.model.claim import Claim
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node
-from offramp.model.maintenance import RETURN, HostWork, MaintenanceRequest, MaintenanceState, Work
+from offramp.model.maintenance import (
+    REBOOT,
+    RETURN,
+    HostWork,
+    MaintenanceRequest,
+    MaintenanceState,
+    Work,
+)
 from offramp.model.node import Victim
 from offramp.rules.node.proof import has_rebooted
 
@@ -31,7 +38,10 @@ def why_not_maintained(
     if work.action not in (earlier.action, RETURN):
         cause = f"{name} is in another maintenance, {earlier.action}"
         return Refused(cause, f"End that first: offramp return {name}")
-    if node and work.provider_actions and not node.boot_id:
+    if claim and claim.run and work.version not in ("", earlier.version):
+        cause = f"{name} is being upgraded to {earlier.version}"
+        return Refused(cause, f"Finish that first, or: offramp return {name}")
+    if node and REBOOT in work.provider_actions and not node.boot_id:
         cause = f"{name} reports no boot ID, so a reboot could not be proved"
         return Refused(cause, "Use offramp drain and offramp return around your own reboot.")
     return None
@@ -47,18 +57,22 @@ def taken_up(claim: Claim, request: MaintenanceRequest, node: Node | None) -> Cl
     assert state is not None
     if work.action == RETURN:
         return claim.but(maintenance=state.but(work=state.work.but(min_ready=work.min_ready)))
+    # An upgrade that ran to its end and was never proved has not done its work.
+    all_again = bool(work.version) and (state.is_complete or work.version != state.work.version)
     state = state.but(work=work, batch=request.batch or state.batch)
     if not claim.run:
-        state = _with_unfinished_work_due(state, node)
+        state = _with_unfinished_work_due(state, node, all_again)
     provider = claim.victim.provider if request.provider is None else request.provider or None
     return claim.but(maintenance=state, victim=claim.victim.but(provider=provider))
 
 
-def _with_unfinished_work_due(state: MaintenanceState, node: Node | None) -> MaintenanceState:
+def _with_unfinished_work_due(
+    state: MaintenanceState, node: Node | None, all_again: bool
+) -> MaintenanceState:
     host_work = dict(state.host_work)
     for name, each in state.host_work.items():
         happened = has_rebooted(state, node) if name == "reboot" else each.done
-        if not happened:
+        if all_again or not happened:
             host_work[name] = HostWork(attempt=each.attempt + 1, started_at=each.started_at)
     return state.but(host_work=host_work, expected_since=None, heartbeat=None)
 

@@ -4,12 +4,14 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from offramp.model.duration import format_duration
-from offramp.model.maintenance import REBOOT, HostWork
+from offramp.model.maintenance import REBOOT, UPGRADE, UPGRADE_KUBELET, HostWork
 from offramp.model.status import Blocker
 from offramp.rules.node.availability import is_recent
 from offramp.rules.node.hooks import release_command
 
 RETRY_AFTER = timedelta(seconds=30)
+# kubeadm may fail once, just as an API server restarts.
+UPGRADE_ATTEMPTS, UPGRADE_RETRY_AFTER = 2, timedelta(seconds=5)
 _NOT_YET_AFTER = timedelta(seconds=2)
 _SHOW_AFTER = timedelta(seconds=5)
 
@@ -20,13 +22,15 @@ class NextStep(Enum):
     GO_ON = auto()
 
 
-def after_action(outcome: str, ended_ago: timedelta) -> NextStep:
+def after_action(
+    outcome: str, ended_ago: timedelta, retry_after: timedelta = RETRY_AFTER
+) -> NextStep:
     """An action that was cut off may still run on the node, so only a person can go on."""
     if outcome == "done":
         return NextStep.GO_ON
-    if outcome in ("running", "cut-short"):
+    if outcome in ("running", "cut-short", "unreachable"):
         return NextStep.WAIT
-    delay = _NOT_YET_AFTER if outcome == "not-yet" else RETRY_AFTER
+    delay = _NOT_YET_AFTER if outcome == "not-yet" else retry_after
     return NextStep.START_AGAIN if ended_ago >= delay else NextStep.WAIT
 
 
@@ -38,7 +42,7 @@ def after_reboot(outcome: str, ended_at: datetime, heartbeat: datetime, now: dat
     """
     if outcome in ("running", "not-yet", "not-started"):
         return after_action(outcome, now - ended_at)
-    if outcome != "failed" or not is_recent(heartbeat, now):
+    if outcome not in ("failed", "unreachable") or not is_recent(heartbeat, now):
         return NextStep.GO_ON
     return NextStep.START_AGAIN if heartbeat - ended_at >= RETRY_AFTER else NextStep.WAIT
 
@@ -47,7 +51,12 @@ def work_blockers(
     node: str, name: str, work: HostWork, outcome: str, limit: timedelta, now: datetime
 ) -> list[Blocker]:
     """`outcome` is a reply's, or "elsewhere" if another Offramp service started the command."""
-    what = "the reboot command" if name == REBOOT else f"action {name}"
+    own = {
+        REBOOT: "the reboot command",
+        UPGRADE: "the upgrade",
+        UPGRADE_KUBELET: "the kubelet's upgrade",
+    }
+    what = own.get(name, f"action {name}")
     release, took = release_command(node, name), now - work.started_at
     if outcome == "cut-short":
         message = f"{work.result}, and may still be running on {node}"
@@ -68,3 +77,8 @@ def work_blockers(
         remedy = f"Only the service on {host} can see it end. If that service is lost: {release}"
     kind = "overdue" if is_overdue else "host-work"
     return [Blocker(kind=kind, name=name, message=message, remedy=remedy)]
+
+
+def out_of_reach(node: str, name: str, message: str) -> Blocker:
+    remedy = f"Offramp keeps trying. To stop: offramp abort {node}"
+    return Blocker(kind="action", name=name, message=message, remedy=remedy)

@@ -8,8 +8,9 @@ from offramp.model.etcd import Member
 from offramp.model.kubernetes import Node
 from offramp.model.node import Machine, Victim
 from offramp.model.rollout import AdditionRequest, GroupRecord, Joining
-from offramp.model.version import Version
+from offramp.model.version import Version, is_same_version
 from offramp.model.wording import join_some
+from offramp.rules.group.version_skew import api_server_version
 from offramp.rules.node.availability import failing_component
 from offramp.rules.topology import Topology
 
@@ -20,9 +21,17 @@ def why_join_failed(request: AdditionRequest, provider_id: str, node: Node) -> s
     wanted = request.machine.version
     if provider_id and node.provider_id and node.provider_id != provider_id:
         return f"Node {node.name} is another machine, {node.provider_id}"
-    version_differs = node.version and Version.read(node.version) != Version.read(wanted)
+    version_differs = node.version and not is_same_version(node.version, wanted)
     if request.exact_version and version_differs:
         return f"{node.name} came up as {node.version}, not {wanted}"
+    return None
+
+
+def why_api_server_differs(request: AdditionRequest, node: Node, topology: Topology) -> str | None:
+    """A joining machine takes its API server's version from the cluster, not its kubelet."""
+    wanted, found = request.machine.version, api_server_version(topology, node.name)
+    if request.exact_version and found and found != Version.read(wanted):
+        return f"the API server of {node.name} came up as {found}, not {wanted}"
     return None
 
 

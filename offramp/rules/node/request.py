@@ -52,7 +52,12 @@ def batch_request(plan: Plan, by: str, reason: str) -> BatchRequest:
     batch, work = plan.batch, plan.work
     assert batch is not None and work is not None
     spec = BatchSpec(
-        work=work, provider=batch.provider, expected=_expected(plan), by=by, reason=one_line(reason)
+        work=work,
+        provider=batch.provider,
+        expected=_expected(plan),
+        by=by,
+        reason=one_line(reason),
+        later_versions=batch.later_versions,
     )
     return BatchRequest(
         cluster=plan.cluster,

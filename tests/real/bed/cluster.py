@@ -58,7 +58,8 @@ class Bed:
     def kubectl(self, *arguments, **options):
         return run(*self.operator(), "kubectl", "--request-timeout=20s", *arguments, **options)
 
-    def up(self, control_planes=3, workers=2):
+    def prepare(self):
+        """Starts the network, with no machine in it."""
         if why := why_it_cannot_run():
             raise BedError(f"the real bed cannot run here: {why}")
         if self.folder.exists():
@@ -71,6 +72,8 @@ class Bed:
         self._write_operators_files()
         self.network.start()
 
+    def up(self, control_planes=3, workers=2):
+        self.prepare()
         first, *others = [self.machine(f"cp-{n + 1}") for n in range(control_planes)]
         nodes = [self.machine(f"w-{n + 1}") for n in range(workers)]
         with ThreadPoolExecutor() as pool:

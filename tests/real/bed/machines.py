@@ -105,7 +105,7 @@ class Machine:
             write(root / "etc/images" / version, images)
         for key in ("key", "key.pub"):
             shutil.copy(self._bed.folder / key, root / "etc/ssh")
-        for script in ("init", "systemctl", "sudo", "crictl", "install-kubernetes"):
+        for script in ("init", "systemctl", "sudo", "crictl", "reboot", "install-kubernetes"):
             shutil.copy(_FILES / script, root / "local/sbin")
         for program in _LINKED:
             (root / "local/bin" / Path(program).name).symlink_to(f"/opt/cache/{program}")

@@ -84,6 +84,9 @@ def _images(version):
     busybox = {"bin/busybox": CACHE / "debian/bin/busybox"}
     for name in ("pause:3.10", "pause:3.10.1", "app:1"):
         yield _image("any", name, busybox, _IDLE)
+    yield _image(
+        "any", "busybox:1", {f"bin/{n}": busybox["bin/busybox"] for n in ("sh", "nsenter")}
+    )
     for program in ("kube-apiserver", "kube-controller-manager", "kube-scheduler"):
         files = {f"usr/local/bin/{program}": CACHE / f"kubernetes-{version}/bin/{program}"}
         yield _image("ControlPlane", f"{program}:v{version}", files)

@@ -1,0 +1,41 @@
+"""Preparing a control-plane node's upgrade: whether it is the first, and etcd's snapshot."""
+
+from activities.node.claim import require_maintenance, update_claim
+from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
+from offramp.cluster.cluster import Cluster
+from offramp.etcd.errors import EtcdError
+from offramp.etcd.snapshot import snapshot_name
+from offramp.kube.kubeadm import cluster_settings
+from offramp.model.maintenance import UPGRADE
+from offramp.rules.node.hooks import release_command
+from offramp.rules.upgrade.versions import goes_first
+
+SNAPSHOT = "snapshot"
+
+
+@define_activity("prepare-upgrade", waits_long=True)
+async def prepare_upgrade(
+    cluster: Cluster, params: VictimInput, loop: ActivityLoop
+) -> ActivityResult:
+    victim, (_, state) = params.victim, await require_maintenance(cluster, params)
+    topology, version = await cluster.topology(), state.work.version
+    if not state.first:  # Once it is the first it stays so, until `apply` has succeeded on it.
+        configured = (await cluster_settings(cluster.kube) or {}).get("kubernetesVersion")
+        state = state.but(first=goes_first(victim.name, topology, version, configured))
+        await update_claim(cluster, params, maintenance=state)
+    is_too_late = state.snapshot or UPGRADE in state.host_work
+    if not state.first or is_too_late or cluster.etcd.external or SNAPSHOT in params.released:
+        return ActivityResult(done=True)
+    name = snapshot_name(cluster.name, version)
+    try:
+        if not (observation := await cluster.etcd.observe(topology, victim)).probed:
+            return ActivityResult(done=True, notes=["took no snapshot, as there is no way to etcd"])
+        await observation.save_snapshot(name, victim)
+    except (EtcdError, OSError) as error:
+        loop.back_off(least=2, most=30)
+        why = error.cause if isinstance(error, EtcdError) else error.strerror
+        remedy = f"Take one yourself, and then: {release_command(victim.target, SNAPSHOT)}"
+        return blocked(SNAPSHOT, SNAPSHOT, f"the snapshot of etcd failed: {why}", remedy)
+    place = observation.snapshot_place(name, victim)
+    await update_claim(cluster, params, maintenance=state.but(snapshot=place))
+    return ActivityResult(done=True, notes=[f"saved a snapshot of etcd as {place}"])

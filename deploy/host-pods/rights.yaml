@@ -1,0 +1,28 @@
+# Lets the `pod` provider create privileged pods in kube-system. That is root on every node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: offramp-host-pods
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: offramp
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: offramp-host-pods
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: offramp
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: offramp-host-pods
+subjects:
+  - kind: ServiceAccount
+    name: offramp
+    namespace: offramp

@@ -1,0 +1,69 @@
+"""The parts of a plan that only an upgrade has: its versions, its checks and its snapshot."""
+
+from collections.abc import Sequence
+
+from offramp.cluster.cluster import Cluster
+from offramp.cluster.planning import PlanOptions, if_allowed
+from offramp.etcd.snapshot import snapshot_name
+from offramp.host.concurrency import gather_some
+from offramp.kube.deprecated_apis import deprecated_apis
+from offramp.kube.kubeadm import cluster_settings
+from offramp.model.maintenance_input import MaintenanceInput
+from offramp.model.node import Victim
+from offramp.model.plan import Finding, Plan
+from offramp.model.upgrade import HostFacts
+from offramp.model.version import Version
+from offramp.providers.provider import PLAN
+from offramp.rules.group.version_skew import api_server_version, api_server_versions
+from offramp.rules.topology import Topology
+from offramp.rules.upgrade.checks import UpgradeChecks
+from offramp.rules.upgrade.versions import goes_first, why_path_is_unsafe
+
+
+async def check_upgrade(
+    cluster: Cluster,
+    plan: Plan,
+    given: MaintenanceInput,
+    victims: Sequence[Victim],
+    topology: Topology,
+    options: PlanOptions,
+) -> None:
+    """`victims` are in the order in which they are to start."""
+    if why := why_path_is_unsafe(given.versions, [victim.name for victim in victims], topology):
+        plan.refusals.append(Finding(kind="version", name="VersionSkew", message=why))
+        return
+    target = Version.read(given.versions[-1])
+    assert target is not None and plan.work is not None
+    checks, runs_here = (
+        UpgradeChecks(plan, target, given.ignore_checks),
+        await options.service_runs_here(),
+    )
+
+    async def inspect(victim: Victim) -> HostFacts | None:
+        server = str(api_server_version(topology, victim.name) or "")
+        provider = cluster.provider(victim.provider or "", PLAN)
+        return (
+            await provider.inspect(victim.machine, given.versions[-1], server)
+            if runs_here
+            else None
+        )
+
+    facts = zip(victims, await gather_some(map(inspect, victims)), strict=True)
+    checks.hosts({victim.name: found for victim, found in facts}, topology.control_plane)
+    if (first := next((victim for victim in victims if victim.control_plane), None)) is None:
+        return
+    kubeadm = await cluster_settings(cluster.kube)
+    checks.removed_apis(await if_allowed(deprecated_apis(cluster.kube), "/metrics", []))
+    checks.etcd(topology.etcd, kubeadm, min(api_server_versions(topology), default=target))
+    if not goes_first(
+        first.name, topology, plan.work.version, (kubeadm or {}).get("kubernetesVersion")
+    ):
+        return
+    if topology.etcd and topology.etcd.probed:
+        observation = await cluster.etcd.observe(topology, first)
+        plan.snapshot = observation.snapshot_place(
+            snapshot_name(cluster.name, plan.work.version), first
+        )
+    else:
+        message = "Offramp has no way to etcd, so it takes no snapshot. Take one yourself first"
+        plan.warnings.append(Finding(kind="snapshot", name="etcd", message=message))

@@ -1,0 +1,1 @@
+"""Decisions about an upgrade in place."""

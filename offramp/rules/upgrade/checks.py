@@ -1,0 +1,164 @@
+"""What an upgrade's plan makes of the cluster and its hosts. What is not known is said so."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+
+from offramp.model.base import Json
+from offramp.model.etcd import EtcdView
+from offramp.model.plan import Finding, Plan
+from offramp.model.upgrade import DeprecatedApi, HostFacts, UpgradeCheck
+from offramp.model.version import Version
+from offramp.model.wording import join_some, one_line
+
+# kubeadm 1.34 brings etcd 3.6, which reads membership that older patches of 3.5 leave stale.
+_ETCD_3_6_COMES_WITH, _ETCD_BEFORE_3_6 = 34, Version(3, 5, 26)
+_CGROUP_V1_FAILS_FROM = 35
+_EXPIRES_SOON = timedelta(days=90)
+
+
+@dataclass(frozen=True)
+class UpgradeChecks:
+    plan: Plan
+    target: Version
+    ignored: Collection[UpgradeCheck]
+
+    def removed_apis(self, used: Iterable[DeprecatedApi] | None) -> None:
+        if used is None:
+            return self._unknown(
+                UpgradeCheck.REMOVED_APIS,
+                "whether clients use APIs that it removes: these credentials may not read /metrics",
+            )
+        removed = [
+            api.name
+            for api in used
+            if (release := Version.read(f"{api.removed_in}.0")) and release <= self.target
+        ]
+        if removed:
+            self._fail(
+                UpgradeCheck.REMOVED_APIS,
+                f"clients have used APIs that {self.target} no longer serves: "
+                f"{join_some(removed, 6)}. The audit annotation k8s.io/deprecated shows who",
+            )
+        return None
+
+    def etcd(self, view: EtcdView | None, kubeadm: Json | None, oldest_server: Version) -> None:
+        if not oldest_server.minor < _ETCD_3_6_COMES_WITH <= self.target.minor:
+            return
+        etcd = (kubeadm or {}).get("etcd") or {}
+        if "external" in etcd or (etcd.get("local") or {}).get("imageTag"):
+            return  # kubeadm leaves etcd's version as it is.
+        found = {m.label: Version.read(m.version) for m in view.members} if view else {}
+        old = [f"{name} ({v})" for name, v in found.items() if v and v < _ETCD_BEFORE_3_6]
+        needs = f"etcd 3.6 needs every member on {_ETCD_BEFORE_3_6} or later first"
+        if old and kubeadm is not None:
+            message = (
+                f"{self.target} brings etcd 3.6. {needs}, but these are older: {join_some(old, 5)}"
+            )
+            self._fail(UpgradeCheck.ETCD_VERSION, message)
+        elif old or not found or None in found.values():
+            members = f"these are older: {join_some(old, 5)}" if old else "not all could be asked"
+            message = f"whether etcd is upgraded too: {needs}, and {members}"
+            self._unknown(UpgradeCheck.ETCD_VERSION, message)
+
+    def hosts(self, found: Mapping[str, HostFacts | None], control_plane: Collection[str]) -> None:
+        """A host's facts are None if its provider cannot look at it without a change."""
+        if blind := [name for name, facts in found.items() if facts is None]:
+            what = "the packages, images, certificates, cgroups and hand edits"
+            self._unknown("hosts", f"{what} of {join_some(blind)}: only ssh-kubeadm can look")
+        for name, facts in found.items():
+            if facts and facts.unreachable:
+                self.plan.refusals.append(
+                    Finding(kind="hosts", name=name, message=facts.unreachable)
+                )
+        hosts = {name: facts for name, facts in found.items() if facts and not facts.unreachable}
+        if names := [name for name, facts in hosts.items() if facts.has_package is False]:
+            message = f"the package source of {join_some(names)} has no kubeadm {self.target}"
+            self._fail(UpgradeCheck.PACKAGES, message)
+        if names := [name for name, facts in hosts.items() if facts.has_package is None]:
+            why = "only apt and dnf with Kubernetes's own kind of source can be asked"
+            message = f"whether {join_some(names)} can install {self.target}: {why}"
+            self._unknown(UpgradeCheck.PACKAGES, message)
+        names = [name for name, facts in hosts.items() if facts.needs_cgroup_v1]
+        if names and self.target.minor >= _CGROUP_V1_FAILS_FROM:
+            self._fail(
+                UpgradeCheck.CGROUPS,
+                f"a {self.target} kubelet does not start on cgroup v1, and these hosts have it: "
+                f"{join_some(names)}. Switch to v2, or set the kubelet's failCgroupV1 to false",
+            )
+        planes = {name: facts for name, facts in hosts.items() if name in control_plane}
+        if names := [name for name, facts in planes.items() if not facts.has_images]:
+            why = "kubeadm pulls them before it changes anything"
+            self._unknown("images", f"whether {join_some(names)} can pull the new images: {why}")
+        for name, facts in planes.items():
+            self._hand_edits(name, facts)
+            self._certificates(name, facts.certificates)
+
+    def _hand_edits(self, name: str, facts: HostFacts) -> None:
+        if facts.diff is None:
+            message = f"whether {name} has hand edits: kubeadm upgrade diff failed there"
+            return self._unknown(UpgradeCheck.HAND_EDITS, message)
+        lost = lost_lines(facts.diff)
+        # Only a flag's name is shown, since its value may be a secret.
+        flags = {line[2:].partition("=")[0] for line in lost if line.startswith("- --")}
+        see = f"To see them, on {name} run: kubeadm upgrade diff"
+        if flags := flags - set(facts.patched_flags):
+            self._fail(
+                UpgradeCheck.HAND_EDITS,
+                f"kubeadm would undo hand edits on {name}: {one_line(join_some(flags, 8))}. {see}. "
+                "Move them to the ConfigMap kubeadm-config, or to patches",
+            )
+        elif any(not line.startswith("- --") for line in lost):
+            message = f"the manifests of {name} have edits that only patches would keep. {see}"
+            self.plan.warnings.append(
+                Finding(kind=UpgradeCheck.HAND_EDITS, name=name, message=message)
+            )
+        return None
+
+    def _certificates(self, name: str, printed: str) -> None:
+        try:
+            info = json.loads(printed[printed.index("{") :])
+            leaves, authorities = info["certificates"], info["certificateAuthorities"]
+            left = {c["name"]: c["residualTime"] for c in leaves + authorities if not c["missing"]}
+        except (ValueError, LookupError, TypeError):
+            message = f"when the certificates of {name} expire: kubeadm did not say"
+            return self._unknown(UpgradeCheck.CERTIFICATES, message)
+        kept = {c["name"] for c in authorities} | {
+            c["name"] for c in leaves if c.get("externallyManaged")
+        }
+        if expired := [each for each, seconds in left.items() if seconds <= 0]:
+            message = f"certificates on {name} have expired: {one_line(join_some(expired))}"
+            self._fail(UpgradeCheck.CERTIFICATES, f"{message}. There, run: kubeadm certs renew all")
+        elif soon := [c for c in kept & left.keys() if left[c] < _EXPIRES_SOON.total_seconds()]:
+            message = (
+                f"{one_line(join_some(soon))} on {name} expires within 90 days, and is not renewed"
+            )
+            self.plan.warnings.append(
+                Finding(kind=UpgradeCheck.CERTIFICATES, name=name, message=message)
+            )
+        return None
+
+    def _fail(self, check: UpgradeCheck, message: str) -> None:
+        if check in self.ignored:
+            self.plan.warnings.append(
+                Finding(kind="ignored", name=check, message=f"ignored: {message}")
+            )
+        else:
+            message += f". To go on anyway, pass --ignore-check {check}"
+            self.plan.refusals.append(Finding(kind="check", name=check, message=message))
+
+    def _unknown(self, name: str, message: str) -> None:
+        self.plan.unknown.append(Finding(kind="check", name=name, message=message))
+
+
+def lost_lines(diff: str) -> set[str]:
+    """Returns the lines that a unified diff takes out of a file and does not put back in it."""
+    lost: set[str] = set()
+    for file in re.split(r"(?m)^--- .*\n\+\+\+ .*$", diff):
+        old, new = (
+            {line.strip() for line in re.findall(rf"(?m)^[{sign}](.*)$", file)} for sign in "-+"
+        )
+        lost |= old - new
+    return lost - {""}

@@ -1,0 +1,90 @@
+"""The built-in providers on real kubeadm: an upgrade in place, a spare, and a reboot by a pod."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from tests.real.bed.processes import run, until
+from tests.real.watching import budget_is_kept, node_info, objects, offramp
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(3600)]
+
+NEW = "v1.34.3"
+IGNORED = "--ignore-preflight-errors=CoreDNSUnsupportedPlugins,CoreDNSMigration"
+HOSTS = {
+    "type": "ssh-kubeadm",
+    "install": ["install-kubernetes"],
+    "kubeadmArgs": {"upgrade": ["--patches", "/etc/patches", IGNORED]},
+}
+
+
+def configure(folder, provider, **more):
+    config = {"defaultProvider": "hosts", "providers": {"hosts": provider}, **more}
+    (folder / "offramp.yaml").write_text(json.dumps(config))
+
+
+def api_server_tags(bed):
+    pods = objects(bed, "pods", "--namespace=kube-system", "--selector=component=kube-apiserver")
+    return [pod["spec"]["containers"][0]["image"].rpartition(":")[2] for pod in pods]
+
+
+def job_logs(machine):
+    return "".join(log.read_text() for log in machine.root.glob("var/lib/offramp/jobs/*/log"))
+
+
+def plan(bed, folder, *words):
+    script = 'offramp "$@" --dry-run --output=json; true'
+    return json.loads(run(*bed.operator(), "sh", "-c", script, "-", *words, cwd=folder))
+
+
+def test_a_pod_patches_and_reboots_a_worker_once(bed, tmp_path):
+    patch = {"onHost": ["sh", "-c", "echo $$ >>/var/patched; touch /run/reboot-required"]}
+    actions = {"patch": patch | {"reboot": "IfNeeded"}}
+    configure(tmp_path, {"type": "pod", "image": "localhost/bed/busybox:1"}, actions=actions)
+    worker = bed.machine("w-1")
+    (worker.root / "etc/debian_version").touch()
+    with offramp(bed, tmp_path, "maintain", "patch", worker.name, "--yes") as command:
+        until("the reboot", (worker.root / "var/reboots").exists, 300)
+        worker.power_off()
+        worker.power_on()
+        assert command.wait(300) == 0
+    assert (worker.root / "var/reboots").read_text() == "asked\n"
+    assert (worker.root / "var/patched").read_text().strip().isdigit()
+    ours = ("pods", "--namespace=kube-system", "--selector=app.kubernetes.io/name=offramp-host")
+    until("its pods to go", lambda: not objects(bed, *ours))
+
+
+def test_the_plan_finds_a_hand_edit_and_a_wrong_host(bed, tmp_path):
+    configure(tmp_path, HOSTS | {"hosts": {"w-1": "w-2"}})
+    manifest = bed.control_plane()[0].root / "etc/kubernetes/manifests/kube-scheduler.yaml"
+    original = manifest.read_text()
+    manifest.write_text(original.replace("- kube-scheduler\n", "- kube-scheduler\n    - --v=1\n"))
+    try:
+        refusals = {
+            each["name"]: each["message"]
+            for each in plan(bed, tmp_path, "upgrade", NEW)["refusals"]
+        }
+    finally:
+        manifest.write_text(original)
+    assert refusals.keys() == {"w-1", "hand-edits"}, refusals
+    assert "w-2 is not the host of w-1" in refusals["w-1"] and ": --v." in refusals["hand-edits"]
+
+
+def test_the_cluster_is_upgraded_although_the_service_is_killed_during_apply(bed, tmp_path):
+    configure(tmp_path, HOSTS)
+    planes = bed.control_plane()
+    bed.await_ready(*planes)
+    with budget_is_kept(bed), offramp(bed, tmp_path, "upgrade", NEW, "--yes") as command:
+        until("kubeadm", lambda: any("[upgrade/staticpods]" in job_logs(m) for m in planes), 600)
+        (address,) = bed.folder.glob("state/offramp/*/address.json")
+        os.kill(json.loads(address.read_text())["pid"], signal.SIGKILL)
+        assert command.wait(3000) == 0
+
+    assert set(node_info(bed, "kubeletVersion").values()) == {NEW}
+    assert api_server_tags(bed) == [NEW] * 3
+    assert sum(job_logs(machine).count("[upgrade] SUCCESS!") for machine in planes) == 1
+    assert not any(node["spec"].get("unschedulable") for node in objects(bed, "nodes"))
+    assert len([file for m in planes for file in m.root.glob("var/lib/etcd/offramp-*.db")]) == 1
+    assert plan(bed, tmp_path, "upgrade", NEW)["maintenances"] == []

@@ -1,0 +1,203 @@
+import json
+
+import pytest
+
+from offramp.model.batch import BatchRecord, BatchSpec
+from offramp.model.etcd import EtcdView, Member
+from offramp.model.kubernetes import LONG_AGO, Node, StaticPod
+from offramp.model.maintenance import Work
+from offramp.model.node import Machine
+from offramp.model.plan import Plan
+from offramp.model.upgrade import DeprecatedApi, HostFacts, UpgradeCheck
+from offramp.model.version import Version, is_same_version
+from offramp.providers.built_in.script import Answer
+from offramp.providers.built_in.ssh import why_another_host
+from offramp.rules.batch.children import follow_versions
+from offramp.rules.batch.order import BatchState, choose
+from offramp.rules.topology import Topology
+from offramp.rules.upgrade.checks import UpgradeChecks
+from offramp.rules.upgrade.versions import goes_first, why_not_upgraded, why_path_is_unsafe
+
+
+def cluster(**versions):
+    """Each value is a kubelet's minor, or a pair of that and its API server's."""
+    nodes, pods = [], []
+    for name, minors in versions.items():
+        kubelet, server = minors if isinstance(minors, tuple) else (minors, None)
+        nodes.append(Node(name, name, version=f"v1.{kubelet}.0"))
+        if server:
+            pods.append(StaticPod("kube-apiserver", name, name, True, image=f"r:5/k:v1.{server}.0"))
+    return Topology(nodes, pods)
+
+
+def checks(minor=34, ignored=()):
+    plan = Plan(cluster="c", cluster_uid="u", distribution="kubeadm", summary="")
+    return UpgradeChecks(plan, Version(1, minor, 0), ignored)
+
+
+def names(findings):
+    return [finding.name for finding in findings]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("v1.33.4+k3s1", "v1.33.4+k3s2", False),
+        ("v1.33.4+k3s1", "v1.33.4+k3s10", False),
+        ("v1.33.4+k3s1", "v1.33.4", True),
+        ("v1.33.4+k0s", "v1.33.4+k0s.0", True),
+        ("v1.33.4-eks-1", "v1.33.4", True),
+        ("v1.33.4", "v1.33.5", False),
+    ],
+)
+def test_builds_differ_only_if_both_name_one(one, other, same):
+    assert is_same_version(one, other) == is_same_version(other, one) == same
+
+
+@pytest.mark.parametrize(
+    ("minors", "why"), [((34, 34), None), ((33, 34), "its kubelet"), ((34, 33), "its API server")]
+)
+def test_a_node_is_upgraded_when_its_kubelet_and_its_api_server_are(minors, why):
+    topology = cluster(a=minors)
+    found = why_not_upgraded(topology.nodes[0], topology, "v1.34.0")
+    assert found is None if why is None else found.startswith(why)
+
+
+@pytest.mark.parametrize(
+    ("other", "configured", "first"),
+    [
+        ((33, 33), "v1.33.0", True),
+        ((34, 34), "v1.34.0", False),
+        ((33, 34), "v1.33.0", True),  # An apply has failed half way.
+        ((33, 33), "v1.34.0", True),  # Only the ConfigMap was edited.
+        ((34, 34), None, False),
+    ],
+)
+def test_apply_runs_until_one_node_and_the_config_map_have_the_version(other, configured, first):
+    assert goes_first("a", cluster(a=(33, 33), b=other), "v1.34.0", configured) == first
+
+
+@pytest.mark.parametrize(
+    ("path", "moving", "why"),
+    [
+        ([34], "abw", None),
+        ([35], "abw", "--via"),
+        ([34, 35], "abw", None),
+        ([35, 34], "abw", "must rise"),
+        ([32], "abw", "cannot go back"),
+        ([34], "w", "upgrade the whole control plane first"),
+        ([34], "aw", "upgrade the whole control plane first"),
+        ([34], "a", None),
+        ([34, 35], "a", "skips a minor"),
+        ([34, 35, 36], "ab", "too old"),
+        ([34, 35, 36], "abw", None),
+        ([33], "w", None),
+    ],
+)
+def test_a_path_keeps_the_skew_at_each_version(path, moving, why):
+    topology = cluster(a=(33, 33), b=(33, 33), w=32)
+    found = why_path_is_unsafe([f"v1.{minor}.0" for minor in path], moving, topology)
+    assert found is None if why is None else why in found
+
+
+def test_a_batch_goes_to_the_next_version_once_every_node_has_this_one():
+    spec = BatchSpec(work=Work(action="upgrade", version="v1.34.0"), later_versions=["v1.35.0"])
+    record = BatchRecord(name="u", spec=spec, started_at=LONG_AGO, pending={"a": "a", "w": "w"})
+    follow_versions(record, cluster(a=(34, 34), w=33), ())
+    assert (record.skipped, record.spec) == (["a"], spec)
+    record.finish("w", was_done=True)
+    follow_versions(record, cluster(a=(34, 34), w=34), ())
+    assert record.pending.keys() == {"a", "w"} and record.spec.work.version == "v1.35.0"
+
+
+def test_no_worker_overtakes_a_blocked_control_plane():
+    state = BatchState(
+        "u",
+        cluster(a=33, w=33).nodes,
+        control_plane={"a"},
+        demands={"a": {"db": 1}},
+        allowed={"db": 0},
+        blocked_at_start={"a"},
+        is_upgrade=True,
+    )
+    assert choose(state).start == [] and names(choose(state).blockers) == ["db"]
+
+
+@pytest.mark.parametrize(
+    ("version", "kubeadm", "refused", "unknown"),
+    [
+        ("3.5.21", {}, True, False),
+        ("3.5.26", {}, False, False),
+        ("3.5.21", {"etcd": {"local": {"imageTag": "3.5.21-0"}}}, False, False),
+        ("3.5.21", {"etcd": {"external": {}}}, False, False),
+        ("3.5.21", None, False, True),
+        ("", {}, False, True),
+    ],
+)
+def test_every_member_must_be_fit_for_etcd_3_6(version, kubeadm, refused, unknown):
+    view = EtcdView((Member("1", "a", version="3.5.30"), Member("2", "b", version=version)))
+    (each := checks()).etcd(view, kubeadm, Version(1, 33, 4))
+    assert (bool(each.plan.refusals), bool(each.plan.unknown)) == (refused, unknown)
+
+
+def test_only_apis_that_the_target_lacks_refuse_and_a_check_can_be_ignored():
+    used = [DeprecatedApi("gone", "1.34"), DeprecatedApi("later", "1.100"), DeprecatedApi("x", "")]
+    (each := checks()).removed_apis(used)
+    assert "serves: gone." in each.plan.refusals[0].message
+    (each := checks(ignored=[UpgradeCheck.REMOVED_APIS])).removed_apis(used)
+    assert (each.plan.refusals, names(each.plan.warnings)) == ([], ["removed-apis"])
+
+
+def certificates(seconds):
+    entry = {"name": "ca", "residualTime": seconds, "missing": False}
+    return json.dumps({"certificates": [], "certificateAuthorities": [entry]})
+
+
+DIFF = (
+    "--- a.yaml\n+++ new manifest\n@@ -1 +1 @@\n-    - --oidc=SECRET\n-    - --v=1\n+    - --v=1\n"
+)
+WELL = {"has_package": True, "has_images": True, "certificates": certificates(10**9), "diff": ""}
+
+
+@pytest.mark.parametrize(
+    ("facts", "minor", "refused", "unknown"),
+    [
+        ({}, 35, [], []),
+        ({"has_package": False}, 34, ["packages"], []),
+        ({"has_package": None, "has_images": False}, 34, [], ["packages", "images"]),
+        ({"needs_cgroup_v1": True}, 34, [], []),
+        ({"needs_cgroup_v1": True}, 35, ["cgroups"], []),
+        ({"diff": DIFF}, 34, ["hand-edits"], []),
+        ({"diff": DIFF, "patched_flags": ["--oidc"]}, 34, [], []),
+        ({"diff": None, "certificates": ""}, 34, [], ["hand-edits", "certificates"]),
+        ({"certificates": certificates(-1)}, 34, ["certificates"], []),
+        ({"unreachable": "no"}, 34, ["a"], []),
+    ],
+)
+def test_what_a_host_shows_refuses_or_is_unknown(facts, minor, refused, unknown):
+    (each := checks(minor)).hosts({"a": HostFacts(**WELL | facts)}, {"a"})
+    assert (names(each.plan.refusals), names(each.plan.unknown)) == (refused, unknown)
+    assert "SECRET" not in each.plan.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("uuid", "is_recorded", "proved"),
+    [
+        ("AB", False, True),
+        ("id", False, True),
+        ("cd", True, False),
+        ("", False, False),
+        ("", True, True),
+    ],
+)
+def test_a_host_is_proved_by_either_uuid_or_by_offramps_own_record(uuid, is_recorded, proved):
+    facts = Answer.read("Welcome!\nofframp uuid ab\nofframp uuid id\n")
+    assert (
+        why_another_host(Machine(node="a", system_uuid=uuid), facts, is_recorded) is None
+    ) == proved
+
+
+def test_kubeadms_reason_is_shown_without_a_token_or_a_key():
+    reason = f"token abcdef.0123456789abcdef and key {'a' * 64} were refused"
+    reply = Answer.read(f"offramp job 1\nofframp reason {reason}\n").job_reply("join")
+    assert "token <secret> and key <secret> were refused" in reply.message
