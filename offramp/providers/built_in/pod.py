@@ -19,7 +19,8 @@ from offramp.providers.built_in.script import Answer, job_name, program, work_pr
 from offramp.providers.provider import PLAN, Action, Provider, ProviderCheck, Reply
 
 _RIGHT = Right(PODS, "create get delete", "run work on a host", SYSTEM)
-_ENTER_HOST = 'nsenter -t 1 -m -u -i -n -p -- sh -c "$0" >/dev/termination-log'
+# Given a bare "sh", BusyBox would run its own shell and its own programs on the host.
+_ENTER_HOST = 'nsenter -t 1 -m -u -i -n -p -- /bin/sh -c "$0" >/dev/termination-log'
 _STARTING = ("", "ContainerCreating")
 
 
