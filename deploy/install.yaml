@@ -317,6 +317,12 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+- apiGroups:
   - storage.k8s.io
   resources:
   - volumeattachments

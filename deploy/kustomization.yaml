@@ -5,10 +5,11 @@ resources:
   - install.yaml
   - worker.yaml
 
-# These are for `access: exec` and for the `pod` provider. Read each one's rights.yaml first.
+# These are for `access: exec`, the `pod` provider and surging. Read each one's rights.yaml first.
 # components:
 #   - etcd-exec
 #   - host-pods
+#   - surge
 
 images:
   - name: offramp

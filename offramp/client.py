@@ -20,7 +20,7 @@ from offramp.connections import Connections
 from offramp.files.manifests import load_group
 from offramp.host.processes import this_host
 from offramp.model.claim import Holder
-from offramp.model.controls import checked
+from offramp.model.controls import ForcePods, SetTimeouts, checked
 from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.kinds import KINDS
@@ -94,6 +94,7 @@ class Offramp:
         provider: str | None = None,
         *,
         await_shutdown: bool | None = None,
+        surge: bool = False,
         **limits: Unpack[GivenLimits],
     ) -> Plan:
         """Changes nothing. A `provider` of "" leaves the machines on.
@@ -105,7 +106,10 @@ class Offramp:
         parsed, given = [Target.parse(target) for target in targets], checked(Limits, dict(limits))
         if provider:
             self._connections.settings.config.provider(provider)
-        cluster, options = await self._connections.cluster(), self._plan_options(await_shutdown)
+        cluster, options = (
+            await self._connections.cluster(),
+            self._plan_options(await_shutdown, surge),
+        )
         return await plan_removal(cluster, parsed, provider, given, options)
 
     async def remove(self, plan: Plan, reason: str | None = None) -> list[Operation]:
@@ -118,12 +122,15 @@ class Offramp:
         return await start_removals(self._connections, plan, reason or "")
 
     async def plan_rollout(
-        self, group: NodeGroup, *, await_shutdown: bool | None = None
+        self, group: NodeGroup, *, await_shutdown: bool | None = None, surge: bool = False
     ) -> RolloutPlan:
         """Changes nothing. `load_group` makes a NodeGroup from a manifest."""
         from offramp.cluster.plans import plan_rollout
 
-        cluster, options = await self._connections.cluster(), self._plan_options(await_shutdown)
+        cluster, options = (
+            await self._connections.cluster(),
+            self._plan_options(await_shutdown, surge),
+        )
         plan, seen = await plan_rollout(cluster, group, options)
         return RolloutPlan(plan, group, seen)
 
@@ -212,6 +219,26 @@ class Offramp:
                 return Operation(session, latest.id)
         raise BadInput(f"{parsed} has no operation in cluster {cluster}", "See: offramp status")
 
+    async def force(self, node: str, pods: Sequence[str], reason: str) -> Status:
+        """Has the node's drain delete these pods, given as NAMESPACE/NAME, past their budgets."""
+        from offramp.cluster.forcing import batch_that_awaits, named_pods
+
+        names, cluster = checked(ForcePods, {"pods": pods}).pods, await self._connections.cluster()
+        (target := Target.parse(node)).must_be_a_machine()
+        operation = await self.operation(await batch_that_awaits(cluster, target.name) or node)
+        return await operation.force_pods(await named_pods(cluster, target.name, names), reason)
+
+    async def pods_deleted_by(self, target: str, **limits: Unpack[GivenLimits]) -> list[str]:
+        """Returns the pods that would be deleted at once, because the limit has already passed."""
+        from offramp.cluster.forcing import deleted_at_once
+
+        given, cluster = checked(SetTimeouts, dict(limits)), await self._connections.cluster()
+        if (operation := await (self.running if "/" in target else self.operation)(target)) is None:
+            return []
+        statuses, session = [await operation.status()], await self._connections.session()
+        statuses += [await Operation(session, each).status() for each in statuses[0].children]
+        return [pod for each in statuses for pod in await deleted_at_once(cluster, each, given)]
+
     async def running(self, target: str) -> Operation | None:
         """Returns the target's removal, rollout or batch, if it is open."""
         session = await self._connections.session()
@@ -246,15 +273,15 @@ class Offramp:
         if given.provider:
             self._connections.settings.config.provider(given.provider)
         cluster = await self._connections.cluster()
-        return await plan_maintenance(cluster, given, self._plan_options(None))
+        return await plan_maintenance(cluster, given, self._plan_options(None, given.surge))
 
-    def _plan_options(self, await_shutdown: bool | None) -> "PlanOptions":
+    def _plan_options(self, await_shutdown: bool | None, surge: bool) -> "PlanOptions":
         from offramp.cluster.planning import PlanOptions
 
         given = self._connections.settings.config.await_shutdown
         address = str((configured() or {}).get("target_host", "127.0.0.1"))
         return PlanOptions(
-            address, await_shutdown if given is None else given, self._service_runs_here
+            address, await_shutdown if given is None else given, self._service_runs_here, surge
         )
 
     async def _service_runs_here(self) -> bool:

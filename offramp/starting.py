@@ -28,7 +28,10 @@ async def start_removals(connections: Connections, plan: Plan, reason: str) -> l
     abandoned = await _abandoned_runs(connections, REMOVAL, resumed)
     started, before = [], None
     for removal in plan.removals:
-        request = removal_request(plan, removal, whoami(), reason, before)
+        takes_turns = (
+            removal.victim.control_plane or connections.settings.config.drain.await_recovery
+        )
+        request = removal_request(plan, removal, whoami(), reason, before if takes_turns else None)
         request.expected.abandoned_run = abandoned.get(request.target)
         joined = (
             await _join(connections, request, request.limits, reason) if removal.resumes else None
@@ -37,7 +40,7 @@ async def start_removals(connections: Connections, plan: Plan, reason: str) -> l
             started.append(joined)
         else:
             started.append(await _start(connections, request))
-        before = request.workflow_id if removal.victim.control_plane else before
+        before = request.workflow_id if takes_turns else before
     return started
 
 
@@ -55,7 +58,7 @@ async def start_rollout(
 
     def confirm(old: GroupRecord | None) -> GroupRecord:
         record = (old or GroupRecord(name=name)).resumed(seen)
-        record.await_shutdown = plan.await_shutdown
+        record.await_shutdown, record.surge = plan.await_shutdown, plan.surge
         record.run = "" if record.run == abandoned else record.run
         return record if is_object else record.but(spec=spec)
 

@@ -17,7 +17,14 @@ from offramp.kube import crd
 from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim, Holder, Inquiry, Spare
 from offramp.model.config import Config
-from offramp.model.controls import Control, Release, Return, SetMaxUnavailable, SetTimeouts
+from offramp.model.controls import (
+    Control,
+    ForcePods,
+    Release,
+    Return,
+    SetMaxUnavailable,
+    SetTimeouts,
+)
 from offramp.model.plan import Plan
 from offramp.model.rollout import GroupRecord
 from offramp.model.status import State, Status
@@ -76,6 +83,7 @@ def surface():
         Release,
         SetTimeouts,
         Return,
+        ForcePods,
         SetMaxUnavailable,
         *stored,
     ):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
@@ -25,6 +26,7 @@ from offramp.model.kubernetes import Node
 from offramp.model.limits import Limits
 from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.names import BATCH_TAINT, shortened
+from offramp.model.node import ForcedPod
 from offramp.model.status import Progress
 from offramp.rules.batch import children
 from offramp.rules.batch.order import BatchState, Choice, choose
@@ -46,6 +48,7 @@ class SelectInput(ActivityInput):
     children: list[str]
     progress: Progress | None
     """These two are what the workflow shows now."""
+    forced: list[ForcedPod] = Field(default_factory=list)
 
 
 class SelectResult(ActivityResult):
@@ -87,6 +90,9 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     may_start = params.may_start and not record.stopped and not is_halted
 
     seen = await _observe(cluster, record, topology, claims, loop)
+    seen = replace(
+        seen, forced=params.forced, surges=record.spec.surge or cluster.config.drain.surge
+    )
     state = batch_state(record, seen, params.max_unavailable, bool(params.limits.drain_timeout))
     choice = choose(state) if may_start else Choice()
     if etcd_error := seen.topology.etcd_error:  # Without etcd, the leader might not go last.
@@ -109,9 +115,8 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
         run = runs.get(uid)
         if may_start and not ours.get(uid) and not (run and run.open):
             why = reasons.get(uid, "")
-            result.start.append(
-                children.child_request(cluster.name, record, uid, params.limits, why)
-            )
+            request = children.child_request(cluster.name, record, uid, params.limits, why)
+            result.start.append(request.but(forced_pods=params.forced))
         elif (own := ours.get(uid)) and (blocker := child_blocker(own)):
             result.blockers.append(blocker)
             result.releasable[own.status.workflow_id] = [b.name for b in own.status.releasable()]

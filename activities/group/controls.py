@@ -16,6 +16,7 @@ from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.errors import Refused
 from offramp.model.limits import Limits
 from offramp.model.rollout import GroupRecord
+from offramp.rules.drain.workloads import WORKLOADS
 from offramp.rules.group.children import Children
 from offramp.rules.group.inventory import resume
 from offramp.rules.node.limits import applied_limits
@@ -53,6 +54,8 @@ async def record_control(
             await group_api.save_spec(cluster.kube, group, spec := spec.but(deletion=deletion))
         case "pause":
             await record(lambda old: old.but(paused=True))
+        case "release" if Release.read(params.payload).hook == WORKLOADS:
+            await record(lambda old: old.but(recovering=[]))
         case "release":
             hook = Release.read(params.payload).hook
             if hook not in (each.name for each in cluster.config.hooks_in(Phase.BETWEEN_NODES)):

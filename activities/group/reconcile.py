@@ -21,6 +21,7 @@ from offramp.kube.nodes import ALL_NODES, set_finalizer, set_taint
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS, Stored, UnreadableRecord
 from offramp.kube.resources import GROUPS
 from offramp.kube.watch import Scope
+from offramp.kube.workloads import not_recovered
 from offramp.model.base import Request
 from offramp.model.group import NodeGroup
 from offramp.model.kinds import ROLLOUT
@@ -136,8 +137,10 @@ async def _observe(cluster: Cluster, record: GroupRecord) -> GroupObservation:
                 raise UnreadableRecord(lease)
         if group.spec and group.spec.role is Role.CONTROL_PLANE:
             topology = await cluster.with_etcd(topology)
+        topology = await cluster.with_local_data(topology)
+    behind = await not_recovered(cluster.kube, record.recovering)
     about = cluster.name, cluster.uid, cluster.config, cluster.kube.now()
-    return GroupObservation(*about, group, groups.values(), record, children, topology)
+    return GroupObservation(*about, group, groups.values(), record, children, topology, behind)
 
 
 async def _apply(

@@ -152,7 +152,6 @@ async def _new_claim(
         batch=request.batch,
         labels=[key for key in LEAVE_ALONE_LABELS if key not in node.labels],
         annotations=[key for key in LEAVE_ALONE_ANNOTATIONS if key not in node.annotations],
-        workloads=await workloads_of(cluster.kube, await cluster.fresh(pods_on(node.name))),
     )
     if management := cluster.management:
         machine = machine_of(node, await management.machines(management.fresh))
@@ -161,7 +160,12 @@ async def _new_claim(
         if machine and SKIP_REMEDIATION not in machine.annotations:
             state.machine = MachineRef(name=machine.name, uid=machine.uid)
     operation_id = str(uuid.uuid4())
-    return Claim(purpose="maintenance", operation_id=operation_id, victim=victim, maintenance=state)
+    claim = Claim(
+        purpose="maintenance", operation_id=operation_id, victim=victim, maintenance=state
+    )
+    if cluster.config.drain.await_recovery is not False:
+        claim.workloads = await workloads_of(cluster.kube, await cluster.fresh(pods_on(node.name)))
+    return claim
 
 
 async def _mark(cluster: Cluster, claim: Claim, node: Node) -> None:

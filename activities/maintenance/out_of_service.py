@@ -4,6 +4,7 @@ from activities.maintenance.last_checks import check_before_stopping, with_basel
 from activities.node.claim import require_maintenance, update_claim, watch_claim
 from activities.node.cordon import cordon
 from activities.node.etcd import MemberInput
+from activities.node.recovery import pending_warnings
 from activities.runtime import ActivityLoop, ActivityResult, blocked, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node
@@ -37,4 +38,7 @@ async def stay_out_of_service(
         return blocked("overdue", OUT_OF_SERVICE, message, remedy)
     if limit and state.out_since:
         loop.again_in((state.out_since + limit - now).total_seconds())
-    return blocked(OUT_OF_SERVICE, OUT_OF_SERVICE, f"{name} is drained and out of service", remedy)
+    result = blocked(
+        OUT_OF_SERVICE, OUT_OF_SERVICE, f"{name} is drained and out of service", remedy
+    )
+    return result.but(warnings=await pending_warnings(cluster, claim))

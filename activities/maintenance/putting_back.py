@@ -1,20 +1,13 @@
 """Putting a node back into service, and watching it and its workloads for a while."""
 
-import asyncio
-
 from activities.node.claim import require_maintenance, update_claim
 from activities.node.closing import unmark_machine
+from activities.node.recovery import check_recovery
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, restore_node
-from offramp.kube.workloads import count_pods
 from offramp.model.duration import format_duration
 from offramp.model.names import REBOOT_ANNOTATION
-from offramp.model.wording import join_some
-from offramp.rules.drain.workloads import has_recovered
-from offramp.rules.node.hooks import release_command
-
-WORKLOADS = "workloads"
 
 
 @define_activity("uncordon")
@@ -39,7 +32,7 @@ async def uncordon(cluster: Cluster, params: VictimInput, loop: ActivityLoop) ->
 @define_activity("soak", waits_long=True)
 async def soak(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> ActivityResult:
     name, kube = params.victim.name, cluster.kube
-    _, state = await require_maintenance(cluster, params)
+    claim, state = await require_maintenance(cluster, params)
     node = await read_node(kube, name)
     loop.back_off(least=0.1, most=2)
     if node is None or not node.ready:
@@ -51,15 +44,4 @@ async def soak(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> Act
             loop.again_in(left.total_seconds())
             message = f"{name} must stay Ready for {format_duration(state.work.min_ready)}"
             return blocked("settling", "minReady", message, "")
-    workloads = [] if WORKLOADS in params.released else state.workloads
-    counts = await asyncio.gather(*(count_pods(kube, each) for each in workloads))
-    behind = [
-        f"{each.kind} {each.namespace}/{each.name} ({ready} of {min(each.ready, wanted)})"
-        for each, (ready, wanted) in zip(workloads, counts, strict=True)
-        if not has_recovered(each.ready, ready, wanted)
-    ]
-    if not behind:
-        return ActivityResult(done=True)
-    message = f"evicted workloads have fewer Ready pods than before: {join_some(behind)}"
-    remedy = f"See to their pods, or go on without them: {release_command(name, WORKLOADS)}"
-    return blocked(WORKLOADS, WORKLOADS, message, remedy)
+    return await check_recovery(cluster, params, claim)

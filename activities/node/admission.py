@@ -6,6 +6,7 @@ from pydantic import Field
 from temporalio import activity
 
 from activities.node.claim import read_victim_machine
+from activities.node.local_data import local_volumes
 from activities.runtime import (
     ActivityInput,
     ActivityLoop,
@@ -20,10 +21,12 @@ from offramp.cluster.owners import inherited_from, management_of
 from offramp.cluster.victims import identify_victim, with_etcd_if_needed
 from offramp.host.processes import boot_id
 from offramp.kube.nodes import ALL_NODES, read_node
+from offramp.kube.pods import pods_on
 from offramp.kube.records import NODE_CLAIMS
+from offramp.kube.workloads import workloads_of
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import ABORTED, PRE_TERMINATE_HOOK
-from offramp.model.config import Phase
+from offramp.model.config import LocalData, Phase
 from offramp.model.errors import BadInput, Refused, RetryableError
 from offramp.model.group import NodeGroup
 from offramp.model.kinds import WorkflowId
@@ -33,6 +36,7 @@ from offramp.model.node import NodeRequest, Victim
 from offramp.model.status import Blocker
 from offramp.ownership import refuse_if_owned
 from offramp.rules.cluster_api import inherit
+from offramp.rules.drain.volumes import will_be_lost
 from offramp.rules.node.admission import (
     why_control_plane_needs,
     why_not_as_planned,
@@ -53,6 +57,7 @@ class AdmitResult(ActivityResult):
     claim: Claim | None = Field(None, alias="record")
     inherited: InheritedLimits = Field(default_factory=InheritedLimits)
     hooks: dict[Phase, list[str]] = Field(default_factory=dict)
+    holds_local_data: bool = False
 
 
 @define_activity("admit")
@@ -100,6 +105,10 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
             loop.again_in(1)
             return AdmitResult(blockers=[quorum_blocker(victim, refusal)])
         claim = _new_claim(request, victim, topology, identified.group)
+        if cluster.config.drain.await_recovery and victim.node_uid:
+            claim.workloads = await workloads_of(
+                cluster.kube, await cluster.fresh(pods_on(victim.name))
+            )
         notes = [f"admitted {describe_victim(victim)}", *unknowns(victim, topology).values()]
         notes += ["took it over from its maintenance"] if identified.maintenance else []
     elif refusal := why_not_as_planned(claim.victim, expected):
@@ -122,6 +131,14 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
             raise checked.refusal
         notes += filter(None, [checked.warning])
 
+    holds, warnings = cluster.config.drain.local_data is LocalData.HOLD, []
+    if (
+        request.is_unattended
+        and not holds
+        and (volumes := await local_volumes(cluster, claim.victim, loop))
+    ):
+        warnings = [will_be_lost(claim.victim.name, volumes)]  # No person has seen a plan.
+
     loop.fence()
     inherited = inherited_from(identified.group)
     if machine := await read_victim_machine(cluster, claim.victim):
@@ -133,7 +150,15 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
     if claim.run != params.envelope.run:
         loop.again_in(0)
         return AdmitResult()
-    return AdmitResult(done=True, notes=notes, claim=claim, inherited=inherited, hooks=hooks)
+    return AdmitResult(
+        done=True,
+        notes=notes,
+        claim=claim,
+        inherited=inherited,
+        hooks=hooks,
+        warnings=warnings,
+        holds_local_data=holds,
+    )
 
 
 def _new_claim(

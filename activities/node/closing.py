@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from activities.node.claim import read_victim_machine, taken_over
+from activities.node.recovery import pending_warnings
 from activities.runtime import (
     ActivityInput,
     ActivityLoop,
@@ -12,11 +13,13 @@ from activities.runtime import (
 )
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
-from offramp.kube import nodes
+from offramp.kube import nodes, surge
+from offramp.kube.pods import pods_on
 from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS, NODE_CLAIMS, Stored
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import ABORTED, ClusterApiObject
 from offramp.model.rollout import GroupRecord
+from offramp.model.wording import join_some
 from offramp.rules.node.claims import SKIP_REMEDIATION, back_to_maintenance
 
 
@@ -46,8 +49,18 @@ async def close_removal(
     stored = await NODE_CLAIMS.read(cluster.kube, params.victim.target)
     if stored is None or stored.value.run != params.envelope.run:
         return ActivityResult(done=True)
+    claim, warnings = stored.value, await pending_warnings(cluster, stored.value)
+    if (group := claim.victim.group) and claim.workloads:
+
+        def await_recovery(old: GroupRecord | None) -> GroupRecord:
+            record = old or GroupRecord(name=group)
+            by_uid = {each.uid: each for each in (*claim.workloads, *record.recovering)}
+            return record.but(recovering=list(by_uid.values()))
+
+        await GROUP_RECORDS.update(cluster.kube, group, await_recovery)
     await _release_locks(cluster, params.operation_id, params.victim.control_plane)
-    return ActivityResult(done=await NODE_CLAIMS.delete(cluster.kube, params.victim.target, stored))
+    done = await NODE_CLAIMS.delete(cluster.kube, params.victim.target, stored)
+    return ActivityResult(done=done, warnings=warnings)
 
 
 @define_activity("undo")
@@ -94,6 +107,10 @@ async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoR
             notes.append(f"uncordoned {node.name}")
         if node.deletion_timestamp:
             notes.append(f"Node {node.name} stays marked for deletion, which cannot be withdrawn")
+    if claim.cordoned_at and (
+        pods := await surge.undo(cluster.kube, await cluster.fresh(pods_on(victim.name)))
+    ):
+        notes.append(f"gave {join_some(pods)} back to its ReplicaSet")
     await unmark_machine(cluster, claim)
     await _release_locks(cluster, claim.operation_id, victim.control_plane)
     done = await NODE_CLAIMS.delete(cluster.kube, params.target, stored)
@@ -122,7 +139,10 @@ async def close_maintenance(
         return ActivityResult(done=True)
     await nodes.restore_node(cluster.kube, stored.value)  # A node that was skipped has its marks.
     await unmark_machine(cluster, stored.value)
-    return ActivityResult(done=await _end_maintenance(cluster, stored, not params.failed))
+    warnings = await pending_warnings(cluster, stored.value)
+    return ActivityResult(
+        done=await _end_maintenance(cluster, stored, not params.failed), warnings=warnings
+    )
 
 
 async def _end_maintenance(cluster: Cluster, stored: Stored[Claim], is_settled: bool) -> bool:

@@ -2,16 +2,20 @@
 
 from activities.node.claim import read_victim_node, require_claim, update_claim
 from activities.node.hooks import annotation_blockers
+from activities.node.local_data import local_data_blockers
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, set_out_of_service
 from offramp.kube.pods import pods_on
 from offramp.model.claim import Claim
 from offramp.model.config import Phase
+from offramp.model.errors import RetryableError
 from offramp.model.kubernetes import Node
 from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
 from offramp.model.status import Blocker
 from offramp.rules.drain.new_pods import NEW_PODS, why_drain_no_longer_holds
+
+_MAX_RECORDONS = 10
 
 
 async def cordon(
@@ -22,11 +26,19 @@ async def cordon(
     if claim.cordoned_at and not cordons and not excludes:
         return claim
     was_uncordoned = cordons and claim.cordoned_at is not None
+    if was_uncordoned and claim.recordons >= _MAX_RECORDONS:
+        remedy = f"Stop whatever does that, and then: kubectl cordon {node.name}"
+        raise RetryableError(f"something keeps uncordoning {node.name}", remedy)
     now = cluster.kube.now().replace(microsecond=0)
     cordoned_at = now if cordons else claim.cordoned_at or now
     cordoned, excluded = claim.cordoned or cordons, claim.left_load_balancers or excludes
     claim = await update_claim(
-        cluster, params, cordoned=cordoned, left_load_balancers=excluded, cordoned_at=cordoned_at
+        cluster,
+        params,
+        cordoned=cordoned,
+        left_load_balancers=excluded,
+        cordoned_at=cordoned_at,
+        recordons=claim.recordons + was_uncordoned,
     )
     if cordons or excludes:
         loop.fence()
@@ -53,6 +65,8 @@ async def changes_since_drain(
         return []
     phase = Phase.PRE_ACTION if claim.is_maintenance else Phase.PRE_TERMINATE
     blockers = annotation_blockers(victim, node, phase, params.released)
+    if not (claim.is_maintenance or claim.committed):
+        blockers += await local_data_blockers(cluster, params, loop)
     if victim.owner:  # Cluster API drains once more by itself.
         return blockers
     await cordon(cluster, params, claim, node, loop)

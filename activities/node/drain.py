@@ -1,10 +1,9 @@
 """Emptying a node: the cordon and the evictions."""
 
-import asyncio
 import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
 from pydantic import Field
@@ -12,6 +11,8 @@ from temporalio import activity
 
 from activities.node.claim import read_victim_node, require_claim, update_claim, watch_victim_node
 from activities.node.cordon import cordon
+from activities.node.machine_state import MachinePoller
+from activities.node.surge import Surges
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import OwnerSettings, read_owner_settings
@@ -19,27 +20,24 @@ from offramp.kube import pods as pod_api
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.model.claim import Claim
-from offramp.model.errors import RetryableError
 from offramp.model.kubernetes import LONG_AGO, Budget, Node, Pod
 from offramp.model.limits import InheritedLimits
-from offramp.model.node import MachineState
+from offramp.model.node import ForcedPod
 from offramp.model.wording import count, join_some
-from offramp.providers.provider import Action
+from offramp.rules.drain.blockers import limit_reached, node_is_dead
 from offramp.rules.drain.decision import (
     DrainDecision,
     DrainMode,
     EvictionAttempt,
     circumstances,
     decide_drain,
-    limit_reached,
-    node_is_dead,
 )
 from offramp.rules.drain.eviction import EvictionOutcome
-from offramp.rules.drain.pods import RETURNING, DrainContext, is_daemon
+from offramp.rules.drain.pods import RETURNING, DrainContext, is_daemon, is_protected
+from offramp.rules.drain.surge import SURGE, wants_surge
 
 _MAX_CONCURRENT_EVICTIONS = 16
-_POLL_PROVIDER_SECONDS = 30
-_PROVIDER_TIMEOUT_SECONDS = 20
+_MAX_OWNERS = 250
 _CHECK_CLAIM_SECONDS = 1.0  # The claim is checked this often. A takeover takes much longer.
 
 
@@ -51,6 +49,11 @@ class DrainStepInput(VictimInput):
 
 class DrainInput(DrainStepInput):
     mode: DrainMode = DrainMode.EVICT
+    surge: bool = False
+    forced: list[ForcedPod] = Field(default_factory=list)
+    machine_is_off: bool = False
+    evicted_owners: list[str] = Field(default_factory=list)
+    """These two carry what the drain found to its last check."""
 
 
 class DrainResult(ActivityResult):
@@ -58,6 +61,8 @@ class DrainResult(ActivityResult):
     """This is set only if the inherited limits have changed."""
     recreated_at: dict[str, datetime] = Field(default_factory=dict, alias="cameBack")
     evicted: int = 0
+    evicted_owners: list[str] = Field(default_factory=list)
+    machine_is_off: bool = False
     again: bool = False
     """A pod has arrived since the drain, so the drain must run again."""
 
@@ -88,11 +93,14 @@ class _Evictor:
         self.pods: list[Pod] = []
         self.watch_caught_up = False
         """The pod watch has shown one of our evictions, so it has caught up with the cordon."""
-        self.result = DrainResult(recreated_at=dict(params.recreated_at))
+        self.result = DrainResult(
+            recreated_at=dict(params.recreated_at), machine_is_off=params.machine_is_off
+        )
         self.queue: deque[tuple[Pod, Sequence[Budget]]] = deque()
         """The evictions from the latest decision that have not been sent yet."""
         self._tried: dict[str, EvictionAttempt] = {}
-        self._in_flight: set[str] = set()
+        self._in_flight: dict[str, datetime] = {}
+        self._surges = Surges(cluster.kube, loop)
         self._is_orphaned: dict[str, bool] = {}
         self._forced: list[str] = []
         self._claim_checked_at = time.monotonic()
@@ -111,12 +119,14 @@ class _Evictor:
             self.claim = await cordon(self._cluster, self._params, self.claim, fresh, self._loop)
 
     async def decide(
-        self, node: Node | None, pods: list[Pod], budgets: list[Budget]
+        self, node: Node | None, pods: list[Pod], budgets: list[Budget], may_surge: bool = True
     ) -> DrainDecision:
         params, kube = self._params, self._cluster.kube
         new = [p for p in pods if p.owner and is_daemon(p) and p.owner.uid not in self._is_orphaned]
         gone = await pod_api.orphaned(kube, new)
         self._is_orphaned |= {p.owner.uid: p.owner.uid in gone for p in new if p.owner}
+        assert self.claim is not None
+        settings, awaits_surges = self._cluster.config.drain, SURGE not in params.released
         context = DrainContext(
             kube.now(),
             orphaned={uid for uid, orphaned in self._is_orphaned.items() if orphaned},
@@ -124,10 +134,23 @@ class _Evictor:
             recreated_at=self.recreated_at,
             rules=self.owner_settings.rules,
             namespaces=self.owner_settings.namespaces,
+            machine_is_off=self.result.machine_is_off and (node is None or node.unreachable),
+            heeds_annotations=settings.heeds_annotations(self.claim.is_maintenance),
+            forced=params.forced,
+            surging=await self._surges.waits(pods) if awaits_surges else {},
         )
-        return decide_drain(
-            params.victim.target, params.mode, pods, budgets, context, self._tried, self._in_flight
+        about, attempts = (
+            (params.victim.target, params.mode, pods, budgets),
+            (self._tried, self._in_flight),
         )
+        decision = decide_drain(*about, context, *attempts)
+        surging = [pod for pod in decision.due if wants_surge(pod, params.surge or settings.surge)]
+        if surging and awaits_surges and may_surge and params.mode is DrainMode.EVICT:
+            await require_claim(self._cluster, params)
+            await self._surges.begin(surging, pods)
+            context = replace(context, surging=await self._surges.waits(pods))
+            decision = decide_drain(*about, context, *attempts)
+        return decision
 
     def update_pods(self, watched: list[Pod]) -> None:
         self.pods = watched
@@ -139,13 +162,15 @@ class _Evictor:
         """Uses fresh lists. PodDisruptionBudgets matter here only once a pod has come back."""
         pods = await self._cluster.fresh(pods_on(self._params.victim.name))
         budgets = await self._cluster.fresh(ALL_BUDGETS) if self.result.recreated_at else []
-        return (await self.decide(node, pods, budgets)).empty
+        return (await self.decide(node, pods, budgets, may_surge=False)).empty
 
     async def send(self, decision: DrainDecision) -> None:
         if decision.send and time.monotonic() - self._claim_checked_at > _CHECK_CLAIM_SECONDS:
             await require_claim(self._cluster, self._params)
             self._claim_checked_at = time.monotonic()
         self.queue.extend(decision.send)
+        if decision.send:
+            self._loop.again_in(1)  # A request that hangs causes no other pass, and must show.
         for _ in range(min(len(decision.send), _MAX_CONCURRENT_EVICTIONS - len(self._in_flight))):
             self._loop.fence()
             self._loop.spawn(self._work_queue())
@@ -161,25 +186,35 @@ class _Evictor:
             self._note_forced()
 
     async def _remove(self, pod: Pod, budgets: Sequence[Budget]) -> bool:
-        kube, forced = self._cluster.kube, self._params.mode is DrainMode.FORCE
-        self._in_flight.add(pod.uid)
+        kube, params, last = self._cluster.kube, self._params, self._tried.get(pod.uid)
+        forced = params.mode is DrainMode.FORCE or any(each.is_for(pod) for each in params.forced)
+        self._in_flight[pod.uid] = kube.now()
         try:
             response = await (pod_api.delete if forced else pod_api.evict)(kube, pod)
-            attempt = EvictionAttempt(response, kube.now(), circumstances(pod, budgets))
+            since = (
+                last.since or last.at
+                if last and last.response.outcome is response.outcome
+                else None
+            )
+            attempt = EvictionAttempt(response, kube.now(), circumstances(pod, budgets), since)
             self._tried[pod.uid] = attempt
         finally:
-            self._in_flight.discard(pod.uid)
+            del self._in_flight[pod.uid]
         if response.outcome is not EvictionOutcome.LEAVING:
             return False
         assert self.claim is not None
-        if pod.owner and pod.created >= (self.claim.cordoned_at or LONG_AGO):
-            self.result.recreated_at[pod.owner.uid] = pod.created
+        if pod.created >= (self.claim.cordoned_at or LONG_AGO):
+            self.result.recreated_at[pod.owner.uid if pod.owner else pod.uid] = pod.created
+        if pod.owner and pod.owner.uid not in self.result.evicted_owners:
+            self.result.evicted_owners.append(pod.owner.uid)
         if not forced:
+            if is_protected(pod, kube.now()):
+                self._loop.note_later(f"evicted {pod.key}, which is annotated {pod.protected_by}")
             self.result.evicted += 1
             return True
         self._forced.append(pod.key)
         activity.metric_meter().create_counter(
-            "offramp_forced_pods", "Pods deleted past their budgets at a drain's limit"
+            "offramp_forced_pods", "Pods deleted past their budgets"
         ).add(1, {"cluster": self._cluster.name})
         return True
 
@@ -188,37 +223,6 @@ class _Evictor:
             total, names = count(len(self._forced), "pod"), join_some(self._forced, 20)
             self._loop.notes.append(f"deleted {total} past any budget: {names}")
             self._forced = []
-
-
-class _MachinePoller:
-    """Asks the provider about an unreachable node's machine, in the background, as it may hang."""
-
-    def __init__(self, cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> None:
-        self._cluster, self._params, self._loop = cluster, params, loop
-        self._machine_state: MachineState | None = None
-        self._poll_again_at = 0.0
-
-    def last_answer(self) -> str:
-        provider = self._params.victim.provider
-        if not provider:
-            return "there is no provider to ask about its machine"
-        if time.monotonic() >= self._poll_again_at:
-            self._poll_again_at = time.monotonic() + _POLL_PROVIDER_SECONDS
-            self._loop.spawn_read(self._poll_provider(provider))
-        self._loop.again_in(self._poll_again_at - time.monotonic())
-        if self._machine_state is None:
-            return f"provider {provider} has not yet said how its machine is"
-        if self._machine_state is MachineState.UNKNOWN:
-            return f"provider {provider} cannot say how its machine is"
-        return f"provider {provider} reports it {self._machine_state}"
-
-    async def _poll_provider(self, name: str) -> None:
-        victim, reply = self._params.victim, None
-        with suppress(RetryableError, TimeoutError):
-            async with asyncio.timeout(_PROVIDER_TIMEOUT_SECONDS):
-                provider = self._cluster.provider(name, self._params.operation_id)
-                reply = await provider.poll(Action("destroy", victim.machine, victim.owner))
-        self._machine_state = reply.state if reply else MachineState.UNKNOWN
 
 
 @define_activity("drain", waits_long=True)
@@ -245,6 +249,9 @@ async def drain(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> Dra
     node = await watch_victim_node(cluster, victim, loop)
     await evictor.keep_cordoned(node)
     evictor.update_pods(await loop.watch(pods_on(victim.name)))
+    poller = loop.keep(MachinePoller, lambda: MachinePoller(cluster, params, loop))
+    machine = poller.last_answer() if node and node.unreachable and evictor.pods else ""
+    result.machine_is_off = bool(machine) and poller.is_off
     budgets = await loop.watch(ALL_BUDGETS, lambda budget: any(map(budget.covers, evictor.pods)))
     decision = await evictor.decide(node, evictor.pods, budgets)
     if decision.empty and not evictor.watch_caught_up:
@@ -262,9 +269,8 @@ async def drain(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> Dra
     if decision.again_at:
         loop.again_in((decision.again_at - cluster.kube.now()).total_seconds())
     result.blockers = decision.blockers
-    if decision.blockers and node and node.unreachable:
-        poller = loop.keep(_MachinePoller, lambda: _MachinePoller(cluster, params, loop))
-        result.blockers.append(node_is_dead(victim.target, poller.last_answer()))
+    if decision.blockers and machine:
+        result.blockers.append(node_is_dead(victim.target, machine))
     if params.mode is DrainMode.HOLD:
         result.blockers.append(limit_reached(victim.target))
     return result
@@ -286,6 +292,11 @@ async def end_draining(cluster: Cluster, params: DrainInput, loop: ActivityLoop)
                 return DrainResult(again=True)
     volumes = list(node.volumes) if node else []
     await update_claim(
-        cluster, params, drained=True, returning=sorted(evictor.recreated_at), volumes_left=volumes
+        cluster,
+        params,
+        drained=True,
+        returning=sorted(evictor.recreated_at),
+        volumes_left=volumes,
+        evicted_owners=params.evicted_owners[:_MAX_OWNERS],
     )
     return DrainResult(done=True)

@@ -39,14 +39,11 @@ async def detach_volumes(
         rules=owner_settings.rules,
         namespaces=owner_settings.namespaces,
     )
-    staying = [
-        claim
-        for pod in pods
-        if classify(pod, context).action is PodAction.SKIP and not pod.finished
-        for claim in pod.claims
-    ]
-    volumes = await read_volumes(cluster.kube, [a.volume for a in attachments], staying)
-    attached = still_attached(devices, attachments, volumes, staying)
+    staying = [p for p in pods if classify(p, context).action is PodAction.SKIP and not p.finished]
+    claims = [claim for pod in staying for claim in pod.claims]
+    volumes = await read_volumes(cluster.kube, [a.volume for a in attachments], claims)
+    inline = [each for pod in staying for each in pod.device_ids]
+    attached = still_attached(devices, attachments, volumes, claims, inline)
     blockers = [
         Blocker(
             kind="volume",

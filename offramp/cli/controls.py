@@ -2,18 +2,21 @@
 
 import asyncio
 import sys
+from contextlib import suppress
 
 from pydantic import ValidationError
 
+from offramp.cli.dialogue import agreed_to, say
 from offramp.cli.options import GlobalOptions, LimitOptions
 from offramp.cli.text import print_json
 from offramp.client import Offramp
 from offramp.connections import Connections
 from offramp.model.base import Json, first_error
-from offramp.model.errors import BadInput
+from offramp.model.errors import BadInput, RetryableError
 from offramp.model.kinds import MAINTENANCE, WorkflowId
 from offramp.model.limits import Limits
-from offramp.model.status import Status
+from offramp.model.status import State, Status
+from offramp.model.wording import count, join_some
 from offramp.temporal.handle import NO_WORKER
 
 
@@ -48,12 +51,18 @@ async def set_limits(
     given: Json,
     max_unavailable: str | None,
     reason: str | None,
-) -> None:
+    yes: bool,
+) -> int:
     if not given and max_unavailable is None:
         remedy = "Give --drain-timeout, --on-drain-timeout, --volume-timeout or --max-unavailable."
         raise BadInput("nothing to set", remedy)
     async with Offramp.open(*options.connection_flags) as offramp:
         operation, applied = await offramp.operation(target), []
+        if given and (pods := await _deleted_at_once(offramp, target, given)):
+            what = f"{count(len(pods), 'pod')} at once, past any budget"
+            say(f"That limit has passed, so this deletes {what}: {join_some(pods, 30)}", options)
+            if sys.stdin.isatty() and not (yes or agreed_to("Go ahead?", options)):
+                return State.ABORTED.exit_status
         if max_unavailable is not None:
             status = await operation.set_max_unavailable(max_unavailable, reason)
             applied.append(f"maxUnavailable {max_unavailable}")
@@ -61,6 +70,22 @@ async def set_limits(
             status = await operation.set_timeouts(reason=reason, **given)
             applied.append(status.limits.describe() if status.limits else "set")
     _answer(status, options, "; ".join(applied))
+    return 0
+
+
+async def _deleted_at_once(offramp: Offramp, target: str, given: Json) -> list[str]:
+    with suppress(RetryableError):  # A limit can be set while the API server is down.
+        return await offramp.pods_deleted_by(target, **given)
+    return []
+
+
+async def force(options: GlobalOptions, node: str, pods: list[str], reason: str) -> None:
+    if not reason.strip():
+        raise BadInput("forcing a pod overrides its budget", "Say why, with --reason.")
+    async with Offramp.open(*options.connection_flags) as offramp:
+        status = await offramp.force(node, pods, reason)
+    when = " once it is resumed" if status.state is State.PAUSED else ""
+    _answer(status, options, f"deletes {join_some(pods, 10)} past any budget{when}")
 
 
 async def control(options: GlobalOptions, name: str, target: str, reason: str | None) -> None:

@@ -23,6 +23,8 @@ from offramp.cli.options import (
     Reason,
     Selector,
     StartOptions,
+    Surge,
+    Yes,
     option,
     with_options,
 )
@@ -96,6 +98,7 @@ async def remove(
     provider: Annotated[
         str | None, option("--provider", metavar="NAME", help="Who destroys the machine.")
     ] = None,
+    surge: Surge = False,
     reason: Reason = None,
 ) -> int:
     """Remove nodes: show the plan, ask, run and follow.
@@ -105,7 +108,7 @@ async def remove(
     from offramp.cli import controls, start
 
     return await start.remove(
-        options, how, targets, provider, controls.limits(limits), reason or ""
+        options, how, targets, provider, controls.limits(limits), reason or "", surge
     )
 
 
@@ -117,6 +120,7 @@ async def rollout(
     replicas: Annotated[int | None, option("--replicas", help="Overrides the file.", min=0)] = None,
     version: Annotated[str | None, option("--version", help="Overrides the file.")] = None,
     group: Annotated[str | None, option("--group", help="Which of the file's groups.")] = None,
+    surge: Surge = False,
 ) -> int:
     """Scale or upgrade a group. Needs no CRD.
 
@@ -125,7 +129,7 @@ async def rollout(
     from offramp.cli import start
     from offramp.files.manifests import load_group
 
-    return await start.rollout(options, how, load_group(file, group, replicas, version))
+    return await start.rollout(options, how, load_group(file, group, replicas, version), surge)
 
 
 @_command("drain")
@@ -263,14 +267,31 @@ async def set_limits(
     target: Target,
     max_unavailable: MaxUnavailable = None,
     reason: Reason = None,
-) -> None:
+    yes: Yes = False,
+) -> int:
     """Change limits mid-flight.
 
     A limit counts from the start of its step. The value `clear` withdraws yours.
     """
     from offramp.cli import controls
 
-    await controls.set_limits(options, target, controls.limits(limits), max_unavailable, reason)
+    return await controls.set_limits(
+        options, target, controls.limits(limits), max_unavailable, reason, yes
+    )
+
+
+@_command("force")
+async def force(
+    options: GlobalOptions,
+    node: Annotated[str, _target("The node that is being drained.", "NODE")],
+    pod: Annotated[list[str], option("--pod", metavar="NAMESPACE/NAME", help="Once for each pod.")],
+    reason: Annotated[str, option("--reason", help="Recorded with your name.")],
+    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+) -> None:
+    """Delete these pods only, past their disruption budgets."""
+    from offramp.cli import controls, maintenance
+
+    await controls.force(options, node, maintenance.split([*pod, *(more or ())]), reason)
 
 
 def _control(name: str, help: str) -> None:

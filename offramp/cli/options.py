@@ -29,6 +29,8 @@ Reason = Annotated[str | None, option("--reason", help="Recorded with your name.
 Selector = Annotated[
     str | None, option("-l", "--selector", metavar="SELECTOR", help="As kubectl takes it.")
 ]
+Surge = Annotated[bool, option("--surge", help="Start a Deployment's new pod before evicting.")]
+Yes = Annotated[bool, option("--yes", "-y", help="Do not ask.")]
 MaxUnavailable = Annotated[
     str | None,
     option("--max-unavailable", metavar="N", help="A batch's worker nodes at once: 3, or 25%."),
@@ -80,7 +82,7 @@ class LimitOptions:
 @dataclass(frozen=True)
 class StartOptions:
     dry_run: Annotated[bool, option("--dry-run", help="Show the plan. Writes nothing.")] = False
-    yes: Annotated[bool, option("--yes", "-y", help="Do not ask.")] = False
+    yes: Yes = False
     detach: Annotated[bool, option("--detach", help="Return once it has started.")] = False
     timeout: Annotated[
         str | None,
@@ -105,6 +107,7 @@ class HostOptions:
     accept_outage: Annotated[
         bool, option("--accept-outage", help="Stop one of only one or two etcd voters.")
     ] = False
+    surge: Surge = False
 
 
 @dataclass(frozen=True)

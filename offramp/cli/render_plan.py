@@ -91,6 +91,8 @@ def _node(planned: PlannedDrain, in_full: bool) -> Iterator[str]:
     else:
         pods = f": {join_some(planned.evicted, 4)}" if planned.evicted else ""
         yield from field("Evict", count(len(planned.evicted), "pod") + pods)
+    if planned.surged:
+        yield from field("Surge", f"a new pod starts first for {join_some(planned.surged, 4)}")
     if planned.awaited:
         yield from field("Wait for", join_some(planned.awaited, 4))
     if planned.skipped:

@@ -120,7 +120,9 @@ class ProgressLog:
                 events.append((now, 2, f"  {progress.describe()}"))
         if status.state.is_final:
             events.append((status.finished_at or now, 3, f"{status.state}: {status.message}"))
-            events += [(status.finished_at or now, 4, f"warning: {w}") for w in status.warnings]
+        if status.state.is_final or status.is_out_of_service:
+            at = status.finished_at or next((b.since for b in status.blockers), None) or now
+            events += [(at, 4, f"warning: {warning}") for warning in status.warnings]
         fresh = sorted((e for e in events if e not in self._printed), key=lambda e: e[:2])
         self._printed.update(fresh)
         return [f"{_clock(at)} {status.target} {text}".rstrip() for at, _, text in fresh]

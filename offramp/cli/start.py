@@ -25,6 +25,7 @@ async def remove(
     provider: str | None,
     limits: Json,
     reason: str,
+    surge: bool,
 ) -> int:
     time_limit(how)
     for target in targets:
@@ -41,7 +42,7 @@ async def remove(
             started, planned = [], []
             if fresh := [target for target in targets if not running.get(target)]:
                 plan = await offramp.plan_removal(
-                    fresh, provider, await_shutdown=_awaits_shutdown(how), **limits
+                    fresh, provider, await_shutdown=_awaits_shutdown(how), surge=surge, **limits
                 )
                 if (status := review(plan, options, how)) is not None:
                     return status
@@ -59,13 +60,15 @@ async def remove(
         return await follow_or_detach(offramp, joined + started, followed, options, how)
 
 
-async def rollout(options: GlobalOptions, how: StartOptions, group: NodeGroup) -> int:
+async def rollout(options: GlobalOptions, how: StartOptions, group: NodeGroup, surge: bool) -> int:
     time_limit(how)
     async with Offramp.open(*options.connection_flags) as offramp:
         with exporting("offramp", root="offramp rollout"):
             if not how.dry_run:
                 await offramp.running(f"group/{group.name}")  # An unreachable Temporal fails early.
-            planned = await offramp.plan_rollout(group, await_shutdown=_awaits_shutdown(how))
+            planned = await offramp.plan_rollout(
+                group, await_shutdown=_awaits_shutdown(how), surge=surge
+            )
             if (status := review(planned.plan, options, how)) is not None:
                 return status
             operation = await offramp.rollout(planned)

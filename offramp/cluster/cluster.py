@@ -18,11 +18,12 @@ from offramp.kube.lock import Lock
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import static_pods
 from offramp.kube.resources import NAMESPACES, SYSTEM
+from offramp.kube.volumes import ALL_VOLUMES
 from offramp.kube.watch import Scope, Watches
 from offramp.model.config import ProviderType
 from offramp.model.errors import Refused, RetryableError
 from offramp.model.etcd import Distribution
-from offramp.model.kubernetes import Node
+from offramp.model.kubernetes import Node, Volume
 from offramp.model.maintenance import REBOOT, UPGRADE, UPGRADE_KUBELET
 from offramp.model.node import Machine, Victim
 from offramp.providers.built_in.pod import PodProvider
@@ -32,11 +33,12 @@ from offramp.providers.cluster_api_provider import ClusterApiProvider
 from offramp.providers.command_provider import ActionCommand, CommandProvider
 from offramp.providers.commands import Commands, not_configured
 from offramp.providers.provider import ManualProvider, Provider, ProviderCheck
+from offramp.rules.drain.volumes import bound_to_one_node
 from offramp.rules.node.admission import why_provider_cannot
 from offramp.rules.node.last_checks import ATTEMPT_SECONDS
 from offramp.rules.topology import Topology, detect
 
-_MEMBER_CACHE_SECONDS = 10.0
+_CACHE_SECONDS = 10.0
 
 
 class Cluster:
@@ -57,6 +59,7 @@ class Cluster:
         self.control_plane_lock = Lock(self.kube, "turn", settle=0)
         self.membership_lock = Lock(self.kube, "membership", settle=ATTEMPT_SECONDS)
         self._ssh_destinations: dict[str, str] = {}
+        self._volumes: tuple[float, list[Volume]] | None = None
         self._cached: tuple[float, Topology] | None = None
 
     @classmethod
@@ -178,6 +181,21 @@ class Cluster:
         """Adds a cached member list if etcd access is configured, to find a member on a worker."""
         if not (self.config.etcd.endpoints or self.config.etcd.command):
             return topology
-        if self._cached is None or time.monotonic() - self._cached[0] > _MEMBER_CACHE_SECONDS:
+        if self._cached is None or time.monotonic() - self._cached[0] > _CACHE_SECONDS:
             self._cached = (time.monotonic(), await self.with_etcd(topology))
         return replace(topology, etcd=self._cached[1].etcd)
+
+    async def recent_volumes(self) -> list[Volume]:
+        """These may be a few seconds old, so they only rank victims."""
+        if self._volumes is None or time.monotonic() - self._volumes[0] > _CACHE_SECONDS:
+            try:
+                self._volumes = (time.monotonic(), await ALL_VOLUMES.fetch(self.kube))
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                return []
+        return self._volumes[1]
+
+    async def with_local_data(self, topology: Topology) -> Topology:
+        bound = bound_to_one_node(await self.recent_volumes(), topology.nodes)
+        return replace(topology, local_data=bound.keys())

@@ -1,7 +1,7 @@
 """The plan for a drain, a return, a reboot or an action, of one node or of a batch."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.hosting import hosts_of_offramp
@@ -81,11 +81,19 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
     await planning.check_commands(victims.values())
     record = await planning.batch_record(victims)
     victims = await planning.without_needless_reboots(victims, record)
-    workloads = await read_workloads(cluster, topology, victims.values(), everywhere=True)
+    workloads = await read_workloads(cluster, topology, victims.values(), options, everywhere=True)
     pods = [pod for each in workloads.pods.values() for pod in each]
     nodes = [node for name in victims if (node := topology.node(name))]
     hosts = await hosts_of_offramp(cluster, nodes, options.temporal_address, ())
-    seen = BatchObservation(kube.now(), topology, listed, pods, workloads.budgets, hosts)
+    seen = BatchObservation(
+        kube.now(),
+        topology,
+        listed,
+        pods,
+        workloads.budgets,
+        hosts,
+        surges=options.surge or cluster.config.drain.surge,
+    )
 
     planner, reasons = (
         Planner(plan, topology, workloads, cluster.config),
@@ -102,7 +110,10 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
         control_plane_findings(
             plan, [victims[name] for name in reasons], topology, listed, cluster.config
         )
-        planning.warn_of_side_effects(seen, list(victims))
+        surged = {key for each in plan.maintenances for key in each.surged}
+        planning.warn_of_side_effects(
+            replace(seen, pods=[p for p in pods if p.key not in surged]), list(victims)
+        )
     if work.action == UPGRADE and plan.batch:
         plan.batch.later_versions = versions[1:]
         plan.summary = plan.summary.replace(versions[0], ", then to ".join(versions), 1)

@@ -8,8 +8,11 @@ from typing import TypeVar
 
 from offramp.cluster.cluster import Cluster
 from offramp.etcd.errors import NotPermitted
+from offramp.host.concurrency import gather_some
+from offramp.kube import surge
 from offramp.kube.errors import ApiError
 from offramp.kube.pods import ALL_BUDGETS, ALL_PODS, orphaned, pods_on
+from offramp.kube.scheduling import ALL_NEEDS
 from offramp.kube.volumes import ALL_VOLUMES
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Pod
@@ -17,11 +20,13 @@ from offramp.model.node import MachineState, Victim
 from offramp.model.plan import Finding, Plan
 from offramp.model.status import Blocker
 from offramp.providers.provider import PLAN, ProviderCheck
+from offramp.rules.drain.planning import Workloads
+from offramp.rules.drain.surge import wants_surge
 from offramp.rules.drain.volumes import bound_to_one_node
+from offramp.rules.drain.workloads import is_replaced
 from offramp.rules.node.admission import (
     why_provider_cannot,
 )
-from offramp.rules.plan import Workloads
 from offramp.rules.topology import Topology
 
 T = TypeVar("T")
@@ -36,6 +41,7 @@ class PlanOptions:
     temporal_address: str
     await_shutdown: bool | None
     service_runs_here: Callable[[], Awaitable[bool]]
+    surge: bool = False
 
 
 async def new_plan(
@@ -47,6 +53,7 @@ async def new_plan(
         distribution=topology.distribution,
         summary=summary,
         await_shutdown=options.await_shutdown,
+        surge=options.surge,
     )
     if isinstance(problem := topology.etcd_error, NotPermitted):
         message = f"etcd's members, leader and quorum: {problem}"
@@ -91,7 +98,11 @@ def wait_warning(blocker: Blocker) -> Finding:
 
 
 async def read_workloads(
-    cluster: Cluster, topology: Topology, victims: Collection[Victim], everywhere: bool = False
+    cluster: Cluster,
+    topology: Topology,
+    victims: Collection[Victim],
+    options: PlanOptions,
+    everywhere: bool = False,
 ) -> Workloads:
     kube, workloads = cluster.kube, Workloads(cluster.kube.now())
     if not (names := {victim.name for victim in victims if victim.node_uid}):
@@ -116,8 +127,28 @@ async def read_workloads(
     workloads.budgets = budgets or ()
     leaving = [pod for name in names for pod in by_node[name]]
     workloads.orphaned = await if_allowed(orphaned(kube, leaving), "DaemonSets", unknown) or ()
-    workloads.bound = bound_to_one_node(volumes or (), topology.nodes)
+    workloads.volumes = volumes or ()
+    workloads.bound = bound_to_one_node(workloads.volumes, topology.nodes)
+    if any(map(is_replaced, leaving)):
+        workloads.needs = (
+            await if_allowed(ALL_NEEDS.fetch(kube), "other nodes' pods", unknown) or ()
+        )
+    surging = [
+        pod for pod in leaving if wants_surge(pod, options.surge or cluster.config.drain.surge)
+    ]
+    workloads.surges = await if_allowed(_examine(cluster, surging), "Deployments", unknown) or {}
     return workloads
+
+
+async def _examine(cluster: Cluster, pods: list[Pod]) -> dict[str, str]:
+    """The pods of one controller are alike, so one of each is looked at."""
+    samples = {pod.owner or pod.uid: pod for pod in pods}
+    results = await gather_some(surge.examine(cluster.kube, pod) for pod in samples.values())
+    reasons = {
+        key: each if isinstance(each, str) else ""
+        for key, each in zip(samples, results, strict=True)
+    }
+    return {pod.key: reasons[pod.owner or pod.uid] for pod in pods}
 
 
 async def if_allowed(reading: Awaitable[T], what: str, unknown: list[Finding]) -> T | None:

@@ -69,7 +69,7 @@ async def plan_removal(
 
     victims = [each.victim for each in identified.values()]
     planner = Planner(
-        plan, topology, await read_workloads(cluster, topology, victims), cluster.config
+        plan, topology, await read_workloads(cluster, topology, victims, options), cluster.config
     )
     leaving = [victim.member_id for victim in victims if victim.member_id]
     remaining, uncommitted = topology, []
@@ -120,7 +120,7 @@ async def plan_rollout(
 ) -> tuple[Plan, Confirmation]:
     spec = group.spec
     assert spec is not None
-    topology = await cluster.topology()
+    topology = await cluster.with_local_data(await cluster.topology())
     if spec.role is Role.CONTROL_PLANE:
         topology = await cluster.with_etcd(topology)
     plan = await new_plan(cluster, topology, f"Roll out group {group.name}", options)
@@ -177,7 +177,7 @@ async def plan_rollout(
         for machine, why, _ in (move for move in moves if not isinstance(move, Blocker))
         if why
     }  # fmt: skip
-    workloads = await read_workloads(cluster, topology, list(victims.values()))
+    workloads = await read_workloads(cluster, topology, list(victims.values()), options)
     planner = Planner(plan, topology, workloads, cluster.config)
     limits = applied_limits(Limits(), inherited_from(group))
     for move in moves:

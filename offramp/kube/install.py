@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from offramp.kube import crd, nodes, parse
+from offramp.kube import crd, nodes, parse, surge
 from offramp.kube import resources as r
 from offramp.kube.api import Kube
+from offramp.kube.pods import pods_on
 from offramp.kube.records import KEY, NODE_CLAIMS
 from offramp.kube.resources import DEFINITIONS, GROUPS, LEASES, SYSTEM, Resource
 from offramp.kube.rights import RIGHTS
@@ -16,7 +17,6 @@ from offramp.model.wording import join_some
 
 NAME = "offramp"
 _RBAC = "rbac.authorization.k8s.io"
-_DEPLOYMENTS = Resource("apps/v1", "deployments")
 
 
 def manifests() -> list[Json]:
@@ -86,6 +86,7 @@ async def uninstall(kube: Kube) -> AsyncIterator[str]:
         yield f"deleted Lease {SYSTEM}/{lease['metadata']['name']}"
     for claim in claims:
         victim = claim.victim
+        await surge.undo(kube, await pods_on(victim.name).fetch(kube))
         if claim.committed and not claim.is_maintenance:
             yield f"left {victim.target} half removed; docs/by-hand.md says how to finish"
         elif claim.maintenance and claim.maintenance.out_since:
@@ -110,7 +111,7 @@ async def _objects_in_namespace(kube: Kube) -> list[str]:
     """Skips the ConfigMap with the cluster's CA, which Kubernetes adds to every Namespace."""
     return [
         f"{resource.plural}/{name}"
-        for resource in (r.PODS, r.SECRETS, r.VOLUME_CLAIMS, r.CONFIG_MAPS, _DEPLOYMENTS)
+        for resource in (r.PODS, r.SECRETS, r.VOLUME_CLAIMS, r.CONFIG_MAPS, r.DEPLOYMENTS)
         for item in await kube.items(resource, NAME)
         if (name := item["metadata"]["name"]) != "kube-root-ca.crt"
     ]

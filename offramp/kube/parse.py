@@ -1,9 +1,13 @@
 """Parses Kubernetes API objects into the types in offramp.model.kubernetes."""
 
+import json
 import re
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 
+from offramp.kube.quantities import amounts
 from offramp.model.base import Json
+from offramp.model.duration import parse_duration
 from offramp.model.kubernetes import (
     LONG_AGO,
     Attachment,
@@ -12,13 +16,21 @@ from offramp.model.kubernetes import (
     Owner,
     Pod,
     StaticPod,
+    Surge,
+    Taint,
     Volume,
 )
+from offramp.model.names import SURGE_ANNOTATION, SURGED_ANNOTATION
 from offramp.model.selector import Selector
 
 _SYSTEM_CRITICAL = 2_000_000_000
 _MIRROR = "kubernetes.io/config.mirror"
 _CORDON = "node.kubernetes.io/unschedulable"
+_KARPENTER, _AUTOSCALER = (
+    "karpenter.sh/do-not-disrupt",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
+)
+_DISK_KEYS = ("volumeID", "pdName", "diskName", "volumePath", "pdID", "volumeName", "image")
 _BAD_CONDITIONS = ("NetworkUnavailable", "DiskPressure", "MemoryPressure", "PIDPressure")
 # These taints mean that a Node is broken or not yet set up. Others only reserve it for some pods.
 _BAD_TAINTS = re.compile(
@@ -66,6 +78,12 @@ def node(raw: Json) -> Node:
         deletion_timestamp=deleted(meta),
         volumes=tuple(volume["name"] for volume in status.get("volumesAttached", ())),
         unusable=_why_unusable(spec, status),
+        allocatable=amounts(status.get("allocatable", {})),
+        repelling=tuple(
+            Taint(taint["key"], taint.get("value", ""), taint["effect"])
+            for taint in spec.get("taints", ())
+            if taint.get("effect") in ("NoSchedule", "NoExecute")
+        ),
     )
 
 
@@ -87,6 +105,9 @@ def pod(raw: Json) -> Pod:
     claims += [f"{meta['name']}-{v['name']}" for v in volumes if "ephemeral" in v]
     ready, containers = condition(status, "Ready"), status.get("containerStatuses", ())
     start = [ready.get("lastTransitionTime"), *(each.get("containerID") for each in containers)]
+    annotations, scheduled = meta.get("annotations", {}), condition(status, "PodScheduled")
+    ends, grace = deleted(meta), timedelta(seconds=meta.get("deletionGracePeriodSeconds", 0))
+    protected_by, protected_until = _protection(annotations, timestamp(status.get("startTime")))
     return Pod(
         namespace=meta["namespace"],
         name=meta["name"],
@@ -103,9 +124,51 @@ def pod(raw: Json) -> Pod:
         tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),
         claims=tuple(f"{meta['namespace']}/{claim}" for claim in claims),
         finalizers=tuple(meta.get("finalizers", ())),
-        deletion_timestamp=deleted(meta),
+        deletion_timestamp=ends,
         start=" ".join(filter(None, start)),
+        terminating_since=ends - grace if ends else None,
+        unschedulable=scheduled.get("message", "") if scheduled.get("status") == "False" else "",
+        protected_by=protected_by,
+        protected_until=protected_until,
+        wants_surge={"true": True, "false": False}.get(
+            annotations.get(SURGE_ANNOTATION, "").lower()
+        ),
+        surge=_surge(annotations[SURGED_ANNOTATION]) if SURGED_ANNOTATION in annotations else None,
+        device_ids=tuple(filter(None, map(_device_id, volumes))),
     )
+
+
+def _protection(annotations: Json, started: datetime) -> tuple[str, datetime | None]:
+    value = annotations.get(_KARPENTER, "")
+    if annotations.get(_AUTOSCALER) == "false":
+        return _AUTOSCALER, None
+    if value == "true":
+        return _KARPENTER, None
+    with suppress(ValueError):  # Karpenter takes a Go duration, which has a unit and no days.
+        if value[-1:] in ("s", "m", "h") and "d" not in value:
+            return _KARPENTER, started + parse_duration(value)
+    return "", None
+
+
+def _surge(text: str) -> Surge | None:
+    with suppress(ValueError, TypeError, LookupError):
+        given = json.loads(text)
+        names = (str(given[key]) for key in ("replicaSet", "uid", "templateHash"))
+        return Surge(next(names), next(names), next(names), int(given["ready"]))
+    return None
+
+
+def _device_id(volume: Json) -> str:
+    """Each in-tree driver names a device in its own way, but always with the disk's ID in it."""
+    for source in (each for each in volume.values() if isinstance(each, dict)):
+        if "iqn" in source:
+            return f"{source['iqn']}:{source.get('lun', 0)}"
+        if "targetWWNs" in source:
+            return f"[{' '.join(source['targetWWNs'])}]:{source.get('lun', 0)}"
+        ids = [*source.get("wwids", ()), *(source[key] for key in _DISK_KEYS if key in source)]
+        if ids:
+            return str(ids[0]).rpartition("/")[2]
+    return ""
 
 
 def _tolerates_cordon(toleration: Json) -> bool:
@@ -154,22 +217,25 @@ def volume(raw: Json) -> Volume:
         name=raw["metadata"]["name"],
         claim=f"{claim.get('namespace')}/{claim.get('name')}" if claim else "",
         device=f"kubernetes.io/csi/{csi['driver']}^{csi['volumeHandle']}" if csi else "",
-        affinity=tuple(map(_term, terms)),
+        affinity=tuple(map(node_term, terms)),
+        device_id=_device_id(spec),
     )
 
 
-def _term(term: Json) -> Selector:
+def node_term(term: Json) -> Selector:
     parts = [*term.get("matchExpressions", ()), *term.get("matchFields", ())]
     comparable = [part for part in parts if part["operator"] not in ("Gt", "Lt")]
     return Selector.model_validate({"matchExpressions": comparable})
 
 
 def attachment(raw: Json) -> Attachment:
+    inline = raw["spec"]["source"].get("inlineVolumeSpec", {})
     return Attachment(
         name=raw["metadata"]["name"],
         node=raw["spec"]["nodeName"],
         volume=raw["spec"]["source"].get("persistentVolumeName", ""),
         attached=raw.get("status", {}).get("attached", False),
+        handle=inline.get("csi", {}).get("volumeHandle", ""),
     )
 
 

@@ -26,6 +26,12 @@ def pods_on(node: str) -> Scope[Pod]:
     return Scope(PODS, parse.pod, fields=f"spec.nodeName={node}", from_cache=True)
 
 
+async def unscheduled_pods(kube: Kube) -> list[Pod]:
+    """Reads from the API server's cache, since this is only for a warning."""
+    found = await kube.items(PODS, fieldSelector="spec.nodeName=", resourceVersion="0")
+    return [parse.pod(raw) for raw in found]
+
+
 async def static_pods(kube: Kube) -> list[StaticPod]:
     components = "etcd,kube-apiserver,kube-controller-manager,kube-scheduler"
     found = await kube.items(PODS, SYSTEM, labelSelector=f"component in ({components})")

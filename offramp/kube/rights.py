@@ -42,6 +42,7 @@ RIGHTS = (
     Right(r.DAEMON_SETS, "get", "tell a DaemonSet's pods from orphans"),
     Right(r.REPLICA_SETS, "get", "see a workload recover after a maintenance", optional=True),
     Right(r.STATEFUL_SETS, "get", "see a workload recover after a maintenance", optional=True),
+    Right(r.DEPLOYMENTS, "get", "see whether a pod can be surged", optional=True),
     Right(r.ATTACHMENTS, "list watch", "wait for volumes"),
     Right(r.VOLUMES, "get list", "wait for volumes"),
     Right(r.VOLUME_CLAIMS, "get", "wait for volumes"),

@@ -1,7 +1,7 @@
 """How many Ready pods the controllers of a node's pods have, before a drain and after it."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from offramp.kube import parse
 from offramp.kube.api import Kube
@@ -9,8 +9,8 @@ from offramp.kube.errors import ApiError
 from offramp.kube.resources import PODS, REPLICA_SETS, STATEFUL_SETS
 from offramp.kube.watch import Scope
 from offramp.model.kubernetes import Pod
-from offramp.model.maintenance import Workload
-from offramp.rules.drain.workloads import is_replaced
+from offramp.model.node import Workload
+from offramp.rules.drain.workloads import has_recovered, is_replaced
 
 _COUNTING = {"ReplicaSet": REPLICA_SETS, "StatefulSet": STATEFUL_SETS}
 
@@ -23,6 +23,15 @@ async def workloads_of(kube: Kube, pods: Iterable[Pod]) -> list[Workload]:
     ]
     counts = await asyncio.gather(*(count_pods(kube, each) for each in workloads))
     return [each.but(ready=ready) for each, (ready, _) in zip(workloads, counts, strict=True)]
+
+
+async def not_recovered(kube: Kube, workloads: Sequence[Workload]) -> list[str]:
+    counts = await asyncio.gather(*(count_pods(kube, each) for each in workloads))
+    return [
+        f"{each.kind} {each.namespace}/{each.name} ({ready} of {min(each.ready, wanted)})"
+        for each, (ready, wanted) in zip(workloads, counts, strict=True)
+        if not has_recovered(each.ready, ready, wanted)
+    ]
 
 
 async def count_pods(kube: Kube, workload: Workload) -> tuple[int, int]:

@@ -18,6 +18,7 @@ from offramp.lab.cloud import Cloud
 from offramp.lab.fleet import Fleet
 from offramp.lab.infrastructure import Infrastructure, Shape, until
 from offramp.lab.machine import Machine
+from offramp.lab.storage import provision
 from offramp.model.base import Json
 from offramp.model.errors import BadInput, RetryableError
 from offramp.model.etcd import Distribution
@@ -27,7 +28,8 @@ from offramp.temporal.server import start_server
 _ZONES = "abc"
 _CONTROLLERS = (
     "clusterrole-aggregation,daemonset,deployment,disruption,garbagecollector,job,namespace,"
-    "nodelifecycle,podgc,replicaset,serviceaccount,statefulset"
+    "nodelifecycle,podgc,replicaset,serviceaccount,statefulset,"
+    "persistentvolume-binder,pv-protection,pvc-protection"
 )
 _CONTROLLER_FLAGS = "--leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000"
 
@@ -132,6 +134,7 @@ class Lab:
         await fleet.controller.install()
         self._run_in_background(fleet.controller.run())
         self._start_controllers()
+        self._run_in_background(provision(self.kube))
         workers = self._make_machines("worker", Role.WORKER, shape.workers)
         for machine in control_plane + workers:
             await fleet.join_cluster(machine)

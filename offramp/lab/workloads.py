@@ -1,9 +1,9 @@
 """Manifests for the Deployments and PodDisruptionBudgets that run on a lab's Nodes."""
 
-from offramp.kube.resources import Resource
+from offramp.kube.resources import DEPLOYMENTS
 from offramp.model.base import Json
 
-DEPLOYMENTS = Resource("apps/v1", "deployments")
+__all__ = ["DEPLOYMENTS", "budget", "deployment", "pod_template"]
 
 
 def pod_template(app: str, **spec: object) -> Json:

@@ -22,6 +22,7 @@ class BatchSpec(Model):
     expected: Expected = Field(default_factory=Expected)
     by: str = ""
     reason: str = ""
+    surge: bool = False
     later_versions: list[str] = Field(default_factory=list)
     """The versions that an upgrade goes on to, each once all nodes have reached the one before."""
 

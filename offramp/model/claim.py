@@ -10,7 +10,7 @@ from offramp.model.controls import Control
 from offramp.model.kinds import KINDS
 from offramp.model.limits import Limits
 from offramp.model.maintenance import MaintenanceState
-from offramp.model.node import Victim
+from offramp.model.node import Victim, Workload
 
 
 class DrainState(Model):
@@ -46,9 +46,15 @@ class Claim(Record):
     left_load_balancers: bool = Field(False, alias="excluded")
     """These two are true only if Offramp made the change, and so may undo it."""
     cordoned_at: datetime | None = None
+    recordons: int = 0
+    """How many times the node was found uncordoned, and was cordoned again."""
+    workloads: list[Workload] = Field(default_factory=list)
+    """These are recorded only if their recovery is to be awaited."""
     drained: bool = False
     returning: list[str] = Field(default_factory=list)
     """The UIDs of controllers whose pods the drain left, because they kept coming back."""
+    evicted_owners: list[str] = Field(default_factory=list)
+    """The UIDs of the controllers whose pods it has evicted."""
     volumes_left: list[str] | None = None
     """The volumes that were still attached when the drain ended."""
     committed: bool = False

@@ -238,6 +238,28 @@ class Hook(UserInput):
         return self
 
 
+class LocalData(LenientEnum):
+    WARN = "Warn"
+    HOLD = "Hold"
+
+
+class DoNotDisrupt(LenientEnum):
+    WARN = "Warn"
+    WAIT = "Wait"
+
+
+class DrainConfig(UserInput):
+    """Where a setting is None, a maintenance has the protection and a removal does not."""
+
+    local_data: LocalData = LocalData.WARN
+    do_not_disrupt: DoNotDisrupt | None = None
+    await_recovery: bool | None = None
+    surge: bool = False
+
+    def heeds_annotations(self, is_maintenance: bool) -> bool:
+        return self.do_not_disrupt is DoNotDisrupt.WAIT if self.do_not_disrupt else is_maintenance
+
+
 class Config(UserInput):
     cluster: Name | None = None
     kubeconfig: File | None = None
@@ -247,6 +269,7 @@ class Config(UserInput):
     providers: dict[Name, ProviderConfig] = Field(default_factory=dict)
     actions: dict[Name, ActionConfig] = Field(default_factory=dict)
     hooks: list[Hook] = Field(default_factory=list)
+    drain: DrainConfig = DrainConfig()
     return_timeout: Duration = timedelta(minutes=15)
     """How long a node may take to come back before it is reported as overdue."""
     upgrade_settle: Duration = timedelta(seconds=20)

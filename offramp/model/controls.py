@@ -10,7 +10,8 @@ from offramp.model.duration import format_limit
 from offramp.model.errors import BadInput
 from offramp.model.group import Amount
 from offramp.model.limits import Limits
-from offramp.model.wording import one_line
+from offramp.model.names import is_object_name
+from offramp.model.wording import join_some, one_line
 
 T = TypeVar("T", bound=UserInput)
 Remark = Annotated[str, AfterValidator(one_line)]
@@ -65,6 +66,26 @@ class Return(Control):
 
     def describe(self, name: str) -> str:
         return "return without proof" if self.force else name
+
+
+class ForcePods(Control):
+    pods: list[str] = Field(min_length=1, max_length=100)
+    uids: dict[str, Remark] = Field(default_factory=dict)
+    """By the pod's name. Without one, it is the pod that has the name when this arrives."""
+
+    @classmethod
+    def _from_text(cls, text: str) -> object:
+        return {"pods": [text]}
+
+    @model_validator(mode="after")
+    def _names_pods(self) -> Self:
+        for pod in self.pods:
+            if pod.count("/") != 1 or not all(map(is_object_name, pod.split("/"))):
+                raise ValueError(f"{pod[:80]!r} is not a pod; write it like shop/db-0")
+        return self
+
+    def describe(self, name: str) -> str:
+        return f"force {join_some(self.pods, 100)}"
 
 
 class SetMaxUnavailable(Control):

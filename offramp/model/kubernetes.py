@@ -42,6 +42,10 @@ class Node:
     volumes: tuple[str, ...] = ()
     unusable: str = ""
     """If set, why the Node accepts no ordinary pod even when it is Ready and not cordoned."""
+    allocatable: Mapping[str, int] = field(default_factory=dict)
+    """The amounts are in thousandths of each resource's unit."""
+    repelling: tuple["Taint", ...] = ()
+    """The taints that keep new pods away."""
 
     @property
     def identity(self) -> str:
@@ -58,6 +62,24 @@ class Node:
     @property
     def labelled_api_server(self) -> bool:
         return any(label in self.labels for label in API_SERVER_LABELS)
+
+
+@dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+
+@dataclass(frozen=True, slots=True)
+class Surge:
+    """What a pod's annotation says once it has been taken out of its ReplicaSet."""
+
+    replica_set: str
+    uid: str
+    template_hash: str
+    ready: int
+    """How many Ready pods the ReplicaSet had, this one included."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +111,16 @@ class Pod:
     """The end of a terminating pod's grace period."""
     start: str = ""
     """This changes whenever the pod's containers start again, or it becomes Ready again."""
+    terminating_since: datetime | None = None
+    unschedulable: str = ""
+    """If set, the scheduler's reason for finding no node."""
+    protected_by: str = ""
+    protected_until: datetime | None = None
+    """The annotation with which the pod asks not to be disturbed, and when that ends, if ever."""
+    wants_surge: bool | None = None
+    surge: Surge | None = None
+    device_ids: tuple[str, ...] = ()
+    """What identifies its inline volumes in the names of a Node's attached volumes."""
 
     @property
     def key(self) -> str:
@@ -129,6 +161,8 @@ class Volume:
     device: str = ""
     """The volume's name in a Node's status.volumesAttached."""
     affinity: tuple[Selector, ...] = ()
+    device_id: str = ""
+    """For a volume of an in-tree driver, the part of that name that identifies it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +171,8 @@ class Attachment:
     node: str
     volume: str
     attached: bool
+    handle: str = ""
+    """For an inline volume, which has no PersistentVolume, its ID."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,16 +97,6 @@ class HostWork(Model):
     """How many attempts have failed since a person last asked for this work."""
 
 
-class Workload(Model):
-    """A controller that had pods on the node, and how many of all its pods were Ready."""
-
-    namespace: str
-    kind: str
-    name: str
-    uid: str
-    ready: int
-
-
 class MaintenanceState(Model):
     work: Work
     batch: BatchRef | None = None
@@ -114,7 +104,6 @@ class MaintenanceState(Model):
     annotations: list[str] = Field(default_factory=list)
     machine: MachineRef | None = None
     """Offramp added these labels and annotations, and annotated this Machine."""
-    workloads: list[Workload] = Field(default_factory=list)
     host_work: dict[str, HostWork] = Field(default_factory=dict)
     boot_id: str = ""
     pod_starts: dict[str, str] = Field(default_factory=dict)

@@ -25,6 +25,7 @@ class MaintenanceOptions(GivenLimits, total=False):
     accept_outage: bool
     name: str | None
     restart: bool
+    surge: bool
 
 
 class MaintenanceInput(Limits):
@@ -38,6 +39,7 @@ class MaintenanceInput(Limits):
     accept_outage: bool = False
     name: str | None = None
     restart: bool = False
+    surge: bool = False
     if_needed: bool = False
     duration: Duration | None = None
     version: VersionText | None = None

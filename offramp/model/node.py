@@ -1,12 +1,13 @@
 """What an operation on one node is asked to do, and how it identifies that node."""
 
+from datetime import datetime
 from enum import StrEnum
 
 from pydantic import Field
 
 from offramp.model.base import Model, Request
 from offramp.model.kinds import REMOVAL
-from offramp.model.kubernetes import Node, Role
+from offramp.model.kubernetes import Node, Pod, Role
 from offramp.model.limits import Limits
 from offramp.model.names import Target
 
@@ -24,6 +25,7 @@ class Step(StrEnum):
     DESTROY_MACHINE = "destroy-machine"
     DELETE_NODE = "delete-node"
     AWAIT_SHUTDOWN = "await-shutdown"
+    AWAIT_RECOVERY = "await-recovery"
     OUT_OF_SERVICE = "out-of-service"
     PRE_ACTION_HOOKS = "pre-action-hooks"
     ACT = "act"
@@ -113,6 +115,28 @@ class Expected(Model):
     """An earlier run that the client has already found to be closed."""
 
 
+class ForcedPod(Model):
+    """A pod that a person has told Offramp to delete, past its budgets."""
+
+    key: str
+    uid: str = ""
+    at: datetime
+
+    def is_for(self, pod: Pod) -> bool:
+        """A pod that has taken the name since is another pod."""
+        return pod.key == self.key and (pod.uid == self.uid if self.uid else pod.created <= self.at)
+
+
+class Workload(Model):
+    """A controller that had pods on the node, and how many of all its pods were Ready."""
+
+    namespace: str
+    kind: str
+    name: str
+    uid: str
+    ready: int
+
+
 class NodeRequest(Request):
     """The input that all operations that take a node out of service share."""
 
@@ -135,6 +159,9 @@ class NodeRequest(Request):
     """The UID of the Cluster API Machine to remove. The controller sets this."""
     hold: str = ""
     """If set, the reason why it must wait for `resume` before it changes anything."""
+    surge: bool = False
+    forced_pods: list[ForcedPod] = Field(default_factory=list)
+    """A batch passes on those that were forced before this node started."""
 
     @property
     def is_unattended(self) -> bool:

@@ -55,6 +55,8 @@ class PlannedDrain(Model):
     """The members that could take over leadership, best first."""
     pods_unknown: bool = False
     evicted: list[str] = Field(default_factory=list)
+    surged: list[str] = Field(default_factory=list)
+    """Those of the evicted pods whose replacement starts first."""
     awaited: list[str] = Field(default_factory=list)
     skipped: dict[str, str] = Field(default_factory=dict)
     commands: list[PlannedCommand] = Field(default_factory=list)
@@ -93,6 +95,7 @@ class Plan(Model):
     summary: str
     await_shutdown: bool | None = None
     """Whether removals wait for an API server that only a person can stop."""
+    surge: bool = False
     order: list[str] = Field(default_factory=list)
     removals: list[PlannedRemoval] = Field(default_factory=list)
     additions: list[PlannedAddition] = Field(default_factory=list)

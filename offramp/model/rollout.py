@@ -11,7 +11,7 @@ from offramp.model.duration import Duration
 from offramp.model.group import GroupSpec
 from offramp.model.kinds import ADDITION, ROLLOUT
 from offramp.model.maintenance import MaintenanceRequest
-from offramp.model.node import Machine, RemovalRequest
+from offramp.model.node import Machine, RemovalRequest, Workload
 from offramp.model.status import Blocker
 
 _MAX_RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
@@ -114,6 +114,9 @@ class GroupRecord(Record):
     run: str = ""
     """The first run ID of the rollout that owns the group, while it has work to do."""
     await_shutdown: bool | None = None
+    surge: bool = False
+    recovering: list[Workload] = Field(default_factory=list)
+    """The workloads that its removals have evicted, until they have recovered."""
     spec: GroupSpec | None = None
     """The spec given to `offramp rollout`, kept until it is met. A NodeGroup overrides it."""
     object_uid: str = ""

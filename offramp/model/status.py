@@ -15,14 +15,8 @@ from offramp.model.wording import join_some, one_line
 
 OUT_OF_SERVICE = "out-of-service"
 _RELEASABLE = (
-    "hook",
-    "provider",
-    "new-pods",
-    "shutdown",
-    "action",
-    "cordon",
-    "workloads",
-    "snapshot",
+    *("hook", "provider", "new-pods", "shutdown", "action", "cordon", "workloads"),
+    *("snapshot", "surge", "local-data"),
 )
 
 
@@ -142,7 +136,7 @@ class Status(Model):
 
     def releasable(self) -> list[Blocker]:
         """A group's `provider` blocker is left out, because only an edit to the spec clears it."""
-        kinds = _RELEASABLE if self.has_one_node else ("hook",)
+        kinds = _RELEASABLE if self.has_one_node else ("hook", "workloads")
         return [b for b in self.blockers if b.kind in kinds]
 
     def brief(self) -> "Status":

@@ -6,7 +6,13 @@ from datetime import datetime, timedelta
 from offramp.model.status import Blocker
 from offramp.rules.node.hooks import STILL_RUNNING
 
-_NOTIFY_AT_ONCE = ("limit", "resume", "shutdown", "overdue")  # Only a user can clear these.
+_NOTIFY_AT_ONCE = (
+    "limit",
+    "resume",
+    "shutdown",
+    "overdue",
+    "local-data",
+)  # Only a user can clear these.
 # Another operation reports these, a user asked for them, or they become "overdue" in time.
 _NEVER_NOTIFY = ("turn", "child", "pause", "settling", "out-of-service", "host-work", "verify")
 

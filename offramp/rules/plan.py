@@ -1,14 +1,11 @@
 """Builds a plan: what each removal, addition or maintenance would do to pods, volumes and etcd."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from offramp.model.config import Config, Phase, ProviderType
 from offramp.model.etcd import EtcdView, Member
-from offramp.model.kubernetes import Budget, Pod, Volume
 from offramp.model.limits import AppliedLimits
 from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE, Work
 from offramp.model.node import Step, Victim
@@ -21,8 +18,8 @@ from offramp.model.plan import (
     PlannedDrain,
     PlannedRemoval,
 )
-from offramp.model.wording import join_some
-from offramp.rules.drain.pods import DrainContext, PodAction, classify, needs_budget
+from offramp.rules.drain.planning import Workloads, plan_drain, plan_local_data, plan_room, warn
+from offramp.rules.drain.pods import DrainContext
 from offramp.rules.etcd.alarms import DISARM, describe_alarm
 from offramp.rules.etcd.leadership import successors
 from offramp.rules.etcd.quorum import count_voters
@@ -31,29 +28,12 @@ from offramp.rules.node.hooks import holding_annotations
 from offramp.rules.node.shutdown import may_rejoin, planned_shutdown
 from offramp.rules.topology import Topology
 
-_LOSSES = {
-    "no-controller": "has no controller, so nothing will bring it back",
-    "orphan": "belongs to a DaemonSet that is gone, so nothing will bring it back",
-    "local-data": "will lose its emptyDir data",
-}
 _BUILT_IN = {
     "create": "kubeadm join on a spare",
     "destroy": "kubeadm reset",
     REBOOT: "reboot",
     UPGRADE: "kubeadm upgrade and then the kubelet",
 }
-
-
-@dataclass
-class Workloads:
-    """What runs on the victims. Whatever could not be read is named in `unknown`."""
-
-    now: datetime
-    pods: Mapping[str, Sequence[Pod]] = field(default_factory=dict)
-    budgets: Sequence[Budget] = ()
-    orphaned: Collection[str] = ()
-    bound: Mapping[str, Sequence[Volume]] = field(default_factory=dict)
-    unknown: list[Finding] = field(default_factory=list)
 
 
 class Planner:
@@ -66,9 +46,6 @@ class Planner:
         self._topology = topology
         self._workloads = workloads
         self._config = config
-        self._budgets = defaultdict(list)
-        for budget in workloads.budgets:
-            self._budgets[budget.namespace].append(budget)
         self.etcd = topology.etcd
         self._views = [topology.etcd] if topology.etcd else []
 
@@ -94,10 +71,7 @@ class Planner:
         )
         if victim.node_uid and drains:
             self._drain(removal, context or DrainContext(self._workloads.now))
-        for volume in self._workloads.bound.get(victim.name, ()) if victim.node_uid else ():
-            what = f"volume {volume.name} (claim {volume.claim})"
-            message = f"{what} is bound to this node, and will be lost"
-            _warn(removal, "node-bound-volume", volume.name, message)
+        plan_local_data(removal, self._workloads, self._config.drain.local_data)
         distribution = self._topology.distribution
         has_member = self._config.etcd.access != "external" and victim.control_plane
         if has_member and not victim.provider:
@@ -107,9 +81,9 @@ class Planner:
             message = "no provider is configured, so the machine stays on"
             if victim.node_uid:
                 message += "; stop its kubelet, or a restart registers the Node again"
-            _warn(removal, "machine", victim.name, message)
+            warn(removal, "machine", victim.name, message)
         if has_member and distribution.rejoins and not victim.owner:
-            _warn(removal, "rejoin", victim.name, may_rejoin(victim, distribution))
+            warn(removal, "rejoin", victim.name, may_rejoin(victim, distribution))
         for name, message in unknowns(victim, self._topology).items():
             if all(finding.name != name for finding in self._plan.unknown):
                 self._plan.unknown.append(Finding(kind="control-plane", name=name, message=message))
@@ -165,6 +139,7 @@ class Planner:
     def finish(self) -> Plan:
         plan = self._plan
         plan.unknown += self._workloads.unknown
+        plan_room(plan, self._topology.nodes, self._workloads)
         if len(self._views) > 1 or (self._views and plan.refusals):
             tallies = [count_voters(view.voters) for view in self._views]
             first = self._views[0]
@@ -201,43 +176,14 @@ class Planner:
                 removal.successor = leader_candidates[0].label
             else:
                 message = "leads etcd and cannot be reached, so removing it will cost an election"
-                _warn(removal, "election", member.label, f"{member.label} {message}")
+                warn(removal, "election", member.label, f"{member.label} {message}")
         removal.voters_after = len(after.voters)
         self._record_view(after)
 
-    def _drain(self, removal: PlannedDrain, context: DrainContext) -> None:
-        name, workloads = removal.victim.name, self._workloads
-        node = self._topology.node(name)
-        unreachable = bool(node and node.unreachable)
-        context = replace(context, orphaned=workloads.orphaned, give_up=unreachable)
-        removal.pods_unknown = any(finding.name == "pods" for finding in workloads.unknown)
-        covered: dict[str, tuple[Budget, list[str]]] = {}
-        for pod in sorted(workloads.pods.get(name, ()), key=lambda pod: pod.key):
-            pod_decision = classify(pod, context)
-            if pod_decision.action is PodAction.SKIP:
-                removal.skipped[pod.key] = pod_decision.why
-                continue
-            evicted = pod_decision.action is PodAction.EVICT and pod.deletion_timestamp is None
-            (removal.evicted if evicted else removal.awaited).append(pod.key)
-            for loss in pod_decision.losses:
-                _warn(removal, loss, pod.key, f"pod {pod.key} {_LOSSES[loss]}")
-            if pod_decision.action is PodAction.EVICT and needs_budget(pod):
-                budgets = [b for b in self._budgets[pod.namespace] if b.covers(pod)]
-                if len(budgets) > 1:
-                    names = join_some(budget.name for budget in budgets)
-                    cause = f"pod {pod.key} is under several budgets ({names})"
-                    message = f"{cause}, so it can never be evicted"
-                    _warn(removal, "budget-overlap", pod.key, message)
-                for budget in budgets:
-                    covered.setdefault(budget.key, (budget, []))[1].append(pod.key)
-        for key, (budget, pods) in sorted(covered.items()):
-            if budget.current and budget.expected and budget.desired >= budget.expected:
-                needs = f"needs {budget.desired} of {budget.expected} pods"
-                message = f"budget {key} {needs}, so it will never let {join_some(pods)} go"
-                _warn(removal, "budget-never", key, message)
-            elif budget.allowed <= 0:
-                message = f"budget {key} allows no disruption now, and covers {join_some(pods)}"
-                _warn(removal, "budget", key, message)
+    def _drain(self, planned: PlannedDrain, context: DrainContext) -> None:
+        heeds = self._config.drain.heeds_annotations(self._plan.work is not None)
+        node = self._topology.node(planned.victim.name)
+        plan_drain(planned, node, self._workloads, replace(context, heeds_annotations=heeds))
 
     def _hooks(self, victim: Victim, *phases: Phase) -> Iterator[PlannedCommand]:
         node = self._topology.node_of(victim)
@@ -262,10 +208,6 @@ class Planner:
             way = "in a privileged pod" if provider.type is ProviderType.POD else "by ssh"
             return planned.but(how=f"{_BUILT_IN[action]}, {way}")
         return planned.but(command=provider.commands.get(action, []) if provider else [])
-
-
-def _warn(removal: PlannedDrain, kind: str, name: str, message: str) -> None:
-    removal.warnings.append(Finding(kind=kind, name=name, message=message))
 
 
 def _etcd_warnings(etcd: EtcdPlan, view: EtcdView, removes: bool) -> Iterator[Finding]:

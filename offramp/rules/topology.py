@@ -44,6 +44,8 @@ class Topology:
     control_plane_endpoint: Endpoint | None = None
     endpoint_is_hidden: bool = False
     """True if Offramp's credentials may not read kubeadm's configuration."""
+    local_data: Collection[str] = ()
+    """The names of the Nodes that have local volumes. Only a group reads these."""
 
     @cached_property
     def hosts_etcd(self) -> frozenset[str]:

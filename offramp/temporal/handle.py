@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from datetime import timedelta
 from typing import Unpack
 
@@ -20,7 +20,15 @@ from temporalio.service import RPCError, RPCStatusCode
 from offramp.host.folders import DiskFull
 from offramp.host.processes import whoami
 from offramp.model.base import Json
-from offramp.model.controls import Control, Release, Return, SetMaxUnavailable, SetTimeouts, checked
+from offramp.model.controls import (
+    Control,
+    ForcePods,
+    Release,
+    Return,
+    SetMaxUnavailable,
+    SetTimeouts,
+    checked,
+)
 from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.kinds import BATCH
 from offramp.model.limits import GivenLimits
@@ -124,6 +132,12 @@ class Operation:
 
     async def release(self, hook: str, reason: str | None = None) -> Status:
         return await self._send("release", Release, hook=hook, reason=reason)
+
+    async def force_pods(self, uids: Mapping[str, str], reason: str) -> Status:
+        """Takes the pods' UIDs by NAMESPACE/NAME. `Offramp.force` looks them up."""
+        return await self._send(
+            "force_pods", ForcePods, pods=list(uids), uids=dict(uids), reason=reason
+        )
 
     async def return_to_service(self, reason: str | None = None, *, force: bool = False) -> Status:
         """Has a maintenance prove its node and put it back. `force` skips the proof."""

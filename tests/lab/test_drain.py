@@ -125,9 +125,13 @@ async def test_a_pod_that_keeps_coming_back_is_reported_and_the_drain_ends(world
 
 async def test_a_returning_pod_with_a_budget_is_never_left_to_die_unasked(world):
     node = await world.a_worker()
-    await world.app("limpet", node, budget={"maxUnavailable": 1}, nodeName=node.name)
+    await world.app("limpet", node, nodeName=node.name)
     world.referee.excused.add("limpet")
-    removal = await world.remove(node)
+    await world.pod("job", node, {"labels": {DRAIN: "wait-completed"}})
+    await blocked(removal := await world.remove(node), "pod")
+    await eventually(lambda: len([name for name in evictions(world) if "limpet" in name]) == 2)
+    await world.budget("limpet", minAvailable=1)
+    await finish(world, "job")
     await blocked(removal, "returning-pod")
     await removal.pause()  # So that a new run of the activity has to find the same.
     await removal.resume()

@@ -2,16 +2,17 @@ from dataclasses import replace
 
 import pytest
 
+from offramp.kube import parse
 from offramp.model.kubernetes import Budget, Owner, Pod
 from offramp.model.names import DRAIN_LABEL
+from offramp.model.node import ForcedPod
 from offramp.model.selector import Selector
+from offramp.rules.drain.blockers import limit_reached, node_is_dead
 from offramp.rules.drain.decision import (
     DrainMode,
     EvictionAttempt,
     circumstances,
     decide_drain,
-    limit_reached,
-    node_is_dead,
 )
 from offramp.rules.drain.eviction import EvictionOutcome, EvictionResponse, read_response
 from offramp.rules.drain.pods import DrainContext, PodAction, classify
@@ -20,7 +21,10 @@ from tests.rules.clusters import NOW, ago
 WEB = Owner("ReplicaSet", "web", "uid-web")
 AGENT = Owner("DaemonSet", "agent", "uid-agent")
 DELETED_AGENT = Owner("DaemonSet", "old-agent", "uid-old-agent")
-OVERRIDE = "or override it: offramp set w-1 --drain-timeout 1s"
+FORCE_ALL = "offramp set w-1 --drain-timeout 1s --on-drain-timeout force"
+OVERRIDE = (
+    f"To force one pod: offramp force w-1 --pod shop/a --reason <why>. To force all: {FORCE_ALL}"
+)
 
 
 def pod(name="a", **facts):
@@ -37,7 +41,13 @@ def budget(name="web", allowed=0, **facts):
 
 def look(pods, budgets=(), mode=DrainMode.EVICT, tried=None, in_flight=(), **around):
     return decide_drain(
-        "w-1", mode, pods, budgets, DrainContext(NOW, **around), tried or {}, in_flight
+        "w-1",
+        mode,
+        pods,
+        budgets,
+        DrainContext(NOW, **around),
+        tried or {},
+        dict.fromkeys(in_flight, NOW),
     )
 
 
@@ -218,14 +228,14 @@ CAME_BACK = {WEB.uid: ago(10)}
             "pod shop/a is past its grace period and waits for example.com/backup. See to the pod",
         ),
         (
-            look([pod(created=NOW)], [budget(allowed=1)], recreated_at=CAME_BACK),
-            "a pod of shop/web comes back to the cordoned node and has a budget. "
+            look([pod(created=NOW)], [budget()], recreated_at=CAME_BACK),
+            "a pod of shop/web comes back to the cordoned node, and its budget cannot spare it. "
             "Stop it tolerating the cordon",
         ),
     ],
 )
-def test_a_blocked_drain_sends_nothing_and_names_the_cause_and_the_way_out(seen, message):
-    assert (sent(seen), said(seen), seen.empty) == ("", [f"{message}, {OVERRIDE}"], False)
+def test_a_blocked_drain_names_the_cause_and_the_way_out(seen, message):
+    assert (said(seen), seen.empty) == ([f"{message}. {OVERRIDE}"], False)
 
 
 @pytest.mark.parametrize(
@@ -235,6 +245,9 @@ def test_a_blocked_drain_sends_nothing_and_names_the_cause_and_the_way_out(seen,
         (look([pod(owner=AGENT), pod("b", mirror=True)], [budget()]), 0),
         (look([pod(deletion_timestamp=NOW)], give_up=True), 0),
         (look([pod(created=NOW)], recreated_at=CAME_BACK), 1),
+        (look([pod(created=NOW)], [budget(allowed=1)], recreated_at=CAME_BACK), 1),
+        (look([pod(created=NOW, owner=None)], recreated_at=dict.fromkeys(range(20), ago(9))), 1),
+        (look([pod(deletion_timestamp=ago(-3600))], machine_is_off=True), 0),
         (look([pod(created=NOW)], [budget()], DrainMode.FORCE, recreated_at=CAME_BACK), 1),
     ],
 )
@@ -261,7 +274,8 @@ def test_the_next_look_is_timed_for_the_first_thing_due(seen, seconds):
 @pytest.mark.parametrize(
     ("hint", "age", "revision", "names"),
     [
-        (None, 3600, "1", ""),
+        (None, 59, "1", ""),
+        (None, 60, "1", "a"),
         (None, 0, "2", "a"),
         (10, 1, "2", "a"),
         (10, 1, "1", ""),
@@ -290,5 +304,65 @@ def test_a_held_drain_and_a_dead_node_each_give_the_commands_that_end_the_wait()
         "Raise it: offramp set w-1 --drain-timeout <longer>. "
         "Force it: offramp set w-1 --on-drain-timeout force. Or: offramp abort w-1",
         "w-1 is unreachable, and provider cloud reports it off; its pods' budgets still hold",
-        "If it is not coming back: offramp set w-1 --drain-timeout 1s",
+        f"If it is not coming back: {FORCE_ALL}",
     ]
+
+
+def refused(seconds_ago):
+    return {"a": EvictionAttempt(EvictionResponse(EvictionOutcome.NO_BUDGET), ago(seconds_ago), 0)}
+
+
+@pytest.mark.parametrize(("tried", "names"), [({}, "a"), (refused(1), ""), (refused(60), "a")])
+def test_a_closed_budget_is_still_asked_now_and_then(tried, names):
+    seen = look([pod()], [budget()], tried=tried)
+    assert (sent(seen), seen.blockers[0].kind) == (names, "budget")
+
+
+@pytest.mark.parametrize(("seconds_ago", "names"), [(14, ""), (15, "b")])
+def test_a_pod_that_its_budget_holds_does_not_hold_a_later_wave_for_ever(seconds_ago, names):
+    pods = [pod(), pod("b", critical=True, labels={})]
+    assert sent(look(pods, [budget()], tried=refused(seconds_ago))) == names
+
+
+@pytest.mark.parametrize(
+    ("forced", "names"),
+    [
+        (ForcedPod(key="shop/b", uid="b", at=NOW), "b"),
+        (ForcedPod(key="shop/b", uid="an earlier pod", at=NOW), ""),
+        (ForcedPod(key="shop/b", at=NOW), "b"),
+        (ForcedPod(key="shop/b", at=ago(60)), ""),
+    ],
+)
+def test_only_the_pod_that_was_meant_is_forced_even_under_hold(forced, names):
+    pods = [pod(), pod("b", critical=True, created=ago(30))]
+    assert sent(look(pods, [budget()], DrainMode.HOLD, forced=[forced])) == names
+
+
+def test_no_wait_lasts_over_five_seconds_without_a_blocker():
+    leaving = EvictionAttempt(EvictionResponse(EvictionOutcome.LEAVING), ago(5), None)
+    waits = [
+        look([pod(deletion_timestamp=ago(-3600), terminating_since=ago(5))]),
+        look([pod()], tried={"a": leaving}),
+        look([pod()], surging={"a": "its replacement is Pending"}),
+        decide_drain("w-1", DrainMode.EVICT, [pod()], [], DrainContext(NOW), {}, {"a": ago(5)}),
+    ]
+    assert [seen.blockers[0].kind for seen in waits] == ["terminating", "pod", "surge", "eviction"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "action"),
+    [
+        ("karpenter.sh/do-not-disrupt", "true", PodAction.WAIT),
+        ("karpenter.sh/do-not-disrupt", "2h", PodAction.WAIT),
+        ("karpenter.sh/do-not-disrupt", "30m", PodAction.EVICT),
+        ("karpenter.sh/do-not-disrupt", "9999", PodAction.EVICT),
+        ("karpenter.sh/do-not-disrupt", "yes", PodAction.EVICT),
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false", PodAction.WAIT),
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "true", PodAction.EVICT),
+    ],
+)
+def test_a_pod_may_ask_not_to_be_disturbed(key, value, action):
+    metadata = {"namespace": "shop", "name": "a", "uid": "a", "annotations": {key: value}}
+    raw = {"metadata": metadata, "spec": {}, "status": {"startTime": ago(3600).isoformat()}}
+    assert classify(parse.pod(raw), DrainContext(NOW, heeds_annotations=True)).action is action
+    assert classify(parse.pod(raw), DrainContext(NOW)).action is PodAction.EVICT

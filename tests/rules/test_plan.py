@@ -9,8 +9,9 @@ from offramp.model.limits import AppliedLimits
 from offramp.model.names import Target
 from offramp.model.node import MachineRef
 from offramp.model.plan import Plan
+from offramp.rules.drain.planning import Workloads
 from offramp.rules.node.admission import identify
-from offramp.rules.plan import Planner, Workloads
+from offramp.rules.plan import Planner
 from tests.rules.clusters import NEW, NOW, ago, etcd, stacked, worker_node
 from tests.rules.test_admission import CLUSTER, EXTERNAL, UNREACHABLE, WITH_A_STRAY
 from tests.rules.test_drain import AGENT, DELETED_AGENT, budget, labelled, pod

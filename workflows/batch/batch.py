@@ -10,16 +10,17 @@ from activities.batch.record import CloseInput, OpenInput, close_batch, open_bat
 from activities.batch.select_nodes import SelectInput, SelectResult, select_nodes
 from offramp.model.base import Json, Model
 from offramp.model.batch import BatchRequest
-from offramp.model.controls import Control, Release, SetMaxUnavailable, SetTimeouts
+from offramp.model.controls import Control, ForcePods, Release, SetMaxUnavailable, SetTimeouts
 from offramp.model.group import Amount
 from offramp.model.kinds import BATCH
 from offramp.model.limits import InheritedLimits, Limits
+from offramp.model.node import ForcedPod
 from offramp.model.status import State, Status
 from offramp.model.wording import count
 from offramp.rules.node.limits import applied_limits
 from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.children import signal_child, start_child
-from workflows.runtime.controls import handlers
+from workflows.runtime.controls import force_pods_handlers, forced_pods, handlers
 from workflows.runtime.operation import Aborted, Operation
 from workflows.runtime.state import OperationState
 from workflows.runtime.status_log import new_log
@@ -36,6 +37,7 @@ class Forwarded(Model):
 class BatchWorkflowState(OperationState):
     max_unavailable: Amount
     limits: Limits
+    forced: list[ForcedPod] = Field(default_factory=list)
     is_open: bool = False
     is_over: bool = False
     stopped: str = ""
@@ -48,7 +50,7 @@ class BatchWorkflowState(OperationState):
 class Batch(Operation):
     request: BatchRequest
     state: BatchWorkflowState
-    signals = "set_timeouts, set_max_unavailable, pause, resume, abort or release"
+    signals = "set_timeouts, set_max_unavailable, force_pods, pause, resume, abort or release"
 
     @workflow.init
     def __init__(self, request: BatchRequest) -> None:
@@ -65,6 +67,7 @@ class Batch(Operation):
     async def run(self, request: BatchRequest) -> Status:
         return await self.run_to_end(self._runbook)
 
+    force_pods_signal, force_pods_update = force_pods_handlers()
     set_max_unavailable_signal, set_max_unavailable_update = handlers(
         "set_max_unavailable",
         SetMaxUnavailable,
@@ -105,6 +108,7 @@ class Batch(Operation):
             aborting=state.abort is not None,
             children=self.status.children,
             progress=self.status.progress,
+            forced=state.forced,
         )
 
     def _show_result(self, result: SelectResult) -> None:
@@ -152,7 +156,9 @@ class Batch(Operation):
         if isinstance(control, SetTimeouts):
             state.limits = state.limits.but(**control.changes())
             self.status.limits = applied_limits(state.limits, InheritedLimits())
-        if isinstance(control, SetTimeouts | Release):
+        if isinstance(control, ForcePods):
+            state.forced = [*state.forced, *forced_pods(control)]
+        if isinstance(control, SetTimeouts | Release | ForcePods):
             state.to_forward.append(Forwarded(name=name, payload=control.payload()))
 
     def releasable(self) -> list[str]:

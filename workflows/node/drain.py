@@ -42,6 +42,7 @@ async def _drain(op: NodeOperation) -> str:
             partial(_note_result, op),
             may_overlap=lambda: state.mode is DrainMode.FORCE,
         )
+    state.machine_is_off = result.machine_is_off
     state.drain_timeout_start, state.timeout_start = state.timeout_start, None
     if state.evicted:
         op.log.note(f"evicted {count(state.evicted, 'pod')}")
@@ -55,7 +56,7 @@ def _drain_input(op: NodeOperation) -> DrainInput:
     if mode is DrainMode.FORCE and op.state.mode is not DrainMode.FORCE:
         _record_override(op, "drainTimeout", limits.drain_timeout, "forced the drain")
     op.state.mode = mode
-    return DrainInput(**_common_input(op), mode=mode)
+    return _input(op)
 
 
 @step(Step.DETACH_VOLUMES)
@@ -80,11 +81,24 @@ async def _detach_volumes(op: NodeOperation) -> str:
         if result is None or result.done:
             break
     state.timeout_start = None
-    params = DrainInput(**_common_input(op), mode=state.mode)
+    params = _input(op).but(
+        machine_is_off=state.machine_is_off, evicted_owners=state.evicted_owners
+    )
     if (await execute(op, end_draining, "Look once more for pods", params)).again:
         op.log.note("a pod landed after the drain, so it begins again")
         state.done.remove(Step.DRAIN)
     return "" if op.log.was_blocked else "none attached"
+
+
+def _input(op: NodeOperation) -> DrainInput:
+    state, released = op.state, op.released_since_drain()
+    return DrainInput(
+        **_common_input(op),
+        mode=state.mode,
+        surge=op.request.surge,
+        forced=state.forced,
+        released=released,
+    )
 
 
 def _common_input(op: NodeOperation) -> Json:
@@ -96,6 +110,7 @@ def _common_input(op: NodeOperation) -> Json:
 
 def _note_result(op: NodeOperation, result: DrainResult) -> None:
     op.state.evicted += result.evicted
+    op.state.evicted_owners = sorted({*op.state.evicted_owners, *result.evicted_owners})
     op.state.recreated_at = op.state.recreated_at | result.recreated_at
     if result.inherited:
         before, op.state.inherited = op.limits, result.inherited

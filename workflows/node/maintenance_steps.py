@@ -90,9 +90,6 @@ async def act(op: MaintenanceOperation) -> None:
 
 
 async def _prepare_upgrade(op: MaintenanceOperation) -> None:
-    def current_input() -> VictimInput:
-        return VictimInput(**op.victim_input, released=op.released_in_step())
-
     summary = "Save a snapshot of etcd, if this node is the first"
     slow = Blocker(
         kind=upgrade.SNAPSHOT,
@@ -100,7 +97,7 @@ async def _prepare_upgrade(op: MaintenanceOperation) -> None:
         message=f"the snapshot of etcd {STILL_RUNNING}",
         remedy=f"To go on without it: {release_command(op.request.target, upgrade.SNAPSHOT)}",
     )
-    await execute_while(op, upgrade.prepare_upgrade, summary, current_input, if_slow=slow)
+    await execute_while(op, upgrade.prepare_upgrade, summary, op.input_with_releases, if_slow=slow)
 
 
 async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:

@@ -8,19 +8,21 @@ from typing import ClassVar, TypeVar
 
 from pydantic import Field
 from temporalio import workflow
+from temporalio.exceptions import ApplicationError
 
 from activities.runtime.definition import ActivityDefinition, In, Out
-from activities.runtime.messages import Envelope
+from activities.runtime.messages import Envelope, VictimInput
 from offramp.model.base import Json
 from offramp.model.claim import DrainState
 from offramp.model.config import Phase
-from offramp.model.controls import Control, Release, SetTimeouts
+from offramp.model.controls import Control, ForcePods, Release, SetTimeouts
 from offramp.model.duration import format_duration
 from offramp.model.limits import AppliedLimits, InheritedLimits, Limits
-from offramp.model.node import NodeRequest, Step, Victim
+from offramp.model.node import ForcedPod, NodeRequest, Step, Victim
 from offramp.model.status import State
 from offramp.rules.drain.decision import DrainMode
 from offramp.rules.node.limits import applied_limits, setters
+from workflows.runtime.controls import force_pods_handlers, forced_pods
 from workflows.runtime.operation import Operation, Timer
 from workflows.runtime.state import OperationState
 from workflows.runtime.status_log import new_log
@@ -40,6 +42,10 @@ class NodeOperationState(OperationState):
     """Each entry is <step>/<name>, because a release counts only for the step that it came in."""
     recreated_at: dict[str, datetime] = Field(default_factory=dict, alias="cameBack")
     evicted: int = 0
+    evicted_owners: list[str] = Field(default_factory=list)
+    forced: list[ForcedPod] = Field(default_factory=list)
+    machine_is_off: bool = False
+    awaits_recovery: bool = False
     drain_timeout_start: datetime | None = Field(None, alias="drainClock")
     """The drain's clock, kept while another step runs because the drain may start again."""
     mode: DrainMode = DrainMode.EVICT
@@ -53,13 +59,16 @@ class NodeOperation(Operation):
     request: NodeRequest
     state: NodeOperationState
     state_type: ClassVar[type[NodeOperationState]] = NodeOperationState
+    signals = "set_timeouts, force_pods, pause, resume, abort or release"
+
+    force_pods_signal, force_pods_update = force_pods_handlers()
 
     def __init__(self, request: NodeRequest) -> None:
         if request.saved_state:
             state = self.state_type.model_validate(request.saved_state)
         else:
             log = new_log(request, request.target, request.group)
-            state = self.state_type(log=log, limits=request.limits)
+            state = self.state_type(log=log, limits=request.limits, forced=request.forced_pods)
             if given := request.limits.model_dump(exclude_none=True):
                 control = SetTimeouts(**given, by=request.by or None, reason=request.reason)
                 log.override(control.describe(), control)
@@ -78,6 +87,9 @@ class NodeOperation(Operation):
     def victim_input(self) -> Json:
         """The fields that every `VictimInput` needs."""
         return {"operation_id": self.state.operation_id, "victim": self.victim}
+
+    def input_with_releases(self) -> VictimInput:
+        return VictimInput(**self.victim_input, released=self.released_in_step())
 
     @property
     def limits(self) -> AppliedLimits:
@@ -101,6 +113,12 @@ class NodeOperation(Operation):
             self.state.abort = None
             self.reject("abort", self.why_irreversible())
 
+    def check_control(self, name: str, control: Control) -> None:
+        super().check_control(name, control)
+        if isinstance(control, ForcePods) and Step.DETACH_VOLUMES in self.state.done:
+            message = f"the drain of {self.status.target} is over, so it forces no more pods"
+            raise ApplicationError(message, type="Refused")
+
     def apply_control(self, name: str, control: Control) -> None:
         state = self.state
         if name == "resume" and state.paused_at and state.drain_timeout_start:
@@ -113,6 +131,8 @@ class NodeOperation(Operation):
             state.limits = state.limits.but(**control.changes())
             state.set_by = setters(state.set_by, control)
             self.update_limits()
+        elif isinstance(control, ForcePods):
+            state.forced = [*state.forced, *forced_pods(control)]
         elif isinstance(control, Release):
             state.released.append(self._release_prefix() + control.hook)
 

@@ -9,6 +9,7 @@ from offramp.model.status import Status
 from workflows.node.drain import drain_and_detach_volumes
 from workflows.node.operation import NodeOperation
 from workflows.node.removal_steps import (
+    await_recovery,
     await_shutdown,
     delete_node,
     destroy_machine,
@@ -49,6 +50,8 @@ class Removal(NodeOperation):
         if victim.control_plane and not victim.provider and workflow.patched("await-shutdown"):
             # This comes last because `kubeadm reset` is quick only when it finds no Node.
             await await_shutdown(self)
+        if self.state.awaits_recovery:
+            await await_recovery(self)
         await release_claim(self)
         still_on = "" if victim.provider else "; its machine is still on"
         return f"{self.request.target} is out of service{still_on}"

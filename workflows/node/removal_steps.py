@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from activities.node import cluster_api, etcd, machine, shutdown
+from activities.node import cluster_api, etcd, machine, recovery, shutdown
 from activities.node.closing import close_removal
 from activities.node.cordon import check_drained
 from activities.runtime.messages import ActivityResult, VictimInput
@@ -96,6 +96,14 @@ async def await_shutdown(op: NodeOperation) -> str:
         may_overlap=always,
     )
     return result.skipped if result else ""
+
+
+@step(Step.AWAIT_RECOVERY)
+async def await_recovery(op: NodeOperation) -> None:
+    summary = "Wait until the evicted workloads have recovered"
+    await execute_while(
+        op, recovery.await_recovery, summary, op.input_with_releases, may_overlap=always
+    )
 
 
 async def release_claim(op: NodeOperation) -> None:

@@ -2,8 +2,7 @@
 
 from temporalio import workflow
 
-from activities.node import admission, etcd, hooks, turn
-from activities.runtime.messages import VictimInput
+from activities.node import admission, etcd, hooks, local_data, turn
 from offramp.model.claim import Claim, DrainState
 from offramp.model.config import Phase
 from offramp.model.node import Step
@@ -20,6 +19,13 @@ async def admit(op: NodeOperation) -> None:
     claim = adopt_claim(op, result)
     if op.request.hold and not claim.committed:
         await _await_resume(op)
+    if result.holds_local_data and not claim.committed:
+        summary = "Wait until its local data is given up, if it has any"
+        await execute_while(
+            op, local_data.hold_local_data, summary, op.input_with_releases, may_overlap=always
+        )
+    # A group waits by itself, so that it can add a machine meanwhile.
+    op.state.awaits_recovery = bool(claim.workloads) and not claim.victim.group
     # A run that was terminated may have got further than this one.
     if claim.drained:
         op.state.done += [Step.PRE_DRAIN_HOOKS, Step.DRAIN, Step.DETACH_VOLUMES]
@@ -49,11 +55,10 @@ def adopt_claim(op: NodeOperation, result: admission.AdmitResult) -> Claim:
 
 
 async def take_turn(op: NodeOperation) -> None:
-    def current_input() -> VictimInput:
-        return VictimInput(**op.victim_input, released=op.released_in_step())
-
     if op.victim.control_plane:
-        await execute_while(op, turn.take_turn, "Wait for the control plane's turn", current_input)
+        await execute_while(
+            op, turn.take_turn, "Wait for the control plane's turn", op.input_with_releases
+        )
 
 
 def _restore_drain_state(op: NodeOperation, earlier: DrainState) -> None:

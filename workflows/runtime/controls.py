@@ -11,7 +11,8 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from offramp.model.base import explain
-from offramp.model.controls import Control
+from offramp.model.controls import Control, ForcePods
+from offramp.model.node import ForcedPod
 from offramp.model.status import Status
 
 if TYPE_CHECKING:
@@ -47,6 +48,16 @@ def handlers(
             op.check_control(name, control)
 
     return on_signal, on_update
+
+
+def force_pods_handlers() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    description = 'Delete these pods past their budgets: {"pods": ["shop/db-0"], "reason": "why"}.'
+    return handlers("force_pods", ForcePods, description)
+
+
+def forced_pods(control: ForcePods) -> list[ForcedPod]:
+    now = workflow.now()
+    return [ForcedPod(key=key, uid=control.uids.get(key, ""), at=now) for key in control.pods]
 
 
 def receive_cancel(op: "Operation", reason: str) -> None:

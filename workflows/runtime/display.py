@@ -62,13 +62,15 @@ def _remedy(text: str) -> str:
     return " ".join(formatted).strip()
 
 
-def _signals(status: Status) -> list[tuple[str, str, dict[str, str]]]:
+def _signals(status: Status) -> list[tuple[str, str, object]]:
     kinds = {blocker.kind for blocker in status.blockers}
-    signals = []
+    signals: list[tuple[str, str, object]] = []
     for blocker in status.releasable()[:3]:
         purpose = _RELEASES.get(blocker.kind, "To go on without it")
         signals.append((purpose, "release", {"hook": blocker.name, "reason": "why"}))
-    if status.step == "drain" and kinds - {"api"}:
+    if status.step == "drain" and kinds - {"api", "terminating"}:
+        if pod := re.search(r"--pod (\S+)", " ".join(each.remedy for each in status.blockers)):
+            signals.append(("To delete one pod", "force_pods", {"pods": [pod[1]], "reason": "why"}))
         payload = {"drainTimeout": "1s", "onDrainTimeout": "Force", "reason": "why"}
         signals.append(("To delete the remaining pods", "set_timeouts", payload))
     if "volume" in kinds:

@@ -120,6 +120,7 @@ def child_request(
         by=spec.by,
         reason=spec.reason,
         chosen_because=why,
+        surge=spec.surge,
         work=spec.work,
         batch=BatchRef(name=record.name, node_uid=uid),
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from offramp.model.kubernetes import Node
 from offramp.model.status import Blocker
 from offramp.model.wording import join_some
+from offramp.rules.drain.blockers import force_all, force_one
 from offramp.rules.drain.workloads import Demand
 
 _MAX_BLOCKERS = 5
@@ -148,7 +149,8 @@ def _blockers(state: BatchState, candidates: Sequence[Node]) -> Iterator[Blocker
             kind="budget",
             name=key,
             message=f"budget {key} allows no disruption, so {join_some(names)} stays in service",
-            remedy=f"Relax it, or override it: offramp set {target} --drain-timeout 1s",
+            remedy=f"Relax it. To force one pod: {force_one(names[0], '<pod>')}. "
+            f"To force all: {force_all(target)}",
         )
 
 

@@ -9,7 +9,10 @@ from offramp.model.claim import Claim
 from offramp.model.errors import Refused
 from offramp.model.group import Amount
 from offramp.model.kubernetes import Budget, Node, Pod
+from offramp.model.names import TEMPLATE_HASH_LABEL
+from offramp.model.node import ForcedPod
 from offramp.rules.batch.order import BatchState
+from offramp.rules.drain.surge import wants_surge
 from offramp.rules.drain.workloads import budget_demands
 from offramp.rules.group.moves import resolve
 from offramp.rules.node.availability import other_tool, unavailable_nodes
@@ -27,6 +30,8 @@ class BatchObservation:
     hosts_offramp: Collection[str] = ()
     being_maintained: Collection[str] = ()
     """The names of the nodes whose maintenance is running now."""
+    forced: Sequence[ForcedPod] = ()
+    surges: bool = False
 
 
 def batch_state(
@@ -44,7 +49,14 @@ def batch_state(
     control_plane = {n.name for n in topology.nodes if topology.may_be_control_plane(n)}
     control_plane |= {*members.values()} | {n for n, c in claims.items() if c.victim.control_plane}
     unhealthy = {name for member, name in members.items() if not _is_healthy(topology, member)}
-    demands = budget_demands(seen.pods, seen.budgets, seen.now)
+    pods = [
+        pod
+        for pod in seen.pods
+        if not any(each.is_for(pod) for each in seen.forced)
+        # A pod whose replacement starts first takes nothing from its budget.
+        and not (wants_surge(pod, seen.surges) and TEMPLATE_HASH_LABEL in pod.labels)
+    ]
+    demands = budget_demands(pods, seen.budgets, seen.now)
     allowed = {budget.key: budget.allowed for budget in seen.budgets}
     if record.blocked is None:
         blocked = {name for name, keys in demands.items() if any(allowed[key] <= 0 for key in keys)}

@@ -23,6 +23,7 @@ def why_drain_no_longer_holds(
         for pod in pods
         if classify(pod, context).action is not PodAction.SKIP
         and not pod.finished
+        and not (pod.deletion_timestamp and node.unreachable)
         # A cordon does not keep these pods away, so waiting for them would never end.
         and not pod.tolerates_cordon
         and not (pod.owner and pod.owner.uid in claim.returning)

@@ -8,6 +8,7 @@ from enum import StrEnum
 from offramp.model.cluster_api import DrainRule
 from offramp.model.kubernetes import Pod
 from offramp.model.names import DRAIN_LABEL
+from offramp.model.node import ForcedPod
 
 
 class PodAction(StrEnum):
@@ -39,18 +40,26 @@ class DrainContext:
     rules: Sequence[DrainRule] = ()
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The labels of each Namespace, if a rule selects on them."""
+    machine_is_off: bool = False
+    heeds_annotations: bool = False
+    forced: Sequence[ForcedPod] = ()
+    surging: Mapping[str, str] = field(default_factory=dict)
+    """What each pod whose replacement starts first is waiting for, by the pod's UID."""
+
+    def is_forced(self, pod: Pod) -> bool:
+        return any(each.is_for(pod) for each in self.forced)
 
 
 RETURNING = "comes back to the cordoned node"
+_MAX_ARRIVALS = 20
 
 
 def classify(pod: Pod, context: DrainContext) -> PodDecision:
-    if (
-        pod.deletion_timestamp is not None
-        and context.give_up
-        and pod.deletion_timestamp <= context.now
-    ):
-        return PodDecision(PodAction.SKIP, "past its grace period")
+    if pod.deletion_timestamp is not None:
+        if context.machine_is_off:
+            return PodDecision(PodAction.SKIP, "terminating on a machine that is off")
+        if (context.give_up or context.is_forced(pod)) and pod.deletion_timestamp <= context.now:
+            return PodDecision(PodAction.SKIP, "past its grace period")
     if pod.mirror:
         return PodDecision(PodAction.SKIP, "static pod")
     orphan = pod.owner is not None and pod.owner.uid in context.orphaned
@@ -72,11 +81,24 @@ def classify(pod: Pod, context: DrainContext) -> PodDecision:
             return PodDecision(PodAction.WAIT, why)
         order = rule.order
     evicted = context.recreated_at.get(pod.owner.uid) if pod.owner else None
+    if evicted is None and len(context.recreated_at) >= _MAX_ARRIVALS:
+        evicted = max(context.recreated_at.values())  # Pods keep arriving, each with a new owner.
     if evicted is not None and pod.created > evicted and pod.deletion_timestamp is None:
         return PodDecision(PodAction.SKIP, RETURNING)
+    if context.heeds_annotations and is_protected(pod, context.now):
+        return PodDecision(PodAction.WAIT, f"annotated {pod.protected_by}")
     risks = {"orphan": orphan, "local-data": pod.empty_dir, "no-controller": pod.owner is None}
     losses = () if pod.finished else tuple(name for name, at_risk in risks.items() if at_risk)
     return PodDecision(PodAction.EVICT, wave=(order, pod.critical), losses=losses)
+
+
+def is_protected(pod: Pod, now: datetime) -> bool:
+    is_over = (
+        pod.finished
+        or pod.deletion_timestamp
+        or (pod.protected_until and pod.protected_until <= now)
+    )
+    return bool(pod.protected_by) and not is_over
 
 
 def _applies(rule: DrainRule, pod: Pod, context: DrainContext) -> bool:

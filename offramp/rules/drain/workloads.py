@@ -5,7 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
 from offramp.model.kubernetes import Budget, Pod
+from offramp.model.status import Blocker
+from offramp.model.wording import join_some, one_line
 from offramp.rules.drain.pods import DrainContext, PodAction, classify, is_daemon, needs_budget
+from offramp.rules.node.hooks import release_command
+
+WORKLOADS = "workloads"
 
 Demand = Mapping[str, int]
 """How many of a node's pods each budget covers, by the budget's key."""
@@ -21,6 +26,26 @@ def is_replaced(pod: Pod) -> bool:
 def has_recovered(ready_before: int, ready: int, wanted: int) -> bool:
     """A workload that has been scaled down since need only have the pods that it wants now."""
     return ready >= min(ready_before, wanted)
+
+
+def recovery_blocker(target: str, behind: Iterable[str]) -> Blocker:
+    message = f"evicted workloads have fewer Ready pods than before: {join_some(behind)}"
+    remedy = f"See to their pods, or go on without them: {release_command(target, WORKLOADS)}"
+    return Blocker(kind=WORKLOADS, name=WORKLOADS, message=message, remedy=remedy)
+
+
+def still_pending(node: str, pods: Iterable[Pod], owners: Collection[str]) -> list[str]:
+    """Returns a warning if the replacements of evicted pods have found no node."""
+    pending = sorted(
+        (p for p in pods if p.owner and p.owner.uid in owners and p.unschedulable),
+        key=lambda p: p.key,
+    )
+    if not pending:
+        return []
+    names, why = join_some(pod.key for pod in pending), one_line(pending[0].unschedulable)
+    return [
+        f"pods that were evicted from {node} are still Pending: {names}. The scheduler says: {why}"
+    ]
 
 
 def budget_demands(

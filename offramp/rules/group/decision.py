@@ -14,6 +14,7 @@ from offramp.model.plan import Finding
 from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Leaving, Rebooting
 from offramp.model.status import Blocker
 from offramp.model.wording import count
+from offramp.rules.drain.workloads import recovery_blocker
 from offramp.rules.group.children import Children
 from offramp.rules.group.inventory import Inventory, provider_of, take_inventory
 from offramp.rules.group.moves import (
@@ -39,6 +40,7 @@ class GroupObservation:
     record: GroupRecord
     children: Children
     topology: Topology
+    not_recovered: Collection[str] = ()
 
 
 @dataclass
@@ -77,7 +79,7 @@ def decide(seen: GroupObservation, new_id: Callable[[], str]) -> GroupDecision:
         decision.purpose = f"{count(len(inventory.state.machines), 'machine')}, as the spec asks"
         record.stopped = ""
         if decision.done:
-            record.await_shutdown = None
+            record.await_shutdown, record.surge, record.recovering = None, False, []
             record.spec = record.spec if group.uid else None
         return decision
     decision.done, decision.progressing = False, not record.stopped
@@ -130,6 +132,12 @@ def _add_moves(
             record.released = []
         elif record.hook_blocker and record.hook_blocker.name not in record.released:
             decision.blockers.append(record.hook_blocker)
+    if not seen.not_recovered:
+        record.recovering = []
+    elif not all(machine.member_is_dead for machine, _ in victims):
+        # New machines are still added, since the workloads may be waiting for their room.
+        victims = [(machine, why) for machine, why in victims if machine.member_is_dead]
+        decision.blockers.append(recovery_blocker(f"group/{record.name}", seen.not_recovered))
     for machine, why in victims[: record.room_for()]:
         record.leaving[machine.node.uid] = Leaving(request=_removal(seen, inventory, machine, why))
         decision.new_children.append(record.leaving[machine.node.uid])
@@ -184,6 +192,7 @@ def _removal(
         machine=record.nodes[node.uid].machine if lost else None,
         successors=leader_candidates(state) if state.etcd else [],
         await_shutdown=record.await_shutdown,
+        surge=record.surge,
     )
 
 

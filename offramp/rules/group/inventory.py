@@ -220,6 +220,7 @@ def _group_machine(
         newcomer=known.newcomer,
         node_deleted=bool(node.deletion_timestamp and guarded),
         wants_reboot=spec.reboot.on_annotation and REBOOT_ANNOTATION in node.annotations,
+        has_local_data=node.name in topology.local_data,
     )
 
 

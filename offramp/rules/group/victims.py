@@ -28,6 +28,7 @@ class GroupMachine:
     in_maintenance: bool = False
     """It is down on purpose, so it is unavailable, but neither unhealthy nor a victim."""
     wants_reboot: bool = False
+    has_local_data: bool = False
 
     @cached_property
     def remove_first(self) -> bool:
@@ -41,7 +42,8 @@ class GroupMachine:
     def priority(self) -> tuple[bool, ...]:
         """Machines with a higher priority leave first."""
         unhealthy, outdated = bool(self.unhealthy), bool(self.outdated)
-        return self.node_deleted, self.remove_first, self.member_is_dead, unhealthy, outdated
+        asked_for = self.node_deleted, self.remove_first
+        return *asked_for, self.member_is_dead, unhealthy, outdated, not self.has_local_data
 
     @cached_property
     def zone(self) -> str:

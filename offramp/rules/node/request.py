@@ -26,7 +26,8 @@ def removal_request(
         by=by,
         reason=one_line(reason),
         successors=removal.successor_ids,
-        after=after if victim.control_plane else None,
+        after=after,
+        surge=plan.surge,
         await_shutdown=plan.await_shutdown,
     )
 
@@ -44,6 +45,7 @@ def maintenance_request(
         expected=_expected(plan).but(node_uid=victim.node_uid, member_id=victim.member_id),
         by=by,
         reason=one_line(reason),
+        surge=plan.surge,
         work=plan.work,
     )
 
@@ -57,6 +59,7 @@ def batch_request(plan: Plan, by: str, reason: str) -> BatchRequest:
         expected=_expected(plan),
         by=by,
         reason=one_line(reason),
+        surge=plan.surge,
         later_versions=batch.later_versions,
     )
     return BatchRequest(

@@ -90,7 +90,7 @@ class UpgradeChecks:
             )
         planes = {name: facts for name, facts in hosts.items() if name in control_plane}
         if names := [name for name, facts in planes.items() if not facts.has_images]:
-            why = "kubeadm pulls them before it changes anything"
+            why = "they are pulled before kubeadm changes anything"
             self._unknown("images", f"whether {join_some(names)} can pull the new images: {why}")
         for name, facts in planes.items():
             self._hand_edits(name, facts)
