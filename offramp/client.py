@@ -16,8 +16,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from temporalio.client import WorkflowExecutionStatus
+
 from offramp.connections import Connections
 from offramp.files.manifests import load_group
+from offramp.host.concurrency import gather_some
 from offramp.host.processes import this_host
 from offramp.model.claim import Holder
 from offramp.model.controls import ForcePods, SetTimeouts, checked
@@ -34,6 +37,7 @@ from offramp.model.status import State, Status
 from offramp.temporal import operations
 from offramp.temporal.connection import configured
 from offramp.temporal.handle import Operation
+from offramp.temporal.statuses import full_status
 
 if TYPE_CHECKING:
     from offramp.cluster.planning import PlanOptions
@@ -85,7 +89,7 @@ class Offramp:
         return await self._connections.cluster_name()
 
     async def ui(self) -> str | None:
-        """Returns the URL of the embedded Temporal's UI, once an operation was started or read."""
+        """Returns the URL of Temporal's UI. The embedded one has none until it is first used."""
         return (await self._connections.session()).ui
 
     async def plan_removal(
@@ -134,11 +138,13 @@ class Offramp:
         plan, seen = await plan_rollout(cluster, group, options)
         return RolloutPlan(plan, group, seen)
 
-    async def rollout(self, planned: RolloutPlan) -> Operation:
+    async def rollout(self, planned: RolloutPlan, *, reason: str | None = None) -> Operation:
         """Stores the spec in the cluster, and starts the group's rollout or updates it."""
         from offramp.starting import start_rollout
 
-        return await start_rollout(self._connections, planned.plan, planned.group, planned._seen)
+        return await start_rollout(
+            self._connections, planned.plan, planned.group, planned._seen, reason or ""
+        )
 
     async def plan_drain(
         self,
@@ -248,15 +254,38 @@ class Offramp:
         run = await operations.describe(await session.client(), workflow_id)
         return Operation(session, run.id) if run and run.close_time is None else None
 
-    async def operations(self, finished: int = 10) -> list[Status]:
-        """Returns brief statuses of all open operations, and then of the latest finished ones."""
+    async def finished_removal(self, target: str) -> Operation | None:
+        """Returns the target's latest removal, if that has succeeded."""
+        session = await self._connections.session()
+        workflow_id = Target.parse(target).workflow_id(await self.cluster())
+        if not session.may_have_operations:
+            return None
+        run = await operations.describe(await session.client(), workflow_id)
+        is_done = run and run.status is WorkflowExecutionStatus.COMPLETED
+        return Operation(session, run.id) if run and is_done else None
+
+    async def operations(self, finished: int = 10, *, full: bool = False) -> list[Status]:
+        """Returns all open operations, and then the latest finished ones.
+
+        Unless they are `full`, the statuses have no timeline, notes, overrides or children.
+        """
         session, cluster = await self._connections.session(), await self.cluster()
         if not session.may_have_operations:
             return []
         client = await session.client()
-        running = [status async for status in operations.listed(client, cluster, True)]
-        ended = [status async for status in operations.listed(client, cluster, False, finished)]
-        return running + ended
+        runs = [run async for run in operations.executions(client, cluster, operations.OPEN)]
+        runs += [
+            r async for r in operations.executions(client, cluster, operations.FINISHED, finished)
+        ]
+        return await gather_some(
+            map(partial(full_status, client) if full else operations.remembered_status, runs)
+        )
+
+    async def nodes(self, selector: str) -> list[str]:
+        """Returns the names of the Nodes that a label selector matches. None is an error."""
+        from offramp.rules.batch.selection import matching
+
+        return matching(selector, await (await self._connections.cluster()).topology())
 
     async def unlock(self) -> list[Holder]:
         """Frees the cluster's locks, once any attempt in flight has had time to end."""

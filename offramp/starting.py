@@ -16,6 +16,7 @@ from offramp.model.maintenance import RETURN
 from offramp.model.names import Target, shortened
 from offramp.model.plan import Plan
 from offramp.model.rollout import Confirmation, GroupRecord, RolloutRequest
+from offramp.model.wording import one_line
 from offramp.ownership import abandoned_run
 from offramp.rules.node.request import batch_request, maintenance_request, removal_request
 from offramp.temporal.handle import Operation
@@ -45,7 +46,7 @@ async def start_removals(connections: Connections, plan: Plan, reason: str) -> l
 
 
 async def start_rollout(
-    connections: Connections, plan: Plan, group: NodeGroup, seen: Confirmation
+    connections: Connections, plan: Plan, group: NodeGroup, seen: Confirmation, reason: str
 ) -> Operation:
     _check(plan)
     name, spec, kube = group.name, group.spec, (await connections.cluster()).kube
@@ -59,6 +60,7 @@ async def start_rollout(
     def confirm(old: GroupRecord | None) -> GroupRecord:
         record = (old or GroupRecord(name=name)).resumed(seen)
         record.await_shutdown, record.surge = plan.await_shutdown, plan.surge
+        record.by, record.reason = whoami(), one_line(reason)
         record.run = "" if record.run == abandoned else record.run
         return record if is_object else record.but(spec=spec)
 

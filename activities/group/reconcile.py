@@ -49,6 +49,8 @@ class ReconcileInput(ActivityInput):
     """The ids of the child workflows that the rollout believes to be running."""
     hooks: BetweenNodesInput | None = None
     """The between-nodes hooks that the rollout is running."""
+    called_off: list[str] = Field(default_factory=list)
+    """The removals that the rollout has already told to abort."""
 
 
 class ReconcileResult(ActivityResult):
@@ -66,6 +68,8 @@ class ReconcileResult(ActivityResult):
     """This is set only if it differs from the input's."""
     hooks: BetweenNodesInput | None = None
     hooks_changed: bool = False
+    called_off: list[str] | None = None
+    """This too is set only if it differs from the input's."""
 
     @property
     def to_start(self) -> list[Request]:
@@ -74,6 +78,7 @@ class ReconcileResult(ActivityResult):
     @property
     def is_urgent(self) -> bool:
         starts = bool(self.to_start or self.warnings) or self.hooks_changed
+        starts |= self.called_off is not None
         return super().is_urgent or starts or self.children is not None
 
 
@@ -227,6 +232,8 @@ def _result(
         result.hooks = BetweenNodesInput(
             group=record.name, role=role, departures=record.departures, released=released
         )
+    if decision.called_off != params.called_off:
+        result.called_off = decision.called_off
     result.hooks_changed = result.hooks != params.hooks
     starting = [shortened(each.workflow_id) for each in result.to_start]
     if (running := sorted([*seen.children.running, *starting])) != params.children:

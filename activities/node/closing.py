@@ -88,14 +88,16 @@ async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoR
     if stored is None:
         loop.again_in(0)
         return UndoResult()
+    notes, warnings = [], []
     if (group := victim.group) and not claim.is_maintenance:
         stopped = f"the removal of {victim.target} ended early: {params.why}"
-        await GROUP_RECORDS.update(
+        record = await GROUP_RECORDS.update(
             cluster.kube,
             group,
             lambda old: (old or GroupRecord(name=group)).after_abort_of(victim.target, stopped),
         )
-    notes = []
+        if record.stopped == stopped:
+            warnings = [f"group {group} has stopped too. To go on: offramp resume group/{group}"]
     if machine := await read_victim_machine(cluster, victim):
         found = await nodes.read_node(cluster.kube, victim.name)
         if machine.deletion_timestamp or (found and found.deletion_timestamp):
@@ -114,7 +116,9 @@ async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoR
     await unmark_machine(cluster, claim)
     await _release_locks(cluster, claim.operation_id, victim.control_plane)
     done = await NODE_CLAIMS.delete(cluster.kube, params.target, stored)
-    return UndoResult(done=done, notes=notes, had_drained=claim.cordoned_at is not None)
+    return UndoResult(
+        done=done, notes=notes, warnings=warnings, had_drained=claim.cordoned_at is not None
+    )
 
 
 async def _leave_as_it_is(cluster: Cluster, stored: Stored[Claim]) -> UndoResult:

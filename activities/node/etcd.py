@@ -15,6 +15,7 @@ from offramp.etcd.cluster import EtcdObservation
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
 from offramp.model.claim import Claim
+from offramp.model.errors import Refused
 from offramp.model.node import Victim
 from offramp.model.status import Blocker
 from offramp.rules.etcd.leadership import successors
@@ -22,6 +23,7 @@ from offramp.rules.node.last_checks import (
     FRESH_SECONDS,
     may_withdraw,
     other_member_of_that_name,
+    quorum_blocker,
     why_it_must_wait,
     why_it_waits_for_a_join,
 )
@@ -42,7 +44,11 @@ async def transfer_leadership(
     if not observation.view.probed:
         return ActivityResult(skipped=f"{observation.access} offers no way to move leadership")
     moved = await move_leadership_away(cluster, params, topology, observation, loop)
-    return ActivityResult(done=True) if moved else ActivityResult(skipped="not a reachable leader")
+    return (
+        ActivityResult(done=True)
+        if moved
+        else ActivityResult(skipped="it does not lead etcd, or does not answer")
+    )
 
 
 async def move_leadership_away(
@@ -100,6 +106,9 @@ async def check_member(cluster: Cluster, params: MemberInput, loop: ActivityLoop
         or why_it_must_wait(victim, claim, topology)
         or other_member_of_that_name(victim, topology)
     )
+    for other in await cluster.etcd.separate(topology):
+        if not obstacle and (why := await other.why_member_must_stay(victim)):
+            obstacle = quorum_blocker(victim, Refused(why, "Mend its other members first."))
     if not obstacle and victim.member_id:
         obstacle = await cluster.membership_lock.obstacle(params.envelope.run, is_closed)
     if blockers := blockers + ([obstacle] if obstacle else []):
@@ -140,9 +149,16 @@ async def remove_member(
             return result
         await update_claim(cluster, params, committed=True, member_gone=True)
         loop.notes.append(f"removed etcd member {victim.member_id}")
+    warnings = []
+    for other in await cluster.etcd.separate(await cluster.topology()):
+        try:
+            loop.fence()
+            loop.notes += filter(None, [await other.remove_member(victim)])
+        except EtcdError as problem:  # The machine's API server hangs now, so nothing may wait.
+            warnings.append(other.by_hand(victim, problem))
     await cluster.membership_lock.release(run)
     await cluster.etcd.tidy(victim)
-    return ActivityResult(done=True)
+    return ActivityResult(done=True, warnings=warnings)
 
 
 async def _try_to_remove(

@@ -13,7 +13,7 @@ from offramp.rules.drain.volumes import LOCAL_DATA, bound_to_one_node, local_dat
 
 async def local_volumes(cluster: Cluster, victim: Victim, loop: ActivityLoop) -> list[Volume]:
     """Returns none if the machine stays on, since its data then stays too."""
-    if not (victim.provider and victim.node_uid) or not (
+    if not (victim.is_destroyed and victim.node_uid) or not (
         volumes := await ALL_VOLUMES.fetch(cluster.kube)
     ):
         return []

@@ -33,7 +33,7 @@ async def await_shutdown(
     distribution = topology.distribution
     if not (cluster.config.await_shutdown if params.wait is None else params.wait):
         warning = left_running(victim, distribution)
-        return ActivityResult(skipped="not asked to wait", warnings=[warning])
+        return ActivityResult(skipped="awaitShutdown is off", warnings=[warning])
     loop.again_in(1)
     runs, stopped = await api_server_runs(cluster, victim, topology), loop.keep(_Stopped, _Stopped)
     stopped.since = None if runs is not False else stopped.since or time.monotonic()

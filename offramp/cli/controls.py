@@ -17,7 +17,7 @@ from offramp.model.kinds import MAINTENANCE, WorkflowId
 from offramp.model.limits import Limits
 from offramp.model.status import State, Status
 from offramp.model.wording import count, join_some
-from offramp.temporal.handle import NO_WORKER
+from offramp.temporal.statuses import NO_WORKER
 
 
 def limits(flags: LimitOptions) -> Json:
@@ -102,7 +102,7 @@ async def control(options: GlobalOptions, name: str, target: str, reason: str | 
         except TimeoutError:
             text = f"aborting. To follow it: offramp status {target} --watch"
             return _answer(status, options, text)
-    return _answer(status, options, status.message)
+    return _answer(status, options, "\nWarning: ".join([status.message, *status.warnings]))
 
 
 async def release(options: GlobalOptions, target: str, hook: str, reason: str | None) -> None:

@@ -227,7 +227,7 @@ async def tell(upgrade: bool, keep: bool) -> None:
                     console.print(
                         f"\nThe lab stays up until Ctrl-C. Its UI is {lab.ui}. In another shell:"
                     )
-                    for name, value in lab.exports().items():
+                    for name, value in lab.shell_exports().items():
                         print(f"  export {name}={shlex.quote(value)}")
                     print(f'  export PATH={folder}/bin:"$PATH"')
                     await asyncio.Event().wait()

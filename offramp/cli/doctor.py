@@ -17,7 +17,7 @@ from offramp.kube.rights import RIGHTS, missing_verbs
 from offramp.model.base import Model
 from offramp.model.config import ProviderType
 from offramp.model.errors import OfframpError
-from offramp.model.etcd import Distribution
+from offramp.model.etcd import Distribution, describe_access
 from offramp.model.kubernetes import Role
 from offramp.model.node import Machine
 from offramp.model.wording import count, join_some
@@ -92,6 +92,9 @@ async def _check_cluster(connections: Connections, report: Report) -> AsyncItera
     flavour = topology.distribution.replace("unknown", "an unknown distribution")
     size = f"{topology.server_version}, {count(len(topology.nodes), 'Node')}"
     yield _ok("kubernetes", f"cluster {cluster.name} at {server}: {flavour} {size}")
+    if topology.distribution is Distribution.TALOS:
+        message = "Talos has no shell, so the providers ssh-kubeadm and pod do not work there"
+        yield _warning("talos", message, "Give a provider commands that run talosctl.")
     rights = await _check_rights(cluster, topology)
     for check in [*rights, *_check_etcd(cluster, topology)]:
         yield check
@@ -161,7 +164,7 @@ def _check_etcd(cluster: Cluster, topology: Topology) -> Iterator[Check]:
         return
     voters, leader = count_voters(view.voters), view.member(view.leader)
     healthy = f"{voters.healthy} of {count(voters.voters, 'voter')} healthy"
-    message = f"reached by {topology.etcd_access}: {healthy}"
+    message = f"reached {describe_access(topology.etcd_access)}: {healthy}"
     message += f", leader {leader.label}" if leader else ""
     if voters.tolerated < 0:
         yield _failed("etcd", f"{message}: no quorum", "Bring members back.")
@@ -230,5 +233,5 @@ def _check_commands(settings: Settings) -> Iterator[Check]:
     if default := config.default_provider:
         yield _ok("providers", f"{join_some(config.providers, 9)}; default {default}")
     else:
-        message = "no default, so a removed node's machine stays on"
+        message = "no default, so Offramp can neither reboot nor destroy a machine"
         yield _warning("providers", message, "Set defaultProvider in offramp.yaml.")

@@ -17,7 +17,7 @@ from offramp.lab.machines import ask
 from offramp.model.errors import BadInput, OfframpError
 from offramp.model.etcd import Distribution
 
-_FLAVOURS = [flavour for flavour in Distribution if flavour is not Distribution.UNKNOWN]
+_FLAVOURS = [flavour for flavour in Distribution if flavour not in ("talos", "unknown")]
 
 
 async def up(control_planes: int, workers: int, version: str, flavour: str, worker: bool) -> None:

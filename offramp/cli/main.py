@@ -21,6 +21,7 @@ from offramp.cli.options import (
     MaxUnavailable,
     NodeOptions,
     Reason,
+    Schema,
     Selector,
     StartOptions,
     Surge,
@@ -89,12 +90,23 @@ def _root(
     ctx.obj = {"config": config, "kubeconfig": kubeconfig, "context": context}
 
 
+@_command("init")
+async def init(options: ConnectionOptions) -> None:
+    """Write an offramp.yaml for this cluster, with the protections on."""
+    from offramp.cli import init
+
+    await init.run(options)
+
+
 @_command("remove")
 async def remove(
     options: GlobalOptions,
     how: StartOptions,
     limits: LimitOptions,
-    targets: Annotated[list[str], _target("Nodes' names, or member/<hex id>.", "TARGET...")],
+    targets: Annotated[
+        list[str] | None, _target("Nodes' names, or member/<hex id>. Or give -l.", "[TARGET]...")
+    ] = None,
+    selector: Selector = None,
     provider: Annotated[
         str | None, option("--provider", metavar="NAME", help="Who destroys the machine.")
     ] = None,
@@ -108,7 +120,14 @@ async def remove(
     from offramp.cli import controls, start
 
     return await start.remove(
-        options, how, targets, provider, controls.limits(limits), reason or "", surge
+        options,
+        how,
+        targets or (),
+        selector,
+        provider,
+        controls.limits(limits),
+        reason or "",
+        surge,
     )
 
 
@@ -121,6 +140,7 @@ async def rollout(
     version: Annotated[str | None, option("--version", help="Overrides the file.")] = None,
     group: Annotated[str | None, option("--group", help="Which of the file's groups.")] = None,
     surge: Surge = False,
+    reason: Reason = None,
 ) -> int:
     """Scale or upgrade a group. Needs no CRD.
 
@@ -129,7 +149,9 @@ async def rollout(
     from offramp.cli import start
     from offramp.files.manifests import load_group
 
-    return await start.rollout(options, how, load_group(file, group, replicas, version), surge)
+    return await start.rollout(
+        options, how, load_group(file, group, replicas, version), surge, reason
+    )
 
 
 @_command("drain")
@@ -253,11 +275,17 @@ async def status(
     options: GlobalOptions,
     target: Annotated[str | None, _target("Default: list them all.", "[TARGET]")] = None,
     watch: Annotated[bool, option("--watch", "-w", help="Keep it up to date.")] = False,
+    finished: Annotated[
+        int,
+        option(
+            "--finished", metavar="N", help="How many finished ones to list. Default 10.", min=0
+        ),
+    ] = 10,
 ) -> int:
     """Show what is under way, and what it waits for."""
     from offramp.cli.status import show
 
-    return await show(options, target, watch)
+    return await show(options, target, watch, finished)
 
 
 @_command("set")
@@ -314,7 +342,7 @@ async def release(
     hook: Annotated[str, typer.Argument(metavar="HOOK", help="Its name, as status shows it.")],
     reason: Reason = None,
 ) -> None:
-    """Let go of a hook, or confirm a manual provider's step."""
+    """Go on without a hook, or confirm a step done by hand."""
     from offramp.cli import controls
 
     await controls.release(options, target, hook, reason)
@@ -372,12 +400,22 @@ async def install(
     await setup.install(options, show)
 
 
+@_command("schema")
+async def schema(
+    _: ConnectionOptions, kind: Annotated[Schema, typer.Argument(metavar="config|nodegroup")]
+) -> None:
+    """Print the JSON Schema of offramp.yaml, or of a NodeGroup."""
+    from offramp.files.schemas import schema_text
+
+    print(schema_text(kind))
+
+
 @_command("uninstall")
 async def uninstall(
     options: ConnectionOptions,
     force: Annotated[bool, option("--force", help="Even with operations under way.")] = False,
 ) -> None:
-    """Take everything of ours out, finalizers included."""
+    """Remove all that Offramp has put in the cluster."""
     from offramp.cli import setup
 
     await setup.uninstall(options, force)
@@ -420,7 +458,7 @@ async def lab_up(
 
 @_command("env", lab_app)
 async def lab_env(_: ConnectionOptions) -> None:
-    """Print exports for kubectl, temporal and offramp."""
+    """Print exports for kubectl, etcdctl, temporal and offramp."""
     from offramp.cli import lab
 
     await lab.env()

@@ -10,10 +10,17 @@ from typing import Annotated, Any
 
 import typer
 
+from offramp.model.errors import OfframpError
+
 
 class Output(StrEnum):
     TEXT = "text"
     JSON = "json"
+
+
+class Schema(StrEnum):
+    CONFIG = "config"
+    NODE_GROUP = "nodegroup"
 
 
 def option(*names: str, help: str, metavar: str | None = None, **more: Any) -> Any:
@@ -134,7 +141,14 @@ def with_options(function: Callable[..., Any]) -> Callable[..., None]:
         # As with kubectl, the connection flags may also come before the command.
         given |= {key: v for key, v in ctx.find_root().obj.items() if not given.get(key)}
         given |= {name: groups[name](*map(given.get, keys)) for name, keys in fields.items()}
-        raise typer.Exit(asyncio.run(function(**{name: given[name] for name in own})) or 0)
+        try:
+            raise typer.Exit(asyncio.run(function(**{name: given[name] for name in own})) or 0)
+        except OfframpError as error:
+            if given.get("output") == Output.JSON:
+                from offramp.cli.text import print_error_as_json
+
+                print_error_as_json(error)
+            raise
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [inspect.Parameter("ctx", keyword, annotation=typer.Context)]

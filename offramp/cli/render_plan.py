@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from offramp.cli.text import field, wrapped
+from offramp.model.etcd import describe_access
 from offramp.model.maintenance import REBOOT, RETURN, UPGRADE
 from offramp.model.plan import EtcdPlan, Plan, PlannedCommand, PlannedDrain, PlannedRemoval, Voters
 from offramp.model.wording import count, join_some
@@ -63,7 +64,9 @@ def _etcd(etcd: EtcdPlan) -> Iterator[str]:
         standing = tolerates if voters.tolerated >= 0 else "NO QUORUM"
         return f"{count(voters.voters, 'voter')}, {voters.healthy} healthy, {standing}"
 
-    yield f"etcd, by {etcd.access}; the leader is {etcd.leader or 'unknown'}"
+    yield from wrapped(
+        f"etcd is reached {describe_access(etcd.access)}. Its leader is {etcd.leader or 'unknown'}."
+    )
     yield from field("Before", line(etcd.before))
     yield from field("Weakest", line(etcd.weakest))
     yield from field("After", line(etcd.after))

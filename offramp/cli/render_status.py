@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from offramp.cli.text import field, width, wrapped
+from offramp.cli.text import field, wrapped
 from offramp.model.duration import format_elapsed
 from offramp.model.status import Blocker, Override, State, Status, StepRecord
-from offramp.model.wording import join_some, one_line
+from offramp.model.wording import join_some
 
 _MAX_NOTES = 12
 
@@ -90,9 +90,11 @@ def describe_all(statuses: Sequence[Status]) -> str:
     for row, status in zip(rows, [None, *statuses], strict=True):
         lines.append("  ".join(map(str.ljust, row, widths)).rstrip())
         if status and status.progress and not status.state.is_final:
-            lines.append(f"  ↳ {one_line(status.progress.describe(), width() - 4)}")
-        if status and status.blockers:
-            lines.append(one_line(status.blockers[0].message, width() - 4).join(("  ↳ ", "")))
+            lines += wrapped(status.progress.describe(), "  ↳ ")
+        for blocker in status.blockers[:1] if status else ():
+            lines += wrapped(blocker.message, "  ↳ ") + wrapped(blocker.remedy, "    ")
+        if status and status.state.exit_status:
+            lines += wrapped(status.message, "  ↳ ")
     return "\n".join(lines)
 
 

@@ -1,12 +1,16 @@
 """`remove` and `rollout`: plan, ask, start, follow."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 from offramp.cli.dialogue import agreed_to, follow_or_detach, review, say, time_limit
 from offramp.cli.options import GlobalOptions, StartOptions
-from offramp.client import NodeGroup, Offramp
+from offramp.cli.text import print_json
+from offramp.client import NodeGroup, Offramp, Plan, Status
 from offramp.model.base import Json
+from offramp.model.errors import BadInput, NoSuchTarget, RetryableError
 from offramp.model.names import Target
 from offramp.model.status import State
 from offramp.model.wording import join_some
@@ -21,16 +25,20 @@ def _awaits_shutdown(how: StartOptions) -> bool | None:
 async def remove(
     options: GlobalOptions,
     how: StartOptions,
-    targets: Sequence[str],
+    given: Sequence[str],
+    selector: str | None,
     provider: str | None,
     limits: Json,
     reason: str,
     surge: bool,
 ) -> int:
     time_limit(how)
-    for target in targets:
+    if bool(given) == (selector is not None):
+        raise BadInput("give the nodes in one way: by name, or with -l SELECTOR")
+    for target in given:
         Target.parse(target).must_be_a_machine()
     async with Offramp.open(*options.connection_flags) as offramp:
+        targets = [str(Target.parse(each)) for each in given] or await offramp.nodes(selector or "")
         with exporting("offramp", root="offramp remove"):
             running = {} if how.dry_run else {t: await offramp.running(t) for t in targets}
             joined = [operation for operation in running.values() if operation]
@@ -39,15 +47,33 @@ async def remove(
             if joined and limits:
                 names = join_some(target for target in running if running[target])
                 say(f"Running already, and to be given these limits: {names}", options)
-            started, planned = [], []
-            if fresh := [target for target in targets if not running.get(target)]:
-                plan = await offramp.plan_removal(
-                    fresh, provider, await_shutdown=_awaits_shutdown(how), surge=surge, **limits
+            waits = _awaits_shutdown(how)
+            plan, finished = await _plan_unfinished(
+                offramp,
+                [target for target in targets if not running.get(target)],
+                partial(
+                    offramp.plan_removal,
+                    provider=provider,
+                    await_shutdown=waits,
+                    surge=surge,
+                    **limits,
+                ),
+            )
+            for status in finished:
+                say(
+                    f"{status.target} was already removed ({status.finished_at:%F %H:%M} UTC).",
+                    options,
                 )
-                if (status := review(plan, options, how)) is not None:
-                    return status
+            started, planned = [], []
+            if plan:
+                if (exit_status := review(plan, options, how)) is not None:
+                    return exit_status
                 started = await offramp.remove(plan, reason)
                 planned = [removal.victim.target for removal in plan.removals]
+            elif not joined:
+                if options.json:
+                    print_json(finished[0] if len(finished) == 1 else finished)
+                return 0
             elif (limits or not sys.stdin.isatty()) and not (
                 how.yes or agreed_to("It is running already. Apply these limits to it?", options)
             ):
@@ -57,10 +83,32 @@ async def remove(
                 if limits:
                     await operation.set_timeouts(reason=reason or None, **limits)
         followed = [target for target in targets if running.get(target)] + planned
-        return await follow_or_detach(offramp, joined + started, followed, options, how)
+        done = [await offramp.operation(each.target) for each in finished if options.json]
+        return await follow_or_detach(offramp, done + joined + started, followed, options, how)
 
 
-async def rollout(options: GlobalOptions, how: StartOptions, group: NodeGroup, surge: bool) -> int:
+async def _plan_unfinished(
+    offramp: Offramp, targets: list[str], plan: Callable[[list[str]], Awaitable[Plan]]
+) -> tuple[Plan | None, list[Status]]:
+    """A target that is gone is no error if its removal succeeded, so that a script can retry."""
+    finished: list[Status] = []
+    while targets:
+        try:
+            return await plan(targets), finished
+        except NoSuchTarget as error:
+            removal = None
+            with suppress(RetryableError):  # A plan needs no Temporal.
+                removal = await offramp.finished_removal(error.target)
+            if removal is None:
+                raise
+            finished.append(await removal.status())
+            targets = [target for target in targets if target != error.target]
+    return None, finished
+
+
+async def rollout(
+    options: GlobalOptions, how: StartOptions, group: NodeGroup, surge: bool, reason: str | None
+) -> int:
     time_limit(how)
     async with Offramp.open(*options.connection_flags) as offramp:
         with exporting("offramp", root="offramp rollout"):
@@ -71,5 +119,5 @@ async def rollout(options: GlobalOptions, how: StartOptions, group: NodeGroup, s
             )
             if (status := review(planned.plan, options, how)) is not None:
                 return status
-            operation = await offramp.rollout(planned)
+            operation = await offramp.rollout(planned, reason=reason)
         return await follow_or_detach(offramp, [operation], [f"group/{group.name}"], options, how)

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 
+from offramp.cli.dialogue import say
 from offramp.cli.follow import follow, live
 from offramp.cli.options import GlobalOptions
 from offramp.cli.render_status import describe_all, describe_status
@@ -11,13 +12,16 @@ from offramp.client import Offramp
 from offramp.model.status import Status
 
 
-async def show(options: GlobalOptions, target: str | None, watch: bool) -> int:
+async def show(options: GlobalOptions, target: str | None, watch: bool, finished: int) -> int:
     async with Offramp.open(*options.connection_flags) as offramp:
         if target is None:
-            return await _all(offramp, options, watch)
+            return await _all(offramp, options, watch, finished)
         operation = await offramp.operation(target)
         if not watch:
             _show(await operation.status(), options)
+        if not options.json and (link := await operation.link()):
+            print(f"  {'Temporal UI':<12}{link}")
+        if not watch:
             return 0
         if not options.json:
             return (await follow([operation]))[0].state.exit_status
@@ -26,23 +30,41 @@ async def show(options: GlobalOptions, target: str | None, watch: bool) -> int:
         return latest.state.exit_status
 
 
-async def _all(offramp: Offramp, options: GlobalOptions, watch: bool) -> int:
-    statuses = await offramp.operations()
+async def _all(offramp: Offramp, options: GlobalOptions, watch: bool, finished: int) -> int:
+    async def read() -> tuple[list[Status], bool]:
+        """Also returns whether older operations are left out."""
+        found = await offramp.operations(finished + 1, full=options.json)
+        has_more = sum(status.state.is_final for status in found) > finished
+        return found[:-1] if has_more else found, has_more
+
+    statuses, has_more = await read()
     if watch and sys.stdout.isatty() and not options.json:
         with live(lambda: describe_all(statuses), sys.stdout):
             while True:
                 await asyncio.sleep(1)
-                statuses = await offramp.operations()
+                statuses, _ = await read()
     while True:
         if options.json:
             print_json(statuses, compact=watch)
         else:
             print(describe_all(statuses))
         if not watch:
-            return 0
+            break
         shown = statuses
-        while (statuses := await offramp.operations()) == shown:
+        while (statuses := (await read())[0]) == shown:
             await asyncio.sleep(1)
+    if has_more:
+        say(
+            f"Only the latest {finished} that have finished are listed. For more: --finished N",
+            options,
+        )
+    if (
+        not options.json
+        and any(not each.state.is_final for each in statuses)
+        and (ui := await offramp.ui())
+    ):
+        print(f"Temporal UI: {ui}")
+    return 0
 
 
 def _show(status: Status, options: GlobalOptions) -> None:

@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterable
 
 from offramp.model.base import Model
+from offramp.model.errors import OfframpError
 
 _COMMAND = re.compile(r"(?<=: )(offramp|kubectl|etcdctl|kubeadm|k0s|systemctl) .*?(?=\. |$)")
 
@@ -34,6 +35,18 @@ def field(label: str, text: str, indent: int = 2) -> list[str]:
     return wrapped(text, f"{' ' * indent}{label:<12}")
 
 
+class _Stdout:
+    has_json = False
+
+
 def print_json(value: Model | Iterable[Model], compact: bool = False) -> None:
     data = value.as_json() if isinstance(value, Model) else [each.as_json() for each in value]
     print(json.dumps(data, indent=None if compact else 2))
+    _Stdout.has_json = True
+
+
+def print_error_as_json(error: OfframpError) -> None:
+    """A refused plan has been printed already, and a second value would break its reader."""
+    if not _Stdout.has_json:
+        fields = {"cause": error.cause, "remedy": error.remedy, "exitStatus": error.exit_status}
+        print(json.dumps({"error": {"message": str(error), **fields}}, indent=2))

@@ -37,7 +37,7 @@ from offramp.rules.group.forecast import forecast
 from offramp.rules.group.inventory import confirmation, provider_of, take_inventory
 from offramp.rules.group.limits import why_group_limits_are_exceeded
 from offramp.rules.group.moves import leader_candidates, purpose
-from offramp.rules.group.validation import ambiguous, why_group_is_invalid
+from offramp.rules.group.validation import ambiguous, what_is_overwritten, why_group_is_invalid
 from offramp.rules.node.admission import identify, why_control_plane_needs, why_not_ours
 from offramp.rules.node.control_plane import why_clients_need
 from offramp.rules.node.limits import applied_limits
@@ -85,7 +85,7 @@ async def plan_removal(
             owner = await read_owner_settings(cluster, victim, InheritedLimits(), *readers)
         earlier_limits = claim.drain.limits if claim and claim.drain else None
         applied = applied_limits(limits, owner.inherited, earlier_limits)
-        reason = "began earlier and goes on" if claim else "asked for"
+        reason = "began earlier and goes on" if claim else "you named it"
         context = DrainContext(cluster.kube.now(), rules=owner.rules, namespaces=owner.namespaces)
         removal = planner.remove(victim, reason, applied, leaving, (), context, not owner.no_drain)
         removal.warnings += _owner_warnings(victim, owner)
@@ -129,7 +129,7 @@ async def plan_rollout(
     groups = await if_allowed(read_groups(cluster.kube), "NodeGroups", plan.unknown) or {}
     if invalid := why_group_is_invalid(group, groups.values(), topology, cluster.config):
         if invalid.name == "UnknownProvider":
-            raise BadInput(invalid.message, "Name one of those, or add it.")
+            raise BadInput(invalid.message, "Name one of those, or add it under providers.")
         plan.refusals.append(invalid)
         return plan, confirmed
     if (problem := topology.etcd_error) and not isinstance(problem, NotPermitted):
@@ -158,6 +158,8 @@ async def plan_rollout(
     if stop_reason := record.stopped or ("it is paused" if record.paused else ""):
         message = f"going ahead resumes the group, which has stopped: {stop_reason}"
         plan.warnings.append(Finding(kind="resume", name=group.name, message=message))
+    if (live := groups.get(group.name)) and (changes := what_is_overwritten(live, spec)):
+        plan.warnings.append(Finding(kind="overwrite", name=group.name, message=changes))
     if inventory.blocker:
         plan.warnings.append(wait_warning(inventory.blocker))
     if under_way := [*state.leaving, *record.joining]:

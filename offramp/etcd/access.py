@@ -27,17 +27,19 @@ class AccessMethod:
     """These are tried if no seed answers, because the configured member may have been removed."""
 
 
-def choose_access(config: EtcdConfig, topology: Topology, has_certificate: bool) -> Access | None:
+def ways_to_try(config: EtcdConfig, topology: Topology, has_certificate: bool) -> list[Access]:
     """Configuration takes precedence over discovery. `external` is never inferred."""
     if config.access is not Access.AUTO:
-        return config.access
+        return [config.access]
     if config.command:
-        return Access.COMMAND
+        return [Access.COMMAND]
     if config.endpoints:
-        return Access.DIRECT
+        return [Access.DIRECT]
     if _etcd_pods(topology):
-        return Access.PORT_FORWARD if has_certificate else Access.EXEC
-    return Access.DIRECT if has_certificate else None
+        return (
+            [Access.PORT_FORWARD, Access.EXEC, Access.DIRECT] if has_certificate else [Access.EXEC]
+        )
+    return [Access.DIRECT] if has_certificate else []
 
 
 def access_method(
@@ -70,7 +72,9 @@ def access_method(
         raise EtcdError(cause, "Use direct or command.")
     if access is Access.EXEC:
         ready = {node.name for node in topology.nodes if node.ready} - {avoid}
-        own = {pod.name: InPod(kube, [pod], f"pod {pod.name}", _own_url(pod)) for pod in pods}
+        own = {
+            pod.name: InPod(kube, [pod], f"pod {pod.name}", _own_url(pod, topology)) for pod in pods
+        }
         return AccessMethod(
             access,
             [own[pod.name] for pod in pods if pod.ready and pod.node in ready],
@@ -82,7 +86,7 @@ def access_method(
 
     tls_context(credentials)  # Raises if the credentials are unusable.
     if access is Access.PORT_FORWARD:
-        ports = {pod.name: urlsplit(_own_url(pod)).port or 2379 for pod in pods}
+        ports = {pod.name: urlsplit(_own_url(pod, topology)).port or 2379 for pod in pods}
         tunnels = [Forwarded(kube, name, port, credentials) for name, port in ports.items()]
         return AccessMethod(access, tunnels, lambda _: [])
     port = urlsplit(config.endpoints[0]).port if config.endpoints else 2379
@@ -99,8 +103,13 @@ def _etcd_pods(topology: Topology) -> list[StaticPod]:
     return [pod for pod in topology.static_pods if pod.component == "etcd"]
 
 
-def _own_url(pod: StaticPod) -> str:
-    return pod.flags.get("listen-client-urls", _LOCAL).split(",")[0]
+def _own_url(pod: StaticPod, topology: Topology) -> str:
+    """RKE2 keeps etcd's flags in a file, but its API server's show the loopback address."""
+    beside = (
+        each.flags.get("etcd-servers") for each in topology.static_pods if each.node == pod.node
+    )
+    urls = pod.flags.get("listen-client-urls") or next(filter(None, beside), _LOCAL)
+    return urls.split(",")[0]
 
 
 def _remote_urls(member: Member) -> list[str]:

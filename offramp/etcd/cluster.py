@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 
-from offramp.etcd.access import access_method, choose_access
+from offramp.etcd.access import access_method, ways_to_try
 from offramp.etcd.client import Route
-from offramp.etcd.credentials import TlsCredentials, read_credentials
+from offramp.etcd.credentials import FROM_CLUSTER_API, TlsCredentials, read_credentials
 from offramp.etcd.distributions import K0s, Rancher, heartbeats, member_manager
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
 from offramp.etcd.probe import ClusterMarker, Prober, ProbeResult
+from offramp.etcd.separate import SeparateEtcd
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
 from offramp.kube.resources import NAMESPACES, SYSTEM
-from offramp.model.config import Access
-from offramp.model.etcd import EtcdView
+from offramp.model.config import Access, EtcdConfig
+from offramp.model.etcd import Distribution, EtcdView
 from offramp.model.node import Victim
 from offramp.providers.cluster_api import ManagementCluster
 from offramp.rules.topology import Topology
@@ -79,37 +80,68 @@ class Etcd:
         self._kube = kube
         self._settings = settings
         self._prober = Prober()
+        self._answered: Access | None = None
         self.external = settings.config.etcd.access is Access.EXTERNAL
 
     async def observe(
         self, topology: Topology, victim: Victim | None = None, to_remove: bool = False
     ) -> EtcdObservation:
-        config = self._settings.config.etcd
+        config, credentials = self._settings.config.etcd, await self._credentials()
         manager = member_manager(self._kube, topology.distribution)
-        by_command = config.access is Access.AUTO and config.command
-        if by_command or config.access in (Access.EXEC, Access.COMMAND):
-            credentials = TlsCredentials("")  # etcdctl has its own.
-        else:
-            credentials = await read_credentials(self._kube, config, self._management)
-        if access := choose_access(config, topology, has_certificate=credentials.cert is not None):
-            avoid = victim.name if victim else ""
-            method = access_method(access, self._kube, self._settings, topology, credentials, avoid)
-            namespace = await self._kube.request("GET", NAMESPACES.path(SYSTEM))
-            meta = namespace["metadata"]
-            key = f"{config.prefix.rstrip('/')}/namespaces/{SYSTEM}"
-            marker = ClusterMarker(key, meta["uid"], meta["resourceVersion"])
-            probed = await self._prober.probe(method, marker)
-            return EtcdObservation(probed.view, access, probed, manager)
-        if manager:
+        ways = ways_to_try(config, topology, has_certificate=credentials.cert is not None)
+        failures: list[EtcdError] = []
+        # Once a way has answered, silence means that etcd is down, and no other is tried.
+        for access in [way for way in ways if way is self._answered] or ways:
+            try:
+                probed = await self._probe(access, topology, credentials, victim)
+            except EtcdError as error:
+                failures.append(error)
+            else:
+                self._answered = access
+                return EtcdObservation(probed.view, access, probed, manager)
+        # Cluster API has these Secrets even where etcd listens on loopback only, as on k0smotron.
+        was_a_guess = credentials.source == FROM_CLUSTER_API and config == EtcdConfig()
+        if manager and (not ways or (was_a_guess and self._answered is None)):
             leaving = victim.member_id if victim and to_remove else None
             if (view := await heartbeats(self._kube, manager, leaving)).members:
                 return EtcdObservation(view, topology.distribution, None, manager)
+        if failures:
+            raise failures[0]
+        if topology.distribution is Distribution.TALOS:
+            raise EtcdError(
+                "cannot reach etcd: Talos runs it outside Kubernetes",
+                "Give etcd.certFile and keyFile that its etcd CA has signed; see docs/etcd.md.",
+            )
         raise EtcdError(
             "cannot reach etcd: kube-system has no etcd pods, and no other way is configured",
             "Set etcd.endpoints with a certificate, or etcd.command; "
             "or etcd.access: external if etcd runs on none of these machines.",
         )
 
+    async def separate(self, topology: Topology) -> list[SeparateEtcd]:
+        if self.external or not topology.separate_etcd:
+            return []
+        credentials = await self._credentials()
+        return [SeparateEtcd(*each, credentials) for each in topology.separate_etcd.items()]
+
     async def tidy(self, victim: Victim) -> None:
         """Deletes the objects that describe a removed member. Only k0s has any."""
         await K0s(self._kube).tidy(victim)
+
+    async def _credentials(self) -> TlsCredentials:
+        config = self._settings.config.etcd
+        by_command = config.access is Access.AUTO and config.command
+        if by_command or config.access in (Access.EXEC, Access.COMMAND):
+            return TlsCredentials("")  # etcdctl has its own.
+        return await read_credentials(self._kube, config, self._management)
+
+    async def _probe(
+        self, access: Access, topology: Topology, credentials: TlsCredentials, victim: Victim | None
+    ) -> ProbeResult:
+        avoid, prefix = victim.name if victim else "", self._settings.config.etcd.prefix
+        method = access_method(access, self._kube, self._settings, topology, credentials, avoid)
+        meta = (await self._kube.request("GET", NAMESPACES.path(SYSTEM)))["metadata"]
+        key = f"{prefix.rstrip('/')}/namespaces/{SYSTEM}"
+        return await self._prober.probe(
+            method, ClusterMarker(key, meta["uid"], meta["resourceVersion"])
+        )

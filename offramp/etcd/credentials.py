@@ -13,6 +13,8 @@ from offramp.kube.resources import SECRETS
 from offramp.model.config import EtcdConfig
 from offramp.providers.cluster_api import ManagementCluster
 
+FROM_CLUSTER_API = "Cluster API's etcd Secrets"
+
 
 @dataclass(frozen=True)
 class TlsCredentials:
@@ -67,7 +69,7 @@ async def read_credentials(
 
 
 async def _from_cluster_api(management: ManagementCluster) -> TlsCredentials | None:
-    source, authority = "Cluster API's etcd Secrets", await management.secret("etcd")
+    source, authority = FROM_CLUSTER_API, await management.secret("etcd")
     if not (ca := authority.get("tls.crt")):
         return None
     if authority.get("tls.key"):

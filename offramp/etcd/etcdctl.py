@@ -23,13 +23,7 @@ from offramp.model.etcd import Member, MemberStatus
 from offramp.model.kubernetes import StaticPod
 
 START_SECONDS = 4.0
-_RKE2 = "/var/lib/rancher/rke2/server/tls/etcd"
-_RKE2_FLAGS = {
-    "data-dir": "/var/lib/rancher/rke2/server/db/etcd",
-    "trusted-ca-file": f"{_RKE2}/server-ca.crt",
-    "cert-file": f"{_RKE2}/server-client.crt",
-    "key-file": f"{_RKE2}/server-client.key",
-}
+_RKE2_CONFIG = "/var/lib/rancher/rke2/server/db/etcd/config"
 
 
 class Runner(Protocol):
@@ -86,6 +80,18 @@ class EtcdctlClient:
         return await self.runner.run([*limits, *arguments], seconds + START_SECONDS)
 
 
+def _flags(pod: StaticPod) -> dict[str, str]:
+    """RKE2 gives etcd only a configuration file, whose path shows where the others are."""
+    server = pod.flags.get("config-file", _RKE2_CONFIG).rpartition("/db/etcd/")[0]
+    return {
+        "data-dir": f"{server}/db/etcd",
+        "trusted-ca-file": f"{server}/tls/etcd/server-ca.crt",
+        "cert-file": f"{server}/tls/etcd/server-client.crt",
+        "key-file": f"{server}/tls/etcd/server-client.key",
+        **pod.flags,
+    }
+
+
 def _parse_member(raw: Json) -> Member:
     peers, clients = tuple(raw.get("peerURLs", ())), tuple(raw.get("clientURLs", ()))
     name, learner = raw.get("name", ""), raw.get("isLearner", False)
@@ -118,7 +124,7 @@ class InPod:
 
     def snapshot_path(self, name: str) -> str:
         """etcd's data folder is the only one in its pod that outlasts the pod."""
-        return f"{(_RKE2_FLAGS | dict(self.pods[0].flags))['data-dir']}/{name}"
+        return f"{_flags(self.pods[0])['data-dir']}/{name}"
 
     def snapshot_place(self, name: str) -> str:
         return f"{self.snapshot_path(name)} on {self.pods[0].node}"
@@ -128,7 +134,7 @@ class InPod:
         # A write is sent once, through the pod that answered last. A read may try every pod.
         is_read = "--write-out=json" in arguments
         for pod in list(self.pods) if is_read else self.pods[:1]:
-            flags = _RKE2_FLAGS | dict(pod.flags)
+            flags = _flags(pod)
             command = [
                 "etcdctl",
                 f"--endpoints={self.url}",

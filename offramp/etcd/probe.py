@@ -9,7 +9,7 @@ from offramp.etcd.client import Route, Value
 from offramp.etcd.errors import EtcdError, EtcdRequestError, NotPermitted
 from offramp.kube.errors import ApiError
 from offramp.model.errors import RetryableError
-from offramp.model.etcd import EtcdView, Member
+from offramp.model.etcd import EtcdView, Member, describe_access
 from offramp.model.wording import join_some
 from offramp.rules.etcd.probes import ProbeReply, best_of, by_member, view_from
 from offramp.tracing import span
@@ -134,5 +134,7 @@ async def _explain_failure(
         f"{route.name} {answer.fault if isinstance(answer, _Reply) else answer.cause}"
         for route, answer in asked
     )
-    cause = f"cannot reach etcd by {method.access}: {failures or 'no address is known'}"
+    cause = (
+        f"cannot reach etcd {describe_access(method.access)}: {failures or 'no address is known'}"
+    )
     return EtcdError(cause, "Check the etcd settings in offramp.yaml; `offramp doctor` tries them.")

@@ -8,7 +8,7 @@ from offramp.files.documents import Document, read_documents
 from offramp.model.config import Config, EtcdConfig
 from offramp.model.errors import BadInput
 
-_DEFAULT_FILE = "offramp.yaml"
+DEFAULT_FILE = "offramp.yaml"
 _ETCDCTL = {"caFile": "ETCDCTL_CACERT", "certFile": "ETCDCTL_CERT", "keyFile": "ETCDCTL_KEY"}
 
 
@@ -27,8 +27,8 @@ def load_settings(
     config: Path | None = None, kubeconfig: Path | None = None, context: str | None = None
 ) -> Settings:
     file = config or (Path(named) if (named := os.environ.get("OFFRAMP_CONFIG")) else None)
-    if file is None and Path(_DEFAULT_FILE).exists():
-        file = Path(_DEFAULT_FILE)
+    if file is None and Path(DEFAULT_FILE).exists():
+        file = Path(DEFAULT_FILE)
     loaded = Config()
     if file is not None:
         documents = read_documents(file := _expand_user(file))
@@ -38,12 +38,15 @@ def load_settings(
         file = file.absolute()
         if documents:
             loaded = documents[0].read_as(Config, folder=file.parent)
-    loaded = loaded.but(
+    return Settings(with_flags(loaded, kubeconfig, context), file)
+
+
+def with_flags(loaded: Config, kubeconfig: Path | None, context: str | None) -> Config:
+    return loaded.but(
         kubeconfig=_expand_user(kubeconfig).absolute() if kubeconfig else loaded.kubeconfig,
         context=context or loaded.context,
         etcd=_with_etcdctl_variables(loaded.etcd),
     )
-    return Settings(loaded, file)
 
 
 def _expand_user(path: Path) -> Path:

@@ -81,9 +81,8 @@ class Job:
         if not (self.folder / "status").exists():
             return ProcessResult(None, "was cut off before it ended")
         status = int((self.folder / "status").read_text())
-        with (self.folder / "stdout").open("rb") as stdout:
-            stdout.seek(max(os.fstat(stdout.fileno()).st_size - TAIL_BYTES, 0))
-            return ProcessResult(status, f"exited with status {status}", stdout.read())
+        stdout, stderr = (_tail(self.folder / name) for name in ("stdout", "stderr"))
+        return ProcessResult(status, f"exited with status {status}", stdout, stderr)
 
     def stop(self) -> None:
         with suppress(OSError, ValueError):
@@ -93,6 +92,12 @@ class Job:
     def delete(self) -> None:
         if not self.is_running:
             shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _tail(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - TAIL_BYTES, 0))
+        return file.read()
 
 
 def _delete_old_jobs() -> None:

@@ -65,7 +65,8 @@ async def run(
         pipe.write(stdin)
         pipe.close()
         if not await _wait_for(tail.exited, timeout.total_seconds()):
-            return ProcessResult(None, f"did not finish within {format_duration(timeout)}")
+            fault = f"did not finish within {format_duration(timeout)}"
+            return ProcessResult(None, fault, stderr=tail.output[2])
         await _wait_for(tail.drained, 0.5)  # A daemon that it started may hold the pipes for ever.
         status = transport.get_returncode()
         return ProcessResult(status, f"exited with status {status}", tail.output[1], tail.output[2])

@@ -67,8 +67,21 @@ async def save_spec(kube: Kube, group: NodeGroup, spec: GroupSpec) -> None:
 
     if group.uid:
         await kube.edit(GROUPS, group.name, group.uid, change_object)
+        await kube.edit(GROUPS, group.name, group.uid, _disown_spec)
     else:
         await GROUP_RECORDS.update(kube, group.name, change_record)
+
+
+def _disown_spec(raw: Json) -> Json | None:
+    """A field that Offramp owned would make the next server-side apply of the group conflict."""
+    owners = raw["metadata"].get("managedFields", [])
+    others = [
+        each
+        for each in owners
+        if (each["manager"], each["operation"], each.get("subresource"))
+        != ("offramp", "Update", None)
+    ]
+    return {"metadata": {"managedFields": others}} if others and others != owners else None
 
 
 def _merge_patch(before: Json, after: Json) -> Json:

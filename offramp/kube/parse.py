@@ -77,6 +77,7 @@ def node(raw: Json) -> Node:
         cordoned=spec.get("unschedulable", False),
         deletion_timestamp=deleted(meta),
         volumes=tuple(volume["name"] for volume in status.get("volumesAttached", ())),
+        os_image=info.get("osImage", ""),
         unusable=_why_unusable(spec, status),
         allocatable=amounts(status.get("allocatable", {})),
         repelling=tuple(

@@ -31,7 +31,7 @@ async def _serve(shape: Shape, worker: bool) -> None:
             async with Lab.running(DATA, shape) as lab:
                 if worker:
                     lab.start_worker()
-                write_whole(READY, json.dumps({"exports": lab.exports(), "ui": lab.ui}))
+                write_whole(READY, json.dumps({"exports": lab.shell_exports(), "ui": lab.ui}))
                 await asyncio.Event().wait()
         finally:
             READY.unlink(missing_ok=True)

@@ -84,6 +84,16 @@ class Lab:
             "TEMPORAL_CONFIG_FILE": str(self.folder / "temporal.toml"),
         }
 
+    def shell_exports(self) -> dict[str, str]:
+        """Adds what etcdctl needs."""
+        infra = self.infra
+        return self.exports() | {
+            "ETCDCTL_ENDPOINTS": ",".join(each.client_url for each in self.fleet.control_plane),
+            "ETCDCTL_CACERT": str(infra.etcd_ca.cert),
+            "ETCDCTL_CERT": str(infra.etcd_client.cert),
+            "ETCDCTL_KEY": str(infra.etcd_client.key),
+        }
+
     def environment(self) -> dict[str, str]:
         """Returns this process's environment without variables that could reach a real cluster."""
         prefixes = ("TEMPORAL_", "ETCDCTL_", "OFFRAMP_", "KUBERNETES_", "OTEL_")
@@ -102,6 +112,7 @@ class Lab:
         return {
             "cluster": self.name,
             "kubeconfig": str(infra.kubeconfig),
+            "temporalUi": self.ui,
             "etcd": etcd,
             "defaultProvider": "lab",
             "providers": {"lab": self.cloud.provider()},

@@ -13,7 +13,8 @@ _VERSION_SUFFIXES = {
 }
 _KUBEADM_PKI = "/etc/kubernetes/pki/etcd"
 _KUBESPRAY_CA_FLAG = "--etcd-cafile=/etc/ssl/etcd/ssl/ca.pem"
-_RKE2_PKI = "/var/lib/rancher/rke2/server/tls/etcd"
+_RKE2_SERVER = "/data/rke2/server"  # This is not the default, so that nothing can assume it.
+_RKE2_PKI = f"{_RKE2_SERVER}/tls/etcd"
 
 
 def node(machine: Machine) -> Json:
@@ -78,7 +79,7 @@ def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json
         },
         Distribution.RKE2: {
             "kube-apiserver": api_server,
-            "etcd": ["--config-file=/var/lib/rancher/rke2/server/db/etcd/config"],
+            "etcd": [f"--config-file={_RKE2_SERVER}/db/etcd/config"],
         },
     }.get(flavour, {})
     if commands:  # These pods have no process, since the lab runs one of each per cluster.

@@ -46,6 +46,13 @@ def _url(given: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{'' if parts.port else ':2379'}"
 
 
+def _web_address(given: str) -> str:
+    parts = urlsplit(given)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
+        raise ValueError("should be an address like https://example.com:8080, with no password")
+    return given.rstrip("/")
+
+
 def _destination(given: str) -> str:
     if not re.fullmatch(r"\w[\w.:@-]*", given):
         raise ValueError("should be a name or an address, as ssh takes it; ports go in ssh_config")
@@ -53,6 +60,7 @@ def _destination(given: str) -> str:
 
 
 Destination = Annotated[str, AfterValidator(_destination)]
+WebAddress = Annotated[str, AfterValidator(_web_address)]
 File = Annotated[Path, AfterValidator(_relative_to_config)]
 Arguments = Annotated[list[str], BeforeValidator(_argument_list)]
 Name = Annotated[str, BeforeValidator(_name)]
@@ -264,6 +272,8 @@ class Config(UserInput):
     cluster: Name | None = None
     kubeconfig: File | None = None
     context: str | None = None
+    temporal_ui: WebAddress | None = None
+    """Where the UI of a configured Temporal is, so that `status` can link to it."""
     etcd: EtcdConfig = Field(default_factory=EtcdConfig)
     default_provider: Name | None = None
     providers: dict[Name, ProviderConfig] = Field(default_factory=dict)

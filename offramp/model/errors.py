@@ -14,6 +14,12 @@ class BadInput(OfframpError):
     exit_status = 2
 
 
+class NoSuchTarget(BadInput):
+    def __init__(self, target: str, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.target = target
+
+
 class Refused(OfframpError):
     """Going on would be unsafe, and waiting would not help."""
 

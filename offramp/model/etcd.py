@@ -11,12 +11,23 @@ def address_url(address: str, port: int | None) -> str:
     return f"https://{f'[{address}]' if ':' in address else address}:{port}"
 
 
+def describe_access(access: str) -> str:
+    """`access` is a value of `etcd.access`, or the distribution whose objects speak for etcd."""
+    return {
+        "direct": "at its own addresses",
+        "exec": "with etcdctl in its pods",
+        "port-forward": "through a port-forward to its pods",
+        "command": "with etcd.command",
+    }.get(access, f"only through {access}'s own objects")
+
+
 class Distribution(StrEnum):
     KUBEADM = "kubeadm"
     KUBESPRAY = "kubespray"
     K0S = "k0s"
     K3S = "k3s"
     RKE2 = "rke2"
+    TALOS = "talos"
     UNKNOWN = "unknown"
 
     @property

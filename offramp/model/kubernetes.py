@@ -46,6 +46,12 @@ class Node:
     """The amounts are in thousandths of each resource's unit."""
     repelling: tuple["Taint", ...] = ()
     """The taints that keep new pods away."""
+    os_image: str = ""
+
+    @property
+    def terminated_by(self) -> str:
+        """The controller that destroys the machine when its Node is deleted, if that is known."""
+        return "Karpenter" if "karpenter.sh/termination" in self.finalizers else ""
 
     @property
     def identity(self) -> str:

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import TypedDict
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from offramp.model.base import LenientEnum, Model, UserInput
 from offramp.model.duration import Duration, format_limit
@@ -54,6 +54,22 @@ class AppliedLimits(Model):
     volume_detach_timeout: Duration = timedelta(0)
     sources: dict[str, str] = Field(default_factory=dict)
     """The source of each limit: "operator", "earlier run", "default", or the owner's name."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def forces_drain(self) -> bool:
+        """`onDrainTimeout` reads Force even where there is no limit, and so nothing is forced."""
+        return bool(self.drain_timeout) and self.on_drain_timeout is OnDrainTimeout.FORCE
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def drain_limit_seconds(self) -> float | None:
+        return self.drain_timeout.total_seconds() or None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def volume_limit_seconds(self) -> float | None:
+        return self.volume_detach_timeout.total_seconds() or None
 
     def given_by(self, source: str) -> Limits:
         keys = {name: field.alias or name for name, field in Limits.model_fields.items()}

@@ -93,6 +93,13 @@ class Victim(Model):
     provider: str | None = None
     group: str | None = None
     owner: MachineRef | None = None
+    terminated_by: str = ""
+    """If set, a controller that destroys the machine when its Node is deleted."""
+
+    @property
+    def is_destroyed(self) -> bool:
+        """Whether its removal ends the machine, and with it any data on its disks."""
+        return bool(self.provider or self.terminated_by)
 
     @property
     def name(self) -> str:

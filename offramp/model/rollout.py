@@ -81,6 +81,10 @@ class ChildEntry(Model):
 
 class Leaving(ChildEntry):
     request: RemovalRequest
+    is_surplus: bool = False
+    """True if the machine leaves only because the group was too large."""
+    called_off: bool = False
+    """True once the group wants the machine after all, and so aborts this removal."""
 
 
 class Rebooting(ChildEntry):
@@ -115,6 +119,9 @@ class GroupRecord(Record):
     """The first run ID of the rollout that owns the group, while it has work to do."""
     await_shutdown: bool | None = None
     surge: bool = False
+    by: str = ""
+    reason: str = ""
+    """These four are what `offramp rollout` was given, and last until the spec is met."""
     recovering: list[Workload] = Field(default_factory=list)
     """The workloads that its removals have evicted, until they have recovered."""
     spec: GroupSpec | None = None
@@ -162,9 +169,11 @@ class GroupRecord(Record):
         return self.but(hooks_due=False, hook_blocker=None, released=[])
 
     def after_abort_of(self, target: str, why: str) -> "GroupRecord":
-        if any(each.interrupted for each in self.leaving.values() if each.request.target == target):
-            return self  # The group has stopped for it already, and may have been resumed since.
-        return self.but(stopped=why)
+        own = [each for each in self.leaving.values() if each.request.target == target]
+        if any(each.interrupted or each.called_off for each in own):
+            return self  # The group knows of it already, and may have been resumed since.
+        # A group that is doing nothing has nothing to stop.
+        return self.but(stopped=why) if own or self.run else self
 
     def room_for(self, template: object = None) -> int:
         """Returns how many more children fit in the record. The rest are planned as these end."""

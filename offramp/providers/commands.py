@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from offramp.files.settings import Settings
+from offramp.host import error_logs
 from offramp.host.jobs import Job
 from offramp.host.running import ProcessResult, run
 from offramp.model.base import Json
@@ -48,7 +49,7 @@ class Commands:
     ) -> Reply:
         stdin, env = self._input(machine, request)
         with span(label):
-            return _reply(label, await run(command, self.settings.folder, timeout, stdin, env))
+            return self._reply(label, await run(command, self.settings.folder, timeout, stdin, env))
 
     def start_job(self, label: str, command: Sequence[str], action: Action) -> Reply:
         """Starts a command that nothing interrupts, not even the end of this process."""
@@ -64,10 +65,17 @@ class Commands:
     def poll_job(self, label: str, action: Action) -> Reply | None:
         if (job := self.job(action)).is_running:
             return Reply("running", f"{label} is running")
-        return _reply(label, result) if (result := job.result()) else None
+        return self._reply(label, result) if (result := job.result()) else None
 
     def job(self, action: Action) -> Job:
         return Job(f"{self.operation_id}-{action.name}-{action.attempt}")
+
+    def _reply(self, label: str, result: ProcessResult) -> Reply:
+        reply, name = _reply(label, result), f"{self.cluster} {self.operation_id[:8]} {label}"
+        has_failed = reply.outcome not in ("done", "not-yet") and result.stderr.strip()
+        if has_failed and (place := error_logs.keep(name, result.stderr)):
+            return replace(reply, message=f"{reply.message}; its standard error is in {place}")
+        return reply
 
     def _input(self, machine: Machine | None, request: Json) -> tuple[bytes, dict[str, str]]:
         about = machine or Machine(node="")

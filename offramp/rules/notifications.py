@@ -6,13 +6,8 @@ from datetime import datetime, timedelta
 from offramp.model.status import Blocker
 from offramp.rules.node.hooks import STILL_RUNNING
 
-_NOTIFY_AT_ONCE = (
-    "limit",
-    "resume",
-    "shutdown",
-    "overdue",
-    "local-data",
-)  # Only a user can clear these.
+# Only a person can clear these.
+_NOTIFY_AT_ONCE = ("limit", "resume", "shutdown", "overdue", "local-data")
 # Another operation reports these, a user asked for them, or they become "overdue" in time.
 _NEVER_NOTIFY = ("turn", "child", "pause", "settling", "out-of-service", "host-work", "verify")
 
@@ -26,3 +21,8 @@ def notification_time(blockers: Iterable[Blocker], after: timedelta) -> datetime
             delay = timedelta(0) if blocker.kind in _NOTIFY_AT_ONCE else after
             times.append(blocker.since + delay)
     return min(times, default=None)
+
+
+def urgent_kinds(blockers: Iterable[Blocker]) -> list[str]:
+    """Each of these gets a notice of its own, even if the wait has been reported already."""
+    return sorted({blocker.kind for blocker in blockers if blocker.kind in _NOTIFY_AT_ONCE})

@@ -25,7 +25,7 @@ from offramp.rules.etcd.leadership import successors
 from offramp.rules.etcd.quorum import count_voters
 from offramp.rules.node.control_plane import unknowns
 from offramp.rules.node.hooks import holding_annotations
-from offramp.rules.node.shutdown import may_rejoin, planned_shutdown
+from offramp.rules.node.shutdown import may_rejoin, planned_shutdown, without_provider
 from offramp.rules.topology import Topology
 
 _BUILT_IN = {
@@ -78,10 +78,14 @@ class Planner:
             message = planned_shutdown(victim, distribution, bool(self._plan.await_shutdown))
             removal.warnings.insert(0, Finding(kind="machine", name=victim.name, message=message))
         elif not victim.provider:
-            message = "no provider is configured, so the machine stays on"
-            if victim.node_uid:
-                message += "; stop its kubelet, or a restart registers the Node again"
+            message = without_provider(victim, self._topology.node_of(victim))
             warn(removal, "machine", victim.name, message)
+        for resource in self._topology.separate_etcd if has_member else ():
+            message = (
+                f"its member of the separate etcd for {resource} is removed too, if Offramp has "
+                "a certificate that reaches it. Otherwise the last warning gives the command"
+            )
+            warn(removal, "separate-etcd", resource, message)
         if has_member and distribution.rejoins and not victim.owner:
             warn(removal, "rejoin", victim.name, may_rejoin(victim, distribution))
         for name, message in unknowns(victim, self._topology).items():
@@ -230,11 +234,11 @@ def _etcd_warnings(etcd: EtcdPlan, view: EtcdView, removes: bool) -> Iterator[Fi
     elif not view.probed:
         yield warning(
             "promise",
-            f"promise 2 (leadership) is not kept: {etcd.access} removes the member without moving "
-            "leadership, so removing the leader costs an election. A way to etcd would keep it",
+            f"leadership cannot be moved first: {etcd.access} removes the member as it is, so "
+            "removing the leader costs an election. Set etcd.command or etcd.endpoints to avoid it",
         )
         yield warning(
             "promise",
-            "promise 1 (quorum) is kept only in part: it is judged from each member's heartbeat "
-            f"instead of a probe, and {etcd.access} acts some time after it is asked",
+            "quorum is judged from each member's heartbeat instead of a probe, "
+            f"and {etcd.access} acts some time after it is asked",
         )

@@ -68,6 +68,17 @@ class Topology:
         return sorted(url for url in urls if urlsplit(url).hostname not in LOOPBACK)
 
     @cached_property
+    def separate_etcd(self) -> dict[str, list[str]]:
+        """The URLs of each other etcd cluster that the API servers use, by what it stores."""
+        found: dict[str, set[str]] = {}
+        for pod in self.static_pods:
+            for override in pod.flags.get("etcd-servers-overrides", "").split(","):
+                resource, _, urls = override.partition("#")
+                if urls:
+                    found.setdefault(resource.strip("/"), set()).update(urls.split(";"))
+        return {resource: sorted(urls) for resource, urls in found.items()}
+
+    @cached_property
     def matcher(self) -> MemberMatcher:
         return MemberMatcher(
             self.etcd.members if self.etcd else (),
@@ -124,6 +135,8 @@ def detect(
             return distribution
     if k0s:
         return Distribution.K0S
+    if any(node.labelled_control_plane and node.os_image.startswith("Talos") for node in nodes):
+        return Distribution.TALOS
     if any("/etc/ssl/etcd/" in pod.flags.get("etcd-cafile", "") for pod in pods):
         return Distribution.KUBESPRAY
     return Distribution.KUBEADM if pods else Distribution.UNKNOWN

@@ -4,12 +4,12 @@ import asyncio
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from datetime import timedelta
 from typing import Unpack
+from urllib.parse import quote
 
 from temporalio.client import (
+    WorkflowExecution,
     WorkflowExecutionDescription,
-    WorkflowFailureError,
     WorkflowQueryFailedError,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
@@ -33,17 +33,11 @@ from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.kinds import BATCH
 from offramp.model.limits import GivenLimits
 from offramp.model.status import Blocker, State, Status
-from offramp.temporal.operations import CALL, TemporalError, describe, remembered_status, unanswered
+from offramp.temporal.operations import CALL, TemporalError, describe, unanswered
 from offramp.temporal.session import TemporalSession
+from offramp.temporal.statuses import final_status, full_status
 
-_QUERY_TIMEOUT = timedelta(seconds=4)
 _MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.2, 3.0
-NO_WORKER = Blocker(
-    kind="worker",
-    name="offramp",
-    message="no worker answers, so this is the last status that Temporal stored",
-    remedy="Start one: offramp worker",
-)
 
 
 class Operation:
@@ -65,20 +59,17 @@ class Operation:
             raise BadInput(f"there is no operation {self.workflow_id}", "See: offramp status")
         return run
 
-    async def _status_of(self, run: WorkflowExecutionDescription) -> Status:
-        client = await self._session.client()
-        if run.close_time:
-            return await self._final_status(run)
-        try:
-            handle = client.get_workflow_handle(self.workflow_id)
-            status: Status = await handle.query(
-                "status", result_type=Status, rpc_timeout=_QUERY_TIMEOUT
-            )
-        except (RPCError, WorkflowQueryFailedError):
-            status = await remembered_status(run)
-            return status.but(state=State.WAITING, blockers=[NO_WORKER, *status.blockers])
-        # Until the workflow has closed, a new operation on the same target would join this one.
-        return status.but(state=State.RUNNING) if status.state.is_final else status
+    async def link(self) -> str | None:
+        """Returns the UI's page that says what it waits for, if the UI's address is known."""
+        run, client = await self._latest(), await self._session.client()
+        # The embedded UI stops soon after the last operation has ended.
+        if not self._session.ui or (self._session.embedded and run.close_time):
+            return None
+        path = ("namespaces", client.namespace, "workflows", run.id, run.run_id, "user-metadata")
+        return "/".join([self._session.ui, *(quote(part, safe="") for part in path)])
+
+    async def _status_of(self, run: WorkflowExecution) -> Status:
+        return await full_status(await self._session.client(), run)
 
     async def follow(self) -> AsyncIterator[Status]:
         """Yields each new status until the final one. Keeps trying while Temporal is down."""
@@ -97,7 +88,7 @@ class Operation:
                     run = latest
                     status = await self._status_of(run)
                 else:
-                    status = await self._final_status(run)
+                    status = await final_status(await self._session.client(), run)
             except TemporalError as problem:
                 status = last.but(state=State.WAITING, blockers=[Blocker.of(problem)])
                 try:
@@ -201,16 +192,3 @@ class Operation:
         except (RPCError, WorkflowQueryFailedError):
             return False
         return True
-
-    async def _final_status(self, run: WorkflowExecutionDescription) -> Status:
-        """Reads the final status from the workflow's result, which needs no Temporal worker."""
-        client = await self._session.client()
-        handle = client.get_workflow_handle(run.id, run_id=run.run_id, result_type=Status)
-        try:
-            return Status.model_validate(await handle.result(rpc_timeout=CALL))
-        except WorkflowFailureError as error:
-            if details := getattr(error.cause, "details", None):
-                return Status.model_validate(details[0])
-        except RPCError as error:
-            raise unanswered(client, error) from None
-        return await remembered_status(await describe(client, run.id, run.run_id) or run)

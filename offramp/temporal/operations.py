@@ -27,6 +27,8 @@ from offramp.model.wording import as_markdown
 from offramp.temporal.attributes import MEMO
 
 CHANGED = "changed"
+OPEN = "ExecutionStatus = 'Running'"
+FINISHED = "ExecutionStatus NOT IN ('Running', 'ContinuedAsNew')"
 
 CALL = timedelta(seconds=10)
 # After a Temporal worker is killed, another one can take over its workflow task after this long.
@@ -136,13 +138,19 @@ async def is_open(client: Client, workflow_id: str, first_run: str) -> bool | No
 async def listed(
     client: Client, cluster: str, running: bool, most: int | None = None
 ) -> AsyncIterator[Status]:
+    async for execution in executions(client, cluster, OPEN if running else FINISHED, most):
+        yield await remembered_status(execution)
+
+
+async def executions(
+    client: Client, cluster: str, condition: str, most: int | None = None
+) -> AsyncIterator[WorkflowExecution]:
     """Temporal's visibility store lags a little, so an operation may be missing from the list."""
     # The name needs no escaping, because the configuration allows no quotes in it.
-    query = f"TaskQueue = '{task_queue(cluster)}' AND ExecutionStatus "
-    query += "= 'Running'" if running else "NOT IN ('Running', 'ContinuedAsNew')"
+    query = f"TaskQueue = '{task_queue(cluster)}' AND {condition}"
     try:
         async for execution in client.list_workflows(query, limit=most, rpc_timeout=CALL):
-            yield await remembered_status(execution)
+            yield execution
     except RPCError as error:
         raise unanswered(client, error) from None
 

@@ -23,7 +23,7 @@ class TemporalSession:
         self._client: Client | None = None
         self._holds_users_lock = False
         self.embedded = None if self._options else Embedded(cluster)
-        self.ui: str | None = None
+        self.ui = None if self.embedded else settings.config.temporal_ui
 
     @property
     def may_have_operations(self) -> bool:

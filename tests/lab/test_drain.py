@@ -129,7 +129,13 @@ async def test_a_returning_pod_with_a_budget_is_never_left_to_die_unasked(world)
     world.referee.excused.add("limpet")
     await world.pod("job", node, {"labels": {DRAIN: "wait-completed"}})
     await blocked(removal := await world.remove(node), "pod")
-    await eventually(lambda: len([name for name in evictions(world) if "limpet" in name]) == 2)
+
+    async def is_left():
+        """Creation times are in seconds, so how often it is evicted first varies."""
+        evicted, pods = evictions(world), await world.pods(node)
+        return evicted and any(p.owner and p.ready and p.name not in evicted for p in pods)
+
+    await eventually(is_left)
     await world.budget("limpet", minAvailable=1)
     await finish(world, "job")
     await blocked(removal, "returning-pod")

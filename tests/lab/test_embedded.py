@@ -133,7 +133,7 @@ async def test_a_clean_install_plans_and_removes_the_leader_with_only_a_kubeconf
         (elsewhere / decoy).write_text("raise SystemExit('the user has a module of this name')")
     leader, *_ = await world.control_plane()
     plan = await do(clean / "bin/offramp", "remove", leader.name, "--dry-run", cwd=elsewhere)
-    assert f"etcd, by exec; the leader is {leader.name}" in plan.out
+    assert f"with etcdctl in its pods. Its leader is {leader.name}" in plan.text
     assert world.referee.writes() == [] and not embedded.folder.exists()
     await do(clean / "bin/offramp", "remove", leader.name, "--yes", cwd=elsewhere)
     assert leader.name not in await world.members() and await world.node(leader) is None

@@ -121,7 +121,7 @@ async def test_doctor_says_how_etcd_is_reached_and_what_to_mend(world):
         "kubeadm",
         "exec",
     )
-    assert "reached by direct: 3 of 3 voters healthy" in configured.text
+    assert "reached at its own addresses: 3 of 3 voters healthy" in configured.text
     assert configured.status == 1 and "hook vip: cannot run ./vip.sh" in configured.text
 
 

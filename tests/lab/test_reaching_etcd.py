@@ -2,12 +2,18 @@
 
 import base64
 import json
+import signal
 
 import pytest
 
 from offramp.client import Refused
+from offramp.etcd.direct import Direct
+from offramp.host.processes import ChildProcess, free_port
 from offramp.kube import resources as r
+from offramp.lab import manifests
+from offramp.lab.infrastructure import until
 from offramp.model.etcd import Distribution
+from tests.harness.cluster_api import ClusterApi
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 
@@ -104,7 +110,7 @@ async def test_a_leader_that_cannot_be_reached_is_named_and_costs_an_election(wo
 async def test_external_is_never_inferred_and_leaves_etcd_alone(world):
     leader, *_ = await world.control_plane()
     await world.configure(etcd={"command": ["false"]})
-    with pytest.raises(Refused, match="cannot reach etcd by command"):
+    with pytest.raises(Refused, match="cannot reach etcd with etcd.command"):
         await world.remove(leader)
     await world.configure(etcd={"access": "external"}, defaultProvider=None)
     members = await world.members()
@@ -142,7 +148,7 @@ async def test_k0s_goes_from_three_controllers_to_one_and_leaves_nothing_stale(w
     await world.configure(etcd=None)
     world.referee.unreachable.add(bare.name)
     plan = await world.offramp.plan_removal([f"member/{bare.member_id}"])
-    assert any("promise 2 (leadership) is not kept" in warning.message for warning in plan.warnings)
+    assert any("leadership cannot be moved first" in warning.message for warning in plan.warnings)
     await ended((await world.offramp.remove(plan))[0])
     await world.assert_control_plane_agrees(1)
     assert await k0s_objects(world) == [[last.name], [last.name]]
@@ -185,3 +191,79 @@ async def withdrawn(removal):
 async def test_rke2_is_reached_by_exec_with_only_a_kubeconfig(world):
     await world.configure(etcd=None)
     await remove_leader(world, world.fleet.control_plane[0], "exec", "rke2")
+
+
+async def test_auto_takes_another_way_if_the_first_does_not_answer(world):
+    leader, *_ = await world.control_plane()
+    infra, keys = world.lab.infra, world.lab.config()["etcd"]
+    wrong = {"certFile": str(infra.operator.cert), "keyFile": str(infra.operator.key)}
+    await world.configure(etcd={"caFile": keys["caFile"], **wrong})
+    assert (await world.offramp.plan_removal([leader.name])).etcd.access == "exec"
+
+
+@pytest.mark.lab(flavour=Distribution.K0S)
+async def test_cluster_apis_secret_is_not_trusted_to_lead_to_an_etcd_that_does_not_answer(world):
+    async with ClusterApi(world, "v1beta2").running() as cluster_api:
+        await cluster_api.configure()
+        other = world.lab.infra.kube_ca.cert  # As good as no route: no member accepts its client.
+        files = {"tls.crt": other, "tls.key": other.with_suffix(".key")}
+        await cluster_api.secret("etcd", {key: file.read_bytes() for key, file in files.items()})
+        assert (await world.cli("doctor", "-o", "json")).json["etcdAccess"] == "k0s"
+
+
+async def start_events_etcd(world):
+    """A second cluster on the same addresses, which the API servers' pods name."""
+    machines, infra = world.fleet.control_plane, world.lab.infra
+    client, peer = free_port(infra.address), free_port(infra.address)
+    urls = [f"https://{m.address}:{client}" for m in machines]
+    peers = {f"{m.member_name}-events": f"http://{m.address}:{peer}" for m in machines}
+    processes = []
+    for machine, url, name in zip(machines, urls, peers, strict=True):
+        flags = {
+            "name": name,
+            "data-dir": world.folder / name,
+            "initial-cluster": ",".join(map("=".join, peers.items())),
+            "cert-file": machine.etcd_pair.cert,
+            "key-file": machine.etcd_pair.key,
+            "trusted-ca-file": infra.etcd_ca.cert,
+            **dict.fromkeys(("listen-client-urls", "advertise-client-urls"), url),
+            **dict.fromkeys(("listen-peer-urls", "initial-advertise-peer-urls"), peers[name]),
+        }
+        command = [world.lab.programs["etcd"], *(f"--{k}={v}" for k, v in flags.items())]
+        processes.append(
+            ChildProcess(
+                [*command, "--strict-reconfig-check=false"], world.folder / f"{name}.log", {}
+            )
+        )
+        world.stack.callback(processes[-1].kill)
+    servers = ",".join(m.client_url for m in machines)
+    pod, *_ = manifests.mirror_pods(machines[1], (await world.node(machines[1])).uid, servers)
+    pod["spec"]["containers"][0]["command"] += [
+        f"--etcd-servers-overrides=/events#{';'.join(urls)}"
+    ]
+    await world.purge(r.PODS, r.SYSTEM, fieldSelector=f"metadata.name={pod['metadata']['name']}")
+    await world.kube.create(r.PODS, pod)
+    ready = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+    await world.kube.patch(r.PODS, pod["metadata"]["name"], ready, r.SYSTEM, "status")
+
+    async def members():
+        async with Direct(urls[1], infra.etcd_credentials).open() as etcd:
+            await etcd.read("/")
+            return sorted(member.name for member in await etcd.members())
+
+    await until("the events etcd", members)
+    return processes, members
+
+
+@pytest.mark.lab(flavour=Distribution.KUBESPRAY)
+async def test_kubesprays_events_etcd_loses_the_member_too_and_never_its_quorum(world):
+    world.spoiled, (victim, *_) = True, world.fleet.control_plane
+    processes, members = await start_events_etcd(world)
+    processes[2].signal(signal.SIGSTOP)
+    status = await blocked(removal := await world.remove(victim), "quorum")
+    assert "in the separate cluster for events" in status.blockers[0].message
+    processes[2].signal(signal.SIGCONT)
+    assert (await ended(removal)).warnings == []
+    assert await eventually(members) == sorted(
+        f"{m.member_name}-events" for m in world.fleet.control_plane
+    )

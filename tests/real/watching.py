@@ -32,23 +32,25 @@ def offramp(bed, folder, *words):
 @contextmanager
 def budget_is_kept(bed):
     """The budget of workload.yaml lets one of six pods be away."""
-    counts, stop = [], threading.Event()
+    seen, stop = [], threading.Event()
 
-    def count():
+    def is_ready(pod):
+        conditions = {(c["type"], c["status"]) for c in pod["status"].get("conditions", ())}
+        return ("Ready", "True") in conditions and "deletionTimestamp" not in pod["metadata"]
+
+    def watch():
         while not stop.is_set():
             with suppress(BedError):
                 pods = objects(bed, "pods", "--selector=app=web")
-                staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-                conditions = (c for pod in staying for c in pod["status"].get("conditions", ()))
-                counts.append(
-                    sum((c["type"], c["status"]) == ("Ready", "True") for c in conditions)
-                )
+                away = [(p["spec"].get("nodeName"), p["status"]) for p in pods if not is_ready(p)]
+                seen.append((time.strftime("%X"), len(pods) - len(away), away))
             time.sleep(1)
 
-    (thread := threading.Thread(target=count)).start()
+    (thread := threading.Thread(target=watch)).start()
     try:
         yield
     finally:
         stop.set()
         thread.join()
-    assert min(counts) >= 5
+    broken = [each for each in seen if each[1] < 5]
+    assert seen and not broken, f"from {broken[:1]} to {broken[-1:]}"

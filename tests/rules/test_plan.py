@@ -129,7 +129,7 @@ def test_the_point_of_no_return_is_our_first_step_that_destroys(target, topology
 
 def test_without_a_provider_a_workers_machine_stays_on():
     (removal,) = plan("w-1", victim={"provider": None}).removals
-    message = "no provider is configured, so the machine stays on; stop its kubelet, or a restart "
+    message = "it has no provider, so the machine stays on; stop its kubelet, or a restart "
     assert said(removal) == [("machine", message + "registers the Node again")]
     assert removal.commands == []
 
@@ -215,10 +215,10 @@ def test_a_leader_that_cannot_be_reached_costs_an_election():
 def test_with_no_way_to_etcd_the_plan_names_the_promises_it_cannot_keep():
     cluster = stacked("hhhh", etcd=replace(etcd("hhhh"), probed=False), etcd_access="k0s")
     assert [warning.message for warning in plan("cp-1", cluster).warnings] == [
-        "promise 2 (leadership) is not kept: k0s removes the member without moving leadership, "
-        "so removing the leader costs an election. A way to etcd would keep it",
-        "promise 1 (quorum) is kept only in part: it is judged from each member's heartbeat "
-        "instead of a probe, and k0s acts some time after it is asked",
+        "leadership cannot be moved first: k0s removes the member as it is, so removing the "
+        "leader costs an election. Set etcd.command or etcd.endpoints to avoid it",
+        "quorum is judged from each member's heartbeat instead of a probe, "
+        "and k0s acts some time after it is asked",
     ]
 
 
@@ -245,3 +245,18 @@ def test_a_node_bound_volume_is_announced_even_where_nothing_drains():
         victim, "", AppliedLimits(), drains=False
     )
     assert "node-bound-volume" in dict(said(removal))
+
+
+@pytest.mark.parametrize(
+    ("finalizer", "says"),
+    [
+        ("karpenter.sh/termination", "Karpenter destroys the machine as soon as"),
+        ("cloud.example/instance", "the finalizer cloud.example/instance may destroy the machine"),
+        ("wrangler.cattle.io/node", "the machine stays on"),
+    ],
+)
+def test_a_machine_is_not_said_to_stay_on_if_deleting_its_node_may_end_it(finalizer, says):
+    cluster = stacked(workers=[worker_node(1, finalizers=(finalizer,))])
+    (removal,) = plan("w-1", cluster, victim={"provider": None}).removals
+    assert says in removal.warnings[0].message
+    assert removal.victim.is_destroyed == ("Karpenter" in says)

@@ -92,7 +92,9 @@ class Batch(Operation):
                     )
                     state.is_over, state.stopped = result.done, result.stopped
         self.begin_cleanup()
-        await execute(self, close_batch, "Take its taints away", CloseInput(name=self.request.name))
+        await execute(
+            self, close_batch, "Remove the batch's taints", CloseInput(name=self.request.name)
+        )
         return self._ending()
 
     def _input(self) -> SelectInput | None:

@@ -50,6 +50,7 @@ class Rollout(Operation):
         new = RolloutState(log=log, operation_id=workflow.info().first_execution_run_id)
         super().__init__(request, RolloutState.model_validate(request.saved_state or new))
         self._unseen_change = False
+        self._called_off: list[str] = []
         self._hooks: BetweenNodesInput | None = None
         self._hooks_task: asyncio.Task[ActivityResult] | None = None
 
@@ -74,6 +75,8 @@ class Rollout(Operation):
                 continue
             if result.hooks_changed:
                 self._restart_hooks(result.hooks)
+            if result.called_off is not None:
+                await self._call_off(result.called_off)
             await self._start_children(result)
             if not result.done:
                 continue
@@ -89,11 +92,13 @@ class Rollout(Operation):
 
         def current_input() -> ReconcileInput | None:
             group, children = self.request.group, self.status.children
-            params = ReconcileInput(group=group, children=children, hooks=self._hooks)
+            params = ReconcileInput(
+                group=group, children=children, hooks=self._hooks, called_off=self._called_off
+            )
             return None if self.state.pending else params
 
         self._unseen_change = False
-        summary = "Observe the group; select victims and place machines"
+        summary = "Choose the nodes to remove and to add"
         return await execute_while(
             self, reconcile_group, summary, current_input, self._show_result, always
         )
@@ -116,7 +121,7 @@ class Rollout(Operation):
         running = status.children if result.children is None else result.children
         done = status.progress.done if status.progress else 0
         if result.progressing or result.done:  # A child that ends early stops its group.
-            done += len(set(status.children) - set(running))
+            done += len(set(status.children) - {*running, *self._called_off})
         under_way = [WorkflowId.parse(child).target for child in running]
         progress = Progress(done=done, under_way=under_way, to_come=to_come)
         shown = (status.progress or Progress()).but(seconds_left=None)
@@ -133,6 +138,16 @@ class Rollout(Operation):
             self._hooks_task.cancel()
         self._hooks, summary = hooks, "Run the between-nodes hooks"
         self._hooks_task = self.start(run_between_nodes_hooks, hooks, summary) if hooks else None
+
+    async def _call_off(self, children: list[str]) -> None:
+        new, self._called_off = (
+            [each for each in children if each not in self._called_off],
+            children,
+        )
+        abort = Control(by=self.status.target, reason="replicas was raised again").payload()
+        for child in new:
+            self.log.note(f"called off the removal of {WorkflowId.parse(child).target}")
+        await self.wait_for_all([asyncio.create_task(signal_child(c, "abort", abort)) for c in new])
 
     async def _start_children(self, result: ReconcileResult) -> None:
         for removal in result.removals:

@@ -70,7 +70,7 @@ class Addition(Operation):
         if self.state.rolling_back:
             outcome, why = self.state.rolling_back
             raise Unsuccessful(outcome, await _roll_back(self, why))
-        await _update_group(self, "Count it in its group")
+        await _update_group(self, "Add it to its group")
         return f"{self.status.target} has joined group {self.request.group}"
 
     def check_control(self, name: str, control: Control) -> None:
@@ -168,7 +168,7 @@ async def _roll_back(op: Addition, why: str) -> str:
         if task.exception() or not task.result():
             return f"{why}; its rollback did not finish: {remedy}"
     op.state.rolled_back = True
-    await _update_group(op, "Strike it from its group")
+    await _update_group(op, "Remove it from its group")
     return f"{why}; its member and machine were removed"
 
 

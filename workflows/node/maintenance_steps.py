@@ -32,7 +32,9 @@ _UNTIL_BACK = [Step.OUT_OF_SERVICE, Step.ACT, Step.VERIFY, Step.POST_ACTION_HOOK
 async def admit(op: MaintenanceOperation) -> None:
     state, work = op.state, op.request.work
     params = admission.AdmitInput(request=op.request)
-    result = await execute(op, admission.admit, "Pin identities and check safety", params)
+    result = await execute(
+        op, admission.admit, "Identify the node, and check that it may stop", params
+    )
     if result.skipped:
         state.nothing_to_do = "is in service already"
         return
@@ -186,7 +188,7 @@ async def run_post_action_hooks(op: MaintenanceOperation) -> str:
 
 @step(Step.UNCORDON)
 async def uncordon(op: MaintenanceOperation) -> None:
-    await execute(op, putting_back.uncordon, "Take back the cordon", VictimInput(**op.victim_input))
+    await execute(op, putting_back.uncordon, "Uncordon the node", VictimInput(**op.victim_input))
 
 
 @step(Step.SOAK)

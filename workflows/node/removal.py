@@ -53,7 +53,7 @@ class Removal(NodeOperation):
         if self.state.awaits_recovery:
             await await_recovery(self)
         await release_claim(self)
-        still_on = "" if victim.provider else "; its machine is still on"
+        still_on = "" if victim.is_destroyed else "; its machine is still on"
         return f"{self.request.target} is out of service{still_on}"
 
     def releasable(self) -> list[str]:

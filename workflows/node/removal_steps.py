@@ -18,7 +18,7 @@ from workflows.runtime.steps import always, execute, execute_while
 @step(Step.REMOVE_ETCD_MEMBER)
 async def remove_etcd_member(op: NodeOperation) -> str:
     if not op.victim.control_plane:
-        return "a worker"
+        return "it is a worker node"
     while True:
         if not op.state.removing_member and (skipped := await _prepare_member_removal(op)):
             return skipped
@@ -56,7 +56,12 @@ async def destroy_machine(op: NodeOperation) -> str:
         return machine.DESTROY in op.released_in_step()
 
     if not (provider := op.victim.provider):
-        return "no provider: the machine stays on"
+        other = op.victim.terminated_by
+        return (
+            f"{other} does it, once the Node is deleted"
+            if other
+            else "no provider: the machine stays on"
+        )
     if owner := op.victim.owner:
         await _last_chance_to_abort(op)
         summary = f"Delete Machine {owner.name}, and follow it"

@@ -15,7 +15,9 @@ from workflows.runtime.steps import always, execute, execute_while
 @step(Step.ADMIT)
 async def admit(op: NodeOperation) -> None:
     params = admission.AdmitInput(request=op.request)
-    result = await execute(op, admission.admit, "Pin identities and check safety", params)
+    result = await execute(
+        op, admission.admit, "Identify the node, and check that it may go", params
+    )
     claim = adopt_claim(op, result)
     if op.request.hold and not claim.committed:
         await _await_resume(op)
@@ -57,7 +59,10 @@ def adopt_claim(op: NodeOperation, result: admission.AdmitResult) -> Claim:
 async def take_turn(op: NodeOperation) -> None:
     if op.victim.control_plane:
         await execute_while(
-            op, turn.take_turn, "Wait for the control plane's turn", op.input_with_releases
+            op,
+            turn.take_turn,
+            "Wait until no other control-plane node is out",
+            op.input_with_releases,
         )
 
 

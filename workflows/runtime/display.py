@@ -47,6 +47,11 @@ def details(status: Status) -> str:
     return "\n".join(lines)
 
 
+def activity_summary(summary: str, status: Status) -> str:
+    """The UI's first screen shows the pending activity, but not the details."""
+    return as_markdown(f"Waits: {status.blockers[0].message}", 90) if status.blockers else summary
+
+
 def _finished_steps(status: Status) -> list[str]:
     return [
         f"`{s.step}` {'skipped' if s.skipped else format_elapsed(s.finished_at - s.started_at)}"

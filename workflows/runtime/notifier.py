@@ -8,7 +8,7 @@ from temporalio import workflow
 
 from activities.runtime.messages import ActivityResult
 from activities.runtime.notifications import NotifyInput, notify_blocked
-from offramp.rules.notifications import notification_time
+from offramp.rules.notifications import notification_time, urgent_kinds
 from workflows.runtime.activities import result_of
 
 if TYPE_CHECKING:
@@ -23,6 +23,9 @@ class Notifier:
     def due_at(self) -> datetime | None:
         state, blockers = self._op.state, self._op.status.blockers
         state.notified = state.notified and bool(blockers)
+        has_news = state.notified and set(urgent_kinds(blockers)) - set(state.notified_of)
+        if has_news and workflow.patched("notify-again"):
+            state.notified = False
         after = state.settings.blocked_after if state.settings else None
         if state.notified or self._op.is_paused or after is None:
             return None
@@ -33,11 +36,11 @@ class Notifier:
 
     def notify(self) -> None:
         op, state = self._op, self._op.state
-        state.notified = True
+        state.notified, state.notified_of = True, urgent_kinds(op.status.blockers)
         params = NotifyInput(
             status=op.status.brief(), operation_id=state.operation_id, machine=state.machine
         )
-        task = op.start(notify_blocked, params, "Tell the blocked hooks")
+        task = op.start(notify_blocked, params, "Run the blocked hooks")
         if workflow.patched("notifications-hold-nothing"):
             self._running = task
         else:

@@ -233,7 +233,7 @@ class Operation:
         if self._notifier.is_due() and workflow.patched("notify-if-due"):
             self._notifier.notify()
         notify_at = self._notifier.due_at()
-        notification = Timer(notify_at, "Tell the blocked hooks") if notify_at else None
+        notification = Timer(notify_at, "Run the blocked hooks") if notify_at else None
         timers = [
             each for each in (self.step_timer(), notification, slow) if each and each.due > now
         ]

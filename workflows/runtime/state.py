@@ -28,6 +28,7 @@ class OperationState(Model):
     applied_controls: list[str] = Field(default_factory=list)
     """The ids of the latest controls, so that none is applied twice."""
     notified: bool = False
+    notified_of: list[str] = Field(default_factory=list)
 
     def pause(self) -> None:
         self.paused_at = self.paused_at or workflow.now()

@@ -7,6 +7,7 @@ from temporalio import workflow
 from activities.runtime.definition import ActivityDefinition, In, Out
 from offramp.model.status import Blocker
 from workflows.runtime.activities import result_of
+from workflows.runtime.display import activity_summary
 from workflows.runtime.operation import CONTINUES_IN_ANY_STEP, HistoryIsLong, Operation
 
 
@@ -57,7 +58,7 @@ async def execute_while(
         if (params := current_input()) is None:
             op.clear_blockers()
             return None
-        task = op.start(activity, params, summary)
+        task = op.start(activity, params, activity_summary(summary, op.status))
         if if_slow and op.state.settings and op.state.settings.slow_after:
             op.slow_command = (workflow.now() + op.state.settings.slow_after, if_slow)
         while not task.done():

@@ -116,7 +116,7 @@ def plan_local_data(planned: PlannedDrain, workloads: Workloads, policy: LocalDa
             f"volume {volume.name} (claim {volume.claim}) is bound to this node, and will be lost"
         )
         warn(planned, "node-bound-volume", volume.name, message)
-    if volumes and victim.provider and policy is LocalData.HOLD:
+    if volumes and victim.is_destroyed and policy is LocalData.HOLD:
         message = (
             f"it will wait until you give that up: {release_command(victim.target, LOCAL_DATA)}"
         )

@@ -58,11 +58,12 @@ class Children:
         for uid, leaving in list(record.leaving.items()):
             target, run = leaving.request.target, self.runs.get(leaving.request.workflow_id)
             if run and run.open:
+                leaving.called_off &= run.status.reversible
                 continue
             is_own_run = run and run.first != leaving.earlier_run
             succeeded = run and is_own_run and run.status.state is State.SUCCEEDED
             vanished = leaving.request.expected.node_uid and uid not in present
-            if target not in self._claimed and (succeeded or vanished):
+            if target not in self._claimed and (succeeded or vanished or leaving.called_off):
                 del record.leaving[uid]
                 continue
             closed = _note_end(record, leaving, run, f"the removal of {target}")
@@ -87,6 +88,23 @@ class Children:
             run = self.runs.get(workflow_id)
             entry.interrupted |= bool(run and run.open and run.status.reversible)
         return record.but(stopped=why)
+
+    def keep_wanted(self, record: GroupRecord, missing: int) -> list[str]:
+        """Calls off as many surplus removals as the group now lacks machines, the latest first.
+
+        Returns the workflow IDs of all that are called off and still running.
+        """
+        runs = [
+            (leaving, run)
+            for leaving in reversed(record.leaving.values())
+            if (run := self.runs.get(leaving.request.workflow_id)) and run.open
+        ]
+        missing -= sum(leaving.called_off for leaving, _ in runs)
+        for leaving, run in runs:
+            may_stay = leaving.is_surplus and run.status.reversible and not leaving.interrupted
+            if missing > 0 and may_stay and not leaving.called_off:
+                leaving.called_off, missing = True, missing - 1
+        return sorted(run.status.workflow_id for leaving, run in runs if leaving.called_off)
 
     def to_start(
         self, record: GroupRecord, most: int

@@ -55,6 +55,7 @@ class GroupDecision:
     progressing: bool = False
     """True if the group has work to do and has not been stopped."""
     awaits_hooks: bool = False
+    called_off: list[str] = field(default_factory=list)
     new_children: list[Leaving | Joining | Rebooting] = field(default_factory=list)
 
 
@@ -80,16 +81,23 @@ def decide(seen: GroupObservation, new_id: Callable[[], str]) -> GroupDecision:
         record.stopped = ""
         if decision.done:
             record.await_shutdown, record.surge, record.recovering = None, False, []
+            record.by = record.reason = ""
             record.spec = record.spec if group.uid else None
         return decision
     decision.done, decision.progressing = False, not record.stopped
-    decision.purpose = purpose(inventory.state)
+    decision.purpose = _purpose(inventory)
+    decision.called_off = children.keep_wanted(record, inventory.state.missing)
     if inventory.blocker:
         decision.blockers.insert(0, inventory.blocker)
-    else:
+    elif not decision.called_off:
         _add_moves(seen, inventory, decision, new_id)
         _add_reboots(seen, inventory, decision)
     return decision
+
+
+def _purpose(inventory: Inventory) -> str:
+    reason = inventory.record.reason
+    return purpose(inventory.state) + (f" ({reason})" if reason else "")
 
 
 def _inventory(
@@ -139,7 +147,10 @@ def _add_moves(
         victims = [(machine, why) for machine, why in victims if machine.member_is_dead]
         decision.blockers.append(recovery_blocker(f"group/{record.name}", seen.not_recovered))
     for machine, why in victims[: record.room_for()]:
-        record.leaving[machine.node.uid] = Leaving(request=_removal(seen, inventory, machine, why))
+        record.leaving[machine.node.uid] = Leaving(
+            request=_removal(seen, inventory, machine, why),
+            is_surplus=not (machine.must_go or machine.unhealthy),
+        )
         decision.new_children.append(record.leaving[machine.node.uid])
     members = [member.id for member in state.etcd.members] if state.etcd else None
     for zone in moves.add[: record.room_for(state.spec.template)]:
@@ -186,7 +197,7 @@ def _removal(
         provider=provider_of(seen.config, seen.group) or "",
         expected=Expected(cluster_uid=seen.cluster_uid, node_uid=None if lost else node.uid),
         by=f"group/{record.name}",
-        reason=purpose(state),
+        reason=_purpose(inventory),
         chosen_because=why,
         group=record.name,
         machine=record.nodes[node.uid].machine if lost else None,
@@ -214,5 +225,5 @@ def _addition(
         exact_version=spec.version is not None,
         min_ready=spec.rollout.min_ready,
         join_timeout=spec.rollout.join_timeout,
-        reason=purpose(inventory.state),
+        reason=_purpose(inventory),
     )

@@ -45,6 +45,12 @@ class GroupState:
         return wrong_size or bool(self.lost) or any(machine.must_go for machine in self.machines)
 
     @property
+    def missing(self) -> int:
+        """How many machines it would lack if all that must go had gone."""
+        staying = sum(not machine.must_go for machine in self.machines)
+        return self.spec.replicas - staying - len(self.joining)
+
+    @property
     def at_rest(self) -> bool:
         reboots = self.rebooting or any(machine.wants_reboot for machine in self.machines)
         return not (self.wants_change or self.leaving or self.joining or reboots)
@@ -159,7 +165,7 @@ def _within_limits(state: GroupState, max_leaving: int) -> Moves:
     surge, unavailable = surge_and_unavailable(spec)
     moves = Moves()
 
-    missing = spec.replicas - len(staying) - len(state.joining)
+    missing = state.missing
     room = spec.replicas + surge - len(machines) - len(state.joining) - len(state.leaving)
     if missing > 0 and not state.can_create:
         return Moves(blockers=[_cannot_create()])

@@ -56,6 +56,23 @@ def why_group_is_invalid(
     return None
 
 
+def what_is_overwritten(live: NodeGroup, spec: GroupSpec) -> str | None:
+    if not live.uid or live.spec in (None, spec):
+        return None
+    old, new = live.spec.as_json() if live.spec else {}, spec.as_json()
+    changes = [
+        key
+        if isinstance(value, dict | list)
+        else f"{key} {old[key]} → {value}".replace("None", "unset")
+        for key, value in new.items()
+        if old[key] != value
+    ]
+    return (
+        f"this overwrites the NodeGroup {live.name} in the cluster ({', '.join(changes)}). "
+        "If a tool applies that from Git, change it there instead"
+    )
+
+
 def ambiguous(doubt: Refused) -> Finding:
     return _invalid("AmbiguousMember", str(doubt))
 

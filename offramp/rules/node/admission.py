@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from offramp.model.config import ON_HOST, Config
-from offramp.model.errors import BadInput, Refused
+from offramp.model.errors import BadInput, NoSuchTarget, Refused
 from offramp.model.etcd import Member
 from offramp.model.kubernetes import Node, Pod, Role
 from offramp.model.names import CLUSTER_API_MACHINE, Target
@@ -29,6 +29,7 @@ def identify(target: Target, topology: Topology) -> Victim:
         machine=Machine.of(node, Role.CONTROL_PLANE if control_plane else Role.WORKER),
         node_uid=node.uid,
         member_id=member.id if member else None,
+        terminated_by=node.terminated_by,
     )
 
 
@@ -42,13 +43,13 @@ def _find(target: Target, topology: Topology) -> tuple[Node | None, Member | Non
         remedy = f"The cluster has: {known}."
         if same_name := [m for m in matcher.members if matcher.names(m, target.name)]:
             remedy = f"An etcd member has that name: use member/{same_name[0].id}."
-        raise BadInput(f"there is no Node named {target.name}", remedy)
+        raise NoSuchTarget(str(target), f"there is no Node named {target.name}", remedy)
     if view is None:
         cause = "etcd is external, so Offramp leaves its members alone"
         raise why_etcd_is_unreachable(topology) or BadInput(cause, "Name a Node instead.")
     if (member := view.member(target.name)) is None:
         listed = join_some((f"{m.id} ({m.name or 'unstarted'})" for m in view.members), 7)
-        raise BadInput(f"etcd has no member {target.name}", f"It has: {listed}.")
+        raise NoSuchTarget(str(target), f"etcd has no member {target.name}", f"It has: {listed}.")
     return matcher.node_of(member), member
 
 
@@ -69,7 +70,7 @@ def why_not_this_worker(
     if missing := set(expected.hooks).difference(*hooks):
         return Refused(
             f"the plan showed hook {min(missing)}, which the worker's configuration lacks",
-            "Give the worker the same offramp.yaml.",
+            "Give the worker the same offramp.yaml, and restart it.",
         )
     return None
 
@@ -150,7 +151,7 @@ def why_control_plane_needs(victim: Victim, topology: Topology) -> Refused | Non
         return refusal
     if view and member and (why := why_member_must_stay(view, member)):
         last = len(view.voters) == 1
-        mend = "Mend or remove the unhealthy members first."
+        mend = "Mend or remove the unhealthy members first. To see them: offramp doctor"
         return Refused(why, "Add another control-plane machine first." if last else mend)
     return why_components_need(victim, topology) or why_clients_need(victim, topology)
 

@@ -67,7 +67,9 @@ def why_it_must_not_stop(victim: Victim, topology: Topology, accept_outage: bool
         and not (is_small and accept_outage)
         and (why := why_member_must_run(view, member))
     ):
-        return Refused(why, "Mend or remove the unhealthy members first.")
+        return Refused(
+            why, "Mend or remove the unhealthy members first. To see them: offramp doctor"
+        )
     if accept_outage and len(topology.control_plane) == 1:
         return None
     return why_components_need(victim, topology)
