@@ -1,14 +1,13 @@
 """A Kubernetes API client that uses raw JSON and has no hidden retries of writes.
 
-The official library only loads credentials. Its generated models take four times as long to
-read a list, and its retries would hide the responses that a drain depends on.
+The official library's generated models take four times as long to read a list, and its retries
+would hide the responses that a drain depends on.
 """
 
 import asyncio
 import json
-import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -18,12 +17,16 @@ import aiohttp
 from offramp.kube.credentials import Credentials, Kubeconfig
 from offramp.kube.errors import ApiError
 from offramp.kube.pool import Pool
-from offramp.kube.resources import NAMESPACES, SYSTEM, Resource
+from offramp.kube.proxy import http_proxy, without_password
+from offramp.kube.renewal import Renewal
+from offramp.kube.resources import ETCD_MEMBERS, EVENTS, LEASES, NAMESPACES, SYSTEM, Resource
 from offramp.model.base import Json
+from offramp.model.errors import OfframpError
 from offramp.model.wording import one_line
 from offramp.tracing import span
 
 _TIMEOUT = 10.0
+_WRITE_TIMEOUT = 65.0  # The API server gives a request a minute, and webhooks may use much of it.
 _PAGE_SIZE = 500
 _CLOSE = {"Connection": "close"}
 
@@ -31,18 +34,20 @@ _CLOSE = {"Connection": "close"}
 class Kube:
     def __init__(self, kubeconfig: Kubeconfig) -> None:
         self.kubeconfig = kubeconfig
-        self._credentials: Credentials | None = None
-        self._loading = asyncio.Lock()
         self._pool = Pool()
+        self._renewal = Renewal(kubeconfig, self._pool.renew)
+        self._reconnects = 0
         self._watches: set[aiohttp.ClientResponse] = set()
         self._skew = timedelta(0)
 
     async def close(self) -> None:
+        await self._renewal.close()
         await self._pool.close()
 
     def reconnect(self) -> None:
         """Abandons every open connection, because its API server may have lost etcd."""
         self._pool.reset()
+        self._reconnects += 1
         for watch in self._watches:
             watch.close()
 
@@ -82,13 +87,14 @@ class Kube:
 
     async def create(self, resource: Resource, body: Json) -> Json:
         path = resource.path("", body["metadata"].get("namespace", ""))
-        return await self.request("POST", path, body)
+        return await self.request("POST", path, body, brief=_must_be_brief(resource))
 
     async def patch(
         self, resource: Resource, name: str, patch: Json, namespace: str = "", subresource: str = ""
     ) -> Json:
         path = resource.path(name, namespace, subresource)
-        return await self.request("PATCH", path, patch, kind="application/merge-patch+json")
+        kind, brief = "application/merge-patch+json", _must_be_brief(resource, patch)
+        return await self.request("PATCH", path, patch, kind=kind, brief=brief)
 
     async def apply(self, resource: Resource, body: Json) -> Json:
         path = resource.path(body["metadata"]["name"], body["metadata"].get("namespace", ""))
@@ -122,9 +128,9 @@ class Kube:
         self, resource: Resource, name: str, namespace: str = "", **preconditions: str
     ) -> bool:
         """Returns False if the object is already gone or no longer meets the preconditions."""
-        path = resource.path(name, namespace)
+        path, brief = resource.path(name, namespace), _must_be_brief(resource)
         try:
-            await self.request("DELETE", path, {"preconditions": preconditions})
+            await self.request("DELETE", path, {"preconditions": preconditions}, brief=brief)
         except ApiError as error:
             if error.status == 409 or error.absent or await self._not_installed(resource, error):
                 return False
@@ -139,19 +145,52 @@ class Kube:
         query: Mapping[str, str] | None = None,
         kind: str = "application/json",
         timeout: float = _TIMEOUT,
+        brief: bool = False,
     ) -> Json:
+        """A write that is not `brief` may outlast `timeout`, while the API server answers reads."""
+        patient = method != "GET" and not brief
         headers = {"Content-Type": kind}
         data = None if body is None else json.dumps(body)
-        limit = aiohttp.ClientTimeout(total=timeout)
+        limit = aiohttp.ClientTimeout(total=_WRITE_TIMEOUT if patient else timeout)
         with span(f"kubernetes {method}", {"http.request.method": method, "url.path": path}):
             request = self.open(method, path, headers, params=query, data=data, timeout=limit)
-            async with request as response:
+            guard = self._while_reads_are_answered(timeout) if patient else nullcontext()
+            async with guard, request as response:
                 content = await response.read()
         try:
             answer: Json = json.loads(content)
         except ValueError:
             raise ApiError(502, f"{path} did not answer as an API server would") from None
         return answer
+
+    @asynccontextmanager
+    async def _while_reads_are_answered(self, at_least: float) -> AsyncIterator[None]:
+        """Tells a write that waits for an admission webhook from one on a hung API server."""
+        server = (await self.credentials()).server  # A person may take a while to sign in.
+        reconnects = self._reconnects
+
+        async def give_up() -> None:
+            await asyncio.sleep(at_least)
+            while reconnects == self._reconnects and await self._answers(at_least / 2):
+                await asyncio.sleep(at_least / 2)
+            limit.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as limit:
+                watching = asyncio.create_task(give_up())
+                try:
+                    yield
+                finally:
+                    watching.cancel()
+        except TimeoutError:
+            raise _no_answer(server) from None
+
+    async def _answers(self, timeout: float) -> bool:
+        try:
+            await self.request("GET", NAMESPACES.path(SYSTEM), timeout=timeout)
+        except OfframpError as error:
+            return not isinstance(error, ApiError) or 0 < error.status < 500
+        return True
 
     @asynccontextmanager
     async def watch(
@@ -176,13 +215,14 @@ class Kube:
         reusable = headers is not _CLOSE
         options["allow_redirects"] = False
         for renewed in (False, True):
+            credentials = await self.credentials()
             async with (
-                self.connection(headers, reusable) as (session, server, auth),
+                self.connection(headers, reusable, credentials) as (session, server, auth),
                 session.request(method, server + path, **auth, **options) as response,
             ):
                 self._update_clock_skew(response)
                 if response.status == 401 and not renewed:
-                    self._credentials = None
+                    self._renewal.reject(credentials)
                     continue
                 if response.status >= 300:
                     raise await _response_error(response)
@@ -191,17 +231,18 @@ class Kube:
 
     @asynccontextmanager
     async def connection(
-        self, headers: Mapping[str, str], reusable: bool = False
+        self,
+        headers: Mapping[str, str],
+        reusable: bool = False,
+        credentials: Credentials | None = None,
     ) -> AsyncIterator[tuple[aiohttp.ClientSession, str, dict[str, Any]]]:
         """Yields a session, the server's URL, and the options that authenticate a request."""
-        credentials = await self.credentials()
-        secure = credentials.server.startswith("https")
-        common = {"User-Agent": "offramp", **credentials.headers}
+        credentials = credentials or await self.credentials()
+        common = [("User-Agent", "offramp"), *credentials.headers]
         auth: dict[str, Any] = {
             "headers": common,
             "ssl": credentials.tls,
-            "server_hostname": credentials.server_name if secure else None,
-            "proxy": credentials.proxy,
+            "proxy": http_proxy(credentials.proxy),
         }
 
         async def read_from_etcd(session: aiohttp.ClientSession) -> None:
@@ -212,21 +253,18 @@ class Kube:
 
         try:
             async with self._pool.session(read_from_etcd, reusable) as session:
-                yield session, credentials.server, auth | {"headers": {**common, **headers}}
+                yield session, credentials.server, auth | {"headers": [*common, *headers.items()]}
         except aiohttp.WSServerHandshakeError as error:
             if error.status == 401:
-                self._credentials = None
+                self._renewal.reject(credentials)
             raise ApiError(error.status, f"the API server answered {error.status}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             if isinstance(error, TimeoutError) and not self._pool.is_checking:
                 self.reconnect()
-            raise _connection_error(credentials.server, error) from None
+            raise _connection_error(credentials, error) from None
 
     async def credentials(self) -> Credentials:
-        async with self._loading:
-            if self._credentials is None or self._credentials.good_until < time.time():
-                self._credentials = await self.kubeconfig.load()
-            return self._credentials
+        return await self._renewal.current()
 
     async def _not_installed(self, resource: Resource, error: ApiError) -> bool:
         if resource.optional and error.status == 403:
@@ -244,6 +282,16 @@ class Kube:
             self._skew = skew if abs(skew) > timedelta(seconds=3) else timedelta(0)
 
 
+def _must_be_brief(resource: Resource, patch: Json | None = None) -> bool:
+    """A lock, or a request that an etcd member leave, must not land long after it was checked.
+
+    k3s and RKE2 take that request as an annotation. An Event is not worth waiting for.
+    """
+    annotations = (patch or {}).get("metadata", {}).get("annotations") or ()
+    asks_to_leave = any(key.endswith(".cattle.io/remove") for key in annotations)
+    return asks_to_leave or resource in (LEASES, ETCD_MEMBERS, EVENTS)
+
+
 async def _response_error(response: aiohttp.ClientResponse) -> ApiError:
     status: Json = {}
     with suppress(ValueError, TypeError):
@@ -254,6 +302,8 @@ async def _response_error(response: aiohttp.ClientResponse) -> ApiError:
         401: "Renew the kubeconfig's credentials.",
         403: "Grant that right; `offramp doctor` lists those that are missing.",
     }
+    if response.url.scheme == "http" and not status:
+        remedies[400] = "If it expects TLS, start the kubeconfig's server with https://."
     return ApiError(
         response.status,
         one_line(str(status.get("message") or f"the API server answered {response.status}"), 500),
@@ -264,10 +314,24 @@ async def _response_error(response: aiohttp.ClientResponse) -> ApiError:
     )
 
 
-def _connection_error(server: str, error: Exception) -> ApiError:
+def _connection_error(credentials: Credentials, error: Exception) -> ApiError:
+    server, proxy = credentials.server, without_password(credentials.proxy or "")
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        cause = f"the certificate of the API server at {server} does not match the kubeconfig"
-        return ApiError(0, cause, "Check its server and certificate-authority.")
+        whose = f"the API server at {server}"
+        if proxy.startswith("https:"):
+            whose += f", or of the proxy at {proxy},"
+        why = getattr(error.certificate_error, "verify_message", "it is not trusted").rstrip(".")
+        cause = f"the certificate of {whose} does not match the kubeconfig ({one_line(why)})"
+        return ApiError(0, cause, "Check its server, tls-server-name and certificate-authority.")
+    remedy = "Check the proxy, and the kubeconfig's proxy-url or else HTTPS_PROXY."
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return ApiError(0, f"the proxy at {proxy} does not answer", remedy)
+    if isinstance(error, aiohttp.ClientHttpProxyError) and error.status < 500:
+        return ApiError(0, f"the proxy at {proxy} refuses to connect to {server}", remedy)
+    return _no_answer(server)
+
+
+def _no_answer(server: str) -> ApiError:
     # All network errors share one message, so that a flapping server shows as a single blocker.
     cause = f"the API server at {server} does not answer"
     return ApiError(0, cause, "Check the network, the load balancer and the kubeconfig's server.")

@@ -13,6 +13,8 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
+from offramp.kube.proxy import connector
+
 Check = Callable[[aiohttp.ClientSession], Awaitable[object]]
 
 _CHECKING_SECONDS = 60.0  # Load balancers notice a failed server well within this.
@@ -29,6 +31,7 @@ class Pool:
         self._users: dict[aiohttp.ClientSession, int] = {}
         self._resets = 0
         self._checking_until = 0.0
+        self._proxy: str | None = None
 
     @property
     def is_checking(self) -> bool:
@@ -40,6 +43,11 @@ class Pool:
         self._resets += 1
         self._checking_until = time.monotonic() + _CHECKING_SECONDS
 
+    def renew(self, proxy: str | None) -> None:
+        """Opens new connections from now on, because the certificate or the proxy has changed."""
+        self._shared, self._checked, self._proxy = None, [], proxy
+        self._resets += 1
+
     @asynccontextmanager
     async def session(self, check: Check, reusable: bool) -> AsyncIterator[aiohttp.ClientSession]:
         """`reusable` is False if the caller will close the connection, as a watch does."""
@@ -47,7 +55,7 @@ class Pool:
         if checking:
             session = self._recently_checked() or await self._first_to_answer(check)
         else:
-            session = self._shared = self._shared or _new_session()
+            session = self._shared = self._shared or self._new_session()
             self._checked = []
         self._users[session] = self._users.get(session, 0) + 1
         try:
@@ -77,7 +85,7 @@ class Pool:
         try:
             async with asyncio.timeout(_GIVE_UP_SECONDS):
                 while True:
-                    session = _new_session()
+                    session = self._new_session()
                     candidates[asyncio.ensure_future(check(session))] = session
                     waiting = [attempt for attempt in candidates if not attempt.done()]
                     done, _ = await asyncio.wait(
@@ -103,6 +111,5 @@ class Pool:
         for session in unused:
             await session.close()
 
-
-def _new_session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+    def _new_session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(connector=connector(self._proxy))

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import aiohttp
 
@@ -20,6 +20,21 @@ _DATA = 0
 
 @asynccontextmanager
 async def _channel(
+    kube: Kube, pod: str, subresource: str, query: Sequence[tuple[str, str]]
+) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+    async with AsyncExitStack() as stack:
+        try:
+            socket = await stack.enter_async_context(_socket(kube, pod, subresource, query))
+        except ApiError as error:
+            if error.status != 401:
+                raise
+            # Nothing has run, and the credentials are loaded again after a 401.
+            socket = await stack.enter_async_context(_socket(kube, pod, subresource, query))
+        yield socket
+
+
+@asynccontextmanager
+async def _socket(
     kube: Kube, pod: str, subresource: str, query: Sequence[tuple[str, str]]
 ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
     async with kube.connection({}) as (session, server, access):

@@ -5,8 +5,6 @@ import os
 import runpy
 import signal
 
-import kubernetes.aio.config  # noqa: F401
-
 import worker.embedded
 import worker.service  # noqa: F401
 

@@ -12,7 +12,6 @@ import grpc
 import pytest
 import yaml
 from aiohttp import web
-from kubernetes.aio.config import incluster_config
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from offramp.host.processes import free_port, module_command
@@ -347,8 +346,8 @@ async def test_a_rotated_in_cluster_token_is_picked_up(world, monkeypatch):
     monkeypatch.delenv("KUBECONFIG")
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", infra.address)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(infra.api_port))
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(infra.kube_ca.cert))
+    monkeypatch.setattr("offramp.kube.merging.SERVICE_ACCOUNT", world.folder)
+    shutil.copy(infra.kube_ca.cert, world.folder / "ca.crt")
     kube = Kube(Kubeconfig())
     world.stack.push_async_callback(kube.close)
     token.write_text("expired")
