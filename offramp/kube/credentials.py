@@ -244,7 +244,7 @@ def _file_or_data(name: str, file: str, data: bytes) -> bytes:
         return Path(file).read_bytes() if file else data
     except (OSError, ValueError) as error:
         # A key or a token that was put where its path belongs must not be repeated.
-        shown = f" {file}" if Path(file).suffix and file.isprintable() and len(file) < 200 else ""
+        shown = f" {file}" if file.isprintable() and len(file) < 200 else ""
         why = getattr(error, "strerror", "it is not a path")
         remedy = "Check its path; a relative one starts at the kubeconfig's folder."
         raise BadInput(f"cannot read the {name}{shown}: {why}", remedy) from None

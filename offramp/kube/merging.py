@@ -62,7 +62,7 @@ class Merged:
         entries = self._entries[kind]
         if name not in entries:
             known = one_line(join_some(entries)) or "none"
-            cause = f"the kubeconfig {self._source} has no {kind} named {one_line(name)}"
+            cause = f"the kubeconfig {self._source} has no {kind} named {name[:200]!r}"
             raise BadInput(cause, f"Name one of its {kind}s: {known}.")
         entry = entries[name]
         if entry.data is None:
@@ -86,8 +86,10 @@ def read_kubeconfig(path: Path) -> Document | None:
         return next(iter(parse_documents(content, str(path))), Document(str(path), {}))
     except BadInput:
         # kubectl also takes what Offramp's own files may not have: any size, tags, a repeated key.
-        with suppress(yaml.YAMLError, ValueError, RecursionError):
-            if isinstance(data := next(yaml.safe_load_all(content), None), dict):
+        with suppress(Exception):  # A value that does not fit its tag can raise any type.
+            data = next(yaml.safe_load_all(content), None)
+            # A no-break space would become part of a key, and that field would be lost.
+            if isinstance(data, dict) and "\xa0".encode() not in content:
                 return Document(str(path), data)
         raise
 

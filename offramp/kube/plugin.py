@@ -143,7 +143,7 @@ def _read(output: bytes, api_version: str) -> Issued:
         is_json = output.lstrip().startswith(b"{")  # kubectl takes YAML too.
         data = json.loads(output) if is_json else yaml.safe_load(output)
         credential = Document("", data).read_as(_ExecCredential)
-    except (yaml.YAMLError, ValueError, BadInput):
+    except Exception:  # Any of these errors could quote the output.
         raise ValueError("did not print an ExecCredential") from None
     issued = credential.status
     if credential.api_version not in ("", api_version):
