@@ -49,6 +49,7 @@ class Kube:
         self._pool.reset()
         self._reconnects += 1
         for watch in self._watches:
+            _cut(watch)
             watch.close()
 
     def now(self) -> datetime:
@@ -207,6 +208,7 @@ class Kube:
                 yield response
             finally:
                 self._watches.discard(response)
+                _cut(response)
 
     @asynccontextmanager
     async def open(
@@ -280,6 +282,12 @@ class Kube:
             skew = parsedate_to_datetime(response.headers["Date"]) - datetime.now(UTC)
             # The header is only accurate to a second, so small differences are ignored.
             self._skew = skew if abs(skew) > timedelta(seconds=3) else timedelta(0)
+
+
+def _cut(watch: aiohttp.ClientResponse) -> None:
+    """In Python 3.11.7, an orderly close through an HTTPS proxy fails if an event arrives."""
+    if watch.connection and watch.connection.transport:
+        watch.connection.transport.abort()
 
 
 def _must_be_brief(resource: Resource, patch: Json | None = None) -> bool:

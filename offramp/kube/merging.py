@@ -1,5 +1,6 @@
 """Reads kubeconfig files, merges them as kubectl does, and picks out one context."""
 
+import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -87,7 +88,8 @@ def read_kubeconfig(path: Path) -> Document | None:
     except BadInput:
         # kubectl also takes what Offramp's own files may not have: any size, tags, a repeated key.
         with suppress(Exception):  # A value that does not fit its tag can raise any type.
-            data = next(yaml.safe_load_all(content), None)
+            is_json = content.lstrip().startswith(b"{")
+            data = json.loads(content) if is_json else next(yaml.safe_load_all(content), None)
             # A no-break space would become part of a key, and that field would be lost.
             if isinstance(data, dict) and "\xa0".encode() not in content:
                 return Document(str(path), data)

@@ -105,7 +105,7 @@ class Stage:
     def plugin(self, output=None, **fields):
         """It notes all that it was given."""
         output = output or credential(fields.get("apiVersion", V1), token=self.token)
-        noted = f'printf "%s\\n" "$KUBERNETES_EXEC_INFO" "$REGION" "$@" >{self.folder}/given'
+        noted = f'printf "%s\\0" "$KUBERNETES_EXEC_INFO" "$REGION" "$@" >{self.folder}/given'
         script = f"{noted}; cat {self.text('credential', output)}"
         return kubeconfigs.plugin(self.folder / "kube" / "bin" / "login", script, **fields)
 
@@ -167,7 +167,7 @@ class Stage:
         seen, given = sorted(self.gateways.seen), self.folder / "given"
         self.gateways.seen.clear()
         if given.exists():
-            request, *rest = given.read_text().splitlines()
+            request, *rest = given.read_text().split("\0")
             seen += [json.loads(request), rest]
             given.unlink()
         refreshed = "first+" in self.unspent
