@@ -60,6 +60,7 @@ class Gateways:
         self.seen = set()
         """What the clients have asked of any of these servers."""
         self._stack = stack
+        self._tasks = []  # The event loop alone would not keep them alive.
         self._upstream = address, port
 
     async def http_proxy(self, tls=None):
@@ -122,6 +123,7 @@ class Gateways:
     async def _listen(self, serve, tls=None):
         async def accept(reader, writer):
             writers, replies = [writer], []
+            self._tasks.append(asyncio.current_task())
 
             async def connect(upstream_tls=None):
                 source, upstream = await asyncio.open_connection(*self._upstream, ssl=upstream_tls)
@@ -133,7 +135,8 @@ class Gateways:
                 await serve(reader, writer, connect)
             for each in writers:
                 each.close()
-            await asyncio.gather(*replies)
+            for reply in replies:
+                reply.cancel()
 
         server = await asyncio.start_server(accept, "127.0.0.1", 0, ssl=tls)
         self._stack.callback(server.close)

@@ -203,7 +203,7 @@ EVERYTHING = {
     "as-user-extra": {"example.com/reason": ["drain", "patch"]},
 }
 FOR_PLUGIN = [
-    {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "lab", "n": [1]}},
+    {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "lab", "ports": [1]}},
     {"name": "other", "extension": {"unused": True}},
 ]
 SPARE = [
