@@ -110,7 +110,7 @@ async def test_a_leader_that_cannot_be_reached_is_named_and_costs_an_election(wo
 async def test_external_is_never_inferred_and_leaves_etcd_alone(world):
     leader, *_ = await world.control_plane()
     await world.configure(etcd={"command": ["false"]})
-    with pytest.raises(Refused, match="cannot reach etcd with etcd.command"):
+    with pytest.raises(Refused, match=r"cannot reach etcd with etcd\.command"):
         await world.remove(leader)
     await world.configure(etcd={"access": "external"}, defaultProvider=None)
     members = await world.members()
