@@ -24,8 +24,10 @@ from offramp.host.concurrency import gather_some
 from offramp.host.processes import this_host
 from offramp.model.claim import Holder
 from offramp.model.controls import ForcePods, SetTimeouts, checked
+from offramp.model.duration import parse_duration
 from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.group import NodeGroup
+from offramp.model.history import History
 from offramp.model.kinds import KINDS
 from offramp.model.limits import GivenLimits, Limits
 from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE
@@ -33,7 +35,7 @@ from offramp.model.maintenance_input import MaintenanceInput, MaintenanceOptions
 from offramp.model.names import Target, shortened
 from offramp.model.plan import Plan
 from offramp.model.rollout import Confirmation, RolloutRequest
-from offramp.model.status import State, Status
+from offramp.model.status import APPROVAL, Blocker, State, Status
 from offramp.temporal import operations
 from offramp.temporal.connection import configured
 from offramp.temporal.handle import Operation
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BadInput",
+    "History",
     "Holder",
     "NodeGroup",
     "Offramp",
@@ -114,16 +117,21 @@ class Offramp:
             await self._connections.cluster(),
             self._plan_options(await_shutdown, surge),
         )
-        return await plan_removal(cluster, parsed, provider, given, options)
+        return await self._with_policy(
+            await plan_removal(cluster, parsed, provider, given, options)
+        )
 
-    async def remove(self, plan: Plan, reason: str | None = None) -> list[Operation]:
+    async def remove(
+        self, plan: Plan, reason: str | None = None, *, ignore_window: bool = False
+    ) -> list[Operation]:
         """Starts what the plan shows, or joins it. Control-plane machines go in its order."""
-        from offramp.starting import start_removals
+        from offramp.starting import Asked, start_removals
 
         if plan.kind != "removal":
             remedy = "Pass it to rollout, which keeps capacity." if plan.kind == "rollout" else ""
             raise BadInput(f"that is a {plan.kind}'s plan", remedy or "Pass it to maintain.")
-        return await start_removals(self._connections, plan, reason or "")
+        asked = await Asked.of(self._connections, reason, ignore_window)
+        return await start_removals(self._connections, plan, asked)
 
     async def plan_rollout(
         self, group: NodeGroup, *, await_shutdown: bool | None = None, surge: bool = False
@@ -136,14 +144,17 @@ class Offramp:
             self._plan_options(await_shutdown, surge),
         )
         plan, seen = await plan_rollout(cluster, group, options)
-        return RolloutPlan(plan, group, seen)
+        return RolloutPlan(await self._with_policy(plan), group, seen)
 
-    async def rollout(self, planned: RolloutPlan, *, reason: str | None = None) -> Operation:
+    async def rollout(
+        self, planned: RolloutPlan, *, reason: str | None = None, ignore_window: bool = False
+    ) -> Operation:
         """Stores the spec in the cluster, and starts the group's rollout or updates it."""
-        from offramp.starting import start_rollout
+        from offramp.starting import Asked, start_rollout
 
+        asked = await Asked.of(self._connections, reason, ignore_window)
         return await start_rollout(
-            self._connections, planned.plan, planned.group, planned._seen, reason or ""
+            self._connections, planned.plan, planned.group, planned._seen, asked
         )
 
     async def plan_drain(
@@ -192,19 +203,25 @@ class Offramp:
         )
 
     async def maintain(
-        self, plan: Plan, reason: str | None = None, *, force: bool = False
+        self,
+        plan: Plan,
+        reason: str | None = None,
+        *,
+        force: bool = False,
+        ignore_window: bool = False,
     ) -> list[Operation]:
         """Starts or joins the batch, or the maintenances, that the plan shows.
 
         With a plan from `plan_return`, `force` skips the proof, and needs a reason.
         """
-        from offramp.starting import start_batch, start_maintenances
+        from offramp.starting import Asked, start_batch, start_maintenances
 
         if plan.kind != "maintenance":
             raise BadInput(f"that is a {plan.kind}'s plan", "Pass it to remove or to rollout.")
+        asked = await Asked.of(self._connections, reason, ignore_window)
         if plan.batch and plan.maintenances:
-            return [await start_batch(self._connections, plan, reason or "")]
-        return await start_maintenances(self._connections, plan, reason or "", force)
+            return [await start_batch(self._connections, plan, asked)]
+        return await start_maintenances(self._connections, plan, asked, force)
 
     async def operation(self, target: str) -> Operation:
         """Returns the target's open operation, or else its latest one."""
@@ -281,6 +298,40 @@ class Offramp:
             map(partial(full_status, client) if full else operations.remembered_status, runs)
         )
 
+    async def awaiting_approval(self, target: str) -> list[tuple[Operation, Blocker]]:
+        """Returns the nodes' operations that wait for one, each with what it would approve."""
+        session, operation = await self._connections.session(), await self.operation(target)
+        status = await operation.status()
+        waiting = (
+            [operation] if status.has_one_node else [Operation(session, c) for c in status.children]
+        )
+        statuses = zip(waiting, await gather_some(each.status() for each in waiting), strict=True)
+        return [(each, b) for each, found in statuses for b in found.blockers if b.kind == APPROVAL]
+
+    async def history(
+        self,
+        target: str | None = None,
+        *,
+        since: timedelta | str | None = None,
+        forced: bool = False,
+    ) -> History:
+        """Returns every run that Temporal remembers, and that was open within the time `since`."""
+        from offramp.temporal.history import read_history
+
+        parsed, session = (
+            Target.parse(target) if target else None,
+            await self._connections.session(),
+        )
+        try:
+            within = parse_duration(since or 0) or None
+        except ValueError as error:
+            raise BadInput(f"--since: {error}") from None
+        if not session.may_have_operations:
+            return History(runs=[])
+        return await read_history(
+            await session.client(), await self.cluster(), parsed, within, forced
+        )
+
     async def nodes(self, selector: str) -> list[str]:
         """Returns the names of the Nodes that a label selector matches. None is an error."""
         from offramp.rules.batch.selection import matching
@@ -302,7 +353,16 @@ class Offramp:
         if given.provider:
             self._connections.settings.config.provider(given.provider)
         cluster = await self._connections.cluster()
-        return await plan_maintenance(cluster, given, self._plan_options(None, given.surge))
+        return await self._with_policy(
+            await plan_maintenance(cluster, given, self._plan_options(None, given.surge))
+        )
+
+    async def _with_policy(self, plan: Plan) -> Plan:
+        if not self._connections.settings.config.restricts_nodes:
+            return plan
+        from offramp.cluster.policy_plan import with_policy
+
+        return await with_policy(await self._connections.cluster(), plan)
 
     def _plan_options(self, await_shutdown: bool | None, surge: bool) -> "PlanOptions":
         from offramp.cluster.planning import PlanOptions

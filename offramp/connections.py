@@ -1,19 +1,24 @@
 """A command's connections to one cluster and its Temporal, each made when first needed."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from offramp.files.settings import Settings, load_settings
-from offramp.model.errors import RetryableError
+from offramp.host.processes import whoami
+from offramp.model.errors import OfframpError, RetryableError
+from offramp.model.grant import GrantSpec
 from offramp.temporal.embedded import Embedded, Launch
 from offramp.temporal.session import TemporalSession
 
 # The Kubernetes client is slow to import, and `status` mostly does without it.
 if TYPE_CHECKING:
     from offramp.cluster.cluster import Cluster
+
+_USER_SECONDS = 3
 
 
 class Connections:
@@ -23,6 +28,7 @@ class Connections:
         self._cluster: Cluster | None = None
         self._session: TemporalSession | None = None
         self._name = settings.config.cluster
+        self._user: str | None = None
 
     @classmethod
     @asynccontextmanager
@@ -55,8 +61,26 @@ class Connections:
 
     async def session(self) -> TemporalSession:
         if self._session is None:
-            self._session = TemporalSession(await self.cluster_name(), self.settings, self._cleanup)
+            self._session = TemporalSession(
+                await self.cluster_name(), self.settings, self._cleanup, self
+            )
         return self._session
+
+    async def user(self) -> str:
+        """An operation can be steered while the API server is down, under the local user's name."""
+        from offramp.kube.grants import own_name
+
+        if self._user is None:
+            patience = None if self.settings.config.needs_grants else _USER_SECONDS
+            with suppress(OfframpError, TimeoutError):
+                async with asyncio.timeout(patience):
+                    self._user = await own_name((await self.cluster()).kube)
+        return self._user or whoami()
+
+    async def grant(self, name: str, spec: GrantSpec) -> None:
+        from offramp.kube.grants import write_grant
+
+        await write_grant((await self.cluster()).kube, name, spec)
 
     async def launch(self) -> Launch | None:
         """Returns the embedded service's settings, or None if a Temporal server is configured."""

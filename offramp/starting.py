@@ -1,13 +1,13 @@
 """Starting the operations that a confirmed plan shows, or joining those that are running."""
 
 import asyncio
+from dataclasses import dataclass, replace
 
 from offramp.connections import Connections
-from offramp.host.processes import whoami
 from offramp.kube.groups import read_groups, save_spec
 from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS
 from offramp.model.base import Request
-from offramp.model.controls import Return, checked
+from offramp.model.controls import Control, Return, checked, require_reasons
 from offramp.model.errors import BadInput, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.kinds import BATCH, MAINTENANCE, REMOVAL, ROLLOUT, Kind
@@ -15,6 +15,7 @@ from offramp.model.limits import Limits
 from offramp.model.maintenance import RETURN
 from offramp.model.names import Target, shortened
 from offramp.model.plan import Plan
+from offramp.model.policy import WINDOW
 from offramp.model.rollout import Confirmation, GroupRecord, RolloutRequest
 from offramp.model.wording import one_line
 from offramp.ownership import abandoned_run
@@ -23,7 +24,22 @@ from offramp.temporal.handle import Operation
 from offramp.temporal.operations import CHANGED, describe
 
 
-async def start_removals(connections: Connections, plan: Plan, reason: str) -> list[Operation]:
+@dataclass(frozen=True)
+class Asked:
+    """Who starts an operation and why, and the exceptions that they make for it."""
+
+    by: str
+    reason: str
+    waived: dict[str, Control]
+
+    @staticmethod
+    async def of(connections: Connections, reason: str | None, ignore_window: bool) -> "Asked":
+        by, reason = await connections.user(), one_line(reason or "")
+        require_reasons(waived := {WINDOW: Control(by=by, reason=reason)} if ignore_window else {})
+        return Asked(by, reason, waived)
+
+
+async def start_removals(connections: Connections, plan: Plan, asked: Asked) -> list[Operation]:
     _check(plan)
     resumed = [removal.victim.target for removal in plan.removals if removal.resumes]
     abandoned = await _abandoned_runs(connections, REMOVAL, resumed)
@@ -32,10 +48,13 @@ async def start_removals(connections: Connections, plan: Plan, reason: str) -> l
         takes_turns = (
             removal.victim.control_plane or connections.settings.config.drain.await_recovery
         )
-        request = removal_request(plan, removal, whoami(), reason, before if takes_turns else None)
+        request = removal_request(
+            plan, removal, asked.by, asked.reason, before if takes_turns else None
+        )
+        request.waived = asked.waived
         request.expected.abandoned_run = abandoned.get(request.target)
         joined = (
-            await _join(connections, request, request.limits, reason) if removal.resumes else None
+            await _join(connections, request, request.limits, asked) if removal.resumes else None
         )
         if joined and joined.workflow_id != shortened(request.workflow_id):
             started.append(joined)
@@ -46,7 +65,7 @@ async def start_removals(connections: Connections, plan: Plan, reason: str) -> l
 
 
 async def start_rollout(
-    connections: Connections, plan: Plan, group: NodeGroup, seen: Confirmation, reason: str
+    connections: Connections, plan: Plan, group: NodeGroup, seen: Confirmation, asked: Asked
 ) -> Operation:
     _check(plan)
     name, spec, kube = group.name, group.spec, (await connections.cluster()).kube
@@ -60,7 +79,7 @@ async def start_rollout(
     def confirm(old: GroupRecord | None) -> GroupRecord:
         record = (old or GroupRecord(name=name)).resumed(seen)
         record.await_shutdown, record.surge = plan.await_shutdown, plan.surge
-        record.by, record.reason = whoami(), one_line(reason)
+        record.by, record.reason, record.waived = asked.by, asked.reason, asked.waived
         record.run = "" if record.run == abandoned else record.run
         return record if is_object else record.but(spec=spec)
 
@@ -69,19 +88,21 @@ async def start_rollout(
 
 
 async def start_maintenances(
-    connections: Connections, plan: Plan, reason: str, force: bool
+    connections: Connections, plan: Plan, asked: Asked, force: bool
 ) -> list[Operation]:
     _check(plan)
     returned = None
     if plan.work and plan.work.action == RETURN:
-        returned = checked(Return, {"force": force, "reason": reason or None, "by": whoami()})
+        returned = checked(Return, {"force": force, "reason": asked.reason or None, "by": asked.by})
     resumed = [each.victim.target for each in plan.maintenances if each.resumes]
     abandoned, started = await _abandoned_runs(connections, MAINTENANCE, resumed), []
     for planned in plan.maintenances:
-        request = maintenance_request(plan, planned, whoami(), reason).but(returned=returned)
+        request = maintenance_request(plan, planned, asked.by, asked.reason).but(
+            returned=returned, waived=asked.waived
+        )
         request.expected.abandoned_run = abandoned.get(request.target)
         joined = (
-            await _join(connections, request, request.limits, reason) if planned.resumes else None
+            await _join(connections, request, request.limits, asked) if planned.resumes else None
         )
         if joined and returned:
             await joined.return_to_service(returned.reason, force=force)
@@ -89,12 +110,17 @@ async def start_maintenances(
     return started
 
 
-async def start_batch(connections: Connections, plan: Plan, reason: str) -> Operation:
-    request, kube = batch_request(plan, whoami(), reason), (await connections.cluster()).kube
+async def start_batch(connections: Connections, plan: Plan, asked: Asked) -> Operation:
+    request, kube = (
+        batch_request(plan, asked.by, asked.reason).but(waived=asked.waived),
+        (await connections.cluster()).kube,
+    )
     target = f"batch/{request.name}"
     (abandoned,) = (await _abandoned_runs(connections, BATCH, [target])).values()
     stored = await BATCH_RECORDS.read(kube, request.name)
-    if stored and (running := await _join(connections, request, Limits(), reason)):
+    if stored and (
+        running := await _join(connections, request, Limits(), replace(asked, waived={}))
+    ):
         record = stored.value
         theirs, ours = record.spec.goal, request.spec.goal
         is_same = (theirs.action, theirs.version) == (
@@ -104,7 +130,7 @@ async def start_batch(connections: Connections, plan: Plan, reason: str) -> Oper
         if not is_same or request.nodes.keys() - record.uids:
             remedy = f"Give this one a --name, or follow that one: offramp status {target} --watch"
             raise BadInput(f"{target} is running, with other nodes or other work", remedy)
-        return await _join(connections, request, request.limits, reason) or running
+        return await _join(connections, request, request.limits, asked) or running
     _check(plan)
     request.spec.expected.abandoned_run = abandoned
     return await _start(connections, request)
@@ -125,16 +151,18 @@ async def _abandoned_runs(
 
 
 async def _join(
-    connections: Connections, request: Request, limits: Limits, reason: str
+    connections: Connections, request: Request, limits: Limits, asked: Asked
 ) -> Operation | None:
-    """If the operation is running, gives it these limits and returns it."""
+    """If the operation is running, gives it these limits and exceptions, and returns it."""
     session = await connections.session()
     run = await describe(await session.client(), request.workflow_id)
     if run is None or run.close_time:
         return None
     operation = Operation(session, run.id)
     if given := limits.model_dump(exclude_none=True):
-        await operation.set_timeouts(reason=reason or None, **given)
+        await operation.set_timeouts(reason=asked.reason or None, **given)
+    for name in asked.waived.keys() & set(connections.settings.config.waivable):
+        await operation.release(name, asked.reason)
     return operation
 
 

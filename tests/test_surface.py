@@ -18,6 +18,7 @@ from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim, Holder, Inquiry, Spare
 from offramp.model.config import Config
 from offramp.model.controls import (
+    Approve,
     Control,
     ForcePods,
     Release,
@@ -25,6 +26,8 @@ from offramp.model.controls import (
     SetMaxUnavailable,
     SetTimeouts,
 )
+from offramp.model.grant import GrantSpec
+from offramp.model.history import History
 from offramp.model.plan import Plan
 from offramp.model.rollout import GroupRecord
 from offramp.model.status import State, Status
@@ -85,6 +88,9 @@ def surface():
         Return,
         ForcePods,
         SetMaxUnavailable,
+        Approve,
+        History,
+        GrantSpec,
         *stored,
     ):
         schema = model.model_json_schema()

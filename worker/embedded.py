@@ -31,7 +31,7 @@ from worker.cluster import run_workers
 from worker.embedded_auth import GrantInterceptor, SigningCodec
 
 _IDLE_SECONDS = 3.0
-_RETENTION = timedelta(days=90)
+_RETENTION = timedelta(days=366)
 
 
 async def serve(cluster: str, stop: asyncio.Event) -> None:

@@ -5,6 +5,7 @@ from temporalio.client import Client
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import ALL_NODES, set_finalizer
 from offramp.model.cluster_api import NODE_FINALIZER, ClusterApiObject
+from offramp.model.grant import FROM_PARENT
 from offramp.model.node import RemovalRequest
 from offramp.providers.cluster_api import ManagementCluster
 from offramp.rules.cluster_api import (
@@ -66,6 +67,7 @@ class MachineController(Controller):
             by="Cluster API",
             reason=reason,
             hold=hold,
+            grant=FROM_PARENT if self.cluster.config.needs_grants else "",
         )
         with begin("controller: machine leaving", cluster=self.cluster.name, node=machine.node):
             await start(self.client, request)

@@ -3,13 +3,16 @@
 from temporalio import activity
 
 from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
+from activities.runtime.messages import StartResult
 from activities.runtime.runs import latest_run
+from activities.runtime.starts import require_start
 from offramp.cluster.cluster import Cluster
 from offramp.host.concurrency import gather_some
 from offramp.kube.nodes import ALL_NODES, set_taint
 from offramp.kube.records import BATCH_RECORDS
 from offramp.model.batch import MAX_NODES, BatchRecord, BatchRequest
-from offramp.model.errors import Refused
+from offramp.model.controls import require_reasons
+from offramp.model.errors import BadInput, Refused
 from offramp.model.kinds import MAINTENANCE
 from offramp.model.maintenance import DRAIN, HOOK_PHASES, RETURN
 from offramp.model.names import BATCH_TAINT
@@ -27,7 +30,7 @@ class CloseInput(ActivityInput):
 
 
 @define_activity("open-batch")
-async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) -> ActivityResult:
+async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) -> StartResult:
     request, spec, run = params.request, params.request.spec, params.envelope.run
     await cluster.identify()
     hooks = [[hook.name for hook in cluster.config.hooks_in(phase)] for phase in HOOK_PHASES]
@@ -35,9 +38,14 @@ async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) ->
         raise refusal
     if spec.work.action in (DRAIN, RETURN) or len(request.nodes) > MAX_NODES:
         raise Refused(f"a batch reboots or maintains up to {MAX_NODES} nodes")
+    try:
+        require_reasons(request.waived)
+    except BadInput as error:
+        raise Refused(error.cause, error.remedy) from None
+    is_verified = await require_start(cluster, request, run)
     stored = await BATCH_RECORDS.read(cluster.kube, request.name)
     if stored and stored.value.run == run:
-        return ActivityResult(done=True)
+        return StartResult(done=True, is_verified=is_verified)
     record = BatchRecord(name=request.name, run=run, spec=spec, started_at=cluster.kube.now())
     earlier, still_running = stored.value if stored else None, []
     if earlier:
@@ -53,7 +61,7 @@ async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) ->
     loop.fence()
     loop.again_in(0)
     written = await BATCH_RECORDS.write(cluster.kube, request.name, record, stored)
-    return ActivityResult(done=written is not None)
+    return StartResult(done=written is not None, is_verified=is_verified)
 
 
 @define_activity("close-batch")

@@ -19,7 +19,9 @@ from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS
 from offramp.kube.watch import Scope
 from offramp.model.batch import BatchRecord, RunningNode
 from offramp.model.claim import Claim
+from offramp.model.controls import Control
 from offramp.model.errors import Superseded
+from offramp.model.grant import taking_out
 from offramp.model.group import Amount
 from offramp.model.kinds import MAINTENANCE
 from offramp.model.kubernetes import Node
@@ -49,6 +51,10 @@ class SelectInput(ActivityInput):
     progress: Progress | None
     """These two are what the workflow shows now."""
     forced: list[ForcedPod] = Field(default_factory=list)
+    waived: dict[str, Control] = Field(default_factory=dict)
+
+    def overrides(self) -> set[str]:
+        return {taking_out(self.max_unavailable)}
 
 
 class SelectResult(ActivityResult):
@@ -116,7 +122,7 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
         if may_start and not ours.get(uid) and not (run and run.open):
             why = reasons.get(uid, "")
             request = children.child_request(cluster.name, record, uid, params.limits, why)
-            result.start.append(request.but(forced_pods=params.forced))
+            result.start.append(request.but(forced_pods=params.forced, waived=params.waived))
         elif (own := ours.get(uid)) and (blocker := child_blocker(own)):
             result.blockers.append(blocker)
             result.releasable[own.status.workflow_id] = [b.name for b in own.status.releasable()]

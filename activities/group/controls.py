@@ -5,6 +5,7 @@ from collections.abc import Callable
 from activities.group.children import read_children
 from activities.group.reconcile import ReconcileResult, claim_group
 from activities.runtime import ActivityInput, ActivityLoop, define_activity
+from activities.runtime.grants import NO_GRANT, find_grant
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from
 from offramp.kube import groups as group_api
@@ -14,6 +15,8 @@ from offramp.kube.records import GROUP_RECORDS
 from offramp.model.config import Phase
 from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.errors import Refused
+from offramp.model.grant import NEED_NO_GRANT
+from offramp.model.kinds import ROLLOUT
 from offramp.model.limits import Limits
 from offramp.model.rollout import GroupRecord
 from offramp.rules.drain.workloads import WORKLOADS
@@ -36,6 +39,8 @@ async def record_control(
     if group is None:
         return ReconcileResult(skipped=f"there is no group {params.group}")
     await cluster.identify()
+    if not await _is_granted(cluster, params):
+        return ReconcileResult(skipped=NO_GRANT, refused=NO_GRANT)
     try:
         stored = await claim_group(cluster, params.group, params.envelope.run)
     except Refused as refusal:
@@ -56,6 +61,11 @@ async def record_control(
             await record(lambda old: old.but(paused=True))
         case "release" if Release.read(params.payload).hook == WORKLOADS:
             await record(lambda old: old.but(recovering=[]))
+        case "release" if (release := Release.read(params.payload)).hook in cluster.config.waivable:
+            waiver = {release.hook: Control(by=release.by, reason=release.reason)}
+            await record(lambda old: old.but(waived=old.waived | waiver))
+        case "approve":
+            result.children = sorted((await children()).running)
         case "release":
             hook = Release.read(params.payload).hook
             if hook not in (each.name for each in cluster.config.hooks_in(Phase.BETWEEN_NODES)):
@@ -76,3 +86,12 @@ async def record_control(
         case _:  # An unreadable spec cannot be edited or confirmed. It can still be stopped.
             return ReconcileResult(skipped=f"the group's spec must be mended first: {group.fault}")
     return result.but(limits=applied_limits(Limits(), inherited_from(group.but(spec=spec))))
+
+
+async def _is_granted(cluster: Cluster, params: ControlInput) -> bool:
+    if not cluster.config.needs_grants or params.name in NEED_NO_GRANT:
+        return True
+    name = str(params.payload.get("grant") or "")
+    grant = await find_grant(cluster, name, params.name, params.payload)
+    is_for_group = grant and grant.spec.operation == ROLLOUT.workflow_id(cluster.name, params.group)
+    return bool(grant and is_for_group and params.envelope.run in grant.status.used_by)

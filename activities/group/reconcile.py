@@ -56,6 +56,7 @@ class ReconcileInput(ActivityInput):
 class ReconcileResult(ActivityResult):
     subject: InvolvedObject | None = None
     purpose: str = ""
+    by: str = ""
     refused: str = ""
     progressing: bool = Field(False, alias="goingOn")
     limits: AppliedLimits | None = None
@@ -213,6 +214,7 @@ def _result(
         done=decision.done,
         blockers=decision.blockers,
         purpose=decision.purpose,
+        by=seen.record.by,
         refused=decision.refused,
         progressing=decision.progressing,
     )

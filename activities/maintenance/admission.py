@@ -6,6 +6,7 @@ from temporalio import activity
 
 from activities.node.admission import AdmitResult, describe_victim, read_topology
 from activities.runtime import ActivityInput, ActivityLoop, define_activity
+from activities.runtime.starts import require_start
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from, management_of
 from offramp.cluster.victims import identify_for_maintenance, with_etcd_if_needed
@@ -15,6 +16,7 @@ from offramp.kube.pods import pods_on
 from offramp.kube.records import NODE_CLAIMS
 from offramp.kube.workloads import workloads_of
 from offramp.model.claim import Claim
+from offramp.model.controls import require_reasons
 from offramp.model.errors import BadInput, Refused, RetryableError
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import (
@@ -39,6 +41,7 @@ from offramp.rules.node.claims import (
     LEAVE_ALONE_ANNOTATIONS,
     LEAVE_ALONE_LABELS,
     SKIP_REMEDIATION,
+    must_ask,
     taken_up,
     why_not_maintained,
 )
@@ -65,6 +68,8 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
     hooks = {phase: [hook.name for hook in cluster.config.hooks_in(phase)] for phase in HOOK_PHASES}
     if refusal := why_not_this_worker(request.expected, cluster.name, cluster.uid, hooks.values()):
         raise refusal
+    require_reasons(request.waived)
+    is_verified = await require_start(cluster, request, run)
     if (target := Target.parse(request.target)).kind != "node":
         raise BadInput(f"{target} is not a Node", "Only a Node can be maintained.")
     stored, groups = await NODE_CLAIMS.read(kube, target.name), await read_groups(kube)
@@ -98,6 +103,7 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
     await _check_commands(cluster, request, claim)
     loop.fence()
     claim = claim.but(run=run, by=request.by, aborting=False)
+    claim.awaits_permission = request.work.action != RETURN and must_ask(cluster.config, claim)
     if not await NODE_CLAIMS.write(kube, target.name, claim, stored):
         loop.again_in(0)
         return AdmitResult()
@@ -107,7 +113,14 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
         [f"{note} {describe_victim(victim)}"],
         inherited_from(groups.get(victim.group or "")),
     )
-    return AdmitResult(done=True, notes=notes, claim=claim, inherited=inherited, hooks=hooks)
+    return AdmitResult(
+        done=True,
+        notes=notes,
+        claim=claim,
+        inherited=inherited,
+        hooks=hooks,
+        is_verified=is_verified,
+    )
 
 
 def _check_safety(request: MaintenanceRequest, victim: Victim, topology: Topology) -> None:

@@ -11,6 +11,8 @@ from offramp.cluster.cluster import Cluster
 from offramp.etcd.errors import EtcdError
 from offramp.kube.nodes import last_heartbeat, read_node
 from offramp.model.claim import Claim
+from offramp.model.errors import Superseded
+from offramp.model.grant import releasing
 from offramp.model.maintenance import REBOOT, UPGRADE_KUBELET, HostWork, MaintenanceState
 from offramp.model.status import Blocker
 from offramp.providers.provider import Action, Provider, Reply
@@ -38,6 +40,9 @@ class HostWorkInput(MemberInput):
     is_released: bool = False
     """A person has said to go on, whatever the result. That never cuts running work short."""
 
+    def overrides(self) -> set[str]:
+        return {*super().overrides(), *[releasing(self.name)] * self.is_released}
+
 
 class HostWorkResult(ActivityResult):
     committed: bool = False
@@ -55,6 +60,8 @@ async def run_host_work(
     cluster: Cluster, params: HostWorkInput, loop: ActivityLoop
 ) -> HostWorkResult:
     claim, state = await require_maintenance(cluster, params)
+    if params.name not in (*state.work.steps, *state.work.provider_actions, *state.host_work):
+        raise Superseded(f"{params.name} is no part of the maintenance of {params.victim.name}")
     provider = cluster.runner(params.name, params.victim.provider, params.operation_id)
     result = await _Pass(cluster, params, loop, provider, claim, state).run()
     return result.but(committed=result.committed or claim.committed)

@@ -9,6 +9,7 @@ from offramp.kube.nodes import last_heartbeat, read_node
 from offramp.kube.pods import pods_on
 from offramp.model.base import digest
 from offramp.model.duration import format_duration
+from offramp.model.grant import SKIP_PROOF
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import MaintenanceState
 from offramp.model.node import Victim
@@ -31,6 +32,9 @@ class VerifyInput(VictimInput):
     force: bool = False
     once: bool = False
     """After an abort, the node gets no more time to come back."""
+
+    def overrides(self) -> set[str]:
+        return {SKIP_PROOF} if self.force else set()
 
 
 class VerifyResult(ActivityResult):

@@ -12,6 +12,7 @@ from offramp.model.base import Json, digest
 from offramp.model.claim import Claim
 from offramp.model.duration import format_duration
 from offramp.model.errors import Refused, RetryableError, Superseded
+from offramp.model.grant import releasing
 from offramp.model.kubernetes import Node, Role
 from offramp.model.names import ZONE_LABEL, is_object_name
 from offramp.model.node import MachineState, RemovalRequest
@@ -40,6 +41,9 @@ class CreateInput(AdditionInput):
     confirmed: bool = False
     """A person has confirmed that the machine exists."""
 
+    def overrides(self) -> set[str]:
+        return {releasing(CREATE)} if self.confirmed else set()
+
 
 class JoinInput(AdditionInput):
     soaking: bool = False
@@ -65,6 +69,8 @@ async def _update_entry(cluster: Cluster, request: AdditionRequest, **changes: o
     def change(record: GroupRecord | None) -> GroupRecord:
         if record is None or name not in record.joining:
             raise Superseded(f"group {request.group} is no longer waiting for {name}")
+        if record.joining[name].request.content() != request.content():
+            raise Superseded(f"group {request.group} has asked for another machine named {name}")
         record.joining[name] = record.joining[name].but(**changes)
         return record
 
@@ -235,7 +241,7 @@ async def prepare_rollback(
     except Refused as refusal:
         raise RetryableError(refusal.cause, refusal.remedy) from None
     await restore_join_version(cluster, request, victim.name, loop)
-    claim = Claim(operation_id=request.operation_id, victim=victim)
+    claim = Claim(operation_id=request.operation_id, victim=victim, is_rollback=True, any_time=True)
     await NODE_CLAIMS.update(cluster.kube, victim.target, lambda old: old or claim)
     reason = "it failed to join"
     rollback = RemovalRequest(

@@ -10,11 +10,12 @@ from activities.node.local_data import local_volumes
 from activities.runtime import (
     ActivityInput,
     ActivityLoop,
-    ActivityResult,
     define_activity,
 )
 from activities.runtime.definition import CONTEXT
+from activities.runtime.messages import StartResult
 from activities.runtime.runs import latest_run, worker_boots
+from activities.runtime.starts import require_start
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.hosting import why_offramp_needs
 from offramp.cluster.owners import inherited_from, management_of
@@ -27,6 +28,7 @@ from offramp.kube.workloads import workloads_of
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import ABORTED, PRE_TERMINATE_HOOK
 from offramp.model.config import LocalData, Phase
+from offramp.model.controls import require_reasons
 from offramp.model.errors import BadInput, Refused, RetryableError
 from offramp.model.group import NodeGroup
 from offramp.model.kinds import WorkflowId
@@ -43,7 +45,7 @@ from offramp.rules.node.admission import (
     why_not_this_worker,
     why_refused_outright,
 )
-from offramp.rules.node.claims import as_removal
+from offramp.rules.node.claims import as_removal, must_ask
 from offramp.rules.node.control_plane import unknowns
 from offramp.rules.node.last_checks import quorum_blocker
 from offramp.rules.topology import Topology
@@ -53,7 +55,7 @@ class AdmitInput(ActivityInput):
     request: NodeRequest
 
 
-class AdmitResult(ActivityResult):
+class AdmitResult(StartResult):
     claim: Claim | None = Field(None, alias="record")
     inherited: InheritedLimits = Field(default_factory=InheritedLimits)
     hooks: dict[Phase, list[str]] = Field(default_factory=dict)
@@ -68,6 +70,7 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
     hooks = {phase: [hook.name for hook in cluster.config.hooks_in(phase)] for phase in phases}
     if refusal := why_not_this_worker(expected, cluster.name, cluster.uid, hooks.values()):
         raise refusal
+    is_verified = await require_start(cluster, request, params.envelope.run)
     if request.after and (before := await latest_run(request.after)) and before.open:
         name = WorkflowId.parse(request.after).target
         loop.again_in(0.25)
@@ -75,6 +78,7 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
         blocker = Blocker(kind="turn", name=name, message=message, remedy=remedy)
         return AdmitResult(blockers=[blocker])
     try:
+        require_reasons(request.waived)
         target = Target.parse(request.target)
         topology = await read_topology(cluster, target, loop)
         topology = await with_etcd_if_needed(cluster, [target], topology)
@@ -158,6 +162,7 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
         hooks=hooks,
         warnings=warnings,
         holds_local_data=holds,
+        is_verified=is_verified,
     )
 
 
@@ -184,6 +189,7 @@ async def _take_claim(cluster: Cluster, params: AdmitInput, seen: Claim) -> Clai
         if current and current.run not in (seen.run, run):
             return current  # Another run has taken the claim since we read it.
         mine = (current or seen).but(run=run, by=request.by, aborting=False)
+        mine.awaits_permission = must_ask(cluster.config, mine)
         return mine.but(voters_after=request.expected.voters_after or mine.voters_after)
 
     return await NODE_CLAIMS.update(cluster.kube, seen.victim.target, take)

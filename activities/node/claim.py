@@ -2,6 +2,7 @@
 
 from temporalio import activity
 
+from activities.node.windows import require_open_window
 from activities.runtime.loop import ActivityLoop
 from activities.runtime.messages import VictimInput
 from offramp.cluster.cluster import Cluster
@@ -80,7 +81,8 @@ async def watch_claim(params: VictimInput, loop: ActivityLoop) -> None:
 
 async def commit(cluster: Cluster, params: VictimInput) -> None:
     """Passes the point of no return, unless removing the etcd member already did."""
-    if not (await require_claim(cluster, params)).committed:
+    if not (claim := await require_claim(cluster, params)).committed:
+        require_open_window(cluster, params, claim)
         await read_victim_node(cluster, params.victim)
         await update_claim(cluster, params, committed=True)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from activities.node.claim import read_victim_machine, taken_over
+from activities.node.claim import read_victim_machine, require_claim, taken_over, update_claim
 from activities.node.recovery import pending_warnings
 from activities.runtime import (
     ActivityInput,
@@ -16,6 +16,7 @@ from offramp.cluster.owners import management_of
 from offramp.kube import nodes, surge
 from offramp.kube.pods import pods_on
 from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS, NODE_CLAIMS, Stored
+from offramp.model.base import Json
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import ABORTED, ClusterApiObject
 from offramp.model.rollout import GroupRecord
@@ -119,6 +120,25 @@ async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoR
     return UndoResult(
         done=done, notes=notes, warnings=warnings, had_drained=claim.cordoned_at is not None
     )
+
+
+@define_activity("give-back")
+async def give_back(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> UndoResult:
+    """Puts the node back as an abort would, but keeps the claim for the next window."""
+    claim, name = await require_claim(cluster, params), params.victim.name
+    if claim.committed:
+        return UndoResult(done=True, too_late=True)
+    changes: Json = {"drained": False, "awaits_permission": True}
+    # A node that a removal took over from a maintenance has never been proved well.
+    if back_to_maintenance(claim) is None:
+        loop.fence()
+        await nodes.restore_node(cluster.kube, claim.but(maintenance=None))
+        await surge.undo(cluster.kube, await cluster.fresh(pods_on(name)))
+        changes |= {"cordoned": False, "left_load_balancers": False, "cordoned_at": None}
+    await _release_locks(cluster, claim.operation_id, claim.victim.control_plane)
+    drain = claim.drain.but(timeout_start=None, paused_at=None) if claim.drain else None
+    await update_claim(cluster, params, drain=drain, **changes)
+    return UndoResult(done=True, notes=[f"the window has closed, so {name} waits for the next one"])
 
 
 async def _leave_as_it_is(cluster: Cluster, stored: Stored[Claim]) -> UndoResult:

@@ -20,8 +20,9 @@ from offramp.kube import pods as pod_api
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.model.claim import Claim
+from offramp.model.grant import FORCE, forcing
 from offramp.model.kubernetes import LONG_AGO, Budget, Node, Pod
-from offramp.model.limits import InheritedLimits
+from offramp.model.limits import InheritedLimits, Limits
 from offramp.model.node import ForcedPod
 from offramp.model.wording import count, join_some
 from offramp.rules.drain.blockers import limit_reached, node_is_dead
@@ -35,6 +36,7 @@ from offramp.rules.drain.decision import (
 from offramp.rules.drain.eviction import EvictionOutcome
 from offramp.rules.drain.pods import RETURNING, DrainContext, is_daemon, is_protected
 from offramp.rules.drain.surge import SURGE, wants_surge
+from offramp.rules.node.limits import applied_limits
 
 _MAX_CONCURRENT_EVICTIONS = 16
 _MAX_OWNERS = 250
@@ -54,6 +56,15 @@ class DrainInput(DrainStepInput):
     machine_is_off: bool = False
     evicted_owners: list[str] = Field(default_factory=list)
     """These two carry what the drain found to its last check."""
+
+    def overrides(self) -> set[str]:
+        # The drain compares the inherited limits with its owner's before it evicts.
+        inherited, has_owner = (
+            applied_limits(Limits(), self.inherited),
+            self.victim.group or self.victim.owner,
+        )
+        forces = self.mode is DrainMode.FORCE and not (has_owner and inherited.forces_drain)
+        return {*super().overrides(), *(forcing(pod.key) for pod in self.forced), *[FORCE] * forces}
 
 
 class DrainResult(ActivityResult):

@@ -8,6 +8,7 @@ from temporalio import activity
 
 from activities.node.claim import require_claim, update_claim
 from activities.node.cordon import changes_since_drain
+from activities.node.windows import require_open_window
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
 from activities.runtime.runs import as_holder, is_closed
 from offramp.cluster.cluster import Cluster
@@ -98,6 +99,7 @@ async def check_member(cluster: Cluster, params: MemberInput, loop: ActivityLoop
         if victim.member_id:
             return ActivityResult(done=True)
         return ActivityResult(skipped="it has no member")
+    require_open_window(cluster, params, claim)
     blockers = await changes_since_drain(cluster, params, claim, loop)
     topology = await cluster.with_etcd(await cluster.topology(), victim)
     group = await GROUP_RECORDS.read(cluster.kube, victim.group) if victim.group else None
@@ -139,6 +141,7 @@ async def remove_member(
     claim = await require_claim(cluster, params)
     request = loop.keep(_Request, lambda: _Request(time.monotonic() if claim.committed else None))
     if not claim.member_gone:
+        require_open_window(cluster, params, claim)
         changes = [] if claim.committed else await changes_since_drain(cluster, params, claim, loop)
         if changes:
             await cluster.membership_lock.release(run)

@@ -2,6 +2,7 @@
 
 from activities.node.claim import require_claim, update_claim
 from activities.node.cordon import changes_since_drain
+from activities.node.windows import require_open_window
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube import nodes
@@ -19,6 +20,7 @@ async def _commit_if_unchanged(
 ) -> ActivityResult | None:
     """Checks again what earlier steps established. Returns None if it is safe to go on."""
     victim, claim = params.victim, await require_claim(cluster, params)
+    require_open_window(cluster, params, claim)
     blockers = await changes_since_drain(cluster, params, claim, loop)
     if claim.committed:  # A hook can no longer block the removal, but a new pod still does.
         blockers = [blocker for blocker in blockers if blocker.kind != "hook"]

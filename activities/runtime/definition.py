@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar, get_type_hints
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from activities.runtime.authorization import require_authorization
 from activities.runtime.loop import ActivityLoop
 from activities.runtime.messages import ActivityInput, ActivityResult, Envelope, WorkerSettings
 from offramp.cluster.cluster import Cluster
@@ -99,7 +100,11 @@ async def _repeat(
         config = context.cluster.config
         after = config.blocked_after if config.hooks_in(Phase.BLOCKED) else None
         result.settings = WorkerSettings(
-            searchable=context.searchable(), blocked_after=after, slow_after=SLOW_COMMAND
+            searchable=context.searchable(),
+            blocked_after=after,
+            slow_after=SLOW_COMMAND,
+            waivable=config.waivable,
+            needs_grants=config.needs_grants,
         )
     return result
 
@@ -113,6 +118,9 @@ async def _run_pass(
 ) -> Out:
     try:
         loop.begin_pass()
+        if cluster.config.needs_grants and not loop.is_authorized:
+            await require_authorization(cluster, params)
+            loop.is_authorized = True
         await _save_drain_state(cluster, params.envelope)
         return await one_pass(cluster, params, loop)
     except (Refused, Superseded) as ending:

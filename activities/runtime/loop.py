@@ -30,6 +30,7 @@ class ActivityLoop:
         self.notes: list[str] = []
         self.report_by: float | None = None
         self.later_notes: list[str] = []
+        self.is_authorized = False
         self._cluster = cluster
         self._subscriber = Subscriber()
         self._changed = self._subscriber.changed

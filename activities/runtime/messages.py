@@ -12,6 +12,7 @@ from pydantic import Field
 from offramp.model.base import Model
 from offramp.model.claim import DrainState
 from offramp.model.duration import Duration
+from offramp.model.grant import releasing
 from offramp.model.node import Victim
 from offramp.model.status import Blocker, InvolvedObject
 
@@ -44,12 +45,19 @@ class Envelope(Model):
 class ActivityInput(Model):
     envelope: Envelope = Field(default_factory=Envelope)
 
+    def overrides(self) -> set[str]:
+        """Returns what in this input needs a grant, under `authorization: Cluster`."""
+        return set()
+
 
 class VictimInput(ActivityInput):
     operation_id: str
     victim: Victim
     released: list[str] = Field(default_factory=list)
     """The names of the blockers that a person has released."""
+
+    def overrides(self) -> set[str]:
+        return set(map(releasing, self.released))
 
 
 class WorkerSettings(Model):
@@ -61,6 +69,8 @@ class WorkerSettings(Model):
     """None if no `blocked` hook is configured."""
     slow_after: Duration | None = None
     """How long a hook or a provider may run before status shows it as a blocker."""
+    waivable: list[str] = Field(default_factory=list)
+    needs_grants: bool = False
 
 
 class ActivityResult(Model):
@@ -78,6 +88,11 @@ class ActivityResult(Model):
     def is_urgent(self) -> bool:
         """Whether the workflow must act on this result, and not only show it."""
         return self.done or self.reversible_again or bool(self.skipped)
+
+
+class StartResult(ActivityResult):
+    is_verified: bool = False
+    """True if the cluster shows who started the operation."""
 
 
 def blocked(kind: str, name: str, message: str, remedy: str) -> ActivityResult:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from offramp.cli.dialogue import agreed_to, say
 from offramp.cli.options import GlobalOptions, LimitOptions
-from offramp.cli.text import print_json
+from offramp.cli.text import field, print_json, wrapped
 from offramp.client import Offramp
 from offramp.connections import Connections
 from offramp.model.base import Json, first_error
@@ -17,6 +17,7 @@ from offramp.model.kinds import MAINTENANCE, WorkflowId
 from offramp.model.limits import Limits
 from offramp.model.status import State, Status
 from offramp.model.wording import count, join_some
+from offramp.rules.policy.approvals import NEEDS_APPROVAL
 from offramp.temporal.statuses import NO_WORKER
 
 
@@ -109,6 +110,30 @@ async def release(options: GlobalOptions, target: str, hook: str, reason: str | 
     async with Offramp.open(*options.connection_flags) as offramp:
         status = await (await offramp.operation(target)).release(hook, reason)
     _answer(status, options, f"released {hook}")
+
+
+async def approve(options: GlobalOptions, target: str, reason: str | None, yes: bool) -> int:
+    async with Offramp.open(*options.connection_flags) as offramp:
+        # The nodes of one batch or rollout may all wait for the same approval.
+        wanted = {each[1].name: each for each in await offramp.awaiting_approval(target)}
+        if not wanted:
+            raise BadInput(f"{target} waits for no approval", f"See: offramp status {target}")
+        for operation, blocker in wanted.values():
+            status = await operation.status()
+            claimed = " (claimed)" * status.by_claimed
+            lines = wrapped(blocker.message.partition(f"{NEEDS_APPROVAL}: ")[2])
+            lines += field("Asked by", f"{status.by or 'an unknown user'}{claimed}")
+            lines += field("Next", status.summary)
+            lines += [
+                line for each in status.overrides for line in field("Override", each.describe())
+            ]
+            say("\n".join(lines), options)
+        if not (yes or agreed_to("Approve?", options)):
+            return State.ABORTED.exit_status
+        for operation, blocker in wanted.values():
+            status = await operation.approve(blocker.name, reason)
+    _answer(status, options, "approved")
+    return 0
 
 
 async def unlock(options: GlobalOptions) -> None:

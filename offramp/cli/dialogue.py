@@ -15,6 +15,7 @@ from offramp.client import Offramp, Operation
 from offramp.model.duration import parse_duration
 from offramp.model.errors import BadInput, Refused
 from offramp.model.plan import Plan
+from offramp.model.policy import WINDOW
 from offramp.model.status import State, Status
 
 _TIMED_OUT, _INTERRUPTED = 5, 130
@@ -28,8 +29,14 @@ def say(text: str, options: GlobalOptions) -> None:
     print(text, file=_text_stream(options))
 
 
-def time_limit(how: StartOptions) -> float | None:
-    """Call this before anything starts too, so that a mistyped --timeout changes nothing."""
+def check_flags(how: StartOptions, reason: str | None) -> None:
+    """Call this first, so that a mistyped flag changes nothing."""
+    _time_limit(how)
+    if how.ignore_window and not (reason or "").strip():
+        raise BadInput("--ignore-window is recorded as an exception", "Say why, with --reason.")
+
+
+def _time_limit(how: StartOptions) -> float | None:
     try:
         return parse_duration(how.timeout or 0).total_seconds() or None
     except ValueError as error:
@@ -38,6 +45,9 @@ def time_limit(how: StartOptions) -> float | None:
 
 def review(plan: Plan, options: GlobalOptions, how: StartOptions) -> int | None:
     """Shows the plan and asks. Returns an exit status if the command is to end here."""
+    for warning in plan.warnings if how.ignore_window else ():
+        if warning.kind == WINDOW:
+            warning.message = "this goes ahead outside the windows, and that is recorded"
     if options.json and (how.dry_run or plan.refusals):
         print_json(plan)
     else:
@@ -91,7 +101,7 @@ async def follow_or_detach(
         statuses = [await operation.status() for operation in operations] if options.json else []
     else:
         try:
-            async with asyncio.timeout(time_limit(how)):
+            async with asyncio.timeout(_time_limit(how)):
                 statuses = await follow(operations, _text_stream(options), until)
         except TimeoutError:
             say("\nStill running at --timeout. It goes on in the background.", options)

@@ -7,12 +7,18 @@ from typing import Literal
 from offramp.cli.options import GlobalOptions
 from offramp.cli.text import print_json, wrapped
 from offramp.cluster.cluster import Cluster
+from offramp.cluster.gates import why_gate_is_closed
+from offramp.cluster.planning import if_allowed
 from offramp.connections import Connections
 from offramp.files.settings import Settings
 from offramp.host import programs
 from offramp.host.commands import why_it_cannot_start
 from offramp.host.folders import require_room
+from offramp.kube.api import Kube
+from offramp.kube.authorization import POLICY
+from offramp.kube.grants import own_name
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS, UnreadableRecord
+from offramp.kube.resources import POLICIES
 from offramp.kube.rights import RIGHTS, missing_verbs
 from offramp.model.base import Model
 from offramp.model.config import ProviderType
@@ -23,6 +29,7 @@ from offramp.model.node import Machine
 from offramp.model.wording import count, join_some
 from offramp.rules.etcd.alarms import DISARM, describe_alarm
 from offramp.rules.etcd.quorum import count_voters
+from offramp.rules.policy.windows import why_closed
 from offramp.rules.topology import Topology
 from offramp.temporal.operations import pollers
 
@@ -105,6 +112,8 @@ async def _check_cluster(connections: Connections, report: Report) -> AsyncItera
         yield (_ok if machines else _failed)("cluster-api", f"{message}, by {api}")
     async for check in _check_providers(cluster, topology):
         yield check
+    async for check in _check_policy(cluster):
+        yield check
     if any(check.result == "failed" for check in rights):
         return
     claims, unreadable = await NODE_CLAIMS.listing(cluster.kube)
@@ -122,6 +131,30 @@ async def _check_cluster(connections: Connections, report: Report) -> AsyncItera
     if held := await cluster.membership_lock.read():
         message = f"{held.value.workflow_id} on {held.value.server} holds the membership lock"
         yield _warning("lock", message, "If it is over: offramp unlock")
+
+
+async def _check_policy(cluster: Cluster) -> AsyncIterator[Check]:
+    config, kube = cluster.config, cluster.kube
+    if config.windows or config.freezes:
+        closed = why_closed(config.windows, config.freezes, kube.now(), "")
+        yield _ok("windows", closed.message if closed else "nodes may be disrupted now")
+    for gate in config.gates:
+        why = await why_gate_is_closed(kube, gate)
+        yield (
+            _warning("gates", f"{gate.name} is closed: {why}")
+            if why
+            else _ok("gates", f"{gate.name} passes")
+        )
+    if config.needs_grants:
+        if await if_allowed(_has_policy(kube), "", []) is False:
+            message = "the admission policy is missing, so a grant could name any user"
+            yield _failed("grants", message, "Install it: offramp install --authorization")
+        else:
+            yield _ok("grants", f"starts and overrides need grants; you are {await own_name(kube)}")
+
+
+async def _has_policy(kube: Kube) -> bool:
+    return await kube.get(POLICIES, POLICY) is not None
 
 
 async def _check_providers(cluster: Cluster, topology: Topology) -> AsyncIterator[Check]:

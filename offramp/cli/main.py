@@ -25,6 +25,7 @@ from offramp.cli.options import (
     Selector,
     StartOptions,
     Surge,
+    TableOutput,
     Yes,
     option,
     with_options,
@@ -342,10 +343,38 @@ async def release(
     hook: Annotated[str, typer.Argument(metavar="HOOK", help="Its name, as status shows it.")],
     reason: Reason = None,
 ) -> None:
-    """Go on without a hook, or confirm a step done by hand."""
+    """Go on without a hook or a gate, or confirm a step done by hand."""
     from offramp.cli import controls
 
     await controls.release(options, target, hook, reason)
+
+
+@_command("approve")
+async def approve(
+    options: GlobalOptions, target: Target, reason: Reason = None, yes: Yes = False
+) -> int:
+    """Show what an operation needs an approval for, and give it."""
+    from offramp.cli import controls
+
+    return await controls.approve(options, target, reason, yes)
+
+
+@_command("history")
+async def history(
+    options: ConnectionOptions,
+    target: Annotated[str | None, _target("Default: all of them.", "[TARGET]")] = None,
+    since: Annotated[str | None, option("--since", metavar="D", help="Such as 12h or 30d.")] = None,
+    forced: Annotated[
+        bool, option("--forced", help="Only runs that overrode a protection.")
+    ] = False,
+    output: Annotated[
+        TableOutput, option("-o", "--output", help="Default: text.", case_sensitive=False)
+    ] = TableOutput.TEXT,
+) -> None:
+    """Show every run: who did what, when and why."""
+    from offramp.cli import history
+
+    await history.show(options, target, since, forced, output)
 
 
 @_command("doctor")
@@ -393,11 +422,14 @@ async def worker(
 async def install(
     options: ConnectionOptions,
     show: Annotated[bool, option("--print", help="Print the manifests instead.")] = False,
+    authorization: Annotated[
+        bool, option("--authorization", help="Also what `authorization: Cluster` needs.")
+    ] = False,
 ) -> None:
     """Install the NodeGroup CRD and the service's RBAC."""
     from offramp.cli import setup
 
-    await setup.install(options, show)
+    await setup.install(options, show, authorization)
 
 
 @_command("schema")

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from offramp.cli.controls import limits
-from offramp.cli.dialogue import follow_or_detach, review, say, time_limit
+from offramp.cli.dialogue import check_flags, follow_or_detach, review, say
 from offramp.cli.options import GlobalOptions, LimitOptions, StartOptions
 from offramp.cli.render_plan import describe_plan
 from offramp.cli.text import print_json
@@ -33,7 +33,7 @@ async def run(
     reason: str | None,
     force: bool = False,
 ) -> int:
-    time_limit(how)
+    check_flags(how, reason)
     if force and not reason:
         raise BadInput("--force skips the proof that a node is well", "Say why, with --reason.")
     async with Offramp.open(*options.connection_flags) as offramp:
@@ -54,7 +54,9 @@ async def run(
             asks = not running and (action != RETURN or force or how.dry_run or plan.refusals)
             if asks and (status := review(plan, options, how)) is not None:
                 return status
-            operations = await offramp.maintain(plan, reason, force=force)
+            operations = await offramp.maintain(
+                plan, reason, force=force, ignore_window=how.ignore_window
+            )
             if running:
                 say(f"Attaching to {running.workflow_id}", options)
         targets = [batch] if batch else [each.victim.target for each in plan.maintenances]

@@ -18,6 +18,12 @@ class Output(StrEnum):
     JSON = "json"
 
 
+class TableOutput(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    CSV = "csv"
+
+
 class Schema(StrEnum):
     CONFIG = "config"
     NODE_GROUP = "nodegroup"
@@ -95,6 +101,9 @@ class StartOptions:
         str | None,
         option("--timeout", metavar="D", help="Then stop following and exit 5. It goes on."),
     ] = None
+    ignore_window: Annotated[
+        bool, option("--ignore-window", help="Go ahead outside the windows. Needs --reason.")
+    ] = False
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from offramp.cli.text import field, wrapped
 from offramp.model.duration import format_elapsed
-from offramp.model.status import Blocker, Override, State, Status, StepRecord
+from offramp.model.status import Blocker, State, Status, StepRecord
 from offramp.model.wording import join_some
 
 _MAX_NOTES = 12
@@ -44,7 +44,7 @@ def _page(status: Status, now: datetime) -> Iterator[str]:
     if status.limits and not status.state.is_final:
         yield from field("Limits", status.limits.describe())
     for override in status.overrides:
-        yield from field("Override", f"{_clock(override.at)} {_override(override)}")
+        yield from field("Override", f"{_clock(override.at)} {override.describe()}")
     for note in status.rejected:
         yield from field("Rejected", f"{_clock(note.at)} {note.text}")
     for warning in status.warnings:
@@ -60,16 +60,16 @@ def _step(status: Status, record: StepRecord, now: datetime) -> str:
     return f"  {mark} {record.step:<21}{took}"
 
 
+def _message(blocker: Blocker) -> str:
+    here = f", which is {blocker.until.astimezone():%a %H:%M %Z} here" if blocker.until else ""
+    return blocker.message + here
+
+
 def _blocker(blocker: Blocker, now: datetime) -> str:
     if blocker.since is None:
-        return blocker.message
+        return _message(blocker)
     waited = format_elapsed(now - blocker.since)
-    return f"{blocker.message} (since {_clock(blocker.since)}, {waited})"
-
-
-def _override(override: Override) -> str:
-    reason = f": {override.reason}" if override.reason else ""
-    return f"{override.what}, by {override.by}{reason}"
+    return f"{_message(blocker)} (since {_clock(blocker.since)}, {waited})"
 
 
 def _clock(timestamp: datetime) -> str:
@@ -92,7 +92,7 @@ def describe_all(statuses: Sequence[Status]) -> str:
         if status and status.progress and not status.state.is_final:
             lines += wrapped(status.progress.describe(), "  ↳ ")
         for blocker in status.blockers[:1] if status else ():
-            lines += wrapped(blocker.message, "  ↳ ") + wrapped(blocker.remedy, "    ")
+            lines += wrapped(_message(blocker), "  ↳ ") + wrapped(blocker.remedy, "    ")
         if status and status.state.exit_status:
             lines += wrapped(status.message, "  ↳ ")
     return "\n".join(lines)
@@ -109,10 +109,10 @@ class ProgressLog:
         now = datetime.now(UTC)
         events = [(r.started_at, 1, f"{r.step}") for r in status.timeline if not r.skipped]
         events += [(note.at, 0, f"  {note.text}") for note in status.notes]
-        events += [(o.at, 0, f"  override: {_override(o)}") for o in status.overrides]
+        events += [(o.at, 0, f"  override: {o.describe()}") for o in status.overrides]
         events += [(note.at, 0, f"  rejected {note.text}") for note in status.rejected]
         for blocker in status.blockers:
-            text = f"  waits: {blocker.message}. {blocker.remedy}"
+            text = f"  waits: {_message(blocker)}. {blocker.remedy}"
             events.append((blocker.since or status.started_at, 2, text))
         if (progress := status.progress) and not status.state.is_final:
             # An estimate that changes by itself is not worth a line.

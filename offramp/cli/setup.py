@@ -1,5 +1,7 @@
 """`install` and `uninstall`."""
 
+import json
+
 import yaml
 
 from offramp.cli.options import ConnectionOptions
@@ -11,12 +13,17 @@ from offramp.model.cluster_api import ABORTED, PRE_DRAIN_HOOK, PRE_TERMINATE_HOO
 from offramp.model.errors import Refused
 
 
-async def install(options: ConnectionOptions, show: bool) -> None:
-    if show:
-        print(yaml.safe_dump_all(installation.manifests(), sort_keys=False), end="")
+async def install(options: ConnectionOptions, show: bool, authorization: bool) -> None:
+    if show:  # The copy through JSON keeps YAML's aliases out of the output.
+        print(
+            yaml.safe_dump_all(
+                json.loads(json.dumps(installation.manifests(authorization))), sort_keys=False
+            ),
+            end="",
+        )
         return
     async with Cluster.open(load_settings(*options.connection_flags)) as cluster:
-        async for line in installation.install(cluster.kube):
+        async for line in installation.install(cluster.kube, authorization):
             print(line)
 
 

@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from offramp.cli.dialogue import agreed_to, follow_or_detach, review, say, time_limit
+from offramp.cli.dialogue import agreed_to, check_flags, follow_or_detach, review, say
 from offramp.cli.options import GlobalOptions, StartOptions
 from offramp.cli.text import print_json
 from offramp.client import NodeGroup, Offramp, Plan, Status
 from offramp.model.base import Json
 from offramp.model.errors import BadInput, NoSuchTarget, RetryableError
 from offramp.model.names import Target
+from offramp.model.policy import WINDOW
 from offramp.model.status import State
 from offramp.model.wording import join_some
 from offramp.tracing import exporting
@@ -32,7 +33,7 @@ async def remove(
     reason: str,
     surge: bool,
 ) -> int:
-    time_limit(how)
+    check_flags(how, reason)
     if bool(given) == (selector is not None):
         raise BadInput("give the nodes in one way: by name, or with -l SELECTOR")
     for target in given:
@@ -68,7 +69,7 @@ async def remove(
             if plan:
                 if (exit_status := review(plan, options, how)) is not None:
                     return exit_status
-                started = await offramp.remove(plan, reason)
+                started = await offramp.remove(plan, reason, ignore_window=how.ignore_window)
                 planned = [removal.victim.target for removal in plan.removals]
             elif not joined:
                 if options.json:
@@ -82,6 +83,8 @@ async def remove(
                 say(f"Attaching to {operation.workflow_id}", options)
                 if limits:
                     await operation.set_timeouts(reason=reason or None, **limits)
+                if how.ignore_window:
+                    await operation.release(WINDOW, reason)
         followed = [target for target in targets if running.get(target)] + planned
         done = [await offramp.operation(each.target) for each in finished if options.json]
         return await follow_or_detach(offramp, done + joined + started, followed, options, how)
@@ -109,7 +112,7 @@ async def _plan_unfinished(
 async def rollout(
     options: GlobalOptions, how: StartOptions, group: NodeGroup, surge: bool, reason: str | None
 ) -> int:
-    time_limit(how)
+    check_flags(how, reason)
     async with Offramp.open(*options.connection_flags) as offramp:
         with exporting("offramp", root="offramp rollout"):
             if not how.dry_run:
@@ -119,5 +122,7 @@ async def rollout(
             )
             if (status := review(planned.plan, options, how)) is not None:
                 return status
-            operation = await offramp.rollout(planned, reason=reason)
+            operation = await offramp.rollout(
+                planned, reason=reason, ignore_window=how.ignore_window
+            )
         return await follow_or_detach(offramp, [operation], [f"group/{group.name}"], options, how)

@@ -58,6 +58,8 @@ class Cluster:
         self.etcd = Etcd(self.kube, settings, self.management)
         self.control_plane_lock = Lock(self.kube, "turn", settle=0)
         self.membership_lock = Lock(self.kube, "membership", settle=ATTEMPT_SECONDS)
+        self.gates_passing: dict[tuple[str, str], tuple[float, float]] = {}
+        """When each gate was first and last seen to pass, by operation ID and gate."""
         self._ssh_destinations: dict[str, str] = {}
         self._volumes: tuple[float, list[Volume]] | None = None
         self._cached: tuple[float, Topology] | None = None

@@ -1,7 +1,8 @@
-"""The NodeGroup CustomResourceDefinition, generated from the pydantic model."""
+"""Offramp's CustomResourceDefinitions, generated from the pydantic models."""
 
 from offramp.kube.resources import GROUPS
 from offramp.model.base import Json, Model
+from offramp.model.grant import GrantSpec, GrantStatus
 from offramp.model.group import API_GROUP, API_VERSION, GroupSpec, GroupStatus
 
 NAME = f"{GROUPS.plural}.{API_GROUP}"
@@ -33,25 +34,46 @@ def definition() -> Json:
         "statusReplicasPath": ".status.replicas",
         "labelSelectorPath": ".status.selector",
     }
+    return _definition("NodeGroup", schema, {"status": {}, "scale": scale}, columns)
+
+
+def grant_definition(kind: str) -> Json:
+    columns = [(key.title(), "string", f".spec.{key}", 0) for key in ("by", "operation", "what")]
+    immutable = {
+        "x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "is immutable"}]
+    }
+    schema = {
+        "type": "object",
+        "description": "Allows one start, override or approval of one Offramp operation.",
+        "required": ["spec"],
+        "properties": {"spec": _schema(GrantSpec) | immutable, "status": _schema(GrantStatus)},
+    }
+    age = ("Age", "date", ".metadata.creationTimestamp", 0)
+    return _definition(kind, schema, {"status": {}}, [*columns, age])
+
+
+def _definition(
+    kind: str, schema: Json, subresources: Json, columns: list[tuple[str, str, str, int]]
+) -> Json:
     version = {
         "name": API_VERSION,
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": schema},
-        "subresources": {"status": {}, "scale": scale},
+        "subresources": subresources,
         "additionalPrinterColumns": [
-            {"name": name, "type": kind, "jsonPath": path, "priority": priority}
-            for name, kind, path, priority in columns
+            {"name": name, "type": shown_as, "jsonPath": path, "priority": priority}
+            for name, shown_as, path, priority in columns
         ],
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": NAME},
+        "metadata": {"name": f"{kind.lower()}s.{API_GROUP}"},
         "spec": {
             "group": API_GROUP,
             "scope": "Cluster",
-            "names": {"kind": "NodeGroup", "plural": GROUPS.plural, "singular": "nodegroup"},
+            "names": {"kind": kind, "plural": f"{kind.lower()}s", "singular": kind.lower()},
             "versions": [version],
         },
     }

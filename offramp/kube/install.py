@@ -1,9 +1,10 @@
 """Installing Offramp's CRD and RBAC objects, and removing everything that Offramp added."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 
-from offramp.kube import crd, nodes, parse, surge
+from offramp.kube import authorization, crd, nodes, parse, surge
 from offramp.kube import resources as r
 from offramp.kube.api import Kube
 from offramp.kube.pods import pods_on
@@ -19,7 +20,7 @@ NAME = "offramp"
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def manifests() -> list[Json]:
+def manifests(with_authorization: bool = False) -> list[Json]:
     def make(api: str, kind: str, namespace: str = "", **body: object) -> Json:
         metadata = {"name": NAME, "labels": {"app.kubernetes.io/name": NAME}}
         if namespace:
@@ -36,11 +37,11 @@ def manifests() -> list[Json]:
             make(f"{_RBAC}/v1", kind, namespace, rules=rules),
             make(f"{_RBAC}/v1", f"{kind}Binding", namespace, roleRef=role, subjects=subjects),
         ]
-    return objects
+    return objects + (authorization.manifests() if with_authorization else [])
 
 
 def resource_of(manifest: Json) -> Resource:
-    return Resource(manifest["apiVersion"], manifest["kind"].lower() + "s")
+    return Resource(manifest["apiVersion"], re.sub("y$", "ie", manifest["kind"].lower()) + "s")
 
 
 def _describe(manifest: Json) -> str:
@@ -48,11 +49,12 @@ def _describe(manifest: Json) -> str:
     return f"{manifest['kind']} " + "/".join(filter(None, (meta.get("namespace"), meta["name"])))
 
 
-async def install(kube: Kube) -> AsyncIterator[str]:
-    for manifest in manifests():
+async def install(kube: Kube, with_authorization: bool = False) -> AsyncIterator[str]:
+    for manifest in manifests(with_authorization):
         await kube.apply(resource_of(manifest), manifest)
+        if resource_of(manifest) == DEFINITIONS:
+            await until_established(kube, manifest["metadata"]["name"])
         yield f"applied {_describe(manifest)}"
-    await until_established(kube, crd.NAME)
 
 
 async def until_established(kube: Kube, name: str) -> None:
@@ -99,11 +101,11 @@ async def uninstall(kube: Kube) -> AsyncIterator[str]:
             yield f"released Node {node.name}"
         for taint in {OUTDATED_TAINT, BATCH_TAINT}.intersection(node.taints):
             await nodes.set_taint(kube, node, taint, False)
-    for manifest in reversed(manifests()[1:]):
+    for manifest in reversed(manifests(with_authorization=True)[1:]):
         namespace = manifest["metadata"].get("namespace", "")
         if manifest["kind"] == "Namespace" and (held := await _objects_in_namespace(kube)):
             yield f"left Namespace {NAME}, which still holds {join_some(held)}"
-        elif await kube.delete(resource_of(manifest), NAME, namespace):
+        elif await kube.delete(resource_of(manifest), manifest["metadata"]["name"], namespace):
             yield f"deleted {_describe(manifest)}"
 
 

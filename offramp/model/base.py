@@ -51,6 +51,19 @@ class Request(Model):
     """The ID of the run that started this one. After continue-as-new, it is the first run's ID."""
     saved_state: Json | None = Field(None, alias="carried")
     """The workflow sets this for its next run when it continues as new."""
+    earlier_status: Json | None = None
+    """The final status of a run that continued as new only because more work had come."""
+    grant: str = ""
+    """If set, the operation's start and its controls count only with grants in the cluster."""
+
+    @property
+    def requester(self) -> str:
+        return ""
+
+    def content(self) -> Json:
+        """Returns what was asked for, without what the workflows add to it."""
+        added = {"parent_run", "saved_state", "earlier_status", "grant"}
+        return self.model_dump(mode="json", exclude_defaults=True, exclude=added)
 
     @property
     def workflow_id(self) -> str:

@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from offramp.model.base import Model, Record, Request
+from offramp.model.controls import Control
 from offramp.model.group import Amount
 from offramp.model.kinds import BATCH
 from offramp.model.limits import Limits
@@ -42,6 +43,11 @@ class BatchRequest(Request):
     limits: Limits = Limits()
     restart: bool = False
     """If true, nodes that an unfinished batch of this name has done are done again."""
+    waived: dict[str, Control] = Field(default_factory=dict)
+
+    @property
+    def requester(self) -> str:
+        return self.spec.by
 
     @property
     def workflow_id(self) -> str:
@@ -89,6 +95,8 @@ class BatchRecord(Record):
     worker_timing: Timing = Field(default_factory=Timing)
     stopped: str = ""
     """If set, the reason why no other node may start."""
+    approved: dict[str, str] = Field(default_factory=dict)
+    """Who has approved the whole batch, by the digest of what they were shown."""
 
     @property
     def uids(self) -> set[str]:

@@ -41,6 +41,12 @@ class Claim(Record):
     run: str = ""
     """The first run ID of the workflow that owns the claim. No other may act on the node."""
     by: str = ""
+    is_rollback: bool = False
+    """True if it removes what a failed join has left."""
+    awaits_permission: bool = False
+    """True until the windows, gates and approvals have let the operation begin."""
+    any_time: bool = False
+    """True if the windows do not apply, because of a person's word or because the node is dead."""
     drain: DrainState | None = None
     cordoned: bool = False
     left_load_balancers: bool = Field(False, alias="excluded")

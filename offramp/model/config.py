@@ -1,69 +1,16 @@
 """The schema of offramp.yaml: a cluster, access to its etcd, and the commands Offramp may run."""
 
-import re
 from datetime import timedelta
-from pathlib import Path
-from typing import Annotated, Self
-from urllib.parse import urlsplit
+from typing import Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from offramp.model.base import LenientEnum, UserInput
+from offramp.model.config_values import Arguments, Destination, EtcdUrl, File, Name, WebAddress
 from offramp.model.duration import Duration
 from offramp.model.errors import BadInput
-from offramp.model.names import PLAIN_NAME
-
-
-def _relative_to_config(path: Path, info: ValidationInfo) -> Path:
-    folder: Path = (info.context or {}).get("folder", Path.cwd())
-    try:
-        return folder / path.expanduser()
-    except RuntimeError:
-        raise ValueError(f"{path} names a home folder that does not exist") from None
-
-
-def _argument_list(given: object) -> object:
-    if isinstance(given, str):
-        raise ValueError("no shell runs this, so write it as a list: [./program, argument]")
-    if isinstance(given, list):
-        if not given or any("\0" in str(word) for word in given):
-            raise ValueError("should be a program and its arguments: [./program, argument]")
-        return [str(word) if type(word) is int else word for word in given]
-    return given
-
-
-def _name(given: object) -> object:
-    if not re.fullmatch(PLAIN_NAME, name := str(given) if type(given) in (str, int) else ""):
-        raise ValueError("should be up to 63 letters, digits, dots, dashes and underscores")
-    return name
-
-
-def _url(given: str) -> str:
-    parts = urlsplit(given if "://" in given else f"https://{given}")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
-        raise ValueError("should be an address like https://10.0.0.11:2379")
-    return f"{parts.scheme}://{parts.netloc}{'' if parts.port else ':2379'}"
-
-
-def _web_address(given: str) -> str:
-    parts = urlsplit(given)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
-        raise ValueError("should be an address like https://example.com:8080, with no password")
-    return given.rstrip("/")
-
-
-def _destination(given: str) -> str:
-    if not re.fullmatch(r"\w[\w.:@-]*", given):
-        raise ValueError("should be a name or an address, as ssh takes it; ports go in ssh_config")
-    return given
-
-
-Destination = Annotated[str, AfterValidator(_destination)]
-WebAddress = Annotated[str, AfterValidator(_web_address)]
-File = Annotated[Path, AfterValidator(_relative_to_config)]
-Arguments = Annotated[list[str], BeforeValidator(_argument_list)]
-Name = Annotated[str, BeforeValidator(_name)]
+from offramp.model.policy import WINDOW, ApprovalRule, Authorization, Freeze, Gate, Window
 
 
 class Access(LenientEnum):
@@ -84,7 +31,7 @@ class SecretRef(UserInput):
 
 class EtcdConfig(UserInput):
     access: Access = Access.AUTO
-    endpoints: list[Annotated[str, AfterValidator(_url)]] = Field(default_factory=list)
+    endpoints: list[EtcdUrl] = Field(default_factory=list)
     ca_file: File | None = None
     cert_file: File | None = None
     key_file: File | None = None
@@ -280,6 +227,11 @@ class Config(UserInput):
     actions: dict[Name, ActionConfig] = Field(default_factory=dict)
     hooks: list[Hook] = Field(default_factory=list)
     drain: DrainConfig = DrainConfig()
+    windows: list[Window] = Field(default_factory=list)
+    freezes: list[Freeze] = Field(default_factory=list)
+    gates: list[Gate] = Field(default_factory=list)
+    approvals: list[ApprovalRule] = Field(default_factory=list)
+    authorization: Authorization = Authorization.CLAIMED
     return_timeout: Duration = timedelta(minutes=15)
     """How long a node may take to come back before it is reported as overdue."""
     upgrade_settle: Duration = timedelta(seconds=20)
@@ -320,7 +272,26 @@ class Config(UserInput):
         for phase, name in names:
             if names.count((phase, name)) > 1:
                 raise ValueError(f"two {phase} hooks are named {name}; rename one")
+        released = [WINDOW, *{hook.name for hook in self.hooks}, *(g.name for g in self.gates)]
+        for gate in self.gates:
+            if released.count(gate.name) > 1:
+                raise ValueError(
+                    f"offramp release could not tell what {gate.name} is; rename the gate"
+                )
         return self
+
+    @property
+    def waivable(self) -> list[str]:
+        """The names under which a person can make an exception for a whole operation."""
+        return [WINDOW] * bool(self.windows or self.freezes) + [gate.name for gate in self.gates]
+
+    @property
+    def restricts_nodes(self) -> bool:
+        return bool(self.waivable or self.approvals)
+
+    @property
+    def needs_grants(self) -> bool:
+        return self.authorization is Authorization.CLUSTER
 
     def hooks_in(self, phase: Phase) -> list[Hook]:
         return [hook for hook in self.hooks if hook.phase is phase]

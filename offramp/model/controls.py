@@ -1,5 +1,6 @@
 """What an operator can send to a running operation, as a signal or as an update."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Self, TypeVar
 
@@ -22,6 +23,8 @@ class Control(UserInput):
 
     reason: Remark | None = None
     by: Remark | None = None
+    grant: Remark | None = None
+    """The name of the grant in the cluster that allows this control."""
     id: Remark | None = Field(None, exclude=True)
     """A control is ignored if one with this ID was already applied, as a signal or an update."""
 
@@ -52,6 +55,11 @@ class Release(Control):
 
     def describe(self, name: str) -> str:
         return f"release {self.hook}"
+
+
+class Approve(Control):
+    plan: Remark | None = None
+    """The name of the blocker that was shown. Without it, this approves what is shown now."""
 
 
 class Return(Control):
@@ -131,3 +139,9 @@ def checked(model: type[T], given: Json) -> T:
         return model.model_validate(given)
     except ValidationError as error:
         raise BadInput(explain(error)) from None
+
+
+def require_reasons(waived: Mapping[str, Control]) -> None:
+    for name, control in waived.items():
+        if not control.reason:
+            raise BadInput(f"an exception from {name} needs a reason", "Say why, with --reason.")

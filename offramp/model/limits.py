@@ -71,6 +71,11 @@ class AppliedLimits(Model):
     def volume_limit_seconds(self) -> float | None:
         return self.volume_detach_timeout.total_seconds() or None
 
+    @property
+    def key(self) -> str:
+        """This changes when a limit does, and not when only its source does."""
+        return f"{self.drain_timeout} {self.on_drain_timeout} {self.volume_detach_timeout}"
+
     def given_by(self, source: str) -> Limits:
         keys = {name: field.alias or name for name, field in Limits.model_fields.items()}
         names = [name for name, key in keys.items() if self.sources.get(key) == source]

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pydantic import Field
 
 from offramp.model.base import Model, Request
+from offramp.model.controls import Control
 from offramp.model.kinds import REMOVAL
 from offramp.model.kubernetes import Node, Pod, Role
 from offramp.model.limits import Limits
@@ -33,6 +34,7 @@ class Step(StrEnum):
     POST_ACTION_HOOKS = "post-action-hooks"
     UNCORDON = "uncordon"
     SOAK = "soak"
+    GIVE_BACK = "give-back"
 
 
 class MachineState(StrEnum):
@@ -169,6 +171,12 @@ class NodeRequest(Request):
     surge: bool = False
     forced_pods: list[ForcedPod] = Field(default_factory=list)
     """A batch passes on those that were forced before this node started."""
+    waived: dict[str, Control] = Field(default_factory=dict)
+    """The gates, and `window`, that do not apply, each with who said so and why."""
+
+    @property
+    def requester(self) -> str:
+        return self.by
 
     @property
     def is_unattended(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from offramp.model.base import Model, Record, Request
+from offramp.model.controls import Control
 from offramp.model.duration import Duration
 from offramp.model.group import GroupSpec
 from offramp.model.kinds import ADDITION, ROLLOUT
@@ -121,7 +122,9 @@ class GroupRecord(Record):
     surge: bool = False
     by: str = ""
     reason: str = ""
-    """These four are what `offramp rollout` was given, and last until the spec is met."""
+    waived: dict[str, Control] = Field(default_factory=dict)
+    approved: dict[str, str] = Field(default_factory=dict)
+    """These six are what people have said about this rollout, and last until the spec is met."""
     recovering: list[Workload] = Field(default_factory=list)
     """The workloads that its removals have evicted, until they have recovered."""
     spec: GroupSpec | None = None

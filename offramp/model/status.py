@@ -13,10 +13,10 @@ from offramp.model.kinds import KINDS, KindName
 from offramp.model.limits import AppliedLimits
 from offramp.model.wording import join_some, one_line
 
-OUT_OF_SERVICE = "out-of-service"
+OUT_OF_SERVICE, APPROVAL = "out-of-service", "approval"
 _RELEASABLE = (
     *("hook", "provider", "new-pods", "shutdown", "action", "cordon", "workloads"),
-    *("snapshot", "surge", "local-data"),
+    *("snapshot", "surge", "local-data", "window", "gate"),
 )
 
 
@@ -44,6 +44,8 @@ class Blocker(Model):
     message: str
     remedy: str = ""
     since: datetime | None = None
+    until: datetime | None = None
+    """When it ends by itself, if that is known."""
 
     @staticmethod
     def of(problem: RetryableError) -> "Blocker":
@@ -78,6 +80,20 @@ class Override(Model):
     what: str
     by: str
     reason: str = ""
+    claimed: bool = True
+    """False if a grant in the cluster shows who it was. Otherwise `by` is the sender's word."""
+
+    @property
+    def who(self) -> str:
+        return f"{self.by} (claimed)" if self.claimed else self.by
+
+    def describe(self) -> str:
+        return f"{self.what}, by {self.who}" + (f": {self.reason}" if self.reason else "")
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether it went past a protection, as opposed to steering within them."""
+        return self.what.startswith(("force", "went on", "release", "return without"))
 
 
 class Progress(Model):
@@ -104,6 +120,9 @@ class Status(Model):
     cluster: str
     target: str
     summary: str
+    by: str = ""
+    by_claimed: bool = True
+    """These two say who started it."""
     state: State = State.RUNNING
     step: str = ""
     message: str = ""

@@ -7,9 +7,18 @@ from offramp.model.status import Blocker
 from offramp.rules.node.hooks import STILL_RUNNING
 
 # Only a person can clear these.
-_NOTIFY_AT_ONCE = ("limit", "resume", "shutdown", "overdue", "local-data")
+_NOTIFY_AT_ONCE = ("limit", "resume", "shutdown", "overdue", "local-data", "approval")
 # Another operation reports these, a user asked for them, or they become "overdue" in time.
-_NEVER_NOTIFY = ("turn", "child", "pause", "settling", "out-of-service", "host-work", "verify")
+_NEVER_NOTIFY = (
+    "turn",
+    "child",
+    "pause",
+    "settling",
+    "out-of-service",
+    "host-work",
+    "verify",
+    "window",
+)
 
 
 def notification_time(blockers: Iterable[Blocker], after: timedelta) -> datetime | None:

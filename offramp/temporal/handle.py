@@ -18,9 +18,9 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from offramp.host.folders import DiskFull
-from offramp.host.processes import whoami
 from offramp.model.base import Json
 from offramp.model.controls import (
+    Approve,
     Control,
     ForcePods,
     Release,
@@ -30,6 +30,7 @@ from offramp.model.controls import (
     checked,
 )
 from offramp.model.errors import BadInput, OfframpError, Refused
+from offramp.model.grant import NEED_NO_GRANT, for_control
 from offramp.model.kinds import BATCH
 from offramp.model.limits import GivenLimits
 from offramp.model.status import Blocker, State, Status
@@ -124,6 +125,10 @@ class Operation:
     async def release(self, hook: str, reason: str | None = None) -> Status:
         return await self._send("release", Release, hook=hook, reason=reason)
 
+    async def approve(self, plan: str | None = None, reason: str | None = None) -> Status:
+        """`plan` is the name of the `approval` blocker that was seen. No other is approved."""
+        return await self._send("approve", Approve, plan=plan, reason=reason)
+
     async def force_pods(self, uids: Mapping[str, str], reason: str) -> Status:
         """Takes the pods' UIDs by NAMESPACE/NAME. `Offramp.force` looks them up."""
         return await self._send(
@@ -142,7 +147,15 @@ class Operation:
         return await self._send(name, SetMaxUnavailable, **fields)
 
     async def _send(self, name: str, model: type[Control], **fields: object) -> Status:
-        payload = checked(model, fields | {"by": whoami()}).payload()
+        control = checked(model, fields | {"by": await self._session.sender.user()})
+        if self._session.needs_grants and name not in NEED_NO_GRANT:
+            # A group at rest has no run yet.
+            run = "" if self._revive else (await self._latest()).raw_info.first_run_id
+            control = control.but(grant=(grant := uuid.uuid4().hex))
+            await self._session.sender.grant(
+                grant, for_control(self.workflow_id, run, name, control)
+            )
+        payload = control.payload()
         for _ in range(5):
             if self._revive:
                 await self._revive()

@@ -1,13 +1,17 @@
 """A command's connection to the configured Temporal server, or else to the embedded one."""
 
+import uuid
 from contextlib import AsyncExitStack
 from importlib.metadata import version
+from typing import Protocol
 
 from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.service import RPCError
 
 from offramp.files.settings import Settings
 from offramp.model.base import Request
+from offramp.model.grant import GrantSpec, for_start
+from offramp.model.kinds import ROLLOUT
 from offramp.model.names import task_queue
 from offramp.model.version import Version
 from offramp.temporal import operations
@@ -15,8 +19,20 @@ from offramp.temporal.connection import configured, connect
 from offramp.temporal.embedded import Embedded, Launch
 
 
+class Sender(Protocol):
+    """The user on whose behalf a session starts and steers operations."""
+
+    async def user(self) -> str: ...
+
+    async def grant(self, name: str, spec: GrantSpec) -> None: ...
+
+
 class TemporalSession:
-    def __init__(self, cluster: str, settings: Settings, cleanup: AsyncExitStack) -> None:
+    def __init__(
+        self, cluster: str, settings: Settings, cleanup: AsyncExitStack, sender: Sender
+    ) -> None:
+        self.sender = sender
+        self.needs_grants = settings.config.needs_grants
         self._options = configured()
         self._settings = settings
         self._cleanup = cleanup
@@ -50,6 +66,10 @@ class TemporalSession:
         self, request: Request, launch: Launch | None, signal: str | None = None
     ) -> str:
         client = await self.client(launch)
+        # A rollout takes its spec from the cluster, so its start needs no grant.
+        if self.needs_grants and request.kind is not ROLLOUT:
+            request = request.but(grant=uuid.uuid4().hex)
+            await self.sender.grant(request.grant, for_start(request))
         if self.embedded:
             self.embedded.open_marker.touch()
         try:

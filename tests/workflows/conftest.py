@@ -1,6 +1,7 @@
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from temporalio.contrib.pydantic import pydantic_data_converter
@@ -52,7 +53,9 @@ async def temporal(request):
 async def fakes(temporal, monkeypatch, caplog):
     client = temporal.client
     monkeypatch.setenv("TEMPORAL_ADDRESS", client.service_client.config.target_host)
-    temporal.fakes = fakes = Fakes(TemporalSession("test", Settings(Config()), AsyncExitStack()))
+    sender = SimpleNamespace(user=AsyncMock(return_value="operator"))
+    session = TemporalSession("test", Settings(Config()), AsyncExitStack(), sender)
+    temporal.fakes = fakes = Fakes(session)
     fakes.handle = lambda operation: client.get_workflow_handle(operation.workflow_id)
     yield fakes
     for verb in ("rollout", "add", "remove", "maintain", "batch"):

@@ -10,7 +10,15 @@ from activities.batch.record import CloseInput, OpenInput, close_batch, open_bat
 from activities.batch.select_nodes import SelectInput, SelectResult, select_nodes
 from offramp.model.base import Json, Model
 from offramp.model.batch import BatchRequest
-from offramp.model.controls import Control, ForcePods, Release, SetMaxUnavailable, SetTimeouts
+from offramp.model.controls import (
+    Approve,
+    Control,
+    ForcePods,
+    Release,
+    SetMaxUnavailable,
+    SetTimeouts,
+)
+from offramp.model.grant import releasing
 from offramp.model.group import Amount
 from offramp.model.kinds import BATCH
 from offramp.model.limits import InheritedLimits, Limits
@@ -20,7 +28,7 @@ from offramp.model.wording import count
 from offramp.rules.node.limits import applied_limits
 from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.children import signal_child, start_child
-from workflows.runtime.controls import force_pods_handlers, forced_pods, handlers
+from workflows.runtime.controls import approve_handlers, force_pods_handlers, forced_pods, handlers
 from workflows.runtime.operation import Aborted, Operation
 from workflows.runtime.state import OperationState
 from workflows.runtime.status_log import new_log
@@ -38,6 +46,7 @@ class BatchWorkflowState(OperationState):
     max_unavailable: Amount
     limits: Limits
     forced: list[ForcedPod] = Field(default_factory=list)
+    waived: dict[str, Control] = Field(default_factory=dict)
     is_open: bool = False
     is_over: bool = False
     stopped: str = ""
@@ -50,7 +59,9 @@ class BatchWorkflowState(OperationState):
 class Batch(Operation):
     request: BatchRequest
     state: BatchWorkflowState
-    signals = "set_timeouts, set_max_unavailable, force_pods, pause, resume, abort or release"
+    signals = (
+        "set_timeouts, set_max_unavailable, force_pods, approve, pause, resume, abort or release"
+    )
 
     @workflow.init
     def __init__(self, request: BatchRequest) -> None:
@@ -59,7 +70,10 @@ class Batch(Operation):
             operation_id=workflow.info().first_execution_run_id,
             max_unavailable=request.max_unavailable,
             limits=request.limits,
+            waived=request.waived,
         )
+        for name, control in () if request.saved_state else request.waived.items():
+            new.log.override(releasing(name), control)
         super().__init__(request, BatchWorkflowState.model_validate(request.saved_state or new))
         self.status.limits = applied_limits(self.state.limits, InheritedLimits())
 
@@ -68,6 +82,7 @@ class Batch(Operation):
         return await self.run_to_end(self._runbook)
 
     force_pods_signal, force_pods_update = force_pods_handlers()
+    approve_signal, approve_update = approve_handlers()
     set_max_unavailable_signal, set_max_unavailable_update = handlers(
         "set_max_unavailable",
         SetMaxUnavailable,
@@ -79,7 +94,9 @@ class Batch(Operation):
         self.log.enter_step(BATCH.first_step)
         with suppress(Aborted):
             if not state.is_open:
-                await execute(self, open_batch, "Record its nodes", OpenInput(request=self.request))
+                params = OpenInput(request=self.request)
+                if (await execute(self, open_batch, "Record its nodes", params)).is_verified:
+                    self.log.verify_requester()
                 state.is_open = True
             while not state.is_over:
                 await self._forward_controls()
@@ -88,7 +105,10 @@ class Batch(Operation):
                     self, select_nodes, summary, self._input, self._show_result
                 ):
                     await self.wait_for_all(
-                        [asyncio.create_task(start_child(each)) for each in result.start]
+                        [
+                            asyncio.create_task(start_child(each, self.needs_grants))
+                            for each in result.start
+                        ]
                     )
                     state.is_over, state.stopped = result.done, result.stopped
         self.begin_cleanup()
@@ -111,6 +131,7 @@ class Batch(Operation):
             children=self.status.children,
             progress=self.status.progress,
             forced=state.forced,
+            waived=state.waived,
         )
 
     def _show_result(self, result: SelectResult) -> None:
@@ -126,9 +147,8 @@ class Batch(Operation):
         state, signals = self.state, []
         for each in state.to_forward:
             for child in self.status.children:
-                if each.name != "release" or each.payload["hook"] in state.releasable.get(
-                    child, ()
-                ):
+                held = [*self.waivable, *state.releasable.get(child, ())]
+                if each.name != "release" or each.payload["hook"] in held:
                     signals.append(signal_child(child, each.name, each.payload))
         for child in self._children_to_abort():
             assert state.abort is not None
@@ -160,7 +180,11 @@ class Batch(Operation):
             self.status.limits = applied_limits(state.limits, InheritedLimits())
         if isinstance(control, ForcePods):
             state.forced = [*state.forced, *forced_pods(control)]
-        if isinstance(control, SetTimeouts | Release | ForcePods):
+        if isinstance(control, Release) and control.hook in self.waivable:
+            state.waived = state.waived | {
+                control.hook: Control(by=control.by, reason=control.reason)
+            }
+        if isinstance(control, SetTimeouts | Release | ForcePods | Approve):
             state.to_forward.append(Forwarded(name=name, payload=control.payload()))
 
     def releasable(self) -> list[str]:

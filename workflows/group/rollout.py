@@ -20,6 +20,7 @@ from offramp.rules.progress import seconds_left
 from offramp.temporal.operations import CHANGED
 from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.children import signal_child, start_child
+from workflows.runtime.controls import approve_handlers
 from workflows.runtime.operation import CONTINUES_IN_ANY_STEP, Operation
 from workflows.runtime.state import OperationState
 from workflows.runtime.status_log import new_log
@@ -57,6 +58,8 @@ class Rollout(Operation):
     @workflow.run
     async def run(self, request: RolloutRequest) -> Status:
         return await self.run_to_end(self._runbook)
+
+    approve_signal, approve_update = approve_handlers()
 
     @workflow.signal(name=CHANGED, description="Look at the group again. The controller sends it.")
     def changed(self, *_: object) -> None:
@@ -106,6 +109,7 @@ class Rollout(Operation):
     def _show_result(self, result: ReconcileResult) -> None:
         status = self.status
         self.state.subject = result.subject or self.state.subject
+        status.by = result.by or status.by
         status.limits = result.limits or status.limits
         if result.progressing and not self.state.pending:
             self.state.aborted_by = None  # Somebody has confirmed a plan, which resumes the group.
@@ -158,7 +162,7 @@ class Rollout(Operation):
         for reboot in result.reboots:
             self.log.note(f"rebooting {reboot.target}: {reboot.chosen_because}")
         await self.wait_for_all(
-            [asyncio.create_task(start_child(each)) for each in result.to_start]
+            [asyncio.create_task(start_child(each, self.needs_grants)) for each in result.to_start]
         )
 
     async def _record_controls(self) -> None:
@@ -174,11 +178,12 @@ class Rollout(Operation):
                 self.reject(control.name, result.skipped)
                 if control.name == "abort":
                     self.state.aborted_by = None
-            elif control.name == "abort":
-                aborts = [
-                    signal_child(child, "abort", control.payload) for child in self.status.children
+            elif control.name in ("abort", "approve"):
+                signals = [
+                    signal_child(child, control.name, control.payload)
+                    for child in self.status.children
                 ]
-                await self.wait_for_all([asyncio.create_task(each) for each in aborts])
+                await self.wait_for_all([asyncio.create_task(each) for each in signals])
             pending.pop(0)
 
     def apply_control(self, name: str, control: Control) -> None:

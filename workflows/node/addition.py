@@ -156,7 +156,7 @@ async def _roll_back(op: Addition, why: str) -> str:
 
         async def remove() -> bool:
             """Returns False if another workflow is already removing it."""
-            if child := await start_child(removal):
+            if child := await start_child(removal, op.needs_grants):
                 await child
             return child is not None
 

@@ -121,4 +121,6 @@ def _note_result(op: NodeOperation, result: DrainResult) -> None:
 
 def _record_override(op: NodeOperation, key: str, limit: timedelta, what: str) -> None:
     who = responsible_for(key, op.limits, op.state.set_by)
-    op.log.override(f"{what} at its limit of {format_duration(limit)}", who)
+    is_inherited = who not in op.state.set_by.values()
+    claimed = op.status.by_claimed and not is_inherited
+    op.log.override(f"{what} at its limit of {format_duration(limit)}", who, claimed)

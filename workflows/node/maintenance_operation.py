@@ -25,7 +25,7 @@ class MaintenanceOperation(NodeOperation):
     request: MaintenanceRequest
     state: MaintenanceOperationState
     state_type = MaintenanceOperationState
-    signals = "return, set_timeouts, force_pods, pause, resume, abort or release"
+    signals = "return, set_timeouts, force_pods, approve, pause, resume, abort or release"
 
     def __init__(self, request: MaintenanceRequest) -> None:
         super().__init__(request)

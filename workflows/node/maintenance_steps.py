@@ -19,7 +19,7 @@ from offramp.model.status import OUT_OF_SERVICE, Blocker, State
 from offramp.rules.node.hooks import STILL_RUNNING, release_command, still_running
 from workflows.node.maintenance_operation import MaintenanceOperation
 from workflows.node.operation import step
-from workflows.node.steps import adopt_claim, run_hooks, take_turn
+from workflows.node.steps import adopt_claim, run_hooks, wait_until_it_may_begin
 from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.steps import always, execute, execute_while
 
@@ -52,7 +52,7 @@ async def admit(op: MaintenanceOperation) -> None:
         op.return_early()
         await op.handle_interruptions()
     elif work.steps or work.reboot is not RebootPolicy.IF_NEEDED or await _must_reboot(op):
-        await take_turn(op)
+        await wait_until_it_may_begin(op, claim)
     else:
         state.nothing_to_do = "was left as it is" if state.returned else "needs no reboot"
 

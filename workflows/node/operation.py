@@ -15,14 +15,16 @@ from activities.runtime.messages import Envelope, VictimInput
 from offramp.model.base import Json
 from offramp.model.claim import DrainState
 from offramp.model.config import Phase
-from offramp.model.controls import Control, ForcePods, Release, SetTimeouts
+from offramp.model.controls import Approve, Control, ForcePods, Release, SetTimeouts
 from offramp.model.duration import format_duration
+from offramp.model.grant import releasing
 from offramp.model.limits import AppliedLimits, InheritedLimits, Limits
 from offramp.model.node import ForcedPod, NodeRequest, Step, Victim
-from offramp.model.status import State
+from offramp.model.policy import WINDOW
+from offramp.model.status import APPROVAL, State
 from offramp.rules.drain.decision import DrainMode
 from offramp.rules.node.limits import applied_limits, setters
-from workflows.runtime.controls import force_pods_handlers, forced_pods
+from workflows.runtime.controls import approve_handlers, force_pods_handlers, forced_pods
 from workflows.runtime.operation import Operation, Timer
 from workflows.runtime.state import OperationState
 from workflows.runtime.status_log import new_log
@@ -50,18 +52,27 @@ class NodeOperationState(OperationState):
     """The drain's clock, kept while another step runs because the drain may start again."""
     mode: DrainMode = DrainMode.EVICT
     hold_confirmed: bool = Field(False, alias="resumed")
+    approvals: dict[str, Approve] = Field(default_factory=dict)
+    approved_limits: str | None = None
+    """If it needed an approval, the limits that it had then."""
+    giving_back: bool = False
     removing_member: bool = False
     undoing: tuple[State, str] | None = None
     """Once it has begun to undo, the state in which it will end and the reason."""
+
+
+class WindowClosed(Exception):
+    pass
 
 
 class NodeOperation(Operation):
     request: NodeRequest
     state: NodeOperationState
     state_type: ClassVar[type[NodeOperationState]] = NodeOperationState
-    signals = "set_timeouts, force_pods, pause, resume, abort or release"
+    signals = "set_timeouts, force_pods, approve, pause, resume, abort or release"
 
     force_pods_signal, force_pods_update = force_pods_handlers()
+    approve_signal, approve_update = approve_handlers()
 
     def __init__(self, request: NodeRequest) -> None:
         if request.saved_state:
@@ -73,7 +84,11 @@ class NodeOperation(Operation):
                 control = SetTimeouts(**given, by=request.by or None, reason=request.reason)
                 log.override(control.describe(), control)
                 state.set_by = setters({}, control)
+            for name, waiver in request.waived.items():
+                log.override(releasing(name), waiver)
+                state.released.append(f"{Step.ADMIT}/{name}")
         super().__init__(request, state)
+        self.is_asking = False
         self.running_hook = ""
         self._drain_state_in_claim = DrainState()
         self.update_limits()
@@ -133,11 +148,24 @@ class NodeOperation(Operation):
             self.update_limits()
         elif isinstance(control, ForcePods):
             state.forced = [*state.forced, *forced_pods(control)]
+        elif isinstance(control, Approve):
+            shown = next(each.name for each in self.status.blockers if each.kind == APPROVAL)
+            state.approvals = state.approvals | {shown: control}
+        elif isinstance(control, Release) and control.hook in self.waivable:
+            state.released.append(f"{Step.ADMIT}/{control.hook}")
         elif isinstance(control, Release):
             state.released.append(self._release_prefix() + control.hook)
 
     def releasable(self) -> list[str]:
         return sorted({*super().releasable(), self.running_hook} - {""})
+
+    def must_ask_again(self) -> bool:
+        has_lapsed = self.state.approved_limits not in (None, self.limits.key)
+        return has_lapsed and self.status.reversible and not (self.is_asking or self.cleaning_up)
+
+    def note_blockers(self) -> None:
+        if not self.is_asking and any(each.kind == WINDOW for each in self.status.blockers):
+            raise WindowClosed
 
     def step_timer(self) -> Timer | None:
         name, limit, then = "Volume", self.limits.volume_detach_timeout, "go on"

@@ -9,6 +9,7 @@ from offramp.model.node import Step
 from offramp.model.status import Blocker, InvolvedObject
 from offramp.rules.node.hooks import still_running
 from workflows.node.operation import NodeOperation, step
+from workflows.node.permission import ask_permission
 from workflows.runtime.steps import always, execute, execute_while
 
 
@@ -35,7 +36,7 @@ async def admit(op: NodeOperation) -> None:
         op.state.done += [Step.TRANSFER_LEADERSHIP, Step.PRE_TERMINATE_HOOKS]
         op.pass_point_of_no_return()
     else:
-        await take_turn(op)
+        await wait_until_it_may_begin(op, claim)
 
 
 def adopt_claim(op: NodeOperation, result: admission.AdmitResult) -> Claim:
@@ -45,6 +46,8 @@ def adopt_claim(op: NodeOperation, result: admission.AdmitResult) -> Claim:
     state.operation_id, state.machine = claim.operation_id, victim.machine
     state.pending_hooks, state.inherited = result.hooks, result.inherited
     op.status.group = victim.group
+    if result.is_verified:
+        op.log.verify_requester()
     if victim.node_uid:
         state.subject = InvolvedObject(kind="Node", name=victim.name, uid=victim.node_uid)
     if request.chosen_because:
@@ -56,14 +59,22 @@ def adopt_claim(op: NodeOperation, result: admission.AdmitResult) -> Claim:
     return claim
 
 
-async def take_turn(op: NodeOperation) -> None:
+async def wait_until_it_may_begin(op: NodeOperation, claim: Claim) -> None:
+    """A window may close, or a gate fail, while another control-plane node has the turn."""
+    while True:
+        if claim.awaits_permission:
+            await ask_permission(op)
+        if not (await _take_turn(op) and claim.awaits_permission):
+            return
+
+
+async def _take_turn(op: NodeOperation) -> bool:
+    """Returns True if it had to wait."""
+    began = workflow.now()
     if op.victim.control_plane:
-        await execute_while(
-            op,
-            turn.take_turn,
-            "Wait until no other control-plane node is out",
-            op.input_with_releases,
-        )
+        summary = "Wait until no other control-plane node is out"
+        await execute_while(op, turn.take_turn, summary, op.input_with_releases)
+    return op.log.changed_at is not None and op.log.changed_at > began
 
 
 def _restore_drain_state(op: NodeOperation, earlier: DrainState) -> None:

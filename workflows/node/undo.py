@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 from activities.node.closing import UndoInput, undo
 from offramp.model.node import Step
 from offramp.model.status import State
-from workflows.node.operation import NodeOperation
+from workflows.node.operation import NodeOperation, WindowClosed
+from workflows.node.permission import ask_permission, give_back
 from workflows.runtime.activities import Unsuccessful
-from workflows.runtime.operation import Aborted
+from workflows.runtime.operation import Aborted, ApprovalLapsed
 from workflows.runtime.steps import execute
 
 
@@ -16,7 +17,17 @@ async def run_or_undo(op: NodeOperation, runbook: Callable[[], Awaitable[str]]) 
     while True:
         try:
             if state.undoing is None:
+                if state.giving_back:
+                    await give_back(op)
+                if op.must_ask_again():
+                    await ask_permission(op, only_approval=True)
                 return await runbook()
+        except WindowClosed:
+            state.giving_back = True
+            continue
+        except ApprovalLapsed:
+            op.log.note("its limits have changed, so its approval has lapsed")
+            continue
         except Aborted:
             by = state.abort.by if state.abort else None
             state.undoing = State.ABORTED, f"aborted by {by}" if by else "aborted"

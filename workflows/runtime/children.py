@@ -8,11 +8,12 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from offramp.model.base import Request
+from offramp.model.grant import FROM_PARENT
 from offramp.model.names import shortened
 from offramp.model.wording import as_markdown
 
 
-async def start_child(request: Request) -> asyncio.Task[Any] | None:
+async def start_child(request: Request, needs_grants: bool) -> asyncio.Task[Any] | None:
     """Returns None if the workflow is already running."""
     workflow_id = request.workflow_id
     if workflow_id != shortened(workflow_id) and workflow.patched("short-ids"):
@@ -20,7 +21,9 @@ async def start_child(request: Request) -> asyncio.Task[Any] | None:
     try:
         child: asyncio.Task[Any] = await workflow.start_child_workflow(
             request.kind.workflow_type,
-            request.but(parent_run=workflow.info().run_id),
+            request.but(
+                parent_run=workflow.info().run_id, grant=FROM_PARENT if needs_grants else ""
+            ),
             id=workflow_id,
             # Continue-as-new closes a parent too, and by default would terminate its children.
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,

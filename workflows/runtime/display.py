@@ -6,7 +6,7 @@ import re
 from temporalio import workflow
 
 from offramp.model.duration import format_elapsed
-from offramp.model.status import Status
+from offramp.model.status import APPROVAL, Status
 from offramp.model.wording import as_markdown
 from offramp.temporal.attributes import MEMO, attributes
 
@@ -39,7 +39,7 @@ def details(status: Status) -> str:
     for title, entries in (
         ("Warnings", status.warnings),
         ("Under way", status.children[:20]),
-        ("Overrides", [f"{o.what}, by {o.by}. {o.reason}" for o in status.overrides[-5:]]),
+        ("Overrides", [f"{o.what}, by {o.who}. {o.reason}" for o in status.overrides[-5:]]),
         ("Rejected signals", [note.text for note in status.rejected[-3:]]),
     ):
         if entries:
@@ -78,6 +78,8 @@ def _signals(status: Status) -> list[tuple[str, str, object]]:
             signals.append(("To delete one pod", "force_pods", {"pods": [pod[1]], "reason": "why"}))
         payload = {"drainTimeout": "1s", "onDrainTimeout": "Force", "reason": "why"}
         signals.append(("To delete the remaining pods", "set_timeouts", payload))
+    if APPROVAL in kinds:
+        signals.append(("To approve it", "approve", {"by": "your name"}))
     if "volume" in kinds:
         payload = {"volumeDetachTimeout": "1s", "reason": "why"}
         signals.append(("To go on with volumes attached", "set_timeouts", payload))

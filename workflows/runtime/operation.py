@@ -14,8 +14,9 @@ from activities.runtime.definition import ActivityDefinition, In, Out
 from activities.runtime.messages import ActivityInput
 from activities.runtime.notifications import publish_events
 from offramp.model.base import Json, Request
-from offramp.model.controls import Control, Release, SetTimeouts
+from offramp.model.controls import Approve, Control, Release, SetTimeouts
 from offramp.model.status import Blocker, State, Status
+from offramp.rules.policy.approvals import NEEDS_APPROVAL, why_approval_is_refused
 from workflows.runtime.activities import Unsuccessful, start_activity
 from workflows.runtime.controls import handlers, receive_cancel
 from workflows.runtime.display import Display
@@ -33,6 +34,10 @@ class HistoryIsLong(Exception):
     pass
 
 
+class ApprovalLapsed(Exception):
+    pass
+
+
 class Timer(NamedTuple):
     due: datetime
     summary: str
@@ -42,7 +47,7 @@ class Operation:
     signals = "set_timeouts, pause, resume, abort or release"
 
     def __init__(self, request: Request, state: OperationState) -> None:
-        self.request = request.but(saved_state=None)
+        self.request = request.but(saved_state=None, earlier_status=None)
         self.state = state
         self.log = state.log
         self.status = state.log.status
@@ -52,6 +57,8 @@ class Operation:
         self.continuing_as_new = False
         self.slow_command: tuple[datetime, Blocker] | None = None
         """A blocker to show if the running activity has not answered by then."""
+        self.checking_grant = asyncio.Lock()
+        self.pauses = 0
         self._display = Display()
         self._notifier = Notifier(self)
         self._messages = 0
@@ -90,10 +97,26 @@ class Operation:
             raise ApplicationError(f"it has already ended: {status.state}", type="Ended")
         if name == "abort" and not status.reversible:
             raise ApplicationError(self.why_irreversible(), type="Refused")
-        if isinstance(control, Release) and control.hook not in (held := self.releasable()):
+        if isinstance(control, Approve):
+            self._check_approval(control)
+        if isinstance(control, Release) and control.hook in self.waivable:
+            if not control.reason:
+                message = f"an exception from {control.hook} needs a reason"
+                raise ApplicationError(message, type="BadInput")
+        elif isinstance(control, Release) and control.hook not in (held := self.releasable()):
             waits = f"it waits for {', '.join(held) or 'no hook'}"
             message = f"nothing named {control.hook!r} holds {status.target}; {waits}"
             raise ApplicationError(message, type="BadInput")
+
+    def _check_approval(self, control: Approve) -> None:
+        wanted = [each for each in self.status.blockers if NEEDS_APPROVAL in each.message]
+        if not wanted:
+            raise ApplicationError(f"{self.status.target} waits for no approval", type="BadInput")
+        if why := why_approval_is_refused(control.by, [self.status.by, *self.state.requesters]):
+            raise ApplicationError(why, type="Refused")
+        if self.status.has_one_node and control.plan not in (None, wanted[0].name):
+            message = "what it needs an approval for has changed since that was shown"
+            raise ApplicationError(message, type="Refused")
 
     def apply_control(self, name: str, control: Control) -> None:
         if name == "abort":
@@ -118,6 +141,13 @@ class Operation:
     def step_timer(self) -> Timer | None:
         """When the current step reaches a limit, so that its activity needs another input."""
         return None
+
+    def must_ask_again(self) -> bool:
+        """Whether the running step must stop, because what was approved has changed."""
+        return False
+
+    def note_blockers(self) -> None:
+        """This may raise, to leave the step whose activity has just reported them."""
 
     def clear_blockers(self) -> None:
         self.log.set_blockers([])
@@ -146,6 +176,7 @@ class Operation:
         await self.wait_for_unfinished()
         await self.wait(workflow.all_handlers_finished)
         if self.must_run_again():
+            self.request.earlier_status = self.status.as_json()
             self._continue_as_new(None)
         self._show()
         if outcome is State.SUCCEEDED:
@@ -192,6 +223,16 @@ class Operation:
         return self.state.abort is not None and not self.cleaning_up
 
     @property
+    def waivable(self) -> list[str]:
+        return self.state.settings.waivable if self.state.settings else []
+
+    @property
+    def needs_grants(self) -> bool:
+        return bool(
+            self.request.grant or (self.state.settings and self.state.settings.needs_grants)
+        )
+
+    @property
     def history_is_long(self) -> bool:
         return workflow.info().is_continue_as_new_suggested() and self.can_continue_as_new()
 
@@ -210,6 +251,8 @@ class Operation:
             raise Aborted
         if self.history_is_long:
             raise HistoryIsLong
+        if self.must_ask_again():
+            raise ApprovalLapsed
 
     async def wait(self, condition: Callable[[], bool]) -> None:
         while not condition():

@@ -27,6 +27,8 @@ class OperationState(Model):
     abort: Control | None = None
     applied_controls: list[str] = Field(default_factory=list)
     """The ids of the latest controls, so that none is applied twice."""
+    requesters: list[str] = Field(default_factory=list)
+    """These users asked for the operation, and so cannot approve it."""
     notified: bool = False
     notified_of: list[str] = Field(default_factory=list)
 

@@ -9,6 +9,7 @@ from temporalio import workflow
 from activities.runtime.messages import Event
 from offramp.model.base import Model, Request
 from offramp.model.controls import Control
+from offramp.model.grant import NEED_NO_GRANT
 from offramp.model.status import Blocker, Note, Override, State, Status, StepRecord
 from offramp.model.wording import one_line
 
@@ -58,12 +59,23 @@ class StatusLog(Model):
             self.status.warnings = [*self.status.warnings, text][-_MAX_EVENTS:]
             self._add_event("ActionNeeded", text, warning=True)
 
-    def override(self, what: str, control: Control) -> None:
-        by = control.by or "a Temporal client (the history names it)"
-        reason = control.reason or ""
-        self.status.overrides.append(Override(at=workflow.now(), what=what, by=by, reason=reason))
-        del self.status.overrides[:-_MAX_ENTRIES]
+    def override(self, what: str, control: Control, claimed: bool = True) -> None:
+        by, reason = control.by or "a Temporal client (the history names it)", control.reason or ""
+        new = Override(at=workflow.now(), what=what, by=by, reason=reason, claimed=claimed)
+        overrides = self.status.overrides
+        overrides.append(new)
+        if len(overrides) > _MAX_ENTRIES:  # No number of pauses may push a force off the record.
+            overrides.remove(
+                min(overrides[:-1], key=lambda each: (each.is_forced, not each.claimed))
+            )
         self._add_event("Override", f"{what}, by {by}" + (f": {reason}" if reason else ""), True)
+
+    def verify_requester(self) -> None:
+        """The overrides that came with the request are then the requester's for certain."""
+        status = self.status
+        status.by_claimed = False
+        for each in status.overrides:
+            each.claimed &= each.by != status.by or each.what in NEED_NO_GRANT
 
     def reject(self, name: str, why: str) -> None:
         note = Note(at=workflow.now(), step=self.status.step, text=one_line(f"{name}: {why}"))
@@ -133,6 +145,7 @@ def new_log(request: Request, target: str, group: str | None) -> StatusLog:
         cluster=request.cluster,
         target=target,
         summary=request.summary,
+        by=request.requester,
         group=group,
         started_at=info.workflow_start_time,
     )

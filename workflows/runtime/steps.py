@@ -43,7 +43,7 @@ async def execute_while(
     """
 
     def must_stop() -> bool:
-        return op.is_paused or op.is_aborting or op.history_is_long
+        return op.is_paused or op.is_aborting or op.history_is_long or op.must_ask_again()
 
     def must_continue_as_new() -> bool:
         # Any activity may be stopped for this, just as its worker may. The next run restarts it.
@@ -86,6 +86,7 @@ async def execute_while(
             op.clear_blockers()
         op.state.settings = op.state.settings or result.settings
         on_result(result)
+        op.note_blockers()
         if result.is_urgent:
             return result
 

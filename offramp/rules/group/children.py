@@ -140,8 +140,9 @@ def child_blocker(run: Run | None) -> Blocker | None:
         return Blocker(kind="child", name=name, message=f"{name} is paused", remedy=remedy)
     if not status.blockers:
         return None
-    message = f"{name} waits at {status.step}: {status.blockers[0].message}"
-    return Blocker(kind="child", name=name, message=message, remedy=status.blockers[0].remedy)
+    first = status.blockers[0]
+    message = f"{name} waits at {status.step}: {first.message}"
+    return Blocker(kind="child", name=name, message=message, remedy=first.remedy, until=first.until)
 
 
 def _copy(record: GroupRecord) -> GroupRecord:

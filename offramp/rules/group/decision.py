@@ -81,7 +81,7 @@ def decide(seen: GroupObservation, new_id: Callable[[], str]) -> GroupDecision:
         record.stopped = ""
         if decision.done:
             record.await_shutdown, record.surge, record.recovering = None, False, []
-            record.by = record.reason = ""
+            record.by, record.reason, record.waived, record.approved = "", "", {}, {}
             record.spec = record.spec if group.uid else None
         return decision
     decision.done, decision.progressing = False, not record.stopped

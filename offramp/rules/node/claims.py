@@ -1,6 +1,7 @@
 """What an operation does with a claim that another operation has left, or still holds."""
 
 from offramp.model.claim import Claim
+from offramp.model.config import Config
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import (
@@ -21,6 +22,11 @@ LEAVE_ALONE_ANNOTATIONS = {
     "karpenter.sh/do-not-disrupt": "true",
 }
 SKIP_REMEDIATION = "cluster.x-k8s.io/skip-remediation"
+
+
+def must_ask(config: Config, claim: Claim) -> bool:
+    """What has gone too far to be undone, or rolls back a failed join, must finish in any case."""
+    return config.restricts_nodes and not (claim.committed or claim.is_rollback)
 
 
 def why_not_maintained(

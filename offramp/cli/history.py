@@ -1,0 +1,125 @@
+"""`history`: every run, as a table, as JSON or as CSV."""
+
+import csv
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+
+from offramp.cli.options import ConnectionOptions, TableOutput
+from offramp.cli.text import print_json, wrapped
+from offramp.client import Offramp
+from offramp.model.duration import format_duration, format_elapsed
+from offramp.model.history import History, Run
+
+_COLUMNS = (
+    "run",
+    "target",
+    "kind",
+    "state",
+    "event",
+    "what",
+    "start",
+    "end",
+    "by",
+    "claimed",
+    "detail",
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+async def show(
+    options: ConnectionOptions,
+    target: str | None,
+    since: str | None,
+    forced: bool,
+    output: TableOutput,
+) -> None:
+    async with Offramp.open(*options.connection_flags) as offramp:
+        history = await offramp.history(target, since=since, forced=forced)
+    if output is TableOutput.JSON:
+        print_json(history)
+    elif output is TableOutput.CSV:
+        writer = csv.writer(sys.stdout)
+        writer.writerow(_COLUMNS)
+        writer.writerows(map(_as_text, row) for run in history.runs for row in _rows(run))
+    else:
+        print("\n".join(_table(history.runs, with_steps=target is not None)))
+    for line in _limits(history):
+        print(
+            "\n".join(wrapped(line)), file=sys.stdout if output is TableOutput.TEXT else sys.stderr
+        )
+
+
+def _limits(history: History) -> Iterator[str]:
+    if history.retention and history.complete_since:
+        yield (
+            f"Temporal keeps a finished run for {format_duration(history.retention)}, so any that "
+            f"ended before {history.complete_since.astimezone():%F %H:%M} are gone."
+        )
+    if any(run.incomplete for run in history.runs):
+        yield "The steps and overrides of an incomplete run can be read only by a worker."
+
+
+def _table(runs: list[Run], with_steps: bool) -> Iterator[str]:
+    if not runs:
+        yield "No runs."
+        return
+    rows = [("STARTED", "TARGET", "KIND", "STATE", "TOOK")] + [
+        (
+            f"{run.started_at.astimezone():%F %H:%M:%S}",
+            run.target,
+            run.kind,
+            str(run.state),
+            _took(run.started_at, run.finished_at),
+        )
+        for run in runs
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row, run in zip(rows, [None, *runs], strict=True):
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        for line in _details(run, with_steps) if run else ():
+            yield from wrapped(line, "  ", "    ")
+
+
+def _details(run: Run, with_steps: bool) -> Iterator[str]:
+    by = f", by {run.by}{' (claimed)' * run.by_claimed}" if run.by else ""
+    yield run.summary + by + " (incomplete)" * run.incomplete
+    if steps := [
+        s for s in run.timeline if not s.skipped and (with_steps or s.step == "give-back")
+    ]:
+        yield "Steps: " + ", ".join(
+            f"{s.step} {_took(s.started_at, s.finished_at)}".strip() for s in steps
+        )
+    for each in run.overrides:
+        yield f"{each.at.astimezone():%F %H:%M:%S} {each.describe()}"
+    for note in run.rejected:
+        yield f"{note.at.astimezone():%F %H:%M:%S} rejected {note.text}"
+    if run.state.exit_status:
+        yield run.message
+
+
+def _took(start: datetime, end: datetime | None) -> str:
+    return format_elapsed(end - start) if end else ""
+
+
+def _rows(run: Run) -> Iterator[tuple[object, ...]]:
+    """Each run has one row, and then one for each step, override and note."""
+    key = run.run_id, run.target, run.kind, run.state
+    message = "incomplete" if run.incomplete else run.message
+    yield *key, "run", run.summary, run.started_at, run.finished_at, run.by, run.by_claimed, message
+    for step in run.timeline:
+        event = "skipped step" if step.skipped else "step"
+        yield *key, event, step.step, step.started_at, step.finished_at, None, None, step.skipped
+    for each in run.overrides:
+        event = "forced" if each.is_forced else "approval" if each.what == "approve" else "override"
+        yield *key, event, each.what, each.at, None, each.by, each.claimed, each.reason
+    for event, notes in (("note", run.notes), ("rejected", run.rejected)):
+        yield from ((*key, event, n.step, n.at, None, None, None, n.text) for n in notes)
+
+
+def _as_text(value: object) -> str:
+    """A spreadsheet would run a user's text as a formula if it began like one."""
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="seconds")
+    text = "" if value is None else str(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

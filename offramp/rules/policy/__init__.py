@@ -1,0 +1,1 @@
+"""Whether a node may be disrupted now: windows, gates and approvals."""
