@@ -31,8 +31,8 @@ class Controller(ABC):
     def reader(self, watches: Watches) -> Reader:
         return lambda scope: self._subscriber.read(watches, scope)
 
-    def again_soon(self) -> None:
-        self._timeout = _RETRY_SECONDS
+    def again_soon(self, seconds: float = _RETRY_SECONDS) -> None:
+        self._timeout = min(seconds, self._timeout)
 
     async def run(self) -> None:
         last_error = ""

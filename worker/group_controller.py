@@ -9,13 +9,16 @@ from offramp.kube.groups import ALL_GROUPS
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.records import GROUP_RECORDS
 from offramp.model.group import NodeGroup
-from offramp.model.kubernetes import Node
+from offramp.model.kubernetes import Node, Role
 from offramp.model.names import FINALIZER, REBOOT_ANNOTATION
 from offramp.model.rollout import RolloutRequest
 from offramp.rules.group.inventory import selected
+from offramp.rules.repair.health import problem_of, why_left_alone
 from offramp.temporal.operations import CHANGED, start
 from offramp.tracing import begin
 from worker.controller import RESYNC_SECONDS, Controller
+
+_PROBE_SECONDS = 30
 
 
 class GroupController(Controller):
@@ -24,6 +27,8 @@ class GroupController(Controller):
         self._signalled: dict[str, object] | None = None
         """The facts last signalled for each group. They are updated only after a signal is sent."""
         self._resynced = time.monotonic()
+        self._probed_at = 0.0
+        self._failing_members: list[str] = []
 
     async def reconcile(self) -> None:
         read = self.reader(self.cluster.watches)
@@ -35,7 +40,14 @@ class GroupController(Controller):
         nodes = await read(ALL_NODES) if groups else []
         # One group's selector can make another overlap, or stop overlapping.
         selectors = sorted(str(group.spec.selector) for group in groups if group.spec)
-        current = {group.name: (_relevant_facts(group, nodes), selectors) for group in groups}
+        current = {
+            group.name: (
+                _relevant_facts(group, nodes),
+                selectors,
+                await self._failing(group, nodes),
+            )
+            for group in groups
+        }
         for name in sorted(current.keys() | self._signalled.keys()):
             if name not in current or current[name] != self._signalled.get(name):
                 await self._start(name, CHANGED)
@@ -49,6 +61,20 @@ class GroupController(Controller):
                 if group.held:
                     await self._start(group.name, None)
             self._resynced = time.monotonic()
+
+    async def _failing(self, group: NodeGroup, nodes: list[Node]) -> list[str]:
+        """No watch shows an etcd member that fails under a Ready Node, so members are probed."""
+        if not (group.spec and group.spec.repair and group.spec.role is Role.CONTROL_PLANE):
+            return []
+        every = min(_PROBE_SECONDS, group.spec.repair.after.total_seconds())
+        self.again_soon(every)
+        if time.monotonic() - self._probed_at >= every:
+            view = (await self.cluster.with_etcd(await self.cluster.topology(nodes))).etcd
+            self._failing_members = (
+                sorted(m.id for m in view.members if not m.healthy) if view else []
+            )
+            self._probed_at = time.monotonic()
+        return self._failing_members
 
     async def _start(self, group: str, signal: str | None) -> None:
         await self.cluster.identify()
@@ -64,4 +90,8 @@ def _relevant_facts(group: NodeGroup, nodes: list[Node]) -> object:
         for n in mine
     }
     reboots = {node.uid for node in mine if REBOOT_ANNOTATION in node.annotations}
-    return group.uid, group.generation, group.deleting, facts, reboots
+    repair = group.spec.repair if group.spec else None
+    ailing = {
+        (n.uid, why_left_alone(n, None)) for n in mine if repair and problem_of(repair, n, None)
+    }
+    return group.uid, group.generation, group.deleting, facts, reboots, ailing

@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import Field
@@ -23,6 +24,7 @@ from offramp.kube.resources import GROUPS
 from offramp.kube.watch import Scope
 from offramp.kube.workloads import not_recovered
 from offramp.model.base import Request
+from offramp.model.errors import RetryableError
 from offramp.model.group import NodeGroup
 from offramp.model.kinds import ROLLOUT
 from offramp.model.kubernetes import Role
@@ -38,8 +40,10 @@ from offramp.rules.group.decision import GroupDecision, GroupObservation, decide
 from offramp.rules.group.moves import moves_to_come
 from offramp.rules.group.node_changes import node_changes
 from offramp.rules.node.limits import applied_limits
+from offramp.rules.repair.decision import LOST_QUORUM
 
 _MAX_STARTS = 50
+_UNWATCHED = timedelta(seconds=30)
 _WATCHED: tuple[Scope[Any], ...] = (ALL_NODES, ALL_GROUPS, GROUP_RECORDS.scope, NODE_CLAIMS.scope)
 
 
@@ -49,8 +53,8 @@ class ReconcileInput(ActivityInput):
     """The ids of the child workflows that the rollout believes to be running."""
     hooks: BetweenNodesInput | None = None
     """The between-nodes hooks that the rollout is running."""
-    called_off: list[str] = Field(default_factory=list)
-    """The removals that the rollout has already told to abort."""
+    called_off: dict[str, str] = Field(default_factory=dict)
+    """The children that the rollout has already told to abort."""
 
 
 class ReconcileResult(ActivityResult):
@@ -69,7 +73,7 @@ class ReconcileResult(ActivityResult):
     """This is set only if it differs from the input's."""
     hooks: BetweenNodesInput | None = None
     hooks_changed: bool = False
-    called_off: list[str] | None = None
+    called_off: dict[str, str] | None = None
     """This too is set only if it differs from the input's."""
 
     @property
@@ -83,25 +87,28 @@ class ReconcileResult(ActivityResult):
         return super().is_urgent or starts or self.children is not None
 
 
-class _Pacing:
+class _Passes:
     next_at = 0.0
+    repairs_control_plane = False
 
 
 @define_activity("select-victim", waits_long=True)
 async def reconcile_group(
     cluster: Cluster, params: ReconcileInput, loop: ActivityLoop
 ) -> ReconcileResult:
-    pacing, run = loop.keep(_Pacing, _Pacing), params.envelope.run
+    passes, run = loop.keep(_Passes, _Passes), params.envelope.run
     if not cluster.uid:
         await cluster.identify()
     # A watch can lag, so it only triggers a reconcile. Each decision uses fresh reads.
     await asyncio.gather(*map(loop.watch, _WATCHED))
-    await asyncio.sleep(pacing.next_at - time.monotonic())
+    await asyncio.sleep(passes.next_at - time.monotonic())
     began = time.monotonic()
     try:
         stored = await claim_group(cluster, params.group, run)
         record = stored.value.model_copy(deep=True) if stored else GroupRecord(name=params.group)
         seen = await _observe(cluster, record)
+        if spec := seen.group.spec if seen.group else None:
+            passes.repairs_control_plane = bool(spec.repair) and spec.role is Role.CONTROL_PLANE
         decision = decide(seen, new_id=lambda: str(uuid.uuid4()))
         has_met_spec = decision.done and decision.inventory and not decision.refused
         warnings = (
@@ -118,8 +125,13 @@ async def reconcile_group(
             loop.back_off(most=2)
         result = _result(seen, decision, params)
         return result.but(warnings=result.warnings + warnings)
+    except RetryableError as error:
+        cluster.groups_watched.pop(params.group, None)
+        if passes.repairs_control_plane:
+            error.remedy = f"{error.remedy} {LOST_QUORUM}".strip()
+        raise
     finally:
-        pacing.next_at = time.monotonic() + min(2 * (time.monotonic() - began), 2)
+        passes.next_at = time.monotonic() + min(2 * (time.monotonic() - began), 2)
 
 
 async def claim_group(cluster: Cluster, name: str, run: str) -> Stored[GroupRecord] | None:
@@ -146,7 +158,18 @@ async def _observe(cluster: Cluster, record: GroupRecord) -> GroupObservation:
         topology = await cluster.with_local_data(topology)
     behind = await not_recovered(cluster.kube, record.recovering)
     about = cluster.name, cluster.uid, cluster.config, cluster.kube.now()
-    return GroupObservation(*about, group, groups.values(), record, children, topology, behind)
+    since = _watched_since(cluster, record.name, can_see=topology.etcd_error is None)
+    return GroupObservation(
+        *about, group, groups.values(), record, children, topology, behind, since
+    )
+
+
+def _watched_since(cluster: Cluster, group: str, can_see: bool) -> datetime:
+    now = cluster.kube.now()
+    since, last = cluster.groups_watched.get(group, (now, now))
+    since = since if can_see and now - last < _UNWATCHED else now
+    cluster.groups_watched[group] = since, now
+    return since
 
 
 async def _apply(

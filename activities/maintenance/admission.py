@@ -174,7 +174,11 @@ async def _new_claim(
             state.machine = MachineRef(name=machine.name, uid=machine.uid)
     operation_id = str(uuid.uuid4())
     claim = Claim(
-        purpose="maintenance", operation_id=operation_id, victim=victim, maintenance=state
+        purpose="maintenance",
+        operation_id=operation_id,
+        victim=victim,
+        maintenance=state,
+        is_repair=request.is_repair,
     )
     if cluster.config.drain.await_recovery is not False:
         claim.workloads = await workloads_of(cluster.kube, await cluster.fresh(pods_on(node.name)))

@@ -9,11 +9,11 @@ from activities.node.etcd import MemberInput
 from activities.runtime import ActivityLoop, ActivityResult, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.etcd.errors import EtcdError
-from offramp.kube.nodes import last_heartbeat, read_node
+from offramp.kube.nodes import last_heartbeat, lift_fence, read_node
 from offramp.model.claim import Claim
 from offramp.model.errors import Superseded
 from offramp.model.grant import releasing
-from offramp.model.maintenance import REBOOT, UPGRADE_KUBELET, HostWork, MaintenanceState
+from offramp.model.maintenance import POWER_ON, REBOOT, UPGRADE_KUBELET, HostWork, MaintenanceState
 from offramp.model.status import Blocker
 from offramp.providers.provider import Action, Provider, Reply
 from offramp.rules.node.hooks import release_command
@@ -126,6 +126,9 @@ class _Pass:
         cluster, params = self.cluster, self.params
         if not params.may_start:
             return HostWorkResult(skipped="it was told to start nothing more")
+        if params.name == POWER_ON:  # This can only help, so nothing is checked.
+            await lift_fence(cluster.kube, self.claim)
+            return await self._run_command(work, checked_at=None)
         checked_at = time.monotonic()
         checked = await check_before_stopping(cluster, params, self.claim, self.loop)
         if isinstance(checked, ActivityResult):
@@ -134,10 +137,18 @@ class _Pass:
             self.state = await with_baseline(cluster, self.state, checked)
         elif params.name == REBOOT and has_rebooted(self.state, checked):
             return await self._finish(work)
+        return await self._run_command(work, checked_at)
+
+    async def _run_command(self, work: HostWork, checked_at: float | None) -> HostWorkResult:
+        cluster, params = self.cluster, self.params
         if not work.location and self.provider.location:
             work = work.but(location=self.provider.location, started_at=cluster.kube.now())
         await self._save(work)
-        if params.victim.control_plane and time.monotonic() - checked_at > FRESH_SECONDS:
+        if (
+            params.victim.control_plane
+            and checked_at
+            and time.monotonic() - checked_at > FRESH_SECONDS
+        ):
             raise EtcdError("the API server is too slow for a verdict on quorum to stay fresh")
         self.loop.fence()
         reply = await self.provider.start(self._action(work))

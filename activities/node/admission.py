@@ -45,7 +45,7 @@ from offramp.rules.node.admission import (
     why_not_this_worker,
     why_refused_outright,
 )
-from offramp.rules.node.claims import as_removal, must_ask
+from offramp.rules.node.claims import as_removal, may_take_over, must_ask
 from offramp.rules.node.control_plane import unknowns
 from offramp.rules.node.last_checks import quorum_blocker
 from offramp.rules.topology import Topology
@@ -90,7 +90,7 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
 
     claim, is_new = identified.claim, identified.claim is None
     notes: list[str] = []
-    if identified.maintenance and request.is_unattended:
+    if identified.maintenance and not may_take_over(request, identified.maintenance):
         name = identified.victim.name
         loop.back_off(most=5)
         message, remedy = f"{name} is in maintenance", f"To remove it now: offramp remove {name}"
@@ -169,7 +169,7 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
 def _new_claim(
     request: NodeRequest, victim: Victim, topology: Topology, group: NodeGroup | None
 ) -> Claim:
-    claim = Claim(operation_id=str(uuid.uuid4()), victim=victim)
+    claim = Claim(operation_id=str(uuid.uuid4()), victim=victim, is_repair=request.is_repair)
     if topology.etcd and victim.member_id and not request.owner_uid:
         claim.voters_after = len(topology.etcd.without(victim.member_id).voters)
         if request.group and group and group.spec:
@@ -183,7 +183,7 @@ async def _take_claim(cluster: Cluster, params: AdmitInput, seen: Claim) -> Clai
 
     def take(current: Claim | None) -> Claim:
         if current and current.is_maintenance:
-            if request.is_unattended:
+            if not may_take_over(request, current):
                 return current
             current = as_removal(current, seen)
         if current and current.run not in (seen.run, run):

@@ -148,6 +148,7 @@ async def _leave_as_it_is(cluster: Cluster, stored: Stored[Claim]) -> UndoResult
     if claim.maintenance.uncordoned_at:
         done = await _end_maintenance(cluster, stored, is_settled=True)
         return UndoResult(done=done, left=f"{name} is back in service")
+    await nodes.lift_fence(cluster.kube, claim)
     await _release_locks(cluster, claim.operation_id, claim.victim.control_plane)
     written = await NODE_CLAIMS.write(cluster.kube, name, claim.but(run=""), stored)
     left = f"{name} stays cordoned, as it has not been proved well. To go on: offramp return {name}"

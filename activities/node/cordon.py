@@ -70,7 +70,13 @@ async def changes_since_drain(
     if victim.owner:  # Cluster API drains once more by itself.
         return blockers
     await cordon(cluster, params, claim, node, loop)
-    if NEW_PODS not in params.released:
+    is_dead = (
+        claim.is_maintenance
+        and claim.maintenance
+        and claim.maintenance.skips_drain
+        and not node.ready
+    )
+    if NEW_PODS not in params.released and not is_dead:
         pods = await cluster.fresh(pods_on(victim.name))
         if new_pods := why_drain_no_longer_holds(claim, node, pods, cluster.kube.now()):
             blockers.append(new_pods)

@@ -11,6 +11,7 @@ from temporalio import activity
 
 from activities.node.claim import read_victim_node, require_claim, update_claim, watch_victim_node
 from activities.node.cordon import cordon
+from activities.node.fencing import fence_if_off
 from activities.node.machine_state import MachinePoller
 from activities.node.surge import Surges
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
@@ -264,6 +265,7 @@ async def drain(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> Dra
     machine = poller.last_answer() if node and node.unreachable and evictor.pods else ""
     result.machine_is_off = bool(machine) and poller.is_off
     budgets = await loop.watch(ALL_BUDGETS, lambda budget: any(map(budget.covers, evictor.pods)))
+    unfenced = await fence_if_off(cluster, params, node, loop) if evictor.claim.is_repair else []
     decision = await evictor.decide(node, evictor.pods, budgets)
     if decision.empty and not evictor.watch_caught_up:
         # The watch may lag. Even if it does not, `end_draining` checks again with a fresh list.
@@ -281,7 +283,7 @@ async def drain(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> Dra
         loop.again_in((decision.again_at - cluster.kube.now()).total_seconds())
     result.blockers = decision.blockers
     if decision.blockers and machine:
-        result.blockers.append(node_is_dead(victim.target, machine))
+        result.blockers += unfenced or [node_is_dead(victim.target, machine)]
     if params.mode is DrainMode.HOLD:
         result.blockers.append(limit_reached(victim.target))
     return result

@@ -146,8 +146,8 @@ async def _share_approval(
 
 async def _is_dead(cluster: Cluster, claim: Claim) -> bool:
     victim = claim.victim
-    if claim.is_maintenance:
-        return False
+    if claim.is_maintenance or claim.is_repair:
+        return claim.is_repair
     node = await read_victim_node(cluster, victim)
     if victim.node_uid and not (node and node.ready):
         return True

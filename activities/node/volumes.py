@@ -3,6 +3,7 @@
 from activities.node.claim import read_victim_node, require_claim
 from activities.node.cordon import cordon
 from activities.node.drain import DrainResult, DrainStepInput, watch_owner_settings
+from activities.node.fencing import fence_if_off
 from activities.runtime.definition import define_activity
 from activities.runtime.loop import ActivityLoop
 from offramp.cluster.cluster import Cluster
@@ -53,4 +54,5 @@ async def detach_volumes(
         )
         for name in attached[:10]
     ]
+    blockers += await fence_if_off(cluster, params, node, loop) if attached else []
     return DrainResult(done=not attached, blockers=blockers)

@@ -20,7 +20,7 @@ _DESTROY = (
     "delete-machine",
     "await-cluster-api",
 )
-_AFTER_DRAIN = (*_DESTROY, "run-host-work", "stay-out-of-service")
+_AFTER_DRAIN = (*_DESTROY, "run-host-work", "stay-out-of-service", "fence")
 _DISRUPT = (
     *_AFTER_DRAIN,
     "transfer-leadership",
@@ -31,6 +31,7 @@ _DISRUPT = (
     "check-drained",
     "check-etcd-member",
     "verify",
+    "cordon-dead-node",
 )
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from offramp.etcd.cluster import Etcd
@@ -24,7 +25,7 @@ from offramp.model.config import ProviderType
 from offramp.model.errors import Refused, RetryableError
 from offramp.model.etcd import Distribution
 from offramp.model.kubernetes import Node, Volume
-from offramp.model.maintenance import REBOOT, UPGRADE, UPGRADE_KUBELET
+from offramp.model.maintenance import POWER_OFF, POWER_ON, REBOOT, UPGRADE, UPGRADE_KUBELET
 from offramp.model.node import Machine, Victim
 from offramp.providers.built_in.pod import PodProvider
 from offramp.providers.built_in.ssh_kubeadm import SshKubeadmProvider
@@ -60,6 +61,8 @@ class Cluster:
         self.membership_lock = Lock(self.kube, "membership", settle=ATTEMPT_SECONDS)
         self.gates_passing: dict[tuple[str, str], tuple[float, float]] = {}
         """When each gate was first and last seen to pass, by operation ID and gate."""
+        self.groups_watched: dict[str, tuple[datetime, datetime]] = {}
+        """When each group was first and last observed without a break."""
         self._ssh_destinations: dict[str, str] = {}
         self._volumes: tuple[float, list[Volume]] | None = None
         self._cached: tuple[float, Topology] | None = None
@@ -125,6 +128,10 @@ class Cluster:
 
     def runner(self, work: str, provider: str | None, operation_id: str) -> Provider:
         """Returns what does a reboot, one part of an upgrade, or one of the `actions`."""
+        if work in (POWER_OFF, POWER_ON) and provider in self.config.providers:
+            return CommandProvider(
+                provider, self.config.providers[provider], self.commands(operation_id)
+            )
         if work not in (REBOOT, UPGRADE, UPGRADE_KUBELET):
             if (config := self.config.actions.get(work)) is None:
                 raise not_configured(f"action {work}")

@@ -23,7 +23,7 @@ from offramp.model.claim import Claim
 from offramp.model.config import Phase
 from offramp.model.errors import BadInput, Refused
 from offramp.model.group import NodeGroup
-from offramp.model.kubernetes import Role
+from offramp.model.kubernetes import LONG_AGO, Role
 from offramp.model.limits import InheritedLimits, Limits
 from offramp.model.names import Target
 from offramp.model.node import Victim
@@ -33,15 +33,18 @@ from offramp.model.status import Blocker
 from offramp.model.wording import count, join_some
 from offramp.rules.cluster_api import replacement
 from offramp.rules.drain.pods import DrainContext
+from offramp.rules.group.children import Children
 from offramp.rules.group.forecast import forecast
 from offramp.rules.group.inventory import confirmation, provider_of, take_inventory
 from offramp.rules.group.limits import why_group_limits_are_exceeded
 from offramp.rules.group.moves import leader_candidates, purpose
+from offramp.rules.group.repairs import repair_facts
 from offramp.rules.group.validation import ambiguous, what_is_overwritten, why_group_is_invalid
 from offramp.rules.node.admission import identify, why_control_plane_needs, why_not_ours
 from offramp.rules.node.control_plane import why_clients_need
 from offramp.rules.node.limits import applied_limits
 from offramp.rules.plan import Planner
+from offramp.rules.repair.decision import REPAIR, forecast_repair
 from offramp.rules.topology import Topology
 
 
@@ -154,7 +157,9 @@ async def plan_rollout(
         plan.refusals.append(ambiguous(error))
         return plan, confirmed
     state = inventory.state
-    plan.summary += f": {purpose(state) if state.wants_change else 'nothing to change'}"
+    plan.summary += (
+        f": {purpose(state) if state.wants_change or state.ailing else 'nothing to change'}"
+    )
     if stop_reason := record.stopped or ("it is paused" if record.paused else ""):
         message = f"going ahead resumes the group, which has stopped: {stop_reason}"
         plan.warnings.append(Finding(kind="resume", name=group.name, message=message))
@@ -168,6 +173,18 @@ async def plan_rollout(
     if spec.deletion.on_node_delete and not groups.get(group.name, group).uid:
         message = "onNodeDelete has no effect without a NodeGroup object and offramp worker"
         plan.warnings.append(Finding(kind="deletion", name=group.name, message=message))
+
+    children = Children(
+        {},
+        [c.victim for c in claims if not c.is_maintenance],
+        maintenances=[c for c in claims if c.is_maintenance],
+    )
+    settings = cluster.config.providers.get(provider or "")
+    if facts := repair_facts(inventory, children, topology, settings, LONG_AGO, kube.now()):
+        plan.warnings += [
+            Finding(kind=REPAIR, name=group.name, message=text)
+            for text in forecast_repair(facts, record.repair)
+        ]
 
     moves = list(forecast(state))
     victims = {

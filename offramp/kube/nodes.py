@@ -11,7 +11,7 @@ from offramp.model.base import Json
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import NODE_FINALIZER
 from offramp.model.kubernetes import Node
-from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS, FINALIZER
+from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS, FINALIZER, OUT_OF_SERVICE_TAINT
 from offramp.rules.node.availability import is_recent
 
 ALL_NODES = Scope(NODES, parse.node)
@@ -46,6 +46,7 @@ async def set_out_of_service(
 async def restore_node(kube: Kube, claim: Claim, *annotations: str) -> None:
     """Takes back what the claim says that Offramp did to the Node, and these annotations."""
     state, victim = claim.maintenance, claim.victim
+    await lift_fence(kube, claim)
     labels = [EXCLUDE_FROM_LOAD_BALANCERS] if claim.left_load_balancers else []
     labels += state.labels if state else []
     keys = {"labels": labels, "annotations": [*annotations, *(state.annotations if state else ())]}
@@ -53,6 +54,13 @@ async def restore_node(kube: Kube, claim: Claim, *annotations: str) -> None:
     if metadata := {kind: dict.fromkeys(names) for kind, names in keys.items() if names}:
         patch["metadata"] = metadata
     await kube.edit(NODES, victim.name, victim.node_uid or "", lambda _: patch)
+
+
+async def lift_fence(kube: Kube, claim: Claim) -> None:
+    if claim.is_fenced and claim.victim.node_uid:
+        await set_taint(
+            kube, Node(claim.victim.name, claim.victim.node_uid), OUT_OF_SERVICE_TAINT, False
+        )
 
 
 async def set_metadata(kube: Kube, node: Node, **kinds: Mapping[str, str]) -> None:
@@ -81,12 +89,14 @@ async def set_finalizer(
 
 
 async def set_taint(kube: Kube, node: Node, key: str, tainted: bool) -> None:
-    """The taint only asks the scheduler to prefer other nodes."""
+    """Any but the out-of-service taint only asks the scheduler to prefer other nodes."""
 
     def change(raw: Json) -> Json:
         taints = raw["spec"].get("taints", [])
         others = [taint for taint in taints if taint["key"] != key]
         ours = {"key": key, "effect": "PreferNoSchedule"}
+        if key == OUT_OF_SERVICE_TAINT:
+            ours |= {"value": "nodeshutdown", "effect": "NoExecute"}
         return {"spec": {"taints": others + [ours] * tainted}}
 
     await kube.edit(NODES, node.name, node.uid, change)

@@ -77,6 +77,10 @@ def node(raw: Json) -> Node:
         cordoned=spec.get("unschedulable", False),
         deletion_timestamp=deleted(meta),
         volumes=tuple(volume["name"] for volume in status.get("volumesAttached", ())),
+        conditions=tuple(
+            (each["type"], each["status"], timestamp(each.get("lastTransitionTime")))
+            for each in status.get("conditions") or ()
+        ),
         os_image=info.get("osImage", ""),
         unusable=_why_unusable(spec, status),
         allocatable=amounts(status.get("allocatable", {})),

@@ -28,7 +28,7 @@ from offramp.temporal.server import start_server
 _ZONES = "abc"
 _CONTROLLERS = (
     "clusterrole-aggregation,daemonset,deployment,disruption,garbagecollector,job,namespace,"
-    "nodelifecycle,podgc,replicaset,serviceaccount,statefulset,"
+    "nodelifecycle,podgc,replicaset,serviceaccount,statefulset,taint-eviction-controller,"
     "persistentvolume-binder,pv-protection,pvc-protection"
 )
 _CONTROLLER_FLAGS = "--leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000"

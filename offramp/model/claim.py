@@ -41,6 +41,9 @@ class Claim(Record):
     run: str = ""
     """The first run ID of the workflow that owns the claim. No other may act on the node."""
     by: str = ""
+    is_repair: bool = False
+    is_fenced: bool = False
+    """True if Offramp may have put the out-of-service taint on the Node."""
     is_rollback: bool = False
     """True if it removes what a failed join has left."""
     awaits_permission: bool = False

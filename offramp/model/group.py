@@ -3,11 +3,18 @@
 import json
 import re
 from datetime import datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    StrictInt,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
-from offramp.model.base import Model, UserInput, digest
+from offramp.model.base import LenientEnum, Model, UserInput, digest
 from offramp.model.duration import Duration
 from offramp.model.kubernetes import Role
 from offramp.model.limits import Limits
@@ -56,6 +63,45 @@ class Reboots(UserInput):
     )
 
 
+class RepairStep(LenientEnum):
+    REBOOT = "Reboot"
+    REPLACE = "Replace"
+
+
+class UnhealthyCondition(UserInput):
+    type: str = Field(description="A Node condition, such as KernelDeadlock.")
+    status: str = Field("True", description="The status that is bad, in quotes. Default True.")
+    lasts: Duration = Field(timedelta(minutes=1), alias="for", description="Default 1m.")
+
+
+class Repair(UserInput):
+    after: Duration = Field(
+        timedelta(minutes=5), description="How long a Node must not be Ready. Default 5m."
+    )
+    conditions: list[UnhealthyCondition] = Field(
+        default_factory=list, description="Other conditions that make a Node unhealthy."
+    )
+    steps: list[RepairStep] = Field(
+        default_factory=lambda: list(RepairStep),
+        min_length=1,
+        description="What to try before asking a person. Default: Reboot, then Replace.",
+    )
+    reboot_timeout: Duration = Field(
+        timedelta(minutes=10), description="How long a reboot has to cure a Node. Default 10m."
+    )
+    max_unhealthy: Amount = Field(
+        "33%", description="Above this, in the group or the cluster, nothing is repaired."
+    )
+
+    @model_validator(mode="after")
+    def _is_patient(self) -> Self:
+        if not (self.after and self.reboot_timeout):
+            raise ValueError("after and rebootTimeout must be above zero")
+        if self.steps != [step for step in RepairStep if step in self.steps]:
+            raise ValueError("steps can be [Reboot], [Replace] or [Reboot, Replace]")
+        return self
+
+
 class GroupSpec(UserInput):
     role: Role = Field(description="Whether the group's Nodes are control plane or workers.")
     selector: NodeSelector = Field(description="Which Nodes belong to the group.")
@@ -72,6 +118,7 @@ class GroupSpec(UserInput):
     rollout: Strategy = Field(Strategy(), description="How fast machines are replaced.")
     deletion: Deletion = Field(Deletion(), description="Limits for the group's removals.")
     reboot: Reboots = Field(Reboots(), description="When the group reboots its machines.")
+    repair: Repair | None = Field(None, description="If given, unhealthy Nodes are repaired.")
 
     @field_validator("template")
     @classmethod

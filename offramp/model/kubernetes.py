@@ -47,6 +47,8 @@ class Node:
     repelling: tuple["Taint", ...] = ()
     """The taints that keep new pods away."""
     os_image: str = ""
+    conditions: tuple[tuple[str, str, datetime], ...] = ()
+    """Each is a type, its status, and when that last changed."""
 
     @property
     def terminated_by(self) -> str:

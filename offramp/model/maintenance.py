@@ -14,6 +14,8 @@ from offramp.model.node import MachineRef, NodeRequest
 DRAIN, REBOOT, RETURN = "drain", "reboot", "return"
 NEEDS_REBOOT = "needsReboot"
 UPGRADE, UPGRADE_KUBELET = "upgrade", "upgrade-kubelet"
+POWER_OFF, POWER_ON = "powerOff", "powerOn"
+FENCE = "fence"
 HOOK_PHASES = (Phase.PRE_DRAIN, Phase.PRE_ACTION, Phase.POST_ACTION, Phase.BETWEEN_NODES)
 
 
@@ -28,6 +30,8 @@ class Work(Model):
     duration: Duration = timedelta(0)
     """How long a drained node is expected to stay out. Zero means that no time was given."""
     on_host: bool = False
+    by_power: bool = False
+    """True for a reboot by switching the machine off and on."""
     version: str = ""
     """The version that an upgrade goes to."""
 
@@ -40,12 +44,16 @@ class Work(Model):
         """The work on the host that comes before any reboot. Quorum is checked before each."""
         if self.action == UPGRADE:
             return [UPGRADE, UPGRADE_KUBELET]
+        if self.by_power:
+            return [POWER_OFF, POWER_ON]
         return [self.action] if self.has_command else []
 
     @property
     def provider_actions(self) -> list[str]:
         if self.action == UPGRADE:
             return [UPGRADE]
+        if self.by_power:
+            return self.steps
         reboot = {RebootPolicy.IF_NEEDED: [REBOOT, NEEDS_REBOOT], RebootPolicy.ALWAYS: [REBOOT]}
         return [ON_HOST] * self.on_host + reboot.get(self.reboot, [])
 
@@ -114,6 +122,8 @@ class MaintenanceState(Model):
     heartbeat: datetime | None = None
     """The kubelet's last heartbeat at that time."""
     uncordoned_at: datetime | None = None
+    skips_drain: bool = False
+    """True if a repair found the kubelet dead, so that no pod could have been stopped."""
     first: bool = False
     """True if this node is the one on which an upgrade runs `kubeadm upgrade apply`."""
     snapshot: str = ""
@@ -127,7 +137,7 @@ class MaintenanceState(Model):
 
     @property
     def must_reboot(self) -> bool:
-        return REBOOT in self.host_work
+        return REBOOT in self.host_work or POWER_ON in self.host_work
 
     @property
     def is_complete(self) -> bool:

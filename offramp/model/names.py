@@ -12,6 +12,7 @@ FINALIZER = "offramp.dev/removal"
 REMOVE_FIRST = ("offramp.dev/remove-first", "cluster.x-k8s.io/delete-machine")
 OUTDATED_TAINT = "offramp.dev/outdated"
 BATCH_TAINT = "offramp.dev/maintenance-to-come"
+OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 REBOOT_ANNOTATION = "offramp.dev/reboot"
 SURGE_ANNOTATION = "offramp.dev/surge"
 SURGED_ANNOTATION = "offramp.dev/surged"

@@ -34,6 +34,7 @@ class Step(StrEnum):
     POST_ACTION_HOOKS = "post-action-hooks"
     UNCORDON = "uncordon"
     SOAK = "soak"
+    CORDON = "cordon"
     GIVE_BACK = "give-back"
 
 
@@ -171,6 +172,7 @@ class NodeRequest(Request):
     surge: bool = False
     forced_pods: list[ForcedPod] = Field(default_factory=list)
     """A batch passes on those that were forced before this node started."""
+    is_repair: bool = False
     waived: dict[str, Control] = Field(default_factory=dict)
     """The gates, and `window`, that do not apply, each with who said so and why."""
 

@@ -13,6 +13,7 @@ from offramp.model.group import GroupSpec
 from offramp.model.kinds import ADDITION, ROLLOUT
 from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.node import Machine, RemovalRequest, Workload
+from offramp.model.repair import RepairMemory
 from offramp.model.status import Blocker
 
 _MAX_RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
@@ -78,14 +79,14 @@ class ChildEntry(Model):
     """An earlier run with the same workflow ID, which must not be mistaken for this entry's."""
     interrupted: bool = Field(False, alias="ended")
     """True if the workflow closed unfinished or is being aborted. `resume` starts it again."""
+    called_off: bool = False
+    """True once the group no longer wants this, and so aborts it."""
 
 
 class Leaving(ChildEntry):
     request: RemovalRequest
     is_surplus: bool = False
     """True if the machine leaves only because the group was too large."""
-    called_off: bool = False
-    """True once the group wants the machine after all, and so aborts this removal."""
 
 
 class Rebooting(ChildEntry):
@@ -153,6 +154,7 @@ class GroupRecord(Record):
     """Counts the machines that have left, so that hooks started before the last one are ignored."""
     addons_due: bool = False
     """True from when kubeadm's ConfigMap got a new version until the addons have it too."""
+    repair: RepairMemory = Field(default_factory=RepairMemory)
     hook_blocker: Blocker | None = None
     released: list[str] = Field(default_factory=list)
 

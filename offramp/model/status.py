@@ -16,7 +16,7 @@ from offramp.model.wording import join_some, one_line
 OUT_OF_SERVICE, APPROVAL = "out-of-service", "approval"
 _RELEASABLE = (
     *("hook", "provider", "new-pods", "shutdown", "action", "cordon", "workloads"),
-    *("snapshot", "surge", "local-data", "window", "gate"),
+    *("snapshot", "surge", "local-data", "window", "gate", "fence"),
 )
 
 

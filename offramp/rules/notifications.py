@@ -7,7 +7,7 @@ from offramp.model.status import Blocker
 from offramp.rules.node.hooks import STILL_RUNNING
 
 # Only a person can clear these.
-_NOTIFY_AT_ONCE = ("limit", "resume", "shutdown", "overdue", "local-data", "approval")
+_NOTIFY_AT_ONCE = ("limit", "resume", "shutdown", "overdue", "local-data", "approval", "repair")
 # Another operation reports these, a user asked for them, or they become "overdue" in time.
 _NEVER_NOTIFY = (
     "turn",

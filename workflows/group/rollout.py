@@ -14,6 +14,7 @@ from offramp.model.base import Model
 from offramp.model.batch import Timing
 from offramp.model.controls import Control
 from offramp.model.kinds import ROLLOUT, WorkflowId
+from offramp.model.maintenance import REBOOT
 from offramp.model.rollout import RolloutRequest
 from offramp.model.status import Progress, State, Status
 from offramp.rules.progress import seconds_left
@@ -51,7 +52,7 @@ class Rollout(Operation):
         new = RolloutState(log=log, operation_id=workflow.info().first_execution_run_id)
         super().__init__(request, RolloutState.model_validate(request.saved_state or new))
         self._unseen_change = False
-        self._called_off: list[str] = []
+        self._called_off: dict[str, str] = {}
         self._hooks: BetweenNodesInput | None = None
         self._hooks_task: asyncio.Task[ActivityResult] | None = None
 
@@ -143,15 +144,18 @@ class Rollout(Operation):
         self._hooks, summary = hooks, "Run the between-nodes hooks"
         self._hooks_task = self.start(run_between_nodes_hooks, hooks, summary) if hooks else None
 
-    async def _call_off(self, children: list[str]) -> None:
-        new, self._called_off = (
-            [each for each in children if each not in self._called_off],
-            children,
+    async def _call_off(self, reasons: dict[str, str]) -> None:
+        new, self._called_off, aborts = (
+            sorted(reasons.keys() - self._called_off.keys()),
+            reasons,
+            [],
         )
-        abort = Control(by=self.status.target, reason="replicas was raised again").payload()
         for child in new:
-            self.log.note(f"called off the removal of {WorkflowId.parse(child).target}")
-        await self.wait_for_all([asyncio.create_task(signal_child(c, "abort", abort)) for c in new])
+            kind, _, name = WorkflowId.parse(child)
+            self.log.note(f"called off the {kind.name} of {name}: {reasons[child]}")
+            abort = Control(by=self.status.target, reason=reasons[child]).payload()
+            aborts.append(asyncio.create_task(signal_child(child, "abort", abort)))
+        await self.wait_for_all(aborts)
 
     async def _start_children(self, result: ReconcileResult) -> None:
         for removal in result.removals:
@@ -160,7 +164,12 @@ class Rollout(Operation):
             where = f" in zone {zone}" if (zone := addition.machine.zone) else ""
             self.log.note(f"placed {addition.machine.node}{where}: {addition.reason}")
         for reboot in result.reboots:
-            self.log.note(f"rebooting {reboot.target}: {reboot.chosen_because}")
+            self.log.note(f"{reboot.work.action}ing {reboot.target}: {reboot.chosen_because}")
+        reboots = [each for each in result.reboots if each.work.action == REBOOT]
+        for step, requests in (("Replace", result.removals), ("Reboot", reboots)):
+            repairs = [each for each in requests if each.is_repair]
+            counter = workflow.metric_meter().create_counter("offramp_repairs", "Repairs begun")
+            counter.add(len(repairs), {"cluster": self.request.cluster, "step": step})
         await self.wait_for_all(
             [asyncio.create_task(start_child(each, self.needs_grants)) for each in result.to_start]
         )

@@ -70,7 +70,7 @@ async def _detach_volumes(op: NodeOperation) -> str:
         # The limit overrides only volumes that status has shown.
         if attached and state.has_exceeded(op.limits.volume_detach_timeout):
             return None
-        return DrainStepInput(**_common_input(op))
+        return DrainStepInput(**_common_input(op), released=op.released_since_drain())
 
     while op.victim.node_uid:
         summary, on_result = "Wait for volumes to detach", partial(_note_result, op)

@@ -10,6 +10,7 @@ from workflows.node.maintenance_operation import MaintenanceOperation
 from workflows.node.maintenance_steps import (
     act,
     admit,
+    cordon_if_dead,
     release_claim,
     run_post_action_hooks,
     run_pre_action_hooks,
@@ -40,6 +41,8 @@ class Maintenance(MaintenanceOperation):
             return f"{self.request.target} {self.state.nothing_to_do}"
         await transfer_leadership(self)
         await run_pre_drain_hooks(self)
+        if self.request.is_repair:
+            await cordon_if_dead(self)
         await drain_and_detach_volumes(self)
         if self.request.work.action == DRAIN:
             await stay_out_of_service(self)

@@ -3,7 +3,7 @@
 from temporalio.exceptions import ApplicationError
 
 from offramp.model.controls import Control, Return
-from offramp.model.maintenance import DRAIN, NEEDS_REBOOT, RETURN, MaintenanceRequest
+from offramp.model.maintenance import DRAIN, FENCE, NEEDS_REBOOT, RETURN, MaintenanceRequest
 from offramp.model.node import Step
 from workflows.node.operation import NodeOperation, NodeOperationState
 from workflows.runtime.controls import handlers
@@ -94,4 +94,4 @@ class MaintenanceOperation(NodeOperation):
         self.state.returned_early, self.state.abort = True, self.state.returned
 
     def releasable(self) -> list[str]:
-        return sorted({*super().releasable(), self.host_work} - {""})
+        return sorted({*super().releasable(), self.host_work} - {"", FENCE})

@@ -2,6 +2,7 @@
 
 from activities.maintenance import (
     admission,
+    dead_node,
     host_work,
     needs_reboot,
     out_of_service,
@@ -9,11 +10,12 @@ from activities.maintenance import (
     upgrade,
 )
 from activities.maintenance import verify as proof
+from activities.node import fencing
 from activities.node.closing import CloseInput, close_maintenance
 from activities.node.etcd import MemberInput
 from activities.runtime.messages import ActivityResult, VictimInput
 from offramp.model.config import Phase, RebootPolicy
-from offramp.model.maintenance import DRAIN, NEEDS_REBOOT, REBOOT, RETURN
+from offramp.model.maintenance import DRAIN, FENCE, NEEDS_REBOOT, POWER_ON, REBOOT, RETURN
 from offramp.model.node import Step
 from offramp.model.status import OUT_OF_SERVICE, Blocker, State
 from offramp.rules.node.hooks import STILL_RUNNING, release_command, still_running
@@ -57,6 +59,17 @@ async def admit(op: MaintenanceOperation) -> None:
         state.nothing_to_do = "was left as it is" if state.returned else "needs no reboot"
 
 
+@step(Step.CORDON)
+async def cordon_if_dead(op: MaintenanceOperation) -> str:
+    if Step.DRAIN in op.state.done:
+        return "it was cordoned before"
+    result = await execute(
+        op, dead_node.cordon_if_dead, "Cordon the node", VictimInput(**op.victim_input)
+    )
+    op.state.done += [Step.DRAIN, Step.DETACH_VOLUMES] if result.done else []
+    return result.skipped
+
+
 @step(Step.OUT_OF_SERVICE)
 async def stay_out_of_service(op: MaintenanceOperation) -> None:
     def current_input() -> MemberInput | None:
@@ -83,12 +96,28 @@ async def act(op: MaintenanceOperation) -> None:
     if work.version and op.victim.control_plane:
         await _prepare_upgrade(op)
     for name in work.steps:
+        if name == POWER_ON:
+            await _fence(op)
         if not await _run_on_host(op, name):
             return
     if await _must_reboot(op):
         await _run_on_host(op, REBOOT)
     elif work.reboot is RebootPolicy.IF_NEEDED:
         op.log.note("no reboot follows" if op.state.returned else "no reboot is needed")
+
+
+async def _fence(op: MaintenanceOperation) -> None:
+    """Whatever ends this wait, the machine is then switched on again."""
+
+    def current_input() -> VictimInput | None:
+        return VictimInput(**op.victim_input) if op.may_start_host_work else None
+
+    op.host_work = FENCE
+    try:
+        summary = "Release its pods and volumes while it is off"
+        await execute_while(op, fencing.fence, summary, current_input)
+    finally:
+        op.host_work = ""
 
 
 async def _prepare_upgrade(op: MaintenanceOperation) -> None:
@@ -110,7 +139,7 @@ async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:
             **op.victim_input,
             released=op.released_since_drain(),
             name=name,
-            may_start=op.may_start_host_work,
+            may_start=op.may_start_host_work or name == POWER_ON,
             is_released=name in op.released_in_step(),
         )
 

@@ -19,6 +19,7 @@ from offramp.model.controls import Approve, Control, ForcePods, Release, SetTime
 from offramp.model.duration import format_duration
 from offramp.model.grant import releasing
 from offramp.model.limits import AppliedLimits, InheritedLimits, Limits
+from offramp.model.maintenance import FENCE
 from offramp.model.node import ForcedPod, NodeRequest, Step, Victim
 from offramp.model.policy import WINDOW
 from offramp.model.status import APPROVAL, State
@@ -130,6 +131,10 @@ class NodeOperation(Operation):
 
     def check_control(self, name: str, control: Control) -> None:
         super().check_control(name, control)
+        is_vouching = isinstance(control, Release) and control.hook == FENCE
+        if is_vouching and self.request.is_repair and not control.reason:
+            message = "say as the reason how you know that the machine is off"
+            raise ApplicationError(message, type="BadInput")
         if isinstance(control, ForcePods) and Step.DETACH_VOLUMES in self.state.done:
             message = f"the drain of {self.status.target} is over, so it forces no more pods"
             raise ApplicationError(message, type="Refused")

@@ -9,7 +9,7 @@ from offramp.model.kinds import WorkflowId
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.node import RemovalRequest, Victim
-from offramp.model.rollout import AdditionRequest, ChildEntry, GroupRecord
+from offramp.model.rollout import AdditionRequest, ChildEntry, GroupRecord, Leaving
 from offramp.model.status import Blocker, State, Status
 
 _MAX_BLOCKERS = 5
@@ -74,7 +74,8 @@ class Children:
         for uid, rebooting in list(record.rebooting.items()):
             name, run = rebooting.request.target, self.runs.get(rebooting.request.workflow_id)
             if run and not run.open and run.first != rebooting.earlier_run:
-                if run.status.state is not State.SUCCEEDED and not rebooting.interrupted:
+                is_expected = rebooting.interrupted or rebooting.called_off
+                if run.status.state is not State.SUCCEEDED and not is_expected:
                     record.stopped = (
                         record.stopped or f"the reboot of {name} ended early: {run.status.message}"
                     )
@@ -89,22 +90,27 @@ class Children:
             entry.interrupted |= bool(run and run.open and run.status.reversible)
         return record.but(stopped=why)
 
-    def keep_wanted(self, record: GroupRecord, missing: int) -> list[str]:
-        """Calls off as many surplus removals as the group now lacks machines, the latest first.
-
-        Returns the workflow IDs of all that are called off and still running.
-        """
-        runs = [
-            (leaving, run)
-            for leaving in reversed(record.leaving.values())
-            if (run := self.runs.get(leaving.request.workflow_id)) and run.open
-        ]
-        missing -= sum(leaving.called_off for leaving, _ in runs)
-        for leaving, run in runs:
-            may_stay = leaving.is_surplus and run.status.reversible and not leaving.interrupted
-            if missing > 0 and may_stay and not leaving.called_off:
+    def keep_wanted(self, record: GroupRecord, missing: int) -> None:
+        """Calls off as many surplus removals as the group now lacks machines, the latest first."""
+        missing -= sum(
+            each.called_off or each.request.is_repair for each in record.leaving.values()
+        )
+        for leaving in reversed(record.leaving.values()):
+            run = self.runs.get(leaving.request.workflow_id)
+            may_stay = leaving.is_surplus and run and run.open and run.status.reversible
+            if missing > 0 and may_stay and not (leaving.called_off or leaving.interrupted):
                 leaving.called_off, missing = True, missing - 1
-        return sorted(run.status.workflow_id for leaving, run in runs if leaving.called_off)
+
+    def called_off(self, record: GroupRecord) -> dict[str, str]:
+        """Returns the reason for each that is called off and still runs, by its workflow ID."""
+        reasons = {}
+        for workflow_id, entry in record.children().items():
+            if entry.called_off and (run := self.runs.get(workflow_id)) and run.open:
+                is_surplus = isinstance(entry, Leaving) and entry.is_surplus
+                reasons[run.status.workflow_id] = (
+                    "replicas was raised again" if is_surplus else "it is no longer to be repaired"
+                )
+        return reasons
 
     def to_start(
         self, record: GroupRecord, most: int

@@ -5,12 +5,13 @@ from datetime import datetime
 
 from offramp.model.group import Condition, GroupStatus, NodeGroup
 from offramp.model.kubernetes import Node
+from offramp.model.node import NodeRequest
 from offramp.model.status import Blocker
 from offramp.model.wording import count, join_some
 from offramp.rules.group.inventory import Inventory, selected
 from offramp.rules.group.moves import purpose
 
-_KINDS_WITH_OWN_REASON = ("spec", "resume", "pause", "version", "settling")
+_KINDS_WITH_OWN_REASON = ("spec", "resume", "pause", "version", "settling", "repair")
 
 
 def group_status(
@@ -30,7 +31,8 @@ def group_status(
         reason = blocker.name if blocker.kind in _KINDS_WITH_OWN_REASON else "Waiting"
         message = f"{blocker.message}. {blocker.remedy}".strip()
     elif inventory and not at_rest:
-        reason, message = "RollingOut", purpose(inventory.state)
+        reason = "Repairing" if inventory.state.ailing else "RollingOut"
+        message = purpose(inventory.state)
     elif unhealthy:
         reason, message = "NodesUnhealthy", f"unhealthy: {join_some(unhealthy)}"
     else:
@@ -40,6 +42,11 @@ def group_status(
         "Progressing": inventory is not None and not at_rest and inventory.blocker is None,
         "Blocked": blocker is not None,
     }
+    if group.spec and group.spec.repair:
+        children = inventory.record.children().values() if inventory else ()
+        conditions["Repairing"] = any(
+            isinstance(each.request, NodeRequest) and each.request.is_repair for each in children
+        )
     return GroupStatus(
         observed_generation=group.generation,
         replicas=len(mine),

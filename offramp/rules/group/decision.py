@@ -6,11 +6,13 @@ from datetime import datetime
 
 from offramp.model.config import Config, Phase, RebootPolicy
 from offramp.model.errors import Refused
-from offramp.model.group import NodeGroup
-from offramp.model.maintenance import REBOOT, MaintenanceRequest, Work
+from offramp.model.group import NodeGroup, RepairStep
+from offramp.model.kubernetes import LONG_AGO, Node
+from offramp.model.maintenance import REBOOT, RETURN, MaintenanceRequest, Work
 from offramp.model.names import REBOOT_ANNOTATION
 from offramp.model.node import Expected, Machine, RemovalRequest
 from offramp.model.plan import Finding
+from offramp.model.repair import Attempt
 from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Leaving, Rebooting
 from offramp.model.status import Blocker
 from offramp.model.wording import count
@@ -24,8 +26,15 @@ from offramp.rules.group.moves import (
     victims_needing_no_hooks,
 )
 from offramp.rules.group.reboots import next_reboots
+from offramp.rules.group.repairs import (
+    call_off_repairs,
+    reboot_work,
+    repair_facts,
+    undecided_replacements,
+)
 from offramp.rules.group.validation import ambiguous, why_group_is_invalid
 from offramp.rules.group.victims import GroupMachine
+from offramp.rules.repair.decision import REPAIR, decide_repair
 from offramp.rules.topology import Topology
 
 
@@ -41,6 +50,8 @@ class GroupObservation:
     children: Children
     topology: Topology
     not_recovered: Collection[str] = ()
+    watched_since: datetime = LONG_AGO
+    """Since when this service has looked at the group without a break."""
 
 
 @dataclass
@@ -55,7 +66,7 @@ class GroupDecision:
     progressing: bool = False
     """True if the group has work to do and has not been stopped."""
     awaits_hooks: bool = False
-    called_off: list[str] = field(default_factory=list)
+    called_off: dict[str, str] = field(default_factory=dict)
     new_children: list[Leaving | Joining | Rebooting] = field(default_factory=list)
 
 
@@ -77,6 +88,7 @@ def decide(seen: GroupObservation, new_id: Callable[[], str]) -> GroupDecision:
     decision.inventory = inventory
     decision.record = record = inventory.record
     if inventory.state.at_rest:
+        _add_repairs(seen, inventory, decision)  # This only notes that a Node has recovered.
         decision.purpose = f"{count(len(inventory.state.machines), 'machine')}, as the spec asks"
         record.stopped = ""
         if decision.done:
@@ -86,12 +98,14 @@ def decide(seen: GroupObservation, new_id: Callable[[], str]) -> GroupDecision:
         return decision
     decision.done, decision.progressing = False, not record.stopped
     decision.purpose = _purpose(inventory)
-    decision.called_off = children.keep_wanted(record, inventory.state.missing)
+    children.keep_wanted(record, inventory.state.missing)
     if inventory.blocker:
         decision.blockers.insert(0, inventory.blocker)
-    elif not decision.called_off:
+    elif not children.called_off(record):
         _add_moves(seen, inventory, decision, new_id)
         _add_reboots(seen, inventory, decision)
+    _add_repairs(seen, inventory, decision)
+    decision.called_off = children.called_off(record)
     return decision
 
 
@@ -153,7 +167,8 @@ def _add_moves(
         )
         decision.new_children.append(record.leaving[machine.node.uid])
     members = [member.id for member in state.etcd.members] if state.etcd else None
-    for zone in moves.add[: record.room_for(state.spec.template)]:
+    wanted = max(state.missing - undecided_replacements(record, seen.children), 0)
+    for zone in moves.add[: min(wanted, record.room_for(state.spec.template))]:
         request = _addition(seen, inventory, zone, new_id())
         name = request.machine.node
         record.joining[name] = Joining(
@@ -167,23 +182,69 @@ def _add_reboots(seen: GroupObservation, inventory: Inventory, decision: GroupDe
     can_reboot = provider is not None and seen.config.providers[provider].can(REBOOT)
     machines, blockers = next_reboots(inventory.state, can_reboot)
     decision.blockers += blockers
+    work = Work(action=REBOOT, reboot=RebootPolicy.ALWAYS)
     for node in (machine.node for machine in machines[: record.room_for()]):
-        request = MaintenanceRequest(
-            cluster=seen.cluster,
-            target=node.name,
-            provider=provider,
-            expected=Expected(cluster_uid=seen.cluster_uid, node_uid=node.uid),
-            by=f"group/{record.name}",
-            chosen_because=f"it has the annotation {REBOOT_ANNOTATION}",
-            group=record.name,
-            work=Work(
-                action=REBOOT,
-                reboot=RebootPolicy.ALWAYS,
-                min_ready=inventory.state.spec.rollout.min_ready,
-            ),
+        request = _maintenance(
+            seen, inventory, node, work, f"it has the annotation {REBOOT_ANNOTATION}"
         )
         record.rebooting[node.uid] = Rebooting(request=request)
         decision.new_children.append(record.rebooting[node.uid])
+
+
+def _add_repairs(seen: GroupObservation, inventory: Inventory, decision: GroupDecision) -> None:
+    record, provider = (
+        inventory.record,
+        seen.config.providers.get(provider_of(seen.config, seen.group) or ""),
+    )
+    facts = repair_facts(
+        inventory, seen.children, seen.topology, provider, seen.watched_since, seen.now
+    )
+    if facts is None:
+        return
+    repair = decide_repair(facts, record.repair)
+    record.repair = repair.memory
+    call_off_repairs(record, seen.children, repair.unwanted)
+    if inventory.blocker:
+        return
+    decision.blockers[:0] = repair.blockers
+    if node := repair.put_back:
+        request = _maintenance(seen, inventory, node, Work(action=RETURN), "it has recovered")
+        record.rebooting[node.uid] = Rebooting(request=request.but(is_repair=True, reason=REPAIR))
+        decision.new_children.append(record.rebooting[node.uid])
+    if repair.start is None:
+        return
+    step, node, why = repair.start
+    marks = {"is_repair": True, "reason": f"{REPAIR}, as {why}"}
+    if step is RepairStep.REPLACE:
+        if reboot := record.rebooting.get(node.uid):
+            reboot.interrupted = True  # The removal takes over its claim, which ends it.
+        record.leaving[node.uid] = Leaving(
+            request=_removal(seen, inventory, GroupMachine(node), why).but(**marks)
+        )
+        decision.new_children.append(record.leaving[node.uid])
+    elif node.uid not in record.rebooting and (work := reboot_work(provider)):
+        record.rebooting[node.uid] = Rebooting(
+            request=_maintenance(seen, inventory, node, work, why).but(**marks)
+        )
+        decision.new_children.append(record.rebooting[node.uid])
+    record.repair.attempts.append(
+        Attempt(step=step, node=node.name, node_uid=node.uid, at=seen.now)
+    )
+
+
+def _maintenance(
+    seen: GroupObservation, inventory: Inventory, node: Node, work: Work, why: str
+) -> MaintenanceRequest:
+    return MaintenanceRequest(
+        cluster=seen.cluster,
+        target=node.name,
+        provider=provider_of(seen.config, seen.group),
+        expected=Expected(cluster_uid=seen.cluster_uid, node_uid=node.uid),
+        by=f"group/{inventory.record.name}",
+        chosen_because=why,
+        group=inventory.record.name,
+        work=work.but(min_ready=inventory.state.spec.rollout.min_ready),
+    )
 
 
 def _removal(

@@ -20,6 +20,7 @@ from offramp.rules.group.victims import GroupMachine
 from offramp.rules.group.waiting import why_deletions_wait, why_group_waits
 from offramp.rules.node.availability import assess
 from offramp.rules.node.control_plane import missing_controller
+from offramp.rules.repair.health import problem_of, why_left_alone
 from offramp.rules.topology import Topology
 
 
@@ -52,6 +53,8 @@ def resume(
     if record.stopped or record.paused or spec.paused:
         unpaused = record.spec.but(paused=False) if record.spec else None
         return record.but(paused=False, stopped="", spec=unpaused)
+    if record.repair.has_given_up:
+        return record.but(repair=record.repair.but(attempts=[], has_given_up=False))
     seen, mine = confirmation(spec, nodes), selected(spec, nodes)
     deleted = [node for node in mine if node.deletion_timestamp and FINALIZER in node.finalizers]
     hold = why_deletions_wait(deleted, len(mine), record.confirmed_deletions, now)
@@ -116,6 +119,7 @@ def take_inventory(
         voters_promised,
         missing_controller(topology) if spec.role is Role.CONTROL_PLANE else None,
         [entry.request.target for entry in record.rebooting.values()],
+        _ailing(spec, mine, record, topology, maintenances),
     )
     if state.at_rest:
         nodes = {uid: known.but(newcomer=False) for uid, known in record.nodes.items()}
@@ -126,6 +130,23 @@ def take_inventory(
         record = record.but(unconfirmed="")
     blocker = why_group_waits(record, state, mine, nodeless, topology, now)
     return Inventory(record, state, mine, blocker)
+
+
+def _ailing(
+    spec: GroupSpec,
+    mine: Sequence[Node],
+    record: GroupRecord,
+    topology: Topology,
+    maintenances: Collection[Claim],
+) -> list[str]:
+    claims, names = {claim.victim.name: claim for claim in maintenances}, []
+    for node in mine if spec.repair else ():
+        assert spec.repair is not None
+        claim, member = claims.get(node.name), topology.member(record.nodes[node.uid].member_id)
+        is_unhealthy = problem_of(spec.repair, node, member) and not why_left_alone(node, claim)
+        if is_unhealthy or (claim and claim.is_repair):
+            names.append(node.name)
+    return names
 
 
 def _without_joiners(nodes: list[Node], names: set[str], record: GroupRecord) -> list[Node]:

@@ -38,6 +38,8 @@ class GroupState:
     """A control-plane component that works on no machine."""
     rebooting: Sequence[str] = ()
     """The machines that the group itself is rebooting."""
+    ailing: Sequence[str] = ()
+    """The machines that the group's repair is watching or working on."""
 
     @property
     def wants_change(self) -> bool:
@@ -53,7 +55,7 @@ class GroupState:
     @property
     def at_rest(self) -> bool:
         reboots = self.rebooting or any(machine.wants_reboot for machine in self.machines)
-        return not (self.wants_change or self.leaving or self.joining or reboots)
+        return not (self.wants_change or self.leaving or self.joining or reboots or self.ailing)
 
 
 @dataclass
@@ -280,6 +282,8 @@ def purpose(state: GroupState) -> str:
         return f"scale-{'down' if before > spec.replicas else 'up'} {before} → {spec.replicas}"
     if any(machine.outdated for machine in state.machines):
         return f"rollout of {spec.version or 'a new template'}"
+    if state.ailing:
+        return f"repair of {join_some(state.ailing)}"
     return "replacement" if state.wants_change or state.leaving or state.joining else "reboots"
 
 

@@ -5,6 +5,8 @@ from offramp.model.config import Config
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import (
+    POWER_OFF,
+    POWER_ON,
     REBOOT,
     RETURN,
     HostWork,
@@ -12,7 +14,7 @@ from offramp.model.maintenance import (
     MaintenanceState,
     Work,
 )
-from offramp.model.node import Victim
+from offramp.model.node import NodeRequest, Victim
 from offramp.rules.node.proof import has_rebooted
 
 # These keep other tools from repairing or removing a node that is down on purpose.
@@ -77,15 +79,27 @@ def _with_unfinished_work_due(
 ) -> MaintenanceState:
     host_work = dict(state.host_work)
     for name, each in state.host_work.items():
-        happened = has_rebooted(state, node) if name == "reboot" else each.done
+        happened = has_rebooted(state, node) if name in (REBOOT, POWER_OFF, POWER_ON) else each.done
         if all_again or not happened:
             host_work[name] = HostWork(attempt=each.attempt + 1, started_at=each.started_at)
     return state.but(host_work=host_work, expected_since=None, heartbeat=None)
 
 
+def may_take_over(request: NodeRequest, maintenance: Claim) -> bool:
+    """Only a person takes a node from its maintenance, or a repair from its own reboot."""
+    return not request.is_unattended or (request.is_repair and maintenance.is_repair)
+
+
 def as_removal(claim: Claim, new: Claim) -> Claim:
     """The removal keeps the operation ID, and with it the control plane's turn."""
-    kept = ("operation_id", "cordoned", "left_load_balancers", "cordoned_at", "maintenance")
+    kept = (
+        "operation_id",
+        "cordoned",
+        "left_load_balancers",
+        "cordoned_at",
+        "maintenance",
+        "is_fenced",
+    )
     return new.but(**{name: getattr(claim, name) for name in kept})
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from offramp.model.base import digest
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node, Pod
-from offramp.model.maintenance import REBOOT, MaintenanceState
+from offramp.model.maintenance import POWER_ON, REBOOT, MaintenanceState
 from offramp.model.node import Machine, Victim
 from offramp.model.wording import join_some
 from offramp.rules.drain.pods import is_daemon
@@ -59,7 +59,8 @@ def why_node_is_not_back(victim: Victim, state: MaintenanceState, seen: Evidence
         )
     rebooted, alive = has_rebooted(state, node), is_recent(seen.heartbeat, seen.now)
     if state.must_reboot and not rebooted:
-        reply = f"; {result}" if (result := state.host_work[REBOOT].result) else ""
+        result = (state.host_work.get(REBOOT) or state.host_work[POWER_ON]).result
+        reply = f"; {result}" if result else ""
         if alive and seen.heartbeat == state.heartbeat:
             return "it has not reported a new boot ID"
         if alive:

@@ -1,0 +1,1 @@
+"""Which unhealthy Nodes a group repairs, and how."""
