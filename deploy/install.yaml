@@ -144,6 +144,55 @@ spec:
                     type: boolean
                 type: object
                 description: When the group reboots its machines.
+              repair:
+                properties:
+                  after:
+                    description: How long a Node must not be Ready. Default 5m.
+                    pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
+                    x-kubernetes-int-or-string: true
+                  conditions:
+                    description: Other conditions that make a Node unhealthy.
+                    items:
+                      properties:
+                        type:
+                          description: A Node condition, such as KernelDeadlock.
+                          type: string
+                        status:
+                          description: The status that is bad, in quotes. Default
+                            True.
+                          type: string
+                        for:
+                          description: Default 1m.
+                          pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - type
+                      type: object
+                    type: array
+                  steps:
+                    description: 'What to try before asking a person. Default: Reboot,
+                      then Replace.'
+                    items:
+                      enum:
+                      - Reboot
+                      - Replace
+                      - reboot
+                      - replace
+                      type: string
+                    minItems: 1
+                    type: array
+                  rebootTimeout:
+                    description: How long a reboot has to cure a Node. Default 10m.
+                    pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
+                    x-kubernetes-int-or-string: true
+                  maxUnhealthy:
+                    description: Above this, in the group or the cluster, nothing
+                      is repaired.
+                    minimum: 0
+                    pattern: ^[0-9]{1,5}%?$
+                    x-kubernetes-int-or-string: true
+                type: object
+                description: If given, unhealthy Nodes are repaired.
             required:
             - role
             - selector

@@ -9,6 +9,9 @@ providers:
     type: ssh-kubeadm
     user: ops
     spares: [host-4.example, host-5.example]
+    status: &redfish [./redfish.py, redfish.json]
+    powerOff: *redfish
+    powerOn: *redfish
   k3s:
     upgrade: [./k3s_upgrade.sh, downloads]
   cloud:

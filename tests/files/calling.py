@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from pathlib import Path
+from ssl import SSLContext
 
 from aiohttp import web
 
@@ -31,7 +32,7 @@ async def ask(
 
 
 def provider_command(folder: Path, name: str, action: str) -> list[str]:
-    return getattr(load_settings(folder / "offramp.yaml").config.provider(name), action)
+    return load_settings(folder / "offramp.yaml").config.provider(name).commands[action]
 
 
 async def until(condition: Callable[[], Awaitable[object]]) -> None:
@@ -41,13 +42,15 @@ async def until(condition: Callable[[], Awaitable[object]]) -> None:
 
 
 @asynccontextmanager
-async def serving(handle: Callable[[web.Request], Awaitable[web.Response]]) -> AsyncIterator[str]:
+async def serving(
+    handle: Callable[[web.Request], Awaitable[web.Response]], tls: SSLContext | None = None
+) -> AsyncIterator[str]:
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", handle)
     runner = web.AppRunner(app, shutdown_timeout=0.1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+        yield f"{'https' if tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()

@@ -16,7 +16,7 @@ def test_the_configuration_names_programs_that_can_run():
     config = load_settings(EXAMPLES / "offramp.yaml").config
     commands = [hook.command for hook in config.hooks]
     commands += [c for p in config.providers.values() for c in p.commands.values()]
-    assert len(commands) == 6
+    assert len(commands) == 9
     assert all(os.access(EXAMPLES / command[0], os.X_OK) for command in commands)
 
 

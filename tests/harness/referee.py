@@ -173,6 +173,8 @@ class Referee:
             await self._judge_destruction(machine, request)
         elif request["action"] in ("reboot", "upgrade") and (machine := fleet.machines.get(name)):
             await self._judge_reboot(machine, request)
+        elif request["action"] == "powerOff" and (machine := fleet.machines.get(name)):
+            self._judge_quorum_without(machine)
         return await answer(request)
 
     async def _judge_reboot(self, machine, request):
@@ -181,13 +183,17 @@ class Referee:
         if request["bootID"] != machine.boot_id or machine.is_off:
             self.fouls.append(f"durability: one request rebooted {name} twice")
         if machine.member_id and name not in self.excused:
-            others = [m for m in fleet.control_plane if m is not machine and m.serves and is_up(m)]
-            if 2 * len(others) <= len(fleet.control_plane):
-                self.fouls.append(f"quorum: rebooting {name} left no working majority")
+            self._judge_quorum_without(machine)
             if await eventually(fleet.leader) is machine:
                 self.fouls.append(f"leadership: {name} led when it was rebooted")
         if left := await self._pods_left(self._lab.kube, name):
             self.fouls.append(f"order: {name} was rebooted under its pods {left}")
+
+    def _judge_quorum_without(self, machine):
+        machines = self._lab.fleet.control_plane
+        others = [m for m in machines if m is not machine and m.serves and is_up(m)]
+        if machine.member_id and 2 * len(others) <= len(machines):
+            self.fouls.append(f"quorum: rebooting {machine.name} left no working majority")
 
     async def _judge_destruction(self, machine, request):
         name, fleet = machine.name, self._lab.fleet

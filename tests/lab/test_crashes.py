@@ -40,7 +40,8 @@ def kill_around_every_effect(world, trap):
         for worker in psutil.Process(world.worker.pid).children():
             worker.kill()
         await asyncio.shield(declare_dead(world))
-        return not effect.startswith("provider reboot")  # That command outlives the worker.
+        # These commands outlive the worker.
+        return not effect.startswith(("provider reboot", "provider power"))
 
     trap.before = lambda effect: strike("before", effect)
     trap.after = lambda effect: strike("after", effect)

@@ -243,5 +243,6 @@ def _given_up(facts: RepairFacts, node: Node, what: str, tried: Sequence[Attempt
         kind=REPAIR,
         name="RepairStopped",
         message=f"{what}, and repair has stopped: {', and '.join(reasons)}",
-        remedy=f"Mend it, or: offramp remove {node.name}. To try again: offramp resume group/{facts.group}",
+        remedy=f"Mend it, or: offramp remove {node.name}. "
+        f"To try again: offramp resume group/{facts.group}",
     )
