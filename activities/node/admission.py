@@ -34,7 +34,7 @@ from offramp.model.group import NodeGroup
 from offramp.model.kinds import WorkflowId
 from offramp.model.limits import InheritedLimits
 from offramp.model.names import Target
-from offramp.model.node import NodeRequest, Victim
+from offramp.model.node import NodeRequest, RemovalRequest, Victim
 from offramp.model.status import Blocker
 from offramp.ownership import refuse_if_owned
 from offramp.rules.cluster_api import inherit
@@ -52,7 +52,7 @@ from offramp.rules.topology import Topology
 
 
 class AdmitInput(ActivityInput):
-    request: NodeRequest
+    request: RemovalRequest
 
 
 class AdmitResult(StartResult):

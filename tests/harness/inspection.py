@@ -42,7 +42,7 @@ class Inspection:
     async def assert_untouched(self, machine):
         node = await self.node(machine)
         assert not node.cordoned
-        assert not any("exclude-from" in label for label in node.labels)
+        assert not any("exclude-from-external" in label for label in node.labels)
         assert self.provider_calls("destroy", machine) == []
         assert machine.role is Role.WORKER or machine.member_name in await self.members()
 

@@ -274,7 +274,7 @@ async def test_one_approval_covers_a_whole_batch_or_rollout_if_the_rule_says_so(
     await ended(batch)
     await world.edit_group("pool", replicas=0)
     await world.group_says("pool", "Waiting", "needs an approval: Bring group pool to 0 machines")
-    group = await world.offramp.operation("group/pool")
+    await blocked(group := await world.offramp.operation("group/pool"), "child")
     await world.handle(group).signal("approve", {"by": "second"})
     await world.group_says("pool", "UpToDate")
 

@@ -5,7 +5,7 @@ from temporalio import workflow
 from activities.node import admission, etcd, hooks, local_data, turn
 from offramp.model.claim import Claim, DrainState
 from offramp.model.config import Phase
-from offramp.model.node import Step
+from offramp.model.node import RemovalRequest, Step
 from offramp.model.status import Blocker, InvolvedObject
 from offramp.rules.node.hooks import still_running
 from workflows.node.operation import NodeOperation, step
@@ -15,6 +15,7 @@ from workflows.runtime.steps import always, execute, execute_while
 
 @step(Step.ADMIT)
 async def admit(op: NodeOperation) -> None:
+    assert isinstance(op.request, RemovalRequest)
     params = admission.AdmitInput(request=op.request)
     result = await execute(
         op, admission.admit, "Identify the node, and check that it may go", params

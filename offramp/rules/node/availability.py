@@ -64,6 +64,7 @@ def unavailable_nodes(topology: Topology, claims: Iterable[Claim]) -> dict[str, 
             reasons[node.name] = f"{tool} is working on it"
         elif node.cordoned:
             reasons[node.name] = "cordoned"
-    for claim in claims:
+    # A node that waits for a window, a gate or an approval is still in service, perhaps for days.
+    for claim in (each for each in claims if not each.awaits_permission):
         reasons[claim.victim.name] = IN_MAINTENANCE if claim.is_maintenance else "being removed"
     return reasons
