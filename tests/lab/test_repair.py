@@ -87,7 +87,7 @@ async def test_a_worker_that_a_reboot_does_not_cure_is_replaced(world):
     stays_off(world, broken)
     await hang(world, broken)
     await is_replaced(world, broken)
-    assert sorted(changes(world)) == ["create", "destroy", "powerOff"]
+    assert sorted(changes(world)) == ["create", "destroy", "powerOff", "powerOn"]
     assert len(await world.nodes(pool="pool")) == 2
 
 
