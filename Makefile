@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: demo test lint test-faults test-real test-ui bench lock
+.PHONY: demo test lint test-faults test-real test-ui bench docs lock
 
 demo: .venv/.ready
 	$(BIN)/offramp demo $(ARGS)
@@ -29,6 +29,9 @@ test-ui: .venv/.ready
 
 bench: .venv/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/.ready
+	$(BIN)/python -m docs.generate
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

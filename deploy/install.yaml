@@ -162,7 +162,7 @@ spec:
                             True.
                           type: string
                         for:
-                          description: Default 1m.
+                          description: How long it must last. Default 1m.
                           pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
                           x-kubernetes-int-or-string: true
                       required:

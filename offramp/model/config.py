@@ -25,24 +25,44 @@ class Access(LenientEnum):
 class SecretRef(UserInput):
     """A Secret with the keys ca.crt, tls.crt and tls.key."""
 
-    name: str
-    namespace: str = "kube-system"
+    name: str = Field(description="The Secret's name.")
+    namespace: str = Field("kube-system", description="The Secret's namespace.")
 
 
 class EtcdConfig(UserInput):
-    access: Access = Access.AUTO
-    endpoints: list[EtcdUrl] = Field(default_factory=list)
-    ca_file: File | None = None
-    cert_file: File | None = None
-    key_file: File | None = None
-    secret: SecretRef | None = None
-    command: Arguments | None = None
-    """A command that runs etcdctl on a member's host. {host} and {name} are that member's."""
-    hosts: list[str] = Field(default_factory=list)
-    """The hosts that `command` first asks for members. They default to the control plane's."""
-    prefix: str = "/registry"
-    members: dict[str, str] = Field(default_factory=dict)
-    """Maps a Node name to a member name, or to "none", where Offramp cannot match them itself."""
+    access: Access = Field(
+        Access.AUTO,
+        description="How Offramp reaches etcd. With auto, it chooses from the other keys.",
+    )
+    endpoints: list[EtcdUrl] = Field(
+        default_factory=list, description="Members' client addresses. One live member is enough."
+    )
+    ca_file: File | None = Field(
+        None, description="The certificate of the authority that signed the members' certificates."
+    )
+    cert_file: File | None = Field(None, description="A client certificate. It goes with keyFile.")
+    key_file: File | None = Field(None, description="The key of the client certificate.")
+    secret: SecretRef | None = Field(
+        None, description="A Secret with ca.crt, tls.crt and tls.key, in place of the three files."
+    )
+    command: Arguments | None = Field(
+        None,
+        description="A command that runs etcdctl on a member's host. {host} and {name} are that "
+        "member's.",
+    )
+    hosts: list[str] = Field(
+        default_factory=list,
+        description="The hosts that `command` first asks for members. They default to the control"
+        " plane's.",
+    )
+    prefix: str = Field(
+        "/registry", description="The prefix under which the API server keeps its keys."
+    )
+    members: dict[str, str] = Field(
+        default_factory=dict,
+        description="Maps a Node's name to a member's name, or to none, where Offramp cannot "
+        "match them.",
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -72,37 +92,93 @@ _KEYS_BY_TYPE = {
 
 
 class KubeadmArgs(UserInput):
-    upgrade: list[str] = Field(default_factory=list)
-    join: list[str] = Field(default_factory=list)
-    reset: list[str] = Field(default_factory=list)
+    upgrade: list[str] = Field(
+        default_factory=list, description="More arguments for `kubeadm upgrade`."
+    )
+    join: list[str] = Field(default_factory=list, description="More arguments for `kubeadm join`.")
+    reset: list[str] = Field(
+        default_factory=list, description="More arguments for `kubeadm reset`."
+    )
 
 
 class ProviderConfig(UserInput):
-    type: ProviderType = ProviderType.COMMAND
-    create: Arguments | None = None
-    destroy: Arguments | None = None
-    status: Arguments | None = None
-    reboot: Arguments | None = None
-    needs_reboot: Arguments | None = None
-    upgrade: Arguments | None = None
-    power_off: Arguments | None = None
-    power_on: Arguments | None = None
-    timeout: Duration = timedelta(minutes=15)
-    user: Destination | None = None
-    hosts: dict[str, Destination] = Field(default_factory=dict)
-    """Maps a Node's name to its host, where ssh reaches it by neither its name nor its address."""
-    spares: list[Destination] = Field(default_factory=list)
-    install: Arguments | None = None
-    kubeadm_args: KubeadmArgs = KubeadmArgs()
-    image: str = "busybox"
-    kubeconfig: File | None = None
-    """The management cluster's kubeconfig. This and the fields below apply only to cluster-api."""
-    context: str | None = None
-    namespace: Name = "default"
-    cluster: Name | None = None
-    on_node_delete: bool = False
-    hold_deletions: bool = False
-    remove_etcd_members: bool = False
+    type: ProviderType = Field(
+        ProviderType.COMMAND,
+        description="The kind of provider, which decides which other keys it takes.",
+    )
+    create: Arguments | None = Field(
+        None, description="For command: makes a machine and joins it to the cluster."
+    )
+    destroy: Arguments | None = Field(None, description="For command: destroys a machine.")
+    status: Arguments | None = Field(
+        None,
+        description="For command and ssh-kubeadm: prints whether a machine is running, off or "
+        "absent.",
+    )
+    reboot: Arguments | None = Field(None, description="For command: reboots a machine.")
+    needs_reboot: Arguments | None = Field(
+        None, description="For command: prints whether a machine needs a reboot."
+    )
+    upgrade: Arguments | None = Field(
+        None, description="For command: brings a machine to a version of Kubernetes."
+    )
+    power_off: Arguments | None = Field(
+        None, description="For command and ssh-kubeadm: cuts a machine's power, during a repair."
+    )
+    power_on: Arguments | None = Field(
+        None,
+        description="For command and ssh-kubeadm: switches a machine on again, during a repair.",
+    )
+    timeout: Duration = Field(
+        timedelta(minutes=15),
+        description="How long one call of create, destroy or status may take.",
+    )
+    user: Destination | None = Field(
+        None, description="For ssh-kubeadm: the user to log in as. Any user but root needs sudo."
+    )
+    hosts: dict[str, Destination] = Field(
+        default_factory=dict,
+        description="For ssh-kubeadm: maps a Node to its host, where neither its name nor its "
+        "address works.",
+    )
+    spares: list[Destination] = Field(
+        default_factory=list,
+        description="For ssh-kubeadm: hosts that Offramp may join to the cluster as new machines.",
+    )
+    install: Arguments | None = Field(
+        None,
+        description="For ssh-kubeadm and pod: installs packages on the host, in place of apt or "
+        "dnf.",
+    )
+    kubeadm_args: KubeadmArgs = Field(
+        KubeadmArgs(), description="For ssh-kubeadm and pod: more arguments for kubeadm."
+    )
+    image: str = Field(
+        "busybox", description="For pod: the privileged pod's image, which needs sh and nsenter."
+    )
+    kubeconfig: File | None = Field(
+        None, description="For cluster-api: the management cluster's kubeconfig."
+    )
+    context: str | None = Field(
+        None, description="For cluster-api: the context in that kubeconfig."
+    )
+    namespace: Name = Field(
+        "default", description="For cluster-api: the namespace of the Cluster object."
+    )
+    cluster: Name | None = Field(
+        None, description="For cluster-api, which needs it: the name of the Cluster object."
+    )
+    on_node_delete: bool = Field(
+        False, description="For cluster-api: deleting a worker's Node deletes its Machine."
+    )
+    hold_deletions: bool = Field(
+        False, description="For cluster-api: Offramp drains every Machine that Cluster API deletes."
+    )
+    remove_etcd_members: bool = Field(
+        False,
+        description="For cluster-api: Offramp removes etcd members, for a control plane that does"
+        " not.",
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -157,12 +233,19 @@ class RebootPolicy(LenientEnum):
 class ActionConfig(UserInput):
     """Work that `offramp maintain` does on a drained node."""
 
-    command: Arguments | None = None
-    on_host: Arguments | None = None
-    """A command that the node's provider runs on the host, as root."""
-    reboot: RebootPolicy = RebootPolicy.NEVER
-    timeout: Duration = timedelta(hours=1)
-    """After this the command is reported as overdue. It is never stopped."""
+    command: Arguments | None = Field(
+        None, description="A command that runs where Offramp runs. Give this or onHost."
+    )
+    on_host: Arguments | None = Field(
+        None, description="A command that the node's provider runs on the host, as root."
+    )
+    reboot: RebootPolicy = Field(
+        RebootPolicy.NEVER, description="Whether the node is rebooted after the command."
+    )
+    timeout: Duration = Field(
+        timedelta(hours=1),
+        description="After this long the command is reported as overdue. It is never stopped.",
+    )
 
     @model_validator(mode="after")
     def _has_one_command(self) -> Self:
@@ -181,10 +264,10 @@ class Phase(LenientEnum):
 
 
 class Hook(UserInput):
-    name: Name
-    phase: Phase
-    command: Arguments
-    timeout: Duration = timedelta(minutes=5)
+    name: Name = Field(description="The name that status shows, and that `offramp release` takes.")
+    phase: Phase = Field(description="When the hook runs.")
+    command: Arguments = Field(description="The program and its arguments.")
+    timeout: Duration = Field(timedelta(minutes=5), description="How long one call may take.")
 
     @model_validator(mode="after")
     def _has_timeout(self) -> Self:
@@ -206,48 +289,104 @@ class DoNotDisrupt(LenientEnum):
 class DrainConfig(UserInput):
     """Where a setting is None, a maintenance has the protection and a removal does not."""
 
-    local_data: LocalData = LocalData.WARN
-    do_not_disrupt: DoNotDisrupt | None = None
-    await_recovery: bool | None = None
-    surge: bool = False
+    local_data: LocalData = Field(
+        LocalData.WARN,
+        description="With Hold, a machine with a local volume is not destroyed until a person "
+        "releases it.",
+    )
+    do_not_disrupt: DoNotDisrupt | None = Field(
+        None,
+        description="With Wait, the drain waits for pods that Karpenter's or the autoscaler's "
+        "annotation protects. By default a maintenance waits and a removal does not.",
+    )
+    await_recovery: bool | None = Field(
+        None,
+        description="Whether the next node waits until the evicted workloads have recovered. By "
+        "default a maintenance waits and a removal does not.",
+    )
+    surge: bool = Field(
+        False, description="Whether a Deployment's new pod starts before its old pod is evicted."
+    )
 
     def heeds_annotations(self, is_maintenance: bool) -> bool:
         return self.do_not_disrupt is DoNotDisrupt.WAIT if self.do_not_disrupt else is_maintenance
 
 
 class Config(UserInput):
-    cluster: Name | None = None
-    kubeconfig: File | None = None
-    context: str | None = None
-    temporal_ui: WebAddress | None = None
-    """Where the UI of a configured Temporal is, so that `status` can link to it."""
-    etcd: EtcdConfig = Field(default_factory=EtcdConfig)
-    default_provider: Name | None = None
-    providers: dict[Name, ProviderConfig] = Field(default_factory=dict)
-    actions: dict[Name, ActionConfig] = Field(default_factory=dict)
-    hooks: list[Hook] = Field(default_factory=list)
-    drain: DrainConfig = DrainConfig()
-    windows: list[Window] = Field(default_factory=list)
-    freezes: list[Freeze] = Field(default_factory=list)
-    gates: list[Gate] = Field(default_factory=list)
-    approvals: list[ApprovalRule] = Field(default_factory=list)
-    authorization: Authorization = Authorization.CLAIMED
-    return_timeout: Duration = timedelta(minutes=15)
-    """How long a node may take to come back before it is reported as overdue."""
-    upgrade_settle: Duration = timedelta(seconds=20)
-    """How long an upgraded control-plane node must stay well, since its etcd restarts twice."""
-    heed_cordons: bool | None = None
-    """Whether a control-plane node waits while somebody else has cordoned another one.
-
-    By default a maintenance waits and a removal does not.
-    """
-    blocked_after: Duration = timedelta(minutes=1)
-    """How long an operation must be blocked before the `blocked` hooks run."""
-    await_shutdown: bool | None = None
-    """Whether a removal with no provider waits until the machine's API server has stopped.
-
-    By default it waits only if a person confirmed its plan at a terminal.
-    """
+    cluster: Name | None = Field(
+        None,
+        description="The cluster's name in workflow ids and task queues. By default it is the "
+        "first 8 characters of the UID of kube-system.",
+    )
+    kubeconfig: File | None = Field(
+        None, description="The kubeconfig. By default Offramp finds it as kubectl does."
+    )
+    context: str | None = Field(
+        None, description="The kubeconfig's context. By default it is the current one."
+    )
+    temporal_ui: WebAddress | None = Field(
+        None,
+        description="Where the UI of a configured Temporal is, so that `status` can link to it.",
+    )
+    etcd: EtcdConfig = Field(default_factory=EtcdConfig, description="How Offramp reaches etcd.")
+    default_provider: Name | None = Field(
+        None, description="The provider to use when neither --provider nor a group names one."
+    )
+    providers: dict[Name, ProviderConfig] = Field(
+        default_factory=dict,
+        description="The providers, by name. A provider reboots, upgrades, creates and destroys "
+        "machines.",
+    )
+    actions: dict[Name, ActionConfig] = Field(
+        default_factory=dict,
+        description="The work that `offramp maintain` can do on a drained node, by name.",
+    )
+    hooks: list[Hook] = Field(
+        default_factory=list, description="Commands that run at set points of an operation."
+    )
+    drain: DrainConfig = Field(DrainConfig(), description="How a drain protects workloads.")
+    windows: list[Window] = Field(
+        default_factory=list,
+        description="The times at which nodes may be disrupted. With none, any time will do.",
+    )
+    freezes: list[Freeze] = Field(
+        default_factory=list,
+        description="Days on which no node is disrupted, whatever the windows say.",
+    )
+    gates: list[Gate] = Field(
+        default_factory=list, description="Conditions that must hold before each node is disrupted."
+    )
+    approvals: list[ApprovalRule] = Field(
+        default_factory=list, description="Which nodes need a second person's approval."
+    )
+    authorization: Authorization = Field(
+        Authorization.CLAIMED,
+        description="With Cluster, a start or an override counts only with a grant in the cluster.",
+    )
+    return_timeout: Duration = Field(
+        timedelta(minutes=15),
+        description="How long a node may take to come back before it is reported as overdue.",
+    )
+    upgrade_settle: Duration = Field(
+        timedelta(seconds=20),
+        description="How long an upgraded control-plane node must stay well, since its etcd "
+        "restarts twice.",
+    )
+    heed_cordons: bool | None = Field(
+        None,
+        description="Whether a control-plane node waits while somebody else has cordoned another "
+        "one. By default a maintenance waits and a removal does not.",
+    )
+    blocked_after: Duration = Field(
+        timedelta(minutes=1),
+        description="How long an operation must be blocked before the `blocked` hooks run.",
+    )
+    await_shutdown: bool | None = Field(
+        None,
+        description="Whether a removal with no provider waits until the machine's API server has "
+        "stopped. By default it waits only if a person confirmed its plan at a "
+        "terminal.",
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

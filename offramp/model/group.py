@@ -71,7 +71,9 @@ class RepairStep(LenientEnum):
 class UnhealthyCondition(UserInput):
     type: str = Field(description="A Node condition, such as KernelDeadlock.")
     status: str = Field("True", description="The status that is bad, in quotes. Default True.")
-    lasts: Duration = Field(timedelta(minutes=1), alias="for", description="Default 1m.")
+    lasts: Duration = Field(
+        timedelta(minutes=1), alias="for", description="How long it must last. Default 1m."
+    )
 
 
 class Repair(UserInput):

@@ -72,9 +72,11 @@ FieldText = Annotated[str, BeforeValidator(field_text, str | int | bool)]
 class Window(UserInput):
     """A time at which nodes may be disrupted. It opens at each match of a cron schedule."""
 
-    schedule: Annotated[str, AfterValidator(_schedule)]
-    duration: Duration
-    time_zone: TimeZone
+    schedule: Annotated[str, AfterValidator(_schedule)] = Field(
+        description="When the window opens, as a cron schedule of five fields."
+    )
+    duration: Duration = Field(description="How long the window stays open.")
+    time_zone: TimeZone = Field(description="The schedule's time zone, such as Europe/Zurich.")
 
     @model_validator(mode="after")
     def _opens(self) -> Self:
@@ -86,10 +88,10 @@ class Window(UserInput):
 class Freeze(UserInput):
     """Days on which no node is disrupted. Both the first and the last are included."""
 
-    first: Day = Field(alias="from")
-    last: Day = Field(alias="until")
-    time_zone: TimeZone
-    reason: str = ""
+    first: Day = Field(alias="from", description="The first day of the freeze.")
+    last: Day = Field(alias="until", description="The last day, which is included.")
+    time_zone: TimeZone = Field(description="The time zone of those days.")
+    reason: str = Field("", description="Why nothing may be disrupted then.")
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -101,32 +103,51 @@ class Freeze(UserInput):
 class Objects(UserInput):
     """Without a name, these are all objects of the kind that the selector matches."""
 
-    api_version: str = Field(pattern=r"^([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+$")
-    kind: str
-    namespace: str = ""
-    name: str = ""
-    selector: str = ""
+    api_version: str = Field(
+        pattern=r"^([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+$",
+        description="The objects' API group and version.",
+    )
+    kind: str = Field(description="The objects' kind.")
+    namespace: str = Field("", description="The objects' namespace.")
+    name: str = Field(
+        "", description="One object's name. Without it, every object that matches must pass."
+    )
+    selector: str = Field("", description="A label selector, as kubectl takes it.")
 
 
 class PrometheusQuery(UserInput):
     """It passes when its result is empty."""
 
-    url: WebAddress
-    query: str = Field(min_length=1)
-    bearer_token_file: File | None = None
-    ca_file: File | None = None
+    url: WebAddress = Field(description="The address of Prometheus.")
+    query: str = Field(min_length=1, description="The query, in PromQL.")
+    bearer_token_file: File | None = Field(None, description="A file with a token to send.")
+    ca_file: File | None = Field(
+        None, description="The authority that signed Prometheus's certificate."
+    )
 
 
 class Gate(UserInput):
     """A condition that must hold before each node."""
 
-    name: Name
-    objects: Objects | None = Field(None, alias="object")
-    json_path: Annotated[str, AfterValidator(_json_path)] | None = None
-    equals: FieldText | None = None
-    not_in: list[FieldText] = Field(default_factory=list)
-    prometheus: PrometheusQuery | None = None
-    holds_for: Duration = Field(timedelta(0), alias="for")
+    name: Name = Field(description="The name that status shows, and that `offramp release` takes.")
+    objects: Objects | None = Field(
+        None, alias="object", description="The objects to look at. Give this or prometheus."
+    )
+    json_path: Annotated[str, AfterValidator(_json_path)] | None = Field(
+        None, description="The field of each object to compare."
+    )
+    equals: FieldText | None = Field(
+        None, description="The value that the field must have. Give this or notIn."
+    )
+    not_in: list[FieldText] = Field(
+        default_factory=list, description="Values that the field must not have."
+    )
+    prometheus: PrometheusQuery | None = Field(
+        None, description="A query whose result must be empty."
+    )
+    holds_for: Duration = Field(
+        timedelta(0), alias="for", description="How long the gate must have passed."
+    )
 
     @model_validator(mode="after")
     def _has_one_test(self) -> Self:
@@ -148,8 +169,12 @@ class Per(LenientEnum):
 class ApprovalRule(UserInput):
     """Without a role, it applies to every node."""
 
-    role: Role | None = None
-    per: Per = Per.NODE
+    role: Role | None = Field(
+        None, description="The nodes that need an approval. Without it, all do."
+    )
+    per: Per = Field(
+        Per.NODE, description="With Operation, one approval covers a whole batch or rollout."
+    )
 
 
 class Authorization(LenientEnum):

@@ -1,0 +1,163 @@
+"""Fills in the tables of commands.md and settings.md from the code. Run it with `make docs`.
+
+It rewrites what stands between `<!-- generated: SUBJECT -->` and `<!-- end -->`, and leaves the
+rest of each page as it is.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import date, timedelta
+from enum import Enum
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+import typer
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from offramp.cli.main import app
+from offramp.model.config import Config
+from offramp.model.duration import format_duration
+from offramp.model.group import GroupSpec
+from offramp.model.selector import Selector
+
+PAGES = [Path(__file__).with_name(name) for name in ("commands.md", "settings.md")]
+REGION = re.compile(r"(?s)(<!-- generated: (.+?) -->\n).*?(<!-- end -->)")
+_EVERYWHERE = {"--config", "--kubeconfig", "--context", "--help"}
+_TYPES = {
+    str: "text",
+    int: "number",
+    bool: "`true` or `false`",
+    Path: "path",
+    date: "day",
+    timedelta: "duration",
+    Any: "anything",
+}
+
+
+def _table(heads: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n"
+
+    body = "".join(map(line, rows))
+    return line(heads) + "|" + "---|" * len(list(heads)) + "\n" + body if body else ""
+
+
+def _commands(command: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if not hasattr(command, "commands"):
+        yield path, command
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from _commands(subcommand, f"{path} {name}")
+
+
+def _spelling(parameter: Any) -> str:
+    if parameter.param_type_name == "argument":
+        return parameter.metavar
+    annotation = parameter.type_descriptor.annotation
+    choices = "|".join(annotation) if _is_a(annotation, Enum) else ""
+    value = parameter.metavar or choices or parameter.name.upper()
+    return ", ".join(parameter.opts) + ("" if parameter.is_flag else f" {value}")
+
+
+def _describe_command(path: str, command: Any) -> str:
+    parameters = [each for each in command.params if not each.hidden]
+    needed = [p for p in parameters if p.param_type_name == "argument" or p.required]
+    usage = " ".join([path, *(_spelling(each).rpartition(", ")[2] for each in needed)])
+    rows = [
+        (f"`{_spelling(each)}`", re.sub(r"\S*<.+?>", r"`\g<0>`", each.help))
+        for each in parameters
+        if each.help and (path == "offramp worker" or not _EVERYWHERE & {*each.opts})
+    ]
+    parts = [f"```text\n{usage}\n```\n", " ".join(command.help.split()) + "\n"]
+    return "\n".join(filter(None, [*parts, _table(("Argument", "Meaning"), rows)]))
+
+
+def _alternatives(annotation: Any) -> list[Any]:
+    if get_origin(annotation) is Annotated:
+        return _alternatives(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return [
+            t for each in get_args(annotation) for t in _alternatives(each) if t is not NoneType
+        ]
+    return [annotation]
+
+
+def _is_a(annotation: Any, base: type) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, base)
+
+
+def _type_name(annotation: Any) -> str:
+    first, *others = _alternatives(annotation)
+    if others:
+        return "number or percentage"
+    if get_origin(first) is list:
+        (item,) = _alternatives(get_args(first)[0])
+        return f"list of {_type_name(item)}" if _is_a(item, Enum) else "list"
+    if _is_a(first, Enum):
+        *most, last = (f"`{each.value}`" for each in first)
+        return f"{', '.join(most)} or {last}"
+    return "mapping" if get_origin(first) is dict or _is_a(first, BaseModel) else _TYPES[first]
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    value = field.get_default(call_default_factory=True)
+    if isinstance(value, timedelta):
+        return f"`{format_duration(value)}`"
+    if isinstance(value, bool):
+        return f"`{str(value).lower()}`"
+    if isinstance(value, list) and value:
+        return f"`[{', '.join(value)}]`"
+    return f"`{value}`" if isinstance(value, str | int) and value != "" else ""
+
+
+def _nested(annotation: Any) -> tuple[type[BaseModel] | None, str]:
+    """Returns the model inside a field, and what stands between the field's key and its keys."""
+    inner, joint = _alternatives(annotation)[0], "."
+    if get_origin(inner) in (list, dict):
+        inner, joint = get_args(inner)[-1], "[]." if get_origin(inner) is list else ".NAME."
+    return inner if _is_a(inner, BaseModel) and not _is_a(inner, Selector) else None, joint
+
+
+def _rows(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str, str, str]]:
+    for name, field in model.model_fields.items():
+        key = prefix + (field.alias or name)
+        assert field.description, f"{model.__name__}.{name} needs a description"
+        most = "".join(f", up to {each.le:,}" for each in field.metadata if hasattr(each, "le"))
+        # The table has a column for the default, which a CRD's description must spell out.
+        meaning = re.sub(r" Default[ :].*", "", field.description)
+        yield key, _type_name(field.annotation) + most, _default(field), meaning
+        inner, joint = _nested(field.annotation)
+        if inner:
+            yield from _rows(inner, key + joint)
+
+
+def _describe_model(model: type[BaseModel], title: str) -> Iterator[tuple[str, str]]:
+    """Gives one table for the top level, and one for each key that has keys of its own."""
+    tables: dict[str, list[tuple[str, ...]]] = {}
+    for key, *cells in _rows(model):
+        subject = f"{title} {re.split(r'[.[]', key)[0]}" if "." in key else title
+        tables.setdefault(subject, []).append((f"`{key}`", *cells))
+    for subject, rows in tables.items():
+        yield subject, _table(("Key", "Value", "Default", "Meaning"), rows)
+
+
+def subjects() -> dict[str, str]:
+    commands = _commands(typer.main.get_command(app), "offramp")
+    return {
+        **{path: _describe_command(path, command) for path, command in commands},
+        **dict(_describe_model(Config, "offramp.yaml")),
+        **dict(_describe_model(GroupSpec, "NodeGroup")),
+    }
+
+
+def filled_in(page: Path) -> str:
+    texts = subjects()
+    return REGION.sub(lambda found: found[1] + texts[found[2]] + found[3], page.read_text())
+
+
+if __name__ == "__main__":
+    for each in PAGES:
+        each.write_text(filled_in(each))
