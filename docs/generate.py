@@ -125,10 +125,9 @@ def _rows(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str, 
     for name, field in model.model_fields.items():
         key = prefix + (field.alias or name)
         assert field.description, f"{model.__name__}.{name} needs a description"
-        most = "".join(f", up to {each.le:,}" for each in field.metadata if hasattr(each, "le"))
         # The table has a column for the default, which a CRD's description must spell out.
         meaning = re.sub(r" Default[ :].*", "", field.description)
-        yield key, _type_name(field.annotation) + most, _default(field), meaning
+        yield key, _type_name(field.annotation), _default(field), meaning
         inner, joint = _nested(field.annotation)
         if inner:
             yield from _rows(inner, key + joint)
