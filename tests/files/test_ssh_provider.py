@@ -9,7 +9,7 @@ from offramp.model.kubernetes import Role
 from offramp.model.node import Machine
 from offramp.providers.commands import Reply
 from tests.files import stand_in_host
-from tests.files.calling import ask, provider_command
+from tests.files.calling import ask
 
 NEW = Machine(node="cp-4", role=Role.CONTROL_PLANE, version="v1.34.3")
 OLD = Machine(node="cp-2", role=Role.CONTROL_PLANE, system_uuid="uuid-admin@host-2.example")
@@ -20,7 +20,7 @@ class Pool:
     folder: Path
 
     async def ask(self, action: str, machine: Machine, operation: str = "op-1") -> Reply:
-        command = provider_command(self.folder, "pool", action)
+        command = ["./ssh_kubeadm.py", "pool.json"]
         return await ask(self.folder, command, action, machine, operation)
 
     async def state(self, machine: Machine) -> str | None:
