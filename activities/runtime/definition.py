@@ -14,6 +14,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities.runtime.authorization import require_authorization
+from activities.runtime.heartbeats import QUIET_SECONDS, Heartbeats
 from activities.runtime.loop import ActivityLoop
 from activities.runtime.messages import ActivityInput, ActivityResult, Envelope, WorkerSettings
 from offramp.cluster.cluster import Cluster
@@ -84,7 +85,9 @@ async def _repeat(
         context.background.add(task)
         task.add_done_callback(context.background.discard)
     report_at = None
-    async with ActivityLoop(context.cluster) as loop:
+    heartbeats = Heartbeats(context.cluster.watches)
+    async with ActivityLoop(context.cluster, heartbeats) as loop:
+        quiet_at = time.monotonic() + QUIET_SECONDS if envelope.may_ask_for_timeout else None
         while True:
             result = await _run_pass(one_pass, result_type, context.cluster, params, loop)
             if result.is_urgent:
@@ -93,8 +96,15 @@ async def _repeat(
                 report_at = report_at or time.monotonic() + envelope.report_delay
             else:
                 report_at = None
-            if not await loop.wait_for_next_pass(unless=report_at or loop.report_by):
-                break
+            if due := report_at or loop.report_by:
+                if not await loop.wait_for_next_pass(unless=due):
+                    break
+            else:
+                quiet_at = await _wait_quietly(loop, heartbeats, quiet_at, result)
+                if result.heartbeat_timeout:
+                    break
+            if not await heartbeats.is_still_wanted():
+                raise asyncio.CancelledError
     result.notes += loop.later_notes + loop.notes
     if envelope.wants_settings:
         config = context.cluster.config
@@ -107,6 +117,21 @@ async def _repeat(
             needs_grants=config.needs_grants,
         )
     return result
+
+
+async def _wait_quietly(
+    loop: ActivityLoop, heartbeats: Heartbeats, quiet_at: float | None, result: ActivityResult
+) -> float | None:
+    """Waits for the next pass, unless `result` can ask for a longer heartbeat timeout first.
+
+    Returns the next time at which to consider that.
+    """
+    while not await loop.wait_for_next_pass(unless=quiet_at):
+        if loop.is_idle and (timeout := heartbeats.wanted_timeout):
+            result.heartbeat_timeout = timeout
+            break
+        quiet_at = time.monotonic() + QUIET_SECONDS
+    return quiet_at
 
 
 async def _run_pass(

@@ -1,4 +1,4 @@
-"""The watches, timers, heartbeats and background tasks of one running activity."""
+"""The watches, timers and background tasks of one running activity."""
 
 import asyncio
 import time
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from temporalio import activity
 
+from activities.runtime.heartbeats import Heartbeats
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.kube.nodes import ALL_NODES
@@ -16,22 +17,19 @@ from offramp.model.kubernetes import Node
 
 T = TypeVar("T")
 
-HEARTBEAT_TIMEOUT_SECONDS = 8.0
-_MAX_HEARTBEAT_SECONDS = 5.0  # Each heartbeat is a write to Temporal's database.
 _POLL_SECONDS = 1.0
 _LATER_NOTE_SECONDS = 5.0
 _MAX_DEBOUNCE_SECONDS = 0.05  # This delay merges a burst of changes into a few passes.
 
 
 class ActivityLoop:
-    _running = 0
-
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, heartbeats: Heartbeats) -> None:
         self.notes: list[str] = []
         self.report_by: float | None = None
         self.later_notes: list[str] = []
         self.is_authorized = False
         self._cluster = cluster
+        self._heartbeats = heartbeats
         self._subscriber = Subscriber()
         self._changed = self._subscriber.changed
         self._kept: dict[object, Any] = {}
@@ -41,18 +39,16 @@ class ActivityLoop:
         self._retry_at: float | None = None
         self._backoff = 0.0
         self._closed = False
-        self._heartbeat_at = self._pass_at = time.monotonic()
+        self._pass_at = time.monotonic()
 
     async def __aenter__(self) -> "ActivityLoop":
-        ActivityLoop._running += 1
-        self._heartbeats = asyncio.create_task(self._send_heartbeats(asyncio.current_task()))
+        self._heartbeats.start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        ActivityLoop._running -= 1
         self._closed = True
         self._subscriber.close()
-        self._heartbeats.cancel()
+        self._heartbeats.stop()
         for read in self._reads:
             read.cancel()
         await asyncio.gather(*self._reads, return_exceptions=True)
@@ -103,6 +99,11 @@ class ActivityLoop:
         task.add_done_callback(self._reads.discard)
         task.add_done_callback(lambda _: self._changed.set())
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether the activity could return now without cutting anything short."""
+        return not (self._tasks or self._reads or self._failure)
+
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled():
@@ -111,7 +112,7 @@ class ActivityLoop:
 
     def fence(self) -> None:
         """Call this before each effect. If the process was frozen, a retry may have taken over."""
-        if self._closed or self._heartbeat_timed_out or activity.is_cancelled():
+        if self._closed or self._heartbeats.have_timed_out or activity.is_cancelled():
             raise asyncio.CancelledError
 
     def begin_pass(self) -> None:
@@ -134,18 +135,3 @@ class ActivityLoop:
                 self._backoff = 0  # One change is often followed by another that no watch shows.
                 await asyncio.sleep(earliest - time.monotonic())
         return unless is None or time.monotonic() < unless
-
-    @property
-    def _heartbeat_timed_out(self) -> bool:
-        return time.monotonic() - self._heartbeat_at > HEARTBEAT_TIMEOUT_SECONDS
-
-    async def _send_heartbeats(self, owner: "asyncio.Task[Any] | None") -> None:
-        while True:
-            # Cancellation arrives with a heartbeat, so send them often unless many activities run.
-            await asyncio.sleep(min(max(ActivityLoop._running / 20, 0.25), _MAX_HEARTBEAT_SECONDS))
-            if self._heartbeat_timed_out:
-                break
-            self._heartbeat_at = time.monotonic()
-            activity.heartbeat()
-        if owner:
-            owner.cancel()

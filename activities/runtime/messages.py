@@ -37,6 +37,8 @@ class Envelope(Model):
     subject: InvolvedObject | None = None
     events: list[Event] = Field(default_factory=list, alias="news")
     wants_settings: bool = Field(False, alias="first")
+    may_ask_for_timeout: bool = False
+    """Whether the workflow would start the activity again with a longer heartbeat timeout."""
     target: str = ""
     drain: DrainState | None = None
     """If set, the activity first copies this to the target's claim."""
@@ -83,6 +85,8 @@ class ActivityResult(Model):
     reversible_again: bool = Field(False, alias="withdrawn")
     """The activity stopped short of the point of no return, so an abort is possible again."""
     settings: WorkerSettings | None = Field(None, alias="setup")
+    heartbeat_timeout: float | None = None
+    """If set, the seconds of heartbeat timeout with which the activity wants to go on waiting."""
 
     @property
     def is_urgent(self) -> bool:

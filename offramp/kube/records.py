@@ -5,12 +5,12 @@ ConfigMaps, gives no control over the cluster's configuration. Every write is a 
 """
 
 import json
+import lzma
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
-
-from pydantic import ValidationError
 
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
@@ -18,11 +18,13 @@ from offramp.kube.resources import LEASES, SYSTEM
 from offramp.kube.watch import Scope
 from offramp.model.base import NEWEST_FORMAT, Json, Record, digest
 from offramp.model.batch import BatchRecord
-from offramp.model.claim import Claim, Holder, Inquiry, Spare
-from offramp.model.errors import RetryableError
+from offramp.model.claim import Claim, HeartbeatRequest, Holder, Inquiry, Spare
+from offramp.model.errors import OfframpError, RetryableError
 from offramp.model.rollout import GroupRecord
 
 KEY = "offramp.dev/record"
+_MAX_BYTES = 260_000  # Kubernetes allows 256 KiB for all of an object's annotations.
+_COMPRESSED = '{"format":2,"xz":'
 
 R = TypeVar("R", bound=Record)
 
@@ -84,7 +86,7 @@ class Records(Generic[R]):
             "name": name,
             "namespace": SYSTEM,
             "labels": {KEY: self.kind},
-            "annotations": {KEY: json.dumps(content, ensure_ascii=False, separators=(",", ":"))},
+            "annotations": {KEY: _annotation(name, content)},
         }
         lease = {"metadata": metadata, "spec": spec or {}}
         try:
@@ -118,8 +120,10 @@ class Records(Generic[R]):
         meta = raw["metadata"]
         text = meta.get("annotations", {}).get(KEY, "")
         try:
+            if text.startswith(_COMPRESSED):
+                text = lzma.decompress(b64decode(json.loads(text)["xz"])).decode()
             value = self.model.model_validate_json(text)
-        except ValidationError:
+        except (ValueError, lzma.LZMAError):
             raise UnreadableRecord(meta["name"]) from None
         if value.format > NEWEST_FORMAT:
             raise UnreadableRecord(meta["name"])
@@ -130,6 +134,17 @@ class Records(Generic[R]):
             return self._parse(raw)
         except UnreadableRecord as error:
             return error.lease
+
+
+def _annotation(lease: str, content: Json) -> str:
+    """Only a record that would not fit is compressed, so that people can read the others."""
+    text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+    if len(data := text.encode()) > _MAX_BYTES:
+        text = f'{_COMPRESSED}"{b64encode(lzma.compress(data, preset=1)).decode()}"}}'
+    if len(text) > _MAX_BYTES:
+        cause = f"the record in Lease {SYSTEM}/{lease} would be larger than Kubernetes allows"
+        raise OfframpError(cause, "Divide these Nodes into smaller groups or batches.")
+    return text
 
 
 def _dump(record: Record) -> Json:
@@ -152,3 +167,4 @@ BATCH_RECORDS = Records("batch", BatchRecord)
 LOCKS = Records("lock", Holder)
 INQUIRIES = Records("inquiry", Inquiry)
 SPARES = Records("spare", Spare)
+HEARTBEAT_REQUESTS = Records("heartbeat", HeartbeatRequest)

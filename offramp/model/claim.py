@@ -110,3 +110,9 @@ class Spare(Record):
     operation_id: str
     free: bool = False
     """True once the host has been reset, so that it may be taken again."""
+
+
+class HeartbeatRequest(Record):
+    """Asks whichever replica runs an activity of this run to send a heartbeat now."""
+
+    run: str

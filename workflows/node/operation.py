@@ -180,7 +180,11 @@ class NodeOperation(Operation):
         return Timer(due, f"{name} limit {format_duration(limit)}, then {then}") if due else None
 
     def start(
-        self, activity: ActivityDefinition[In, Out], params: In, summary: str
+        self,
+        activity: ActivityDefinition[In, Out],
+        params: In,
+        summary: str,
+        heartbeat_timeout: float | None = None,
     ) -> asyncio.Task[Out]:
         """Also has the activity save the limits and the drain's clock, if they have changed."""
         if (current := self._drain_state()) != self._drain_state_in_claim:
@@ -192,7 +196,7 @@ class NodeOperation(Operation):
             if answered and all(blocker.kind != "api" for blocker in task.result().blockers):
                 self._drain_state_in_claim = current
 
-        task = super().start(activity, params, summary)
+        task = super().start(activity, params, summary, heartbeat_timeout)
         task.add_done_callback(note_saved)
         return task
 

@@ -8,7 +8,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from activities.runtime.definition import ActivityDefinition, In, Out
-from activities.runtime.loop import HEARTBEAT_TIMEOUT_SECONDS
+from activities.runtime.heartbeats import HEARTBEAT_TIMEOUT_SECONDS
 from offramp.model.names import task_queue, waits_queue
 from offramp.model.status import State, fingerprint
 from workflows.runtime.state import OperationState
@@ -27,8 +27,13 @@ class Unsuccessful(Exception):
 
 
 def start_activity(
-    state: OperationState, activity: ActivityDefinition[In, Out], params: In, summary: str
+    state: OperationState,
+    activity: ActivityDefinition[In, Out],
+    params: In,
+    summary: str,
+    heartbeat_timeout: float | None = None,
 ) -> asyncio.Task[Out]:
+    """An activity that is given a `heartbeat_timeout` may return to ask for a longer one."""
     log = state.log
     envelope = params.envelope.but(
         run=workflow.info().first_execution_run_id,
@@ -37,6 +42,7 @@ def start_activity(
         subject=state.subject,
         events=log.take_events() if state.subject else [],
         wants_settings=state.settings is None,
+        may_ask_for_timeout=heartbeat_timeout is not None,
     )
     return workflow.start_activity(
         activity.name,
@@ -44,7 +50,7 @@ def start_activity(
         result_type=activity.result_type,
         task_queue=(waits_queue if activity.waits_long else task_queue)(log.status.cluster),
         start_to_close_timeout=_NO_LIMIT,
-        heartbeat_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT_SECONDS),
+        heartbeat_timeout=timedelta(seconds=heartbeat_timeout or HEARTBEAT_TIMEOUT_SECONDS),
         retry_policy=_RETRY,
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         summary=summary,

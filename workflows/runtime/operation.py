@@ -160,10 +160,14 @@ class Operation:
         return False
 
     def start(
-        self, activity: ActivityDefinition[In, Out], params: In, summary: str
+        self,
+        activity: ActivityDefinition[In, Out],
+        params: In,
+        summary: str,
+        heartbeat_timeout: float | None = None,
     ) -> asyncio.Task[Out]:
         self.unfinished = [task for task in self.unfinished if not task.done()]
-        return start_activity(self.state, activity, params, summary)
+        return start_activity(self.state, activity, params, summary, heartbeat_timeout)
 
     # Running to the end.
 

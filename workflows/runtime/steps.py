@@ -5,6 +5,9 @@ from collections.abc import Callable
 from temporalio import workflow
 
 from activities.runtime.definition import ActivityDefinition, In, Out
+from activities.runtime.heartbeats import HEARTBEAT_TIMEOUT_SECONDS
+from activities.runtime.messages import ActivityInput
+from activities.runtime.prompting import prompt_heartbeat
 from offramp.model.status import Blocker
 from workflows.runtime.activities import result_of
 from workflows.runtime.display import activity_summary
@@ -49,6 +52,8 @@ async def execute_while(
         # Any activity may be stopped for this, just as its worker may. The next run restarts it.
         return op.history_is_long and workflow.patched(CONTINUES_IN_ANY_STEP)
 
+    # The activities that protect etcd keep the short timeout, so another worker soon takes over.
+    timeout = HEARTBEAT_TIMEOUT_SECONDS if activity.waits_long else None
     while True:
         op.status.message = summary
         if interruptible:
@@ -58,7 +63,7 @@ async def execute_while(
         if (params := current_input()) is None:
             op.clear_blockers()
             return None
-        task = op.start(activity, params, activity_summary(summary, op.status))
+        task = op.start(activity, params, activity_summary(summary, op.status), timeout)
         if if_slow and op.state.settings and op.state.settings.slow_after:
             op.slow_command = (workflow.now() + op.state.settings.slow_after, if_slow)
         while not task.done():
@@ -70,12 +75,16 @@ async def execute_while(
             ):
                 task.cancel()
                 op.unfinished.append(task)
+                if timeout and timeout > HEARTBEAT_TIMEOUT_SECONDS:
+                    prompt = op.start(prompt_heartbeat, ActivityInput(), "Deliver the cancellation")
+                    op.unfinished.append(prompt)
                 if must_stop() or not may_overlap():
                     await op.wait(task.done)
                 break
         op.slow_command = None
         if not task.done() or (result := result_of(task)) is None:
             continue
+        timeout = result.heartbeat_timeout or timeout
         for note in result.notes:
             op.log.note(note)
         for warning in result.warnings:
