@@ -48,7 +48,10 @@ class _SetContext(Interceptor):
 
 @asynccontextmanager
 async def run_workers(
-    client: Client, context: ActivityContext, interceptors: Sequence[Interceptor] = ()
+    client: Client,
+    context: ActivityContext,
+    interceptors: Sequence[Interceptor] = (),
+    activity_polls: int = 2,
 ) -> AsyncIterator[None]:
     """On exit, running activities are cancelled, so that another worker retries them at once."""
     name = context.cluster.name
@@ -57,7 +60,7 @@ async def run_workers(
         "max_concurrent_activities": _ACTIVITY_SLOTS,
         "max_heartbeat_throttle_interval": timedelta(milliseconds=200),
         # Each poll that a frozen worker leaves open delays one task until that task times out.
-        "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
+        "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(activity_polls),
         "workflow_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
     }
     main = Worker(

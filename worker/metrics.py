@@ -1,7 +1,8 @@
 """Prometheus metrics: the SDK's exporter, and gauges of the operations that are open."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from logging import getLogger
@@ -17,8 +18,8 @@ from temporalio.runtime import (
 
 from offramp.model.errors import BadInput
 from offramp.model.kinds import KINDS
-from offramp.model.status import State
-from offramp.temporal.operations import TemporalError, listed
+from offramp.model.status import State, Status
+from offramp.temporal.operations import TemporalError, open_in_each
 
 _EVERY_SECONDS = 5
 _HISTOGRAMS = ("offramp_step_seconds", "offramp_blocked_seconds")
@@ -42,25 +43,36 @@ def runtime(address: str | None) -> Runtime:
         raise BadInput(cause, "Give a free one, like 127.0.0.1:9464.") from None
 
 
-async def count(runtime: Runtime, client: Client, cluster: str) -> None:
-    """Every replica reports the same figures, so aggregate them with max, not sum."""
-    meter = runtime.metric_meter.with_additional_attributes({"cluster": cluster})
+async def count(runtime: Runtime, client: Client, clusters: Collection[str]) -> None:
+    """Every replica reports the same figures, so aggregate them with max, not sum.
+
+    `clusters` may grow while this runs.
+    """
+    meter = runtime.metric_meter
     operations = meter.create_gauge("offramp_operations", "Open operations")
     oldest = meter.create_gauge_float("offramp_oldest_blocker_seconds", "The longest current wait")
     states = [state for state in State if not state.is_final]
-    causes: set[str] = set()
+    causes: dict[str, set[str]] = defaultdict(set)
     while True:
+        found: dict[str, list[Status]] = {}
         with suppress(TemporalError):
-            statuses = [status async for status in listed(client, cluster, running=True)]
+            found = await open_in_each(client, clusters) if clusters else {}
+        for cluster, statuses in found.items():
             counts = Counter((status.kind, status.state) for status in statuses)
             for kind in KINDS:
                 for state in states:
-                    operations.set(counts[kind, state], {"kind": kind, "state": str(state)})
-            now, waits = datetime.now(UTC), dict.fromkeys(causes, 0.0)
-            for blocker in (blocker for status in statuses for blocker in status.blockers):
-                waited = (now - (blocker.since or now)).total_seconds()
-                waits[blocker.kind] = max(waited, waits.get(blocker.kind, 0))
-            causes = set(waits)
-            for cause, seconds in waits.items():
-                oldest.set(seconds, {"cause": cause})
+                    labels = {"cluster": cluster, "kind": kind, "state": str(state)}
+                    operations.set(counts[kind, state], labels)
+            waits = _longest_waits(statuses)
+            causes[cluster].update(waits)  # A cause that has ended must go back to zero.
+            for cause in causes[cluster]:
+                oldest.set(waits.get(cause, 0.0), {"cluster": cluster, "cause": cause})
         await asyncio.sleep(_EVERY_SECONDS)
+
+
+def _longest_waits(statuses: list[Status]) -> dict[str, float]:
+    now, waits = datetime.now(UTC), dict[str, float]()
+    for blocker in (blocker for status in statuses for blocker in status.blockers):
+        waited = (now - (blocker.since or now)).total_seconds()
+        waits[blocker.kind] = max(waited, waits.get(blocker.kind, 0.0))
+    return waits

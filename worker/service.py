@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 
 from temporalio.client import Client
-from temporalio.runtime import Runtime
 
 from activities.runtime.definition import ActivityContext
 from offramp.cluster.cluster import Cluster
@@ -22,30 +21,28 @@ from worker.machine_controller import MachineController
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 60
+# Beyond this, each task queue gets one poll. By default, a Temporal frontend holds 1,200 of a kind.
+_FEW_CLUSTERS = 10
 
 
 class _Service:
-    def __init__(
-        self, client: Client, runtime: Runtime, has_metrics: bool, stop: asyncio.Event
-    ) -> None:
+    def __init__(self, client: Client, cluster_count: int, stop: asyncio.Event) -> None:
         self.client = client
-        self.runtime = runtime
-        self.has_metrics = has_metrics
+        self.cluster_count = cluster_count
+        self.served: set[str] = set()
         self.stop = stop
         self.attributes = search_attributes.Attributes(client)
         self.clusters: dict[str, str] = {}
         """The state of each cluster, keyed by its file until it is served and then by its name."""
 
-    async def serve(self, settings: Settings, is_only_cluster: bool) -> None:
+    async def serve(self, settings: Settings) -> None:
         async with Cluster.open(settings) as cluster, AsyncExitStack() as cleanup:
             tasks: list[asyncio.Task[object]] = []
             if cluster.management:
                 machines = MachineController(cluster, cluster.management, self.client)
                 tasks.append(asyncio.create_task(machines.run()))
                 cleanup.callback(tasks[0].cancel)
-            if not await self._await_api(
-                cluster, str(settings.file or "the cluster"), is_only_cluster
-            ):
+            if not await self._await_api(cluster, str(settings.file or "the cluster")):
                 return
             if cluster.name in self.clusters:
                 cause = f"two files are for cluster {cluster.name}"
@@ -54,12 +51,11 @@ class _Service:
             tasks.append(asyncio.create_task(self._monitor_api(cluster)))
             address = self.client.service_client.config.target_host
             context = ActivityContext(cluster, address, lambda: self.attributes.usable)
-            async with run_workers(self.client, context):
+            polls = 2 if self.cluster_count <= _FEW_CLUSTERS else 1
+            async with run_workers(self.client, context, activity_polls=polls):
                 log.info("serving", extra={"cluster": cluster.name})
                 tasks.append(asyncio.create_task(GroupController(cluster, self.client).run()))
-                if self.has_metrics:
-                    counting = metrics.count(self.runtime, self.client, cluster.name)
-                    tasks.append(asyncio.create_task(counting))
+                self.served.add(cluster.name)
                 tasks.append(asyncio.create_task(self.stop.wait()))
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 for task in tasks:
@@ -77,13 +73,13 @@ class _Service:
             is_serving = self.clusters[cluster.name] == health.SERVING
             await asyncio.sleep(_CHECK_SECONDS if is_serving else 2)
 
-    async def _await_api(self, cluster: Cluster, label: str, is_only_cluster: bool) -> bool:
+    async def _await_api(self, cluster: Cluster, label: str) -> bool:
         """Returns False if the service is told to stop first."""
         while not self.stop.is_set():
             try:
                 await cluster.identify()
             except OfframpError as error:
-                if is_only_cluster and isinstance(error, BadInput):
+                if self.cluster_count == 1 and isinstance(error, BadInput):
                     raise
                 if self.clusters.get(label) != str(error):
                     log.warning("%s: %s", label, error)
@@ -112,14 +108,17 @@ async def serve(
     runtime = metrics.runtime(metrics_address)
     client = await connect(options, runtime)
     await pollers(client, "check")  # This reports a wrong namespace or API key at startup.
-    service = _Service(client, runtime, metrics_address is not None, stop)
+    service = _Service(client, len(clusters), stop)
     await service.attributes.check()
-    registering = asyncio.create_task(service.attributes.register())
+    background = [asyncio.create_task(service.attributes.register())]
+    if metrics_address is not None:
+        background.append(asyncio.create_task(metrics.count(runtime, client, service.served)))
     async with health.serving(health_address, client, service.clusters, stop):
-        tasks = [asyncio.create_task(service.serve(each, len(clusters) == 1)) for each in clusters]
+        tasks = [asyncio.create_task(service.serve(each)) for each in clusters]
         try:
             await asyncio.gather(*tasks)
         finally:
             stop.set()
-            registering.cancel()
+            for task in background:
+                task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)

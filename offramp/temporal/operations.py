@@ -1,6 +1,6 @@
 """Starting operations as workflows, and reading them from Temporal without a worker."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -142,12 +142,25 @@ async def listed(
         yield await remembered_status(execution)
 
 
-async def executions(
+async def open_in_each(client: Client, clusters: Iterable[str]) -> dict[str, list[Status]]:
+    """Makes one query for all, because Temporal allows only ten a second by default."""
+    names = {task_queue(cluster): cluster for cluster in clusters}
+    found: dict[str, list[Status]] = {cluster: [] for cluster in names.values()}
+    queues = ", ".join(f"'{queue}'" for queue in names)
+    async for execution in _search(client, f"TaskQueue IN ({queues}) AND {OPEN}", None):
+        found[names[execution.task_queue]].append(await remembered_status(execution))
+    return found
+
+
+def executions(
     client: Client, cluster: str, condition: str, most: int | None = None
 ) -> AsyncIterator[WorkflowExecution]:
     """Temporal's visibility store lags a little, so an operation may be missing from the list."""
     # The name needs no escaping, because the configuration allows no quotes in it.
-    query = f"TaskQueue = '{task_queue(cluster)}' AND {condition}"
+    return _search(client, f"TaskQueue = '{task_queue(cluster)}' AND {condition}", most)
+
+
+async def _search(client: Client, query: str, most: int | None) -> AsyncIterator[WorkflowExecution]:
     try:
         async for execution in client.list_workflows(query, limit=most, rpc_timeout=CALL):
             yield execution
