@@ -65,7 +65,7 @@ spec:
                 description: Which Nodes belong to the group.
               replicas:
                 description: How many Nodes there should be.
-                maximum: 1000
+                maximum: 5000
                 minimum: 0
                 type: integer
               version:

@@ -191,7 +191,9 @@ class _Pass:
         await update_claim(self.cluster, self.params, committed=True, maintenance=self.state)
 
     async def _has_rebooted(self) -> bool:
-        return has_rebooted(self.state, await read_node(self.cluster.kube, self.params.victim.name))
+        name = self.params.victim.name
+        await self.loop.watch_node(name)  # The new boot ID then triggers a pass at once.
+        return has_rebooted(self.state, await read_node(self.cluster.kube, name))
 
     def _action(self, work: HostWork) -> Action:
         name, machine, state = self.params.name, self.params.victim.machine, self.state

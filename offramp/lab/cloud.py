@@ -53,6 +53,10 @@ class Cloud:
         command = [*program, str(self._infra.folder / "cloud.json")]
         return {"type": "command"} | {action: list(command) for action in _ACTIONS}
 
+    def booting(self, machine: Machine) -> asyncio.Task[None] | None:
+        task = self._booting.get(machine.name)
+        return None if task is None or task.done() else task
+
     async def run(self) -> None:
         server = await asyncio.start_server(self._on_connect, self._infra.address, 0, backlog=1024)
         host, port = server.sockets[0].getsockname()
@@ -104,7 +108,7 @@ class Cloud:
             keeps_api = machine.role is Role.WORKER or len(self._fleet.in_service) > 2
             await self._fleet.power_off(machine, noticed=keeps_api)
             return 0, {}
-        is_booting = machine.name in self._booting and not self._booting[machine.name].done()
+        is_booting = self.booting(machine) is not None
         if action == "powerOn":
             if machine.is_off and not is_booting:
                 self._booting[machine.name] = asyncio.create_task(

@@ -13,7 +13,7 @@ from offramp.model.maintenance import Work
 from offramp.model.node import Expected
 from offramp.model.wording import count
 
-MAX_NODES = 1000
+MAX_NODES = 5000
 
 
 class BatchSpec(Model):

@@ -107,7 +107,7 @@ class Repair(UserInput):
 class GroupSpec(UserInput):
     role: Role = Field(description="Whether the group's Nodes are control plane or workers.")
     selector: NodeSelector = Field(description="Which Nodes belong to the group.")
-    replicas: StrictInt = Field(ge=0, le=1000, description="How many Nodes there should be.")
+    replicas: StrictInt = Field(ge=0, le=5000, description="How many Nodes there should be.")
     version: VersionText | None = Field(
         None, description="A Node with another kubelet version is outdated."
     )

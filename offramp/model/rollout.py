@@ -182,6 +182,9 @@ class GroupRecord(Record):
 
     def room_for(self, template: object = None) -> int:
         """Returns how many more children fit in the record. The rest are planned as these end."""
-        free = _MAX_RECORD_BYTES - len(self.model_dump_json(exclude_none=True))
+        rest = len(self.model_dump_json(exclude_none=True, exclude={"nodes", "confirmation"}))
+        whole = len(self.model_dump_json(exclude_none=True))
+        # A large record is stored compressed, and the lists of Nodes then leave room for children.
+        free = _MAX_RECORD_BYTES - min(whole, rest + _MAX_RECORD_BYTES // 2)
         fit = free // (_BYTES_PER_CHILD + len(json.dumps(template)))
         return max(fit, 0 if self.children() else 1)

@@ -69,3 +69,19 @@ def test_every_node_is_done_once_within_the_limits(seed):
             )
         assert sorted(done) == sorted(each.name for each in planes + workers)
         assert not planes or done.index("cp-0") == len(planes) - 1
+
+
+def test_a_large_plan_keeps_the_order_of_a_small_one():
+    workers = [f"w{number}" for number in range(300)]
+    rounds = order(
+        *workers,
+        "cp1",
+        "cp2",
+        control_plane={"cp1", "cp2"},
+        leader="cp1",
+        hosts_offramp={"w0"},
+        max_unavailable=3,
+    )
+    assert rounds[:3] == ["cp2", "cp1", "w1+w2+w3"]
+    assert rounds[-2:] == ["w298+w299", "w0"]
+    assert len(rounds) == 103

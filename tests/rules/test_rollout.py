@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 
 import pytest
@@ -162,3 +163,30 @@ def test_the_forecast_ends_at_what_would_block_the_rollout():
 )
 def test_a_rollout_names_its_purpose(state, words):
     assert purpose(state) == words
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_a_forecast_that_skips_routine_rounds_ends_like_one_that_does_not(seed):
+    dice = random.Random(seed)
+    size, old = dice.randint(10, 60), dice.choice([0, 0.5, 1])
+    machines = [
+        machine(f"w-{n}", dice.choice("ab"), n, outdated=dice.random() < old) for n in range(size)
+    ]
+    for index in dice.sample(range(size), dice.randint(0, 3)):
+        trouble = dice.choice([{"in_maintenance": True}, {"unhealthy": "not Ready"}, {}])
+        machines[index] = replace(machines[index], available=False, **trouble)
+    rollout = dice.choice([(1, 0), (0, 1), (3, 2), (0, 4), ("25%", "10%")])
+    spec = worker_spec(
+        dice.choice([size, dice.randint(0, 80)]),
+        rollout=dict(zip(("maxSurge", "maxUnavailable"), rollout, strict=True)),
+    )
+    state = GroupState(spec, machines, size_before=size, can_create=dice.random() < 0.9)
+
+    def outcome(exact_up_to):
+        moves = list(forecast(state, exact_up_to))
+        blockers = [move.name for move in moves if isinstance(move, Blocker)]
+        moves = [move for move in moves if not isinstance(move, Blocker)]
+        gone = {each.node.name for each, why, _ in moves if why}
+        return gone, sum(why is None for _, why, _ in moves), blockers
+
+    assert outcome(exact_up_to=0) == outcome(exact_up_to=100)

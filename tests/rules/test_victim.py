@@ -2,7 +2,7 @@ import pytest
 
 from offramp.rules.etcd.leadership import successors
 from offramp.rules.group.moves import GroupState, leader_candidates, next_moves
-from offramp.rules.group.victims import emptiest_zone, victims_in_order
+from offramp.rules.group.victims import emptiest_zones, victims_in_order
 from tests.rules.clusters import control_spec, etcd, machine, worker_spec
 
 LOPSIDED = [
@@ -77,7 +77,7 @@ def test_successive_victims_keep_the_zones_level():
     ],
 )
 def test_a_new_machine_goes_where_fewest_will_last(zones, lasting, outdated, zone):
-    assert emptiest_zone(list(zones), list(lasting), list(lasting + outdated)) == zone
+    assert next(emptiest_zones(list(zones), lasting, lasting + outdated)) == zone
 
 
 AGED = [machine("a", age=5), machine("b", age=10), machine("c", age=10), machine("d", age=1)]

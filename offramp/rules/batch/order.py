@@ -1,6 +1,6 @@
 """Which nodes of a batch start next. The plan and the running batch both use this."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +11,7 @@ from offramp.rules.drain.blockers import force_all, force_one
 from offramp.rules.drain.workloads import Demand
 
 _MAX_BLOCKERS = 5
+_EXACT_FORECAST_UP_TO = 200
 
 
 @dataclass(frozen=True)
@@ -155,8 +156,18 @@ def _blockers(state: BatchState, candidates: Sequence[Node]) -> Iterator[Blocker
 
 
 def forecast(state: BatchState) -> Iterator[Choice]:
-    """Yields the nodes that start together, assuming that all come back and every wait ends."""
-    while state.pending:
+    """Yields the nodes that start together, assuming that all come back and every wait ends.
+
+    To keep a large plan quick, each choice in it is made among the next few nodes only. The
+    running batch chooses among all of them.
+    """
+    few, later = len(state.pending), deque[Node]()
+    if few > _EXACT_FORECAST_UP_TO:
+        few, later = 4 * state.max_unavailable + 8, deque(_likeliest_first(state))
+        state = replace(state, pending=[])
+    while state.pending or later:
+        more = [later.popleft() for _ in range(min(few - len(state.pending), len(later)))]
+        state = replace(state, pending=[*state.pending, *more])
         choice = choose(state)
         if not choice.start:
             patient = replace(state, unavailable={}, busy={}, has_drain_limit=True)
@@ -169,3 +180,18 @@ def forecast(state: BatchState) -> Iterator[Choice]:
         }
         pending = [node for node in state.pending if node.name not in started]
         state = replace(state, pending=pending, unavailable=unavailable)
+
+
+def _likeliest_first(state: BatchState) -> list[Node]:
+    def lateness(node: Node) -> tuple[bool, ...]:
+        is_worker = node.name not in state.control_plane
+        return (
+            state.is_upgrade and is_worker,
+            node.name in state.hosts_offramp,
+            state.is_blocked(node),
+            node.name in state.busy,
+            is_worker,
+            node.name in state.unavailable,
+        )
+
+    return sorted(state.pending, key=lateness)

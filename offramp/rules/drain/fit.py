@@ -49,23 +49,26 @@ class Scheduler:
         for needs in self._pods.values():
             if room := self._rooms.get(needs.pod.node):
                 room.take(needs)
+        self._emptiest_first = sorted(self._rooms.values(), key=_Room.share_used)
 
     def place(self, evicted: Iterable[str], leaving: Collection[str]) -> Fit:
         """Places these pods on the nodes that stay, the largest first. Each call starts afresh."""
         fit, pods = Fit(), [self._pods[key] for key in evicted if key in self._pods]
-        rooms = {name: room for name, room in self._rooms.items() if name not in leaving}
-        # Trying every node for every pod would be slow, so the search goes round from the last.
-        order, start = sorted(rooms, key=lambda name: rooms[name].share_used()) if pods else [], 0
+        order, changed = self._emptiest_first, dict[str, _Room]()
+        start = 0  # Trying every node for every pod would be slow, so the search goes round.
         for needs in sorted(
             pods, key=lambda n: (-n.priority, -n.requests.get("cpu", 0), n.pod.key)
         ):
             reasons: dict[str, list[_Room]] = defaultdict(list)
             for step in range(len(order)):
-                room = rooms[name := order[(start + step) % len(order)]]
+                room = order[(start + step) % len(order)]
+                if (name := room.node.name) in leaving:
+                    continue
+                room = changed.get(name, room)
                 if why := self._why_not(needs, room):
                     reasons[why].append(room)
                     continue
-                rooms[name] = room = _Room(
+                changed[name] = room = _Room(
                     room.node, room.labels, room.used.copy(), set(room.ports), room.lowest_priority
                 )
                 room.take(needs)

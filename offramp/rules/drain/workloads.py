@@ -68,4 +68,5 @@ def with_downtime(pods: Iterable[Pod], nodes: Collection[str]) -> list[str]:
     for pod in pods:
         if pod.owner and pod.ready and is_replaced(pod):
             hosts[f"{pod.owner.kind} {pod.namespace}/{pod.owner.name}"].add(pod.node)
-    return sorted(name for name, on in hosts.items() if len(on) == 1 and on <= set(nodes))
+    leaving = set(nodes)
+    return sorted(name for name, on in hosts.items() if len(on) == 1 and on <= leaving)

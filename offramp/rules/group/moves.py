@@ -7,6 +7,7 @@ fewer than replicas - maxUnavailable would remain available.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from offramp.model.etcd import EtcdView
 from offramp.model.group import GroupSpec
@@ -14,7 +15,7 @@ from offramp.model.kubernetes import Role
 from offramp.model.status import Blocker
 from offramp.model.wording import join_some
 from offramp.rules.etcd.quorum import why_member_must_stay, why_none_may_join
-from offramp.rules.group.victims import GroupMachine, emptiest_zone, victims_in_order
+from offramp.rules.group.victims import GroupMachine, emptiest_zones, victims_in_order
 from offramp.rules.node.availability import IN_MAINTENANCE
 
 
@@ -164,20 +165,17 @@ def _within_limits(state: GroupState, max_leaving: int) -> Moves:
     unhealthy = [machine for machine in staying if machine.newcomer and machine.unhealthy]
     if unhealthy and len(staying) <= spec.replicas:
         return Moves(blockers=[_unhealthy_newcomer(machine) for machine in unhealthy[:5]])
-    surge, unavailable = surge_and_unavailable(spec)
+    surge, _ = surge_and_unavailable(spec)
     moves = Moves()
 
     missing = state.missing
     room = spec.replicas + surge - len(machines) - len(state.joining) - len(state.leaving)
     if missing > 0 and not state.can_create:
         return Moves(blockers=[_cannot_create()])
-    zones = [machine.zone for machine in staying] + [*state.joining]
-    all_zones = [machine.zone for machine in machines] + [*state.joining]
-    for _ in range(min(missing, room)):
-        moves.add.append(emptiest_zone(spec.zones, zones + moves.add, all_zones + moves.add))
+    moves.add = zones_for(state, min(missing, room))
 
     surplus, too_many = len(machines) - spec.replicas, len(staying) - spec.replicas
-    spare = sum(machine.available for machine in machines) - max(spec.replicas - unavailable, 0)
+    spare = spare_machines(state)
     blocker: Blocker | None = None
     all_available = all(machine.available for machine in machines)
     victims = victims_in_order(machines, spec.zones)
@@ -207,6 +205,23 @@ def _within_limits(state: GroupState, max_leaving: int) -> Moves:
     if blocker and not busy():
         moves.blockers.append(blocker)
     return moves
+
+
+def zones_for(state: GroupState, new_machines: int) -> list[str]:
+    if new_machines <= 0:
+        return []
+    lasting = [machine.zone for machine in state.machines if not machine.must_go]
+    everyone = [machine.zone for machine in state.machines]
+    zones = emptiest_zones(
+        state.spec.zones, [*lasting, *state.joining], [*everyone, *state.joining]
+    )
+    return list(islice(zones, new_machines))
+
+
+def spare_machines(state: GroupState) -> int:
+    """How many more machines may become unavailable."""
+    needed = max(state.spec.replicas - surge_and_unavailable(state.spec)[1], 0)
+    return sum(machine.available for machine in state.machines) - needed
 
 
 def _only_probe_failed(machine: GroupMachine, machines: Sequence[GroupMachine]) -> bool:

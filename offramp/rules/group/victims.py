@@ -1,7 +1,7 @@
 """Which machine leaves next, and which zone gets a new one. Ties are broken deterministically."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -89,6 +89,12 @@ def _why(machine: GroupMachine, zones: Sequence[str], spread: bool) -> str:
     return f"the oldest in the fullest zone, {zone}" if spread else "the oldest"
 
 
-def emptiest_zone(zones: Sequence[str], lasting: Sequence[str], everyone: Sequence[str]) -> str:
-    """Returns the zone with the fewest machines that will stay, then with the fewest in all."""
-    return min(zones, key=lambda z: (lasting.count(z), everyone.count(z), z), default="")
+def emptiest_zones(
+    zones: Sequence[str], lasting: Iterable[str], everyone: Iterable[str]
+) -> Iterator[str]:
+    """Yields a zone for each new machine: the one with the fewest that will stay, then in all."""
+    staying, total = Counter(lasting), Counter(everyone)
+    while True:
+        yield (zone := min(zones, key=lambda z: (staying[z], total[z], z), default=""))
+        staying[zone] += 1
+        total[zone] += 1
