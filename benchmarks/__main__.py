@@ -7,7 +7,17 @@ import os
 import platform
 from dataclasses import replace
 
-from benchmarks import commands, control_plane, drains, fleet, reactions, waiting
+from benchmarks import (
+    clusters,
+    commands,
+    control_plane,
+    drains,
+    fleet,
+    largest,
+    reactions,
+    reboots,
+    waiting,
+)
 from benchmarks.figures import Figures
 from benchmarks.stage import staged
 from offramp.lab.infrastructure import Shape
@@ -15,13 +25,21 @@ from offramp.lab.infrastructure import Shape
 # In a real cluster, kubelets and replicas have cores of their own. Here they would take ours.
 _ONE = Shape(control_planes=1, workers=0, heartbeat_seconds=60)
 _THREE = replace(_ONE, control_planes=3, audit=True)
+_HUGE = replace(_ONE, heartbeat_seconds=600)
 BENCHMARKS = {
+    "reboot-12": (_ONE, reboots.twelve_workers),
+    "reboot-100": (_ONE, reboots.a_hundred_workers),
     "drain": (_ONE, drains.full_node),
     "budget": (_ONE, drains.behind_a_budget),
     "steering": (_ONE, reactions.steering),
     "failover": (_ONE, reactions.failover),
     "commands": (_ONE, commands.start_up),
+    "actions": (_ONE, waiting.one_blocked_drain),
+    "clusters": (_ONE, clusters.idle_clusters),
     "fleet": (_ONE, fleet.scale_down),
+    "largest": (_HUGE, largest.largest),
+    "own-time": (_THREE, reboots.own_time),
+    "drain-under-load": (_THREE, drains.full_node_under_load),
     "leader": (_THREE, control_plane.leader_leaves),
     "blocked": (_THREE, waiting.blocked_drains),
 }

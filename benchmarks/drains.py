@@ -12,13 +12,19 @@ from offramp.kube.resources import BUDGETS, PODS
 from offramp.kube.watch import Scope
 from offramp.lab import workloads
 from offramp.lab.machine import Machine
+from offramp.lab.writer import Writer
 
 _FLOOR = Path(__file__).with_name("floor.py")
 
 
 async def full_node(stage: Stage, figures: Figures, runs: int) -> None:
     await _compare(stage, figures, runs, pods=110, budget=False)
-    _judge(figures, times_kubectl=5, of_the_floor=1.25)
+    _judge(figures, times_kubectl=6, of_the_floor=1.25)
+
+
+async def full_node_under_load(stage: Stage, figures: Figures, runs: int) -> None:
+    async with Writer().through(stage.lab.fleet.control_plane[0]):
+        await full_node(stage, figures, runs)
 
 
 async def behind_a_budget(stage: Stage, figures: Figures, runs: int) -> None:

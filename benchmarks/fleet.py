@@ -17,7 +17,7 @@ from offramp.model.base import Json
 
 SMALL, LARGE = 50, 500
 _AT_A_TIME = 10
-_READY = Scope(GROUPS, lambda raw: parse.condition(raw.get("status", {}), "Ready").get("reason"))
+READY = Scope(GROUPS, lambda raw: parse.condition(raw.get("status", {}), "Ready").get("reason"))
 
 
 async def scale_down(stage: Stage, figures: Figures, runs: int) -> None:
@@ -42,11 +42,11 @@ async def scale_down(stage: Stage, figures: Figures, runs: int) -> None:
 async def _plan_and_empty(stage: Stage, figures: Figures, size: int) -> None:
     kube, name = stage.lab.kube, stage.name("pool")
     machines = await stage.workers(size, pods_each=10)
-    await kube.create(GROUPS, _group(name, size, rollout={"maxUnavailable": _AT_A_TIME}))
-    await stage.until(_READY, lambda reasons: reasons == ["UpToDate"])
+    await kube.create(GROUPS, group(name, size, rollout={"maxUnavailable": _AT_A_TIME}))
+    await stage.until(READY, lambda reasons: reasons == ["UpToDate"])
 
     edited = stage.lab.folder / "edited.json"  # One machine at a time: the longest plan.
-    edited.write_text(json.dumps(_group(name, size, template={"cpus": 8})))
+    edited.write_text(json.dumps(group(name, size, template={"cpus": 8})))
     took = await stage.cli("remove", machines[0].name, "--dry-run")
     figures.add(f"Dry run of one removal, {size} nodes", took)
     took = await stage.cli("rollout", "-f", edited, "--dry-run")
@@ -57,20 +57,20 @@ async def _plan_and_empty(stage: Stage, figures: Figures, size: int) -> None:
     await kube.patch(GROUPS, name, {"spec": {"replicas": 0}})
     ended = await stage.until(ALL_NODES, lambda nodes: len(nodes) == stage.lab.shape.control_planes)
     figures.add(f"Time per node, {size} nodes", (ended - began) / size)
-    figures.add(f"Worker's peak memory, {size} nodes", _peak_mebibytes(worker), "MiB")
+    figures.add(f"Worker's peak memory, {size} nodes", peak_mebibytes(worker), "MiB")
     for who, process in (("Worker", worker), ("Temporal", temporal)):
         spent = cpu_seconds(process) - before[process]
         figures.add(f"{who}'s CPU per node, {size} nodes", spent / size)
     await stage.finished(await stage.offramp.operation(f"group/{name}"))
     await kube.delete(GROUPS, name)
-    await stage.until(_READY, lambda reasons: not reasons)
+    await stage.until(READY, lambda reasons: not reasons)
     if size == SMALL:
         await _weigh_histories(stage, figures, name, [machine.name for machine in machines])
 
 
-async def _weigh_histories(stage: Stage, figures: Figures, group: str, nodes: list[str]) -> None:
+async def _weigh_histories(stage: Stage, figures: Figures, name: str, nodes: list[str]) -> None:
     """Each node's share of the rollout's history counts too."""
-    ids = [f"rollout/lab/{group}", *(f"remove/lab/{node}" for node in nodes)]
+    ids = [f"rollout/lab/{name}", *(f"remove/lab/{node}" for node in nodes)]
     await asyncio.sleep(2)  # The list lags.
     query = f"WorkflowId IN ({', '.join(map(repr, ids))})"
     runs = [run.raw_info async for run in stage.temporal.list_workflows(query)]
@@ -82,7 +82,7 @@ async def _weigh_histories(stage: Stage, figures: Figures, group: str, nodes: li
         figures.add(f"{what} per node", total / len(nodes), unit)
 
 
-def _group(name: str, size: int, **more: object) -> Json:
+def group(name: str, size: int, **more: object) -> Json:
     spec = {
         "role": "Worker",
         "selector": {"matchLabels": {"node-role.kubernetes.io/worker": ""}},
@@ -96,6 +96,6 @@ def cpu_seconds(process: psutil.Process) -> float:
     return sum(process.cpu_times()[:2])
 
 
-def _peak_mebibytes(process: psutil.Process) -> float:
+def peak_mebibytes(process: psutil.Process) -> float:
     with open(f"/proc/{process.pid}/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024

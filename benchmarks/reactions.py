@@ -14,6 +14,7 @@ from offramp.lab.machine import Machine
 
 _HOOK = "pre-drain.hook.offramp.dev/backup"
 _SETTLE_SECONDS = 1
+_LONG_WAIT_SECONDS = 35  # By then, a drain sends one heartbeat in 20 s.
 
 
 async def steering(stage: Stage, figures: Figures, runs: int) -> None:
@@ -24,8 +25,9 @@ async def steering(stage: Stage, figures: Figures, runs: int) -> None:
         "A freed budget to the eviction": lambda node, _: stage.unwedge(node),
     }
     for _ in range(runs):
-        for what, act in acts.items():
-            node, removal, leaving = await _stuck(stage)
+        stuck = [await _stuck(stage) for _ in acts]
+        await asyncio.sleep(_LONG_WAIT_SECONDS)
+        for (what, act), (node, removal, leaving) in zip(acts.items(), stuck, strict=True):
             began = time.monotonic()
             await act(node, removal)
             figures.add(what, await leaving - began)
@@ -33,7 +35,7 @@ async def steering(stage: Stage, figures: Figures, runs: int) -> None:
             await stage.unwedge(node)
         figures.add("A released hook to the cordon", await _release(stage))
     for what, _ in figures.samples:
-        figures.at_most(what, figures[what], 0.5, "s")
+        figures.at_most(what, figures[what], 0.2, "s")
 
 
 async def failover(stage: Stage, figures: Figures, runs: int) -> None:

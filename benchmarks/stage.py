@@ -3,14 +3,17 @@
 import asyncio
 import itertools
 import os
+import re
 import subprocess
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
+import aiohttp
 from temporalio.client import Client
 
 from offramp.client import Offramp, Operation
@@ -30,6 +33,7 @@ from offramp.temporal.connection import connect
 T = TypeVar("T")
 
 _AT_ONCE = 16
+_CALLS = r'^temporal_(?:long_)?request_total\{.*operation="(\w+)".*\} (\d+)$'
 
 
 class Stage:
@@ -40,13 +44,23 @@ class Stage:
         self.watches = Watches(lab.kube)
         self._numbers = itertools.count(1000)
 
-    async def start_worker(self) -> ChildProcess:
+    async def start_worker(self, *arguments: str, clusters: int = 1) -> ChildProcess:
         log = self.lab.folder / f"{self.name('service')}.log"
-        worker = self.lab.start_worker(log=log)
-        while '"serving"' not in log.read_text():
+        worker = self.lab.start_worker(*arguments, log=log)
+        while log.read_text().count('"serving"') < clusters:
             assert worker.alive, log.read_text()
             await asyncio.sleep(0.05)
         return worker
+
+    async def calls(self, metrics_port: int) -> Counter[str]:
+        """How often the service has called each of Temporal's methods, by its own metrics."""
+        url = f"http://127.0.0.1:{metrics_port}/metrics"
+        async with aiohttp.request("GET", url) as response:
+            text = await response.text()
+        calls = Counter[str]()
+        for name, number in re.findall(_CALLS, text, re.MULTILINE):
+            calls[name] += int(number)
+        return calls
 
     def name(self, kind: str) -> str:
         return f"{kind}-{next(self._numbers)}"
@@ -76,7 +90,10 @@ class Stage:
         machines = await self.workers(count, pods_each=1)
         budgets = [workloads.budget(machine.name, minAvailable=1) for machine in machines]
         await each(lambda budget: self.lab.kube.create(BUDGETS, budget), budgets)
-        await self.until(ALL_BUDGETS, lambda seen: sum(b.healthy for b in seen) == count)
+        ours = {f"default/{machine.name}" for machine in machines}
+        await self.until(
+            ALL_BUDGETS, lambda seen: sum(b.healthy for b in seen if b.key in ours) == count
+        )
         return machines
 
     async def unwedge(self, machine: Machine) -> None:

@@ -1,4 +1,4 @@
-"""What 200 blocked drains cost while nothing happens, and what they cost a removal beside them."""
+"""What blocked drains cost while nothing happens, and what they cost a removal beside them."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ from benchmarks.figures import Figures
 from benchmarks.fleet import cpu_seconds
 from benchmarks.stage import Stage, blocked, each
 from offramp.client import Operation
+from offramp.host.processes import free_port
 
-DRAINS = 200
-_MINUTES = 5
-_SETTLE_SECONDS = 15
+DRAINS = 1000
+_MINUTES = 4
+_SETTLE_SECONDS = 120  # By then, each drain sends its heartbeats at the rate that it will keep.
 
 
 async def blocked_drains(stage: Stage, figures: Figures, runs: int) -> None:
@@ -38,11 +39,34 @@ async def blocked_drains(stage: Stage, figures: Figures, runs: int) -> None:
     grown = await _events(stage, removals) - events
     await _remove_leaders(stage, figures, runs, "beside them")
 
-    figures.at_most("Worker's CPU", figures["Worker's CPU, each minute"], 10, "% of a core")
+    both = figures["Worker's CPU, each minute"] + figures["Temporal's CPU, each minute"]
+    figures.at_most("The worker and Temporal together", both, 25, "% of a core")
     figures.at_most("New events in all histories", grown, 0)
     figures.at_most("API requests, last minute / first", requests[-1] / requests[0], 1.05)
     slower = figures["Control-plane removal, beside them"] / figures["Control-plane removal, idle"]
     figures.at_most("Control-plane removal, beside them / idle", slower, 1.5)
+
+
+async def one_blocked_drain(stage: Stage, figures: Figures, runs: int) -> None:
+    """Temporal Cloud bills heartbeats, and some of the history's events. This counts them all."""
+    await stage.worker.stop()
+    port = free_port()
+    stage.worker = await stage.start_worker(f"--metrics-address=127.0.0.1:{port}")
+    (node,) = await stage.wedged(1)
+    (removal,) = await stage.remove(node)
+
+    async def actions_after(seconds: float) -> int:
+        await asyncio.sleep(seconds)
+        heartbeats = (await stage.calls(port))["RecordActivityTaskHeartbeat"]
+        return heartbeats + await _events(stage, [removal])
+
+    first = await actions_after(60)
+    each_minute = (await actions_after(180) - first) / 3
+    figures.add("Heartbeats and events in the first minute", first, "")
+    figures.add("Heartbeats and events in each later minute", each_minute, "")
+    figures.at_most("Actions in a day, at that rate", first + each_minute * (24 * 60 - 1), 5000)
+    await stage.unwedge(node)
+    await stage.finished(removal)
 
 
 async def _remove_leaders(stage: Stage, figures: Figures, runs: int, when: str) -> None:
