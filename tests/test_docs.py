@@ -15,7 +15,7 @@ from offramp.model.config import Config
 from offramp.model.controls import SetTimeouts
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def found(pattern):
@@ -66,6 +66,20 @@ def test_links_lead_to_files():
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     ]
     assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_links_lead_to_headings():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    broken = [
+        f"{page.name}: {file}#{anchor}"
+        for page in PAGES
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text())
+        if anchor not in anchors(page.parent / file if file else page)
+    ]
+    assert broken == []
 
 
 def test_the_tests_that_are_cited_exist():

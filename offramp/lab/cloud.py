@@ -14,6 +14,7 @@ from pathlib import Path
 from offramp.host.programs import KUBERNETES_VERSIONS
 from offramp.kube.kubeadm import cluster_settings
 from offramp.kube.nodes import read_node
+from offramp.kube.resources import NODES
 from offramp.lab.fleet import Fleet
 from offramp.lab.infrastructure import Infrastructure, until
 from offramp.lab.machine import Machine
@@ -119,12 +120,14 @@ class Cloud:
         annotations = node.annotations if node else {}
         if action == "needsReboot":
             need = annotations.get(NEEDS_REBOOT)
-            is_needed = need == "always" or (need == "true" and not machine.reboots)
-            return (127, {}) if need == "unknown" else (0, {"needed": is_needed})
+            return (127, {}) if need == "unknown" else (0, {"needed": need in ("true", "always")})
         if (downtime := annotations.get(REBOOT_SECONDS, str(_QUICK_SECONDS))) == "ignore":
             return 0, {}
         if downtime != "never" and not re.fullmatch(r"[0-9]+(\.[0-9]+)?", downtime):
             return 1, {"message": f"{REBOOT_SECONDS} must be a number, never or ignore"}
+        if annotations.get(NEEDS_REBOOT) == "true":
+            patch = {"metadata": {"annotations": {NEEDS_REBOOT: None}}}
+            await self._infra.kube.patch(NODES, machine.name, patch)
         if not is_booting:
             reboot = partial(self._reboot, math.inf if downtime == "never" else float(downtime))
             self._booting[machine.name] = asyncio.create_task(self._boot(machine, reboot))
