@@ -94,7 +94,12 @@ class Referee:
 
     def writes(self):
         reads = ("get", "list", "watch")
-        return [f"{r['verb']} {r['requestURI']}" for r in self.requests() if r["verb"] not in reads]
+        return [
+            f"{r['verb']} {r['requestURI']}"
+            for r in self.requests()
+            # Asking who one is takes a POST, but stores nothing.
+            if r["verb"] not in reads and not r["requestURI"].endswith("/selfsubjectreviews")
+        ]
 
     def new_leaders(self):
         return [member for _, member, role in self._roles[self._since :] if role == "leader"]

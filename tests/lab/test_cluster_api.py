@@ -154,7 +154,8 @@ async def test_a_held_deletion_honours_rules_pause_and_an_edit_to_a_dying_owner(
     )
     status = await blocked(removal, "budget")
     assert status.limits.describe().startswith("drain 2h (MachineDeployment md)")
-    await eventually(lambda: evictions(world) == ["web"])
+    await eventually(lambda: "web" in evictions(world))
+    assert "storage" not in evictions(world)  # Its wave waits for the pod that the budget holds.
 
     await capi.edit("Cluster", "prod", spec={"paused": True})
     await blocked(removal, "pause")

@@ -111,7 +111,8 @@ async def test_status_is_json_for_scripts_a_list_for_people_and_a_timeline_after
     page = (await world.cli("status", node.name)).text
     assert re.search(r"✓ drain [\d.]+s", page)
     assert re.search(
-        r"Override \d\d:\d\d:\d\d set drainTimeout 1s, by \S+@\S+: \[bold\]now\[/\]", page
+        r"Override \d\d:\d\d:\d\d set drainTimeout 1s, by operator \(claimed\): \[bold\]now\[/\]",
+        page,
     )
 
 

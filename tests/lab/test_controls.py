@@ -64,9 +64,10 @@ async def test_hold_stops_evicting_until_a_person_extends_or_forces(world):
     node, removal = await wedged(world, drain_timeout="1s", on_drain_timeout="hold")
     await blocked(removal, "limit")
     ran = await world.cli("set", node.name, "--on-drain-timeout", "force", "--reason", "agreed")
-    assert (
-        ran.out
-        == f"{node.name}: drain 1s (operator), then Force (operator); volumes none (default)\n"
+    warning, limits = ran.out.splitlines()
+    assert warning.startswith("That limit has passed, so this deletes 1 pod at once")
+    assert limits == (
+        f"{node.name}: drain 1s (operator), then Force (operator); volumes none (default)"
     )
     status = await ended(removal)
     assert "forced the drain" in status.overrides[-1].what
