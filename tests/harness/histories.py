@@ -55,6 +55,8 @@ def _keep_records(requests):
         metadata = (request.get("requestObject") or {}).get("metadata") or {}
         if text := (metadata.get("annotations") or {}).get(KEY):
             kind, record = metadata["labels"][KEY], json.loads(text.replace(whoami(), "operator"))
+            if "xz" in record:  # It is compressed, and the others show the same fields.
+                continue
             if new := set(_fields(record, kind)) - seen:
                 seen |= new
                 records.append({"kind": kind, "lease": metadata["name"], "record": record})
@@ -65,7 +67,10 @@ def _fields(value, path):
     if not isinstance(value, dict):
         yield from [path] * bool(value)
         return
-    by_name = path.endswith((".fleet", ".leaving", ".joining"))
+    by_name = path.endswith(
+        (".fleet", ".leaving", ".joining", ".rebooting", ".pending", ".running")
+    )
+    by_name |= path.endswith((".approved", ".waived", ".hostWork"))
     for key, each in value.items():
         yield from _fields(each, f"{path}.{'*' if by_name else key}")
 
