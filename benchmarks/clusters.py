@@ -6,7 +6,7 @@ import json
 import psutil
 
 from benchmarks.figures import Figures
-from benchmarks.fleet import cpu_seconds
+from benchmarks.processor import cpu_seconds
 from benchmarks.stage import Stage
 from offramp.host.processes import free_port
 

@@ -7,6 +7,7 @@ import time
 import psutil
 
 from benchmarks.figures import Figures
+from benchmarks.processor import cpu_seconds
 from benchmarks.stage import Stage
 from offramp.kube import parse
 from offramp.kube.install import install
@@ -90,10 +91,6 @@ def group(name: str, size: int, **more: object) -> Json:
         **more,
     }
     return {"apiVersion": GROUPS.api, "kind": "NodeGroup", "metadata": {"name": name}, "spec": spec}
-
-
-def cpu_seconds(process: psutil.Process) -> float:
-    return sum(process.cpu_times()[:2])
 
 
 def peak_mebibytes(process: psutil.Process) -> float:

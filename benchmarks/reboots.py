@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from benchmarks.figures import Figures
+from benchmarks.processor import cpu_per_node
 from benchmarks.stage import Stage, each
 from offramp.kube import parse
 from offramp.kube.pods import ALL_BUDGETS
@@ -87,7 +88,8 @@ async def _compare(
             return False
 
         await stage.until(_OURS, lambda seen: [note(pod) for pod in seen])
-        with stage.watches.listen(_OURS, asyncio.Event(), note):
+        profile = cpu_per_node(stage, figures if peer is _offramp else Figures(), size)
+        with stage.watches.listen(_OURS, asyncio.Event(), note), profile:
             began = time.monotonic()
             await peer(stage, machines, at_once)
             figures.add(name, time.monotonic() - began)

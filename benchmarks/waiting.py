@@ -7,7 +7,7 @@ import psutil
 
 from benchmarks.control_plane import leader_and_survivor, through_the_service
 from benchmarks.figures import Figures
-from benchmarks.fleet import cpu_seconds
+from benchmarks.processor import cpu_seconds
 from benchmarks.stage import Stage, blocked, each
 from offramp.client import Operation
 from offramp.host.processes import free_port

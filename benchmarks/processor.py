@@ -1,0 +1,29 @@
+"""Who uses the processor while something is measured."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+
+from benchmarks.figures import Figures
+from benchmarks.stage import Stage
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
+@contextmanager
+def cpu_per_node(stage: Stage, figures: Figures, nodes: int) -> Iterator[None]:
+    before = _used(stage)
+    yield
+    for who, seconds in _used(stage).items():
+        figures.add(f"CPU per node, {who}", (seconds - before[who]) / nodes)
+
+
+def _used(stage: Stage) -> dict[str, float]:
+    service = cpu_seconds(psutil.Process(stage.worker.pid))
+    temporal = cpu_seconds(psutil.Process(stage.lab.temporal.pid))
+    times = psutil.cpu_times()
+    rest = times.user + times.nice + times.system - service - temporal
+    return {"the service": service, "Temporal": temporal, "the lab": rest}
