@@ -74,8 +74,8 @@ class SelectResult(ActivityResult):
 @define_activity("select-nodes", waits_long=True)
 async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop) -> SelectResult:
     kube = cluster.kube
-    # These watches only trigger a pass. Availability is judged from fresh reads.
-    await asyncio.gather(*map(loop.watch, _WATCHED))
+    # These watches trigger a pass. Availability is judged from fresh reads.
+    watched_nodes, *_ = await asyncio.gather(*map(loop.watch, _WATCHED))
     loop.back_off(least=0.1, most=2)  # No watch shows etcd's health, or a child's status.
     # A child's run is read before the record, which that child writes before it closes.
     known = await BATCH_RECORDS.read(kube, params.name)
@@ -86,7 +86,10 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     if stored is None or stored.value.run != params.envelope.run:
         raise Superseded(f"another run has taken over batch/{params.name}")
     record = stored.value.model_copy(deep=True)
-    claims, topology = await asyncio.gather(NODE_CLAIMS.all(kube), cluster.topology())
+    is_only_waiting = children.is_only_waiting(record, watched_nodes, params.max_unavailable)
+    claims, topology = await asyncio.gather(
+        NODE_CLAIMS.all(kube), cluster.topology(watched_nodes if is_only_waiting else None)
+    )
     by_name, present = {c.victim.name: c for c in claims}, {node.uid for node in topology.nodes}
     goes_on = params.may_start and not record.stopped
     notes = children.settle(record, runs, present, by_name, goes_on, kube.now())
@@ -100,7 +103,7 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
         seen, forced=params.forced, surges=record.spec.surge or cluster.config.drain.surge
     )
     state = batch_state(record, seen, params.max_unavailable, bool(params.limits.drain_timeout))
-    choice = choose(state) if may_start else Choice()
+    choice = choose(state) if may_start and not is_only_waiting else Choice()
     if etcd_error := seen.topology.etcd_error:  # Without etcd, the leader might not go last.
         raise etcd_error
     reasons = await _record_choice(cluster, record, state, choice)

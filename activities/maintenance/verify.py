@@ -47,7 +47,7 @@ class VerifyResult(ActivityResult):
 async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> VerifyResult:
     name, kube = params.victim.name, cluster.kube
     await loop.watch_node(name)
-    await loop.watch(pods_on(name))
+    watched_pods = await loop.watch(pods_on(name))
     claim, state = await require_maintenance(cluster, params)
     node, heartbeat = await read_node(kube, name), await last_heartbeat(kube, name)
     if node and is_registered_again(claim.victim, node):
@@ -61,7 +61,10 @@ async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> V
         claim = await update_claim(cluster, params, maintenance=state)
     if node and node.uid == victim.node_uid:
         await cordon(cluster, params, claim, node, loop)
-    seen = Evidence(kube.now(), node, heartbeat, await cluster.fresh(pods_on(name)))
+    seen = Evidence(kube.now(), node, heartbeat, watched_pods)
+    # A list of pods is costly. A watch can lag, so it may delay the proof, but never gives it.
+    if params.once or not why_node_is_not_back(victim, state, seen):
+        seen = Evidence(kube.now(), node, heartbeat, await cluster.fresh(pods_on(name)))
     why = why_node_is_not_back(victim, state, seen)
     if node and victim.control_plane and not why:
         why = await _why_control_plane_is_not_back(cluster, victim, node)

@@ -5,8 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from offramp.model.kubernetes import Node
+from offramp.model.batch import BatchRecord, BatchSpec, RunningNode
+from offramp.model.kubernetes import LONG_AGO, Node
+from offramp.model.maintenance import Work
 from offramp.model.names import ZONE_LABEL
+from offramp.rules.batch.children import is_only_waiting
 from offramp.rules.batch.order import BatchState, choose, forecast
 
 
@@ -85,3 +88,28 @@ def test_a_large_plan_keeps_the_order_of_a_small_one():
     assert rounds[:3] == ["cp2", "cp1", "w1+w2+w3"]
     assert rounds[-2:] == ["w298+w299", "w0"]
     assert len(rounds) == 103
+
+
+@pytest.mark.parametrize(
+    ("pending", "running", "done", "present", "expected"),
+    [
+        ("c", "ab", "", "abc", True),
+        ("", "a", "", "a", True),
+        ("c", "a", "", "ac", False),  # A slot is free.
+        ("c", "ab", "b", "abc", False),  # A node that is done holds no slot.
+        ("c", "ab", "", "ab", False),  # Only a fresh list can say that c has gone.
+        ("", "", "", "", False),
+    ],
+)
+def test_a_batch_lists_the_nodes_afresh_unless_it_has_nothing_to_decide(
+    pending, running, done, present, expected
+):
+    record = BatchRecord(
+        name="test",
+        spec=BatchSpec(work=Work(action="reboot")),
+        started_at=LONG_AGO,
+        pending={name: name for name in pending},
+        running={name: RunningNode(name=name, started_at=LONG_AGO) for name in running},
+        done=list(done),
+    )
+    assert is_only_waiting(record, map(node, present), max_unavailable=2) is expected

@@ -1,15 +1,18 @@
 """A batch's maintenances: what their ends mean, what they wait for, and how far it has got."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
 from offramp.model.batch import BatchRecord, RunningNode
 from offramp.model.claim import Claim
+from offramp.model.group import Amount
+from offramp.model.kubernetes import Node
 from offramp.model.limits import Limits
 from offramp.model.maintenance import BatchRef, MaintenanceRequest
 from offramp.model.node import Step
 from offramp.model.status import Progress, Status
 from offramp.rules.group.children import Run
+from offramp.rules.group.moves import resolve
 from offramp.rules.progress import seconds_left
 from offramp.rules.topology import Topology
 from offramp.rules.upgrade.versions import has_reached
@@ -37,6 +40,17 @@ def continued(
         )
     taken = {*new.done, *new.running}
     return new.but(pending={uid: name for uid, name in nodes.items() if uid not in taken})
+
+
+def is_only_waiting(record: BatchRecord, nodes: Iterable[Node], max_unavailable: Amount) -> bool:
+    """True if no node can start and none has vanished, so that no decision needs a fresh list."""
+    working = record.running.keys() - {*record.done, *record.skipped}
+    is_full = len(working) >= slots(record, max_unavailable) or bool(working and not record.pending)
+    return is_full and {*record.pending, *working} <= {node.uid for node in nodes}
+
+
+def slots(record: BatchRecord, max_unavailable: Amount) -> int:
+    return max(resolve(max_unavailable, len(record.uids), round_up=False), 1)
 
 
 def settle(

@@ -11,10 +11,10 @@ from offramp.model.group import Amount
 from offramp.model.kubernetes import Budget, Node, Pod
 from offramp.model.names import TEMPLATE_HASH_LABEL
 from offramp.model.node import ForcedPod
+from offramp.rules.batch.children import slots
 from offramp.rules.batch.order import BatchState
 from offramp.rules.drain.surge import wants_surge
 from offramp.rules.drain.workloads import budget_demands
-from offramp.rules.group.moves import resolve
 from offramp.rules.node.availability import other_tool, unavailable_nodes
 from offramp.rules.node.turn import is_out
 from offramp.rules.topology import Topology
@@ -66,7 +66,7 @@ def batch_state(
         name=record.name,
         pending=pending,
         running=[node(uid, e.name) for uid, e in record.running.items() if uid not in finished],
-        max_unavailable=max(resolve(max_unavailable, len(record.uids), round_up=False), 1),
+        max_unavailable=slots(record, max_unavailable),
         control_plane=control_plane,
         leader=members.get(topology.etcd.leader or "") if topology.etcd else None,
         already_out=unhealthy | {name for name, claim in claims.items() if is_out(claim)},
