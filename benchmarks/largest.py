@@ -9,6 +9,7 @@ import psutil
 
 from benchmarks.figures import Figures
 from benchmarks.fleet import READY, group, peak_mebibytes
+from benchmarks.processor import cpu_per_node
 from benchmarks.stage import Stage
 from offramp.client import Operation
 from offramp.kube.install import install
@@ -83,9 +84,9 @@ async def _sample(stage: Stage, figures: Figures, label: str, done: Callable[[],
         return time.monotonic()
 
     began = await moment_of(_AT_A_TIME)
-    figures.add(
-        f"Time per node, {label}", (await moment_of(_AT_A_TIME + _SAMPLE) - began) / _SAMPLE
-    )
+    with cpu_per_node(stage, figures, _SAMPLE, label):
+        ended = await moment_of(_AT_A_TIME + _SAMPLE)
+    figures.add(f"Time per node, {label}", (ended - began) / _SAMPLE)
 
 
 async def _weigh(stage: Stage, figures: Figures, label: str, op: Operation, size: int) -> None:

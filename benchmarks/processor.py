@@ -14,11 +14,11 @@ def cpu_seconds(process: psutil.Process) -> float:
 
 
 @contextmanager
-def cpu_per_node(stage: Stage, figures: Figures, nodes: int) -> Iterator[None]:
+def cpu_per_node(stage: Stage, figures: Figures, nodes: int, label: str) -> Iterator[None]:
     before = _used(stage)
     yield
     for who, seconds in _used(stage).items():
-        figures.add(f"CPU per node, {who}", (seconds - before[who]) / nodes)
+        figures.add(f"CPU per node in {who}, {label}", (seconds - before[who]) / nodes)
 
 
 def _used(stage: Stage) -> dict[str, float]:

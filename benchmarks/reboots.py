@@ -88,8 +88,8 @@ async def _compare(
             return False
 
         await stage.until(_OURS, lambda seen: [note(pod) for pod in seen])
-        profile = cpu_per_node(stage, figures if peer is _offramp else Figures(), size)
-        with stage.watches.listen(_OURS, asyncio.Event(), note), profile:
+        counting = stage.watches.listen(_OURS, asyncio.Event(), note)
+        with counting, cpu_per_node(stage, figures, size, name):
             began = time.monotonic()
             await peer(stage, machines, at_once)
             figures.add(name, time.monotonic() - began)
