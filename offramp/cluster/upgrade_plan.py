@@ -49,12 +49,15 @@ async def check_upgrade(
         )
 
     facts = zip(victims, await gather_some(map(inspect, victims)), strict=True)
-    checks.hosts({victim.name: found for victim, found in facts}, topology.control_plane)
+    hosts = {victim.name: found for victim, found in facts}
+    checks.hosts(hosts, topology.control_plane)
     if (first := next((victim for victim in victims if victim.control_plane), None)) is None:
         return
     kubeadm = await cluster_settings(cluster.kube)
     checks.removed_apis(await if_allowed(deprecated_apis(cluster.kube), "/metrics", []))
     checks.etcd(topology.etcd, kubeadm, min(api_server_versions(topology), default=target))
+    if kubeadm:
+        checks.etcd_edits(topology.static_pods, kubeadm, hosts)
     if not goes_first(
         first.name, topology, plan.work.version, (kubeadm or {}).get("kubernetesVersion")
     ):

@@ -30,9 +30,11 @@ class HostFacts:
     has_package: bool | None = None
     has_images: bool = False
     needs_cgroup_v1: bool = False
-    """True if the host has only cgroup v1, and its kubelet is not told to accept that."""
+    """True if the host has only cgroup v1, and its new kubelet would not accept that."""
     certificates: str = ""
     """The JSON that `kubeadm certs check-expiration` printed."""
     diff: str | None = None
     """What `kubeadm upgrade diff` printed for the running version."""
     patched_flags: Collection[str] = ()
+    kubelet_edits: Collection[str] | None = ()
+    """The settings of its kubelet that kubeadm would replace, or None if that is not known."""

@@ -1,6 +1,7 @@
 """The host script on one machine of the bed, with stand-ins for apt and dnf."""
 
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -79,3 +80,20 @@ def test_a_job_starts_once_and_a_reboot_shows_that_it_was_cut_off(machine):
     assert not (machine.root / "var/reboots").exists()
     ask(machine, "reboot", ask(machine, "facts")["boot"])
     assert (machine.root / "var/reboots").exists()
+
+
+def test_a_job_does_nothing_after_its_deadline(machine):
+    work, now = program("run", "touch", "/var/late"), int(time.time())
+    assert ask(machine, "job", "late", "wait", str(now - 1), text=work)["job"] == "75"
+    assert not (machine.root / "var/late").exists()
+    assert ask(machine, "job", "late", "wait", str(now + 600), text=work)["job"] == "0"
+    assert ask(machine, "job", "late", "wait", str(now - 1), text=work)["job"] == "0"
+
+
+def test_a_new_kernel_needs_a_reboot_on_plain_debian(machine):
+    (machine.root / "etc/debian_version").touch()
+    (boot := machine.root / "var/boot").mkdir()
+    script = program("needs-reboot").replace("/boot/vmlinu", "/var/boot/vmlinu")
+    assert Answer.read(machine.run("sh", input=script))["needed"] == "false"
+    (boot / "vmlinuz-6.1.0-99").touch()
+    assert Answer.read(machine.run("sh", input=script))["needed"] == "true"

@@ -61,13 +61,17 @@ def test_the_plan_finds_a_hand_edit_and_a_wrong_host(bed, tmp_path):
     manifest = bed.control_plane()[0].root / "etc/kubernetes/manifests/kube-scheduler.yaml"
     original = manifest.read_text()
     manifest.write_text(original.replace("- kube-scheduler\n", "- kube-scheduler\n    - --v=1\n"))
+    kubelet = bed.machine("w-2").root / "var/lib/kubelet/config.yaml"
+    settings = kubelet.read_text()
+    kubelet.write_text(f"{settings}podsPerCore: 99\n")
     try:
-        refusals = {
-            each["name"]: each["message"]
-            for each in plan(bed, tmp_path, "upgrade", NEW)["refusals"]
-        }
+        found = plan(bed, tmp_path, "upgrade", NEW)
     finally:
         manifest.write_text(original)
+        kubelet.write_text(settings)
+    edits = [each["message"] for each in found["warnings"] if each["name"] == "kubelet"]
+    assert len(edits) == 1 and "on w-2: podsPerCore." in edits[0], found
+    refusals = {each["name"]: each["message"] for each in found["refusals"]}
     assert refusals.keys() == {"w-1", "hand-edits"}, refusals
     assert "w-2 is not the host of w-1" in refusals["w-1"] and ": --v." in refusals["hand-edits"]
 

@@ -16,6 +16,7 @@ from offramp.rules.batch.children import follow_versions
 from offramp.rules.batch.order import BatchState, choose
 from offramp.rules.topology import Topology
 from offramp.rules.upgrade.checks import UpgradeChecks
+from offramp.rules.upgrade.hand_edits import lost_kubelet_settings, will_accept_cgroup_v1
 from offramp.rules.upgrade.versions import goes_first, why_not_upgraded, why_path_is_unsafe
 
 
@@ -171,6 +172,7 @@ WELL = {"has_package": True, "has_images": True, "certificates": certificates(10
         ({"diff": DIFF, "patched_flags": ["--oidc"]}, 34, [], []),
         ({"diff": None, "certificates": ""}, 34, [], ["hand-edits", "certificates"]),
         ({"certificates": certificates(-1)}, 34, ["certificates"], []),
+        ({"kubelet_edits": None}, 34, [], ["hand-edits"]),
         ({"unreachable": "no"}, 34, ["a"], []),
     ],
 )
@@ -201,3 +203,62 @@ def test_kubeadms_reason_is_shown_without_a_token_or_a_key():
     reason = f"token abcdef.0123456789abcdef and key {'a' * 64} were refused"
     reply = Answer.read(f"offramp job 1\nofframp reason {reason}\n").job_reply("join")
     assert "token <secret> and key <secret> were refused" in reply.message
+
+
+QUOTA = {"quota-backend-bytes": "8"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "local", "patched", "lost"),
+    [
+        ({}, {}, [], ""),
+        (QUOTA, {}, [], "--quota-backend-bytes"),
+        (QUOTA, {}, ["--quota-backend-bytes"], ""),
+        (QUOTA, {"extraArgs": QUOTA}, [], ""),
+        (QUOTA, {"extraArgs": [{"name": "quota-backend-bytes", "value": "8"}]}, [], ""),
+        (QUOTA, {"extraArgs": {"quota-backend-bytes": "2"}}, [], "--quota-backend-bytes"),
+        ({"data-dir": "/var/lib/restored"}, {}, [], "--data-dir"),
+        ({"data-dir": "/ssd"}, {"dataDir": "/ssd"}, [], ""),
+        ({"listen-metrics-urls": "http://0.0.0.0:2381"}, {}, [], "--listen-metrics-urls"),
+    ],
+)
+def test_a_flag_of_etcd_that_kubeadm_would_not_write_again_refuses(flags, local, patched, lost):
+    usual = {"name": "a", "peer-key-file": "k", "snapshot-count": "10000"}
+    pods, kubeadm = (
+        [StaticPod("etcd", "a", "a", True, flags=usual | flags)],
+        {"etcd": {"local": local}},
+    )
+    (each := checks()).etcd_edits(pods, kubeadm, {"a": HostFacts(patched_flags=patched)})
+    assert [f"on a: {lost}." in found.message for found in each.plan.refusals] == [True] * bool(
+        lost
+    )
+
+
+def test_etcds_flags_only_warn_where_the_patches_cannot_be_seen():
+    pods = [StaticPod("etcd", "a", "a", True, flags=QUOTA)]
+    (each := checks()).etcd_edits(pods, {"etcd": {}}, {"a": None})
+    assert (each.plan.refusals, names(each.plan.warnings)) == ([], ["a"])
+
+
+def test_a_kubelets_settings_are_lost_unless_the_cluster_or_a_patch_has_them():
+    shared = {"cgroupDriver": "systemd", "authorization": {"mode": "Webhook"}}
+    edits = {"failSwapOn": False, "maxPods": 250, "authorization": {"mode": "AlwaysAllow"}}
+    on_host = shared | edits | {"syncFrequency": "0s", "resolvConf": "/run/resolv.conf"}
+    lost = lost_kubelet_settings(on_host, shared, patches="maxPods: 250")
+    assert lost == {"failSwapOn", "authorization.mode"}
+    (each := checks()).hosts({"a": HostFacts(**WELL, kubelet_edits=lost)}, set())
+    assert "on a: authorization.mode, failSwapOn." in each.plan.warnings[0].message
+
+
+@pytest.mark.parametrize(
+    ("in_cluster", "patches", "accepts"),
+    [
+        ({}, "", False),
+        ({"failCgroupV1": False}, "", True),
+        ({}, "failCgroupV1: false", True),
+        ({}, '[{"op": "add", "path": "/failCgroupV1", "value": false}]', True),
+        ({}, "failCgroupV1: true", False),
+    ],
+)
+def test_only_what_outlasts_the_upgrade_allows_cgroup_v1(in_cluster, patches, accepts):
+    assert will_accept_cgroup_v1(in_cluster, patches) is accepts

@@ -44,7 +44,13 @@ do_needs_reboot() {
         hint=$(needs-restarting --reboothint 2>&1) && say needed false && return
         case $hint in *"eboot is required"*) say needed true ;; *) fail "needs-restarting failed" ;; esac
     elif [ -e /etc/debian_version ]; then
-        say needed false
+        # On plain Debian, nothing creates that file for a new kernel.
+        changed=$(stat -c %Z /boot/vmlinu* 2>/dev/null | sort -n | tail -n 1)
+        if [ "${changed:-0}" -gt "$(sed -n 's/^btime //p' /proc/stat)" ]; then
+            say needed true
+        else
+            say needed false
+        fi
     else
         fail "the host has no needs-restarting, and is not Debian or Ubuntu"
     fi
@@ -57,9 +63,14 @@ RUN_JOB='cd "$1" && echo $$ >pid && exec 3<script && rm script || exit
 (cd / && umask 022 && sh <&3) >log 2>&1
 echo $? >.status && mv .status status'
 
-# job NAME wait|detach
+# job NAME wait|detach [DEADLINE]
 do_job() {
     job=$STATE/jobs/$1
+    if [ ! -d "$job" ] && [ -n "$3" ] && [ "$(date +%s)" -gt "$3" ]; then
+        say job 75
+        say reason "it could not begin in time, so the checks before it are repeated"
+        return
+    fi
     umask 077
     mkdir -p $STATE/jobs || fail "$STATE cannot be written"
     find $STATE/jobs -mindepth 1 -maxdepth 1 -mtime +30 -exec rm -rf {} +
@@ -115,7 +126,7 @@ package_sources() {
 
 rpm_manager() {
     manager=$(command -v dnf || command -v yum) || fail "the host has neither apt nor dnf; set install"
-    if has dnf5; then "$manager" --setopt=disable_excludes=all "$@"; else "$manager" --disableexcludes=all "$@"; fi
+    if has dnf5; then "$manager" '--setopt=disable_excludes=*' "$@"; else "$manager" --disableexcludes=all "$@"; fi
 }
 
 # install_packages VERSION PACKAGE...
@@ -178,7 +189,8 @@ require_version() {
 do_check_upgrade() {
     make_temporary_folder
     [ -e /sys/fs/cgroup/cgroup.controllers ] || say cgroup v1
-    grep -qs '^failCgroupV1: *false' /var/lib/kubelet/config.yaml && say allows cgroup-v1
+    say_lines kubelet </var/lib/kubelet/config.yaml
+    [ -z "$3" ] || cat "$3"/kubeletconfiguration* 2>/dev/null | say_lines kubelet_patches
     if [ -z "$INSTALL" ] && offered=$(offered_versions "${1#v}"); then
         case $offered in *" ${1#v}-"*) say package found ;; *) say package missing ;; esac
     fi
@@ -206,16 +218,21 @@ do_upgrade_kubelet() {
     systemctl daemon-reload && systemctl restart kubelet || fail "the kubelet could not be restarted"
 }
 
+# upgrade-addons PATCHES
 do_upgrade_addons() {
     make_temporary_folder
-    run_kubeadm upgrade node phase addon all
+    # An older kubeadm would print its help, and exit 0.
+    kubeadm upgrade node phase --help | grep -qw addon ||
+        fail "this kubeadm has no phase for the addons, so use kubeadm upgrade apply instead"
+    run_kubeadm upgrade node phase addon all ${1:+--patches "$1"}
 }
 
 # invite ROLE: prints what a new machine needs in order to join.
 do_invite() {
     make_temporary_folder
-    invitation=$(kubeadm token create --ttl 1h --description 'for Offramp' --print-join-command) ||
-        fail "kubeadm could not create a join token"
+    # kubeadm would prefer root's own kubeconfig, which may be old or another cluster's.
+    invitation=$(kubeadm token create --kubeconfig /etc/kubernetes/admin.conf --ttl 1h \
+        --description 'for Offramp' --print-join-command) || fail "kubeadm could not create a join token"
     say invitation "$invitation"
     [ "$1" = ControlPlane ] || return 0
     # Without the cluster's configuration, kubeadm would ask the internet for the latest version.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from offramp.host.commands import why_it_cannot_start
 from offramp.kube.api import Kube
-from offramp.kube.kubeadm import cluster_configuration
+from offramp.kube.kubeadm import cluster_configuration, kubelet_settings, parse_settings
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.records import NODE_CLAIMS, SPARES
 from offramp.model.claim import Spare
@@ -20,6 +20,7 @@ from offramp.providers.built_in.script import Answer, job_name, program, work_pr
 from offramp.providers.built_in.ssh import Host, HostError, why_another_host
 from offramp.providers.command_provider import CommandProvider
 from offramp.providers.provider import Action, Provider, ProviderCheck, Reply
+from offramp.rules.upgrade.hand_edits import lost_kubelet_settings, will_accept_cgroup_v1
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class SshKubeadmProvider(Provider):
                 return await self._destroy(action)
             host, _ = await self._find(action.machine)
             if action.name == "upgrade-addons":
-                reason = (await host.run(program(action.name))).reason
+                patches, _ = split_patches(self.config.kubeadm_args.upgrade)
+                reason = (await host.run(program(action.name, patches))).reason
                 return Reply("failed", reason) if reason else Reply("done")
             return await self._start_job(host, action, work_program(action, self.config))
         except HostError as error:
@@ -88,10 +90,16 @@ class SshKubeadmProvider(Provider):
             found = await host.run(program(*words, install=self.config.install or ()))
         except HostError as error:
             return HostFacts(unreachable=str(error))
+        on_host, in_cluster = parse_settings(found["kubelet"]), await kubelet_settings(self.kube)
+        patched, edits = found["kubelet_patches"], None
+        if on_host and in_cluster:
+            edits = lost_kubelet_settings(on_host, in_cluster, patched)
         return HostFacts(
+            kubelet_edits=edits,
             has_package={"found": True, "missing": False}.get(found["package"]),
             has_images=bool(found["images"]),
-            needs_cgroup_v1=bool(found["cgroup"] and not found["allows"]),
+            needs_cgroup_v1=bool(found["cgroup"])
+            and not will_accept_cgroup_v1(in_cluster or {}, patched),
             certificates=found["certificates"],
             diff=found["diff"] if found["compared"] else None,
             patched_flags=found["patched"].split(),

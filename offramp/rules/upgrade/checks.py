@@ -1,17 +1,18 @@
 """What an upgrade's plan makes of the cluster and its hosts. What is not known is said so."""
 
 import json
-import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
 from offramp.model.base import Json
 from offramp.model.etcd import EtcdView
+from offramp.model.kubernetes import StaticPod
 from offramp.model.plan import Finding, Plan
 from offramp.model.upgrade import DeprecatedApi, HostFacts, UpgradeCheck
 from offramp.model.version import Version
 from offramp.model.wording import join_some, one_line
+from offramp.rules.upgrade.hand_edits import lost_etcd_flags, lost_lines
 
 # kubeadm 1.34 brings etcd 3.6, which reads membership that older patches of 3.5 leave stale.
 _ETCD_3_6_COMES_WITH, _ETCD_BEFORE_3_6 = 34, Version(3, 5, 26)
@@ -86,8 +87,10 @@ class UpgradeChecks:
             self._fail(
                 UpgradeCheck.CGROUPS,
                 f"a {self.target} kubelet does not start on cgroup v1, and these hosts have it: "
-                f"{join_some(names)}. Switch to v2, or set the kubelet's failCgroupV1 to false",
+                f"{join_some(names)}. Switch to v2, or set failCgroupV1 to false in the ConfigMap "
+                "kubelet-config",
             )
+        self._kubelet_edits(hosts)
         planes = {name: facts for name, facts in hosts.items() if name in control_plane}
         if names := [name for name, facts in planes.items() if not facts.has_images]:
             why = "they are pulled before kubeadm changes anything"
@@ -95,6 +98,32 @@ class UpgradeChecks:
         for name, facts in planes.items():
             self._hand_edits(name, facts)
             self._certificates(name, facts.certificates)
+
+    def etcd_edits(
+        self, pods: Iterable[StaticPod], kubeadm: Json, hosts: Mapping[str, HostFacts | None]
+    ) -> None:
+        for pod in (pod for pod in pods if pod.component == "etcd" and pod.node in hosts):
+            facts = hosts[pod.node]
+            lost = lost_etcd_flags(pod.flags, kubeadm) - set(facts.patched_flags if facts else ())
+            edits = f"hand edits of etcd's flags on {pod.node}: {one_line(join_some(lost, 8))}"
+            remedy = "Move them to the ConfigMap kubeadm-config, or to patches"
+            if lost and facts:
+                self._fail(UpgradeCheck.HAND_EDITS, f"kubeadm would undo {edits}. {remedy}")
+            elif lost:
+                self._warn_of_edits(pod.node, f"unless patches keep them, kubeadm undoes {edits}")
+
+    def _kubelet_edits(self, hosts: Mapping[str, HostFacts]) -> None:
+        if names := [name for name, facts in hosts.items() if facts.kubelet_edits is None]:
+            why = "their config.yaml or the ConfigMap kubelet-config cannot be read"
+            message = f"whether the kubelets of {join_some(names)} have hand edits: {why}"
+            self._unknown(UpgradeCheck.HAND_EDITS, message)
+        if edited := {name: f.kubelet_edits for name, f in hosts.items() if f.kubelet_edits}:
+            settings = one_line(join_some(set[str]().union(*edited.values()), 8))
+            self._warn_of_edits(
+                "kubelet",
+                f"kubeadm will replace these settings of the kubelet on {join_some(edited)}: "
+                f"{settings}. Move them to the ConfigMap kubelet-config, or to patches",
+            )
 
     def _hand_edits(self, name: str, facts: HostFacts) -> None:
         if facts.diff is None:
@@ -111,9 +140,8 @@ class UpgradeChecks:
                 "Move them to the ConfigMap kubeadm-config, or to patches",
             )
         elif any(not line.startswith("- --") for line in lost):
-            message = f"the manifests of {name} have edits that only patches would keep. {see}"
-            self.plan.warnings.append(
-                Finding(kind=UpgradeCheck.HAND_EDITS, name=name, message=message)
+            self._warn_of_edits(
+                name, f"the manifests of {name} have edits that only patches would keep. {see}"
             )
         return None
 
@@ -149,16 +177,8 @@ class UpgradeChecks:
             message += f". To go on anyway, pass --ignore-check {check}"
             self.plan.refusals.append(Finding(kind="check", name=check, message=message))
 
+    def _warn_of_edits(self, name: str, edits: str) -> None:
+        self.plan.warnings.append(Finding(kind=UpgradeCheck.HAND_EDITS, name=name, message=edits))
+
     def _unknown(self, name: str, message: str) -> None:
         self.plan.unknown.append(Finding(kind="check", name=name, message=message))
-
-
-def lost_lines(diff: str) -> set[str]:
-    """Returns the lines that a unified diff takes out of a file and does not put back in it."""
-    lost: set[str] = set()
-    for file in re.split(r"(?m)^--- .*\n\+\+\+ .*$", diff):
-        old, new = (
-            {line.strip() for line in re.findall(rf"(?m)^[{sign}](.*)$", file)} for sign in "-+"
-        )
-        lost |= old - new
-    return lost - {""}
