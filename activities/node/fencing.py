@@ -4,6 +4,8 @@ The out-of-service taint makes Kubernetes start them elsewhere at once. If the m
 two writers could corrupt a disk. So an unknown state never counts as off.
 """
 
+from datetime import timedelta
+
 from activities.node.claim import read_victim_node, require_claim, update_claim
 from activities.node.machine_state import MachinePoller
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
@@ -12,7 +14,7 @@ from offramp.kube.nodes import kubelet_is_alive, lift_fence, set_taint
 from offramp.kube.pods import pods_on
 from offramp.kube.volumes import ALL_ATTACHMENTS
 from offramp.model.kubernetes import Node
-from offramp.model.maintenance import FENCE
+from offramp.model.maintenance import FENCE, POWER_OFF
 from offramp.model.names import OUT_OF_SERVICE_TAINT
 from offramp.model.node import MachineState
 from offramp.model.status import Blocker
@@ -20,6 +22,9 @@ from offramp.model.wording import join_some
 from offramp.providers.provider import Action
 from offramp.rules.drain.pods import is_daemon
 from offramp.rules.node.hooks import release_command
+
+# A finalizer can hold a pod for ever, and a machine that is switched on early does no harm.
+_STAYS_OFF_AT_MOST = timedelta(minutes=2)
 
 
 async def fence_if_off(
@@ -49,7 +54,8 @@ async def fence_if_off(
 async def fence(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> ActivityResult:
     """Between switching a machine off and on, this waits until its pods and volumes have left."""
     victim, name = params.victim, params.victim.name
-    if not (await require_claim(cluster, params)).is_repair:
+    claim = await require_claim(cluster, params)
+    if not (claim.is_repair and claim.maintenance):
         return ActivityResult(skipped="it is no repair")
     loop.back_off(least=0.5, most=5)
     provider = cluster.provider(victim.provider or "", params.operation_id)
@@ -63,10 +69,15 @@ async def fence(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> Ac
         note = "released no pod or volume, as the provider does not say that the machine is off"
         return ActivityResult(done=True, notes=[note])
     pods = [pod for pod in await cluster.fresh(pods_on(name)) if not pod.finished]
-    staying = [pod for pod in pods if pod.mirror or is_daemon(pod) or pod.tolerates_cordon]
+    staying = [pod for pod in pods if pod.mirror or is_daemon(pod) or pod.tolerates_out_of_service]
     left = [pod.key for pod in pods if pod not in staying]
     if not any(pod.claims for pod in staying):
         left += [each.volume for each in await cluster.fresh(ALL_ATTACHMENTS) if each.node == name]
+    switched_off = claim.maintenance.host_work[POWER_OFF]
+    off_for = cluster.kube.now() - (switched_off.ended_at or switched_off.started_at)
+    if left and OUT_OF_SERVICE_TAINT in node.taints and off_for > _STAYS_OFF_AT_MOST:
+        note = f"{name} is switched on again, although these have not left it: {join_some(left)}"
+        return ActivityResult(done=True, notes=[note])
     if left and not await kubelet_is_alive(cluster.kube, node):
         await _fence(cluster, params, node, loop)
     message = f"{name} stays off until these have left it: {join_some(left)}"

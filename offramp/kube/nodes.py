@@ -11,7 +11,12 @@ from offramp.model.base import Json
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import NODE_FINALIZER
 from offramp.model.kubernetes import Node
-from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS, FINALIZER, OUT_OF_SERVICE_TAINT
+from offramp.model.names import (
+    EXCLUDE_FROM_LOAD_BALANCERS,
+    FINALIZER,
+    NODE_SHUTDOWN,
+    OUT_OF_SERVICE_TAINT,
+)
 from offramp.rules.node.availability import is_recent
 
 ALL_NODES = Scope(NODES, parse.node)
@@ -23,6 +28,15 @@ async def read_node(kube: Kube, name: str) -> Node | None:
 
 
 async def last_heartbeat(kube: Kube, name: str) -> datetime:
+    """By the API server's clock, since `renewTime` is by the node's own, which may be wrong."""
+    lease = await kube.get(LEASES, name, NODE_LEASES) or {}
+    writes = lease.get("metadata", {}).get("managedFields", ())
+    times = (w.get("time") for w in writes if "f:renewTime" in w["fieldsV1"].get("f:spec", {}))
+    return parse.timestamp(next(times, None) or lease.get("spec", {}).get("renewTime"))
+
+
+async def clock_at_last_heartbeat(kube: Kube, name: str) -> datetime:
+    """What the node's own clock showed when its kubelet last renewed its Lease."""
     lease = await kube.get(LEASES, name, NODE_LEASES) or {}
     return parse.timestamp(lease.get("spec", {}).get("renewTime"))
 
@@ -96,7 +110,7 @@ async def set_taint(kube: Kube, node: Node, key: str, tainted: bool) -> None:
         others = [taint for taint in taints if taint["key"] != key]
         ours = {"key": key, "effect": "PreferNoSchedule"}
         if key == OUT_OF_SERVICE_TAINT:
-            ours |= {"value": "nodeshutdown", "effect": "NoExecute"}
+            ours |= {"value": NODE_SHUTDOWN, "effect": "NoExecute"}
         return {"spec": {"taints": others + [ours] * tainted}}
 
     await kube.edit(NODES, node.name, node.uid, change)

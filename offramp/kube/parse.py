@@ -20,7 +20,12 @@ from offramp.model.kubernetes import (
     Taint,
     Volume,
 )
-from offramp.model.names import SURGE_ANNOTATION, SURGED_ANNOTATION
+from offramp.model.names import (
+    NODE_SHUTDOWN,
+    OUT_OF_SERVICE_TAINT,
+    SURGE_ANNOTATION,
+    SURGED_ANNOTATION,
+)
 from offramp.model.selector import Selector
 
 _SYSTEM_CRITICAL = 2_000_000_000
@@ -126,7 +131,8 @@ def pod(raw: Json) -> Pod:
         mirror=is_mirror(raw),
         critical=spec.get("priority", 0) >= _SYSTEM_CRITICAL,
         empty_dir=any("emptyDir" in volume for volume in volumes),
-        tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),
+        tolerates_cordon=_tolerates(spec, _CORDON, "", "NoSchedule"),
+        tolerates_out_of_service=_tolerates(spec, OUT_OF_SERVICE_TAINT, NODE_SHUTDOWN, "NoExecute"),
         claims=tuple(f"{meta['namespace']}/{claim}" for claim in claims),
         finalizers=tuple(meta.get("finalizers", ())),
         deletion_timestamp=ends,
@@ -176,9 +182,16 @@ def _device_id(volume: Json) -> str:
     return ""
 
 
-def _tolerates_cordon(toleration: Json) -> bool:
-    key = toleration.get("key") or (_CORDON if toleration.get("operator") == "Exists" else "")
-    return key == _CORDON and toleration.get("effect", "") in ("", "NoSchedule")
+def _tolerates(spec: Json, key: str, value: str, effect: str) -> bool:
+    return any(
+        each.get("effect", "") in ("", effect)
+        and (
+            each.get("key", "") in ("", key)
+            if each.get("operator") == "Exists"
+            else (each.get("key"), each.get("value", "")) == (key, value)
+        )
+        for each in spec.get("tolerations", ())
+    )
 
 
 def static_pod(raw: Json) -> StaticPod:

@@ -113,6 +113,7 @@ class Pod:
     critical: bool = False
     empty_dir: bool = False
     tolerates_cordon: bool = False
+    tolerates_out_of_service: bool = False
     claims: tuple[str, ...] = ()
     finalizers: tuple[str, ...] = ()
     deletion_timestamp: datetime | None = None

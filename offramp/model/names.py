@@ -13,6 +13,7 @@ REMOVE_FIRST = ("offramp.dev/remove-first", "cluster.x-k8s.io/delete-machine")
 OUTDATED_TAINT = "offramp.dev/outdated"
 BATCH_TAINT = "offramp.dev/maintenance-to-come"
 OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
+NODE_SHUTDOWN = "nodeshutdown"  # That taint's value.
 REBOOT_ANNOTATION = "offramp.dev/reboot"
 SURGE_ANNOTATION = "offramp.dev/surge"
 SURGED_ANNOTATION = "offramp.dev/surged"

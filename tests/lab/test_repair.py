@@ -1,6 +1,7 @@
 """A NodeGroup repairs its unhealthy Nodes, and never makes an outage worse."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -19,9 +20,13 @@ REPLACE = REPAIR | {"steps": ["Replace"]}
 DEADLOCK = {"conditions": [{"type": "KernelDeadlock", "for": "1s"}]}
 
 
-async def hang(world, machine):
+async def hang(world, machine, pods_stay_ready=False):
     """The machine still runs, and its kubelet does not."""
     await world.fleet.stop_kubelet(machine, noticed=True)
+    if not pods_stay_ready:  # The node controller does this when it notices by itself.
+        patch = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+        for pod in await world.pods(machine):
+            await world.kube.patch(r.PODS, pod.name, patch, pod.namespace, subresource="status")
 
 
 async def detect(world, machine, status):
@@ -64,6 +69,7 @@ async def is_replaced(world, machine, group="pool", seconds=60):
 async def test_a_hung_worker_is_switched_off_has_its_pods_released_and_is_cured(world):
     (broken, other), _ = await pool(world, 2, repair=REPAIR)
     await world.app("db", broken, tolerations=[], budget={"minAvailable": 1})
+    await world.app("agent", broken, tolerations=[{"operator": "Exists", "effect": "NoExecute"}])
     answer, when_switched_on = world.lab.cloud.answer, []
 
     async def note_pods(request):
@@ -75,11 +81,31 @@ async def test_a_hung_worker_is_switched_off_has_its_pods_released_and_is_cured(
     await hang(world, broken)
     await is_cured(world, broken)
     ((pods, taints),) = when_switched_on
-    assert pods == [] and OUT_OF_SERVICE_TAINT not in taints
+    assert [pod.labels["app"] for pod in pods] == ["agent"] and OUT_OF_SERVICE_TAINT not in taints
     assert changes(world) == ["powerOff", "powerOn"] and await world.pods(other)
     assert "repair, as it is not Ready" in (await world.cli("history", broken.name)).text
     events = [event["message"] for event in await world.kube.items(r.EVENTS, "default")]
     assert any("tainted out-of-service" in message for message in events)
+
+
+async def test_a_budget_holds_the_reboot_of_a_node_whose_pods_are_still_ready(world):
+    (broken, _), _ = await pool(world, 2, repair=REPAIR)
+    await world.app("db", broken, budget={"minAvailable": 1})
+    await hang(world, broken, pods_stay_ready=True)
+    await blocked(await removal_of(world, broken), "budget")
+    assert changes(world) == []
+
+
+@pytest.mark.faults
+async def test_a_pod_that_never_leaves_does_not_keep_a_machine_off(world):
+    (broken, _), _ = await pool(world, 2, repair=REPAIR | {"rebootTimeout": "10m"})
+    await world.app("db", broken, tolerations=[])
+    (pod,) = await world.pods(broken)
+    hold = partial(world.kube.patch, r.PODS, pod.name, namespace=pod.namespace)
+    await hold({"metadata": {"finalizers": ["example.com/held"]}})
+    await hang(world, broken)
+    await is_cured(world, broken, seconds=200)
+    await hold({"metadata": {"finalizers": None}})
 
 
 async def test_a_worker_that_a_reboot_does_not_cure_is_replaced(world):

@@ -1,10 +1,13 @@
 """The provider that reaches a host through a privileged pod, for those with only a kubeconfig."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 
+from offramp.kube import parse
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
+from offramp.kube.nodes import clock_at_last_heartbeat, read_node
 from offramp.kube.records import NODE_CLAIMS
 from offramp.kube.resources import LEASES, PODS, SYSTEM
 from offramp.kube.rights import Right, missing_verbs
@@ -22,6 +25,8 @@ _RIGHT = Right(PODS, "create get delete", "run work on a host", SYSTEM)
 # Given a bare "sh", BusyBox would run its own shell and its own programs on the host.
 _ENTER_HOST = 'nsenter -t 1 -m -u -i -n -p -- /bin/sh -c "$0" >/dev/termination-log'
 _STARTING = ("", "ContainerCreating")
+# A pod may start hours late, when quorum, the window and the wish to go on have long been checked.
+_BEGIN_WITHIN = timedelta(seconds=40)
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,11 @@ class PodProvider(Provider):
     async def start(self, action: Action) -> Reply:
         """The host keeps a record of the job too, so a pod that runs again repeats nothing."""
         job = job_name(self.operation_id, action)
-        work = program("job", job, "wait", text=work_program(action, self.config))
+        if action.attempt > 1:
+            await self.stop(replace(action, attempt=action.attempt - 1))
+        deadline = await clock_at_last_heartbeat(self.kube, action.machine.node) + _BEGIN_WITHIN
+        words = ("job", job, "wait", str(int(deadline.timestamp())))
+        work = program(*words, text=work_program(action, self.config))
         await self._create(job, action.machine, work)
         return Reply("running", f"{self._label(action)} has started")
 
@@ -75,8 +84,15 @@ class PodProvider(Provider):
         state = (status.get("containerStatuses") or [{}])[0].get("state", {})
         if "terminated" in state or status.get("phase") in ("Succeeded", "Failed"):
             return Answer.read(state.get("terminated", {}).get("message", ""))
-        if (waiting := state.get("waiting", {}).get("reason", "")) not in _STARTING:
-            why = f"pod {SYSTEM}/{name} is in {one_line(waiting, 60)}"
+        node = await read_node(self.kube, pod["spec"]["nodeName"])
+        if node is None or node.unreachable:
+            return Reply(
+                "unreachable", f"{label} cannot be followed, because its kubelet is silent"
+            )
+        waiting = state.get("waiting", {}).get("reason", "")
+        is_late = self.kube.now() - parse.pod(pod).created > _BEGIN_WITHIN
+        if waiting not in _STARTING or (is_late and status.get("phase") == "Pending"):
+            why = f"pod {SYSTEM}/{name} is in {one_line(waiting or 'Pending', 60)}"
             return Reply("unreachable", f"{label} has not begun, because {why}")
         return Reply("running", f"{label} is running in pod {SYSTEM}/{name}")
 
