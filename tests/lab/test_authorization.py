@@ -151,6 +151,7 @@ async def test_the_activity_that_has_the_effect_checks_for_itself(world, users):
     assert len(await world.pods(node)) == 1 and world.lab.cloud.calls == []
 
 
+@pytest.mark.faults
 async def test_only_an_approver_approves_and_a_grant_names_only_its_writer(world, users):
     machines = await world.workers(2, pool="a")
     await require_grants(
@@ -188,6 +189,7 @@ async def test_only_an_approver_approves_and_a_grant_names_only_its_writer(world
     assert await world.kube.get(r.POLICIES, authorization.POLICY)
 
 
+@pytest.mark.faults
 async def test_a_group_needs_no_grant_to_act_but_one_to_be_steered(world, users):
     (node,), group = await pool(world, 1)
     await world.wedge(node)

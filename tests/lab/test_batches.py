@@ -22,6 +22,7 @@ async def never_back(world, *machines):
         await world.edit_node(machine, annotations={REBOOT_SECONDS: "never"})
 
 
+@pytest.mark.faults
 async def test_the_whole_cluster_reboots_once_although_the_service_is_killed(world):
     leader, *followers = await world.control_plane()
     workers, fewest = await world.workers(2), [3]
@@ -59,6 +60,7 @@ async def test_the_whole_cluster_reboots_once_although_the_service_is_killed(wor
     assert await world.records() == []
 
 
+@pytest.mark.faults
 async def test_a_node_that_does_not_come_back_stops_the_batch_and_the_command_goes_on(world):
     first, second, third = await world.workers(3, pool="a")
     await world.configure(returnTimeout="1s")
@@ -81,6 +83,7 @@ async def test_a_node_that_does_not_come_back_stops_the_batch_and_the_command_go
     assert await world.records() == []
 
 
+@pytest.mark.faults
 async def test_a_node_that_still_shows_ready_is_unavailable_until_it_is_proved(world):
     first, second = await world.workers(2, pool="a")
     await world.edit_node(first, annotations={REBOOT_SECONDS: "ignore"})
@@ -96,6 +99,7 @@ async def test_a_node_that_still_shows_ready_is_unavailable_until_it_is_proved(w
     assert rebooted(world) == [first.name, second.name]
 
 
+@pytest.mark.faults
 async def test_a_blocked_node_goes_last_and_a_vanished_one_is_skipped(world):
     held, free, gone = await world.workers(3, pool="a")
     await world.wedge(held)
@@ -132,6 +136,7 @@ async def test_workers_go_together_from_one_zone_and_controls_reach_them(world):
     assert not any(node.cordoned or BATCH_TAINT in node.taints for node in await world.nodes())
 
 
+@pytest.mark.faults
 async def test_an_annotation_reboots_a_node_only_if_its_group_allows_and_one_at_a_time(world):
     first, second = await world.workers(2, pool="pool")
     await never_back(world, first)

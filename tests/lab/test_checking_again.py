@@ -54,6 +54,7 @@ async def test_pods_that_land_after_the_drain_stop_the_removal_where_abort_still
     await world.assert_gone(node)
 
 
+@pytest.mark.faults
 async def test_a_new_node_that_is_ready_but_has_no_network_stops_the_rollout(world):
     machines, _ = await pool(world, 2)
 

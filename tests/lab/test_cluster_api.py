@@ -37,6 +37,7 @@ async def deployment(capi):
     return await capi.make("MachineSet", "old-set", {"template": {"spec": {}}}, top)
 
 
+@pytest.mark.faults
 async def test_deleting_a_node_deletes_its_own_machine_and_no_other(world, capi):
     ours, by_them, *many = await world.workers(4)
     for machine in (ours, by_them, *many, world.fleet.control_plane[0]):

@@ -73,6 +73,7 @@ async def test_remove_shows_the_plan_asks_and_follows_live(world):
     assert len(world.provider_calls("destroy")) == 1
 
 
+@pytest.mark.faults
 async def test_without_a_terminal_it_needs_yes_and_prints_plain_lines(world):
     first, second = await world.workers(2)
     ran = await world.cli("remove", first.name, second.name)

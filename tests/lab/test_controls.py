@@ -75,6 +75,7 @@ async def test_hold_stops_evicting_until_a_person_extends_or_forces(world):
     assert any(note.text.startswith("deleted 1 pod past any budget") for note in status.notes)
 
 
+@pytest.mark.faults
 async def test_a_blocked_drain_adds_no_history_and_no_requests(world):
     node, removal = await wedged(world)
     handle = world.handle(removal)

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import ssl
 
+import pytest
 from aiohttp import web
 
 from offramp.kube import resources as r
@@ -205,6 +206,7 @@ async def test_an_overloaded_api_server_is_sent_no_more_until_it_asks(world):
     assert len(trap.turned_away) == 16  # Those that were sent before the first answer came.
 
 
+@pytest.mark.faults
 async def test_a_webhooks_denial_is_shown_and_retried(world):
     node = await world.a_worker()
     await world.pod("broker", node)

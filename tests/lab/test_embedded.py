@@ -97,6 +97,7 @@ async def test_someone_with_only_its_port_can_signal_but_cannot_start_or_replay(
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.faults)])
+@pytest.mark.faults
 async def test_a_clean_install_plans_and_removes_the_leader_with_only_a_kubeconfig(
     world, embedded, source
 ):

@@ -40,6 +40,7 @@ async def test_the_leader_leaves_in_the_promised_order_and_etcd_waits_for_no_ele
     assert await world.records() == []
 
 
+@pytest.mark.faults
 async def test_removing_the_member_first_really_hangs_the_drain(world):
     _, victim, _ = await world.control_plane()
     await world.pod("web", victim, terminationGracePeriodSeconds=1)
@@ -63,6 +64,7 @@ async def removed(world, machine):
     return True
 
 
+@pytest.mark.faults
 async def test_other_hooks_finish_first_and_leadership_that_came_back_is_moved_again(world):
     victim, *_ = await world.control_plane()
     await world.edit_node(victim, annotations={HOLD: ""})

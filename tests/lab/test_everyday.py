@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import aiohttp
+import pytest
 
 from offramp.files.settings import load_settings
 from offramp.kube import resources as r
@@ -27,6 +28,7 @@ async def test_init_switches_the_protections_on_and_never_overwrites(world):
     assert (await world.cli("init", env=bare)).status == 2 and file.read_text() == text
 
 
+@pytest.mark.faults
 async def test_the_list_is_whole_and_says_what_to_type_and_where_to_look(world):
     node, removal = await wedged(world)
     await removal.set_timeouts(drain_timeout="none", reason="to see it listed")
@@ -47,6 +49,7 @@ async def test_the_list_is_whole_and_says_what_to_type_and_where_to_look(world):
     assert any(b"Waits: budget default/ledger" in e.user_metadata.summary.data for e in events)
 
 
+@pytest.mark.faults
 async def test_a_finished_removal_can_be_repeated_and_an_unknown_name_is_an_error_in_json(world):
     machines = await world.workers(2, pool="old")
     ran = await world.cli("remove", "-l", "pool=old", "--provider", "", "--dry-run")
@@ -69,6 +72,7 @@ async def test_a_failing_providers_standard_error_is_in_a_private_file_only(worl
     assert not any(b"42-secret" in event.SerializeToString() for event in events)
 
 
+@pytest.mark.faults
 async def test_the_blocked_hook_tells_of_a_waiting_group_and_again_of_a_held_drain(world):
     await world.configure(hooks=[world.hook("page", "blocked")], blockedAfter="1ms")
     await world.wedge(node := await world.a_worker(pool="pool"))
@@ -86,6 +90,7 @@ async def test_the_blocked_hook_tells_of_a_waiting_group_and_again_of_a_held_dra
     await eventually(lambda: told("limit"))
 
 
+@pytest.mark.faults
 async def test_raising_replicas_calls_off_a_removal_that_is_still_draining(world):
     (node, _), _ = await pool(world, 2)
     await world.wedge(node)
@@ -98,6 +103,7 @@ async def test_raising_replicas_calls_off_a_removal_that_is_still_draining(world
     assert world.provider_calls("create") == []
 
 
+@pytest.mark.faults
 async def test_aborting_a_manual_removal_leaves_its_group_working_or_says_that_it_has_stopped(
     world,
 ):
@@ -114,6 +120,7 @@ async def test_aborting_a_manual_removal_leaves_its_group_working_or_says_that_i
     assert "offramp resume group/pool" in (await world.cli("abort", node.name)).text
 
 
+@pytest.mark.faults
 async def test_set_and_rollout_leave_a_group_to_whoever_applies_it(world):
     (node,), _ = await pool(world, 1)
 

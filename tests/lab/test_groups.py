@@ -80,6 +80,7 @@ async def test_workers_wedged_on_their_way_to_zero_are_freed_by_editing_only_the
     assert await world.nodes(pool="pool") == []
 
 
+@pytest.mark.faults
 async def test_old_nodes_wedged_in_mid_rollout_are_freed_the_same_way_even_while_paused(world):
     machines, rollout = await pool(world, 2, version=OLD)
     await world.wedge(machines[0])
@@ -143,6 +144,7 @@ async def test_deleting_a_node_drains_within_its_budget_destroys_and_only_then_r
     await eventually(lambda: guarded(world, 0))
 
 
+@pytest.mark.faults
 async def test_deleting_every_node_destroys_nothing_until_resume(world):
     machines, _ = await pool(
         world, 3, deletion={"onNodeDelete": True}, rollout={"maxUnavailable": "100%"}
@@ -350,6 +352,7 @@ async def test_uninstall_leaves_a_namespace_that_holds_the_users_things(world):
     assert await world.kube.delete(config_maps, "state", "offramp")
 
 
+@pytest.mark.faults
 async def test_uninstall_leaves_no_trace_and_rollout_needs_no_crd(world):
     machines, _ = await pool(world, 3, deletion={"onNodeDelete": True})
     await eventually(lambda: guarded(world, 3))

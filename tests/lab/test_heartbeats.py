@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from offramp.kube.records import HEARTBEAT_REQUESTS
 from offramp.model.claim import HeartbeatRequest
 from tests.harness.operations import blocked, ended
@@ -29,6 +31,7 @@ async def waits_with_rare_heartbeats(world, removal):
     )
 
 
+@pytest.mark.faults
 async def test_a_long_wait_still_obeys_a_signal_and_stops_when_it_is_terminated(world):
     nodes = [await world.a_worker(), await world.a_worker()]
     for node in nodes:

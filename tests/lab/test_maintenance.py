@@ -122,6 +122,7 @@ async def test_somebody_elses_cordon_outlasts_a_reboot(world):
     assert (await world.cli("return", node.name)).status == 3
 
 
+@pytest.mark.faults
 async def test_a_failed_test_for_a_reboot_is_unknown_and_a_lasting_need_is_a_failure(world):
     node = await world.a_worker()
     assert "nothing to do" in (await world.cli("reboot", node.name, "--if-needed", "--yes")).text
@@ -152,6 +153,7 @@ async def test_the_soak_waits_for_the_evicted_workloads(world):
     await ended(maintenance)
 
 
+@pytest.mark.faults
 async def test_a_node_deleted_during_a_slow_reboot_is_followed_and_not_replaced(world):
     node = await world.a_worker(pool="pool")
     await world.group("pool", replicas=1)
@@ -207,6 +209,7 @@ async def test_a_manual_provider_asks_a_person_and_then_proves_the_reboot(world)
     await ended(maintenance)
 
 
+@pytest.mark.faults
 async def test_a_removal_takes_over_and_its_abort_lifts_no_cordon(world):
     node = await world.a_worker()
     await blocked(maintenance := await world.maintain("drain", node), "out-of-service")

@@ -32,6 +32,7 @@ async def test_confirmed_at_a_terminal_it_waits_until_the_api_server_has_stopped
     assert await terminal.process.wait() == 0
 
 
+@pytest.mark.faults
 async def test_with_yes_it_ends_at_once_and_its_last_words_are_the_command(world):
     _, victim, _ = await world.control_plane()
     ran = await world.cli("remove", victim.name, "--provider", "", "--yes")
@@ -51,6 +52,7 @@ async def test_await_shutdown_makes_a_script_wait_too_until_a_person_releases_it
     await world.fleet.destroy(victim)
 
 
+@pytest.mark.faults
 async def test_a_victim_through_which_offramp_or_the_kubelets_reach_the_api_is_refused(world):
     _, victim, survivor = await world.control_plane()
     direct = world.lab.infra.write_kubeconfig(world.folder / "direct", victim.address)

@@ -108,6 +108,7 @@ async def test_a_pod_that_never_leaves_does_not_keep_a_machine_off(world):
     await hold({"metadata": {"finalizers": None}})
 
 
+@pytest.mark.faults
 async def test_a_worker_that_a_reboot_does_not_cure_is_replaced(world):
     (broken, _), _ = await pool(world, 2, repair=REPAIR | {"rebootTimeout": "3s"})
     stays_off(world, broken)

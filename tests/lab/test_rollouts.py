@@ -10,6 +10,7 @@ from tests.harness.waiting import eventually
 from tests.lab.test_groups import NEW, OLD, sizes
 
 
+@pytest.mark.faults
 async def test_five_become_three_and_then_one_under_constant_writes(world):
     await world.control_plane(5)
     await world.group("cp", "ControlPlane", replicas=5)

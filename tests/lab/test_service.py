@@ -145,6 +145,7 @@ async def test_one_trace_the_metrics_and_the_logs_tell_the_story_and_none_holds_
         assert secret.encode() not in everything
 
 
+@pytest.mark.faults
 async def test_an_unreachable_cluster_holds_up_no_other_and_sigterm_hands_work_over(world):
     dark = world.lab.infra.write_kubeconfig(world.folder / "dark", world.lab.infra.next_address())
     configs = [

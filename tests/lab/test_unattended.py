@@ -94,6 +94,7 @@ async def test_a_real_window_closes_on_a_control_plane_and_opens_again_after_a_r
     assert last.started_at > status.blockers[0].until - timedelta(seconds=1)
 
 
+@pytest.mark.faults
 async def test_only_a_reason_or_a_dead_node_gets_past_a_freeze(world):
     (live, dead), _ = await pool(world, 2)
     other = await world.a_worker()
@@ -155,6 +156,7 @@ async def start_prometheus(world):
     return f"http://127.0.0.1:{port}", resolve
 
 
+@pytest.mark.faults
 async def test_a_firing_alert_holds_the_first_node_and_so_does_no_answer(world):
     machines, (url, resolve) = await world.workers(2, pool="a"), await start_prometheus(world)
     *_, gate = yaml.safe_load((EXAMPLES / "gates.yaml").read_text())["gates"]
@@ -222,6 +224,7 @@ async def test_the_example_gates_pass_only_while_every_object_is_well(world, nam
         await eventually(lambda text=text: says(text))
 
 
+@pytest.mark.faults
 async def test_a_gate_is_released_for_one_operation_only(world):
     first, second, third = await world.workers(3)
     await world.configure(
@@ -234,6 +237,7 @@ async def test_a_gate_is_released_for_one_operation_only(world):
     assert (await blocked(removal, "gate")).step == "admit"
 
 
+@pytest.mark.faults
 async def test_a_second_user_approves_a_control_plane_reboot_that_the_first_could_not(world):
     _, victim, _ = await world.control_plane()
     rule = {"role": "ControlPlane", "per": "Node"}
@@ -265,6 +269,7 @@ async def test_a_second_user_approves_a_control_plane_reboot_that_the_first_coul
     assert "approve, by second (claimed)" in (await world.cli("history", victim.name)).text
 
 
+@pytest.mark.faults
 async def test_one_approval_covers_a_whole_batch_or_rollout_if_the_rule_says_so(world):
     machines, _ = await pool(world, 2)
     await world.configure(approvals=[{"per": "Operation"}])
@@ -279,6 +284,7 @@ async def test_one_approval_covers_a_whole_batch_or_rollout_if_the_rule_says_so(
     await world.group_says("pool", "UpToDate")
 
 
+@pytest.mark.faults
 async def test_history_has_every_run_and_says_how_far_back_it_goes(world):
     node = await world.a_worker()
     await ended(await world.maintain("reboot", node))

@@ -82,6 +82,7 @@ async def test_a_surge_without_room_says_why_and_an_abort_after_a_crash_undoes_i
     assert evictions(world) == []
 
 
+@pytest.mark.faults
 async def test_local_data_holds_even_a_groups_removal_and_its_node_is_chosen_last(world):
     await world.configure(drain={"localData": "Hold", "surge": True})
     with_data, without = await world.workers(2, pool="a")
@@ -103,6 +104,7 @@ async def test_local_data_holds_even_a_groups_removal_and_its_node_is_chosen_las
     assert "still Pending: default/db-" in (await ended(removal)).warnings[0]
 
 
+@pytest.mark.faults
 async def test_by_default_a_groups_removal_only_warns_of_local_data(world):
     node = await world.a_worker(pool="a")
     await world.app("db", node, **await claim(world, "data"), tolerations=[])
@@ -153,6 +155,7 @@ async def test_a_maintenance_waits_for_a_pod_that_asks_not_to_be_disturbed(world
     await ended(reboot)
 
 
+@pytest.mark.faults
 async def test_the_next_node_waits_until_the_evicted_workloads_have_recovered(world):
     await world.configure(drain={"awaitRecovery": True})
     first, second, third = await world.workers(3, pool="a")
@@ -177,6 +180,7 @@ async def test_the_next_node_waits_until_the_evicted_workloads_have_recovered(wo
     await world.group_says("a", "UpToDate")
 
 
+@pytest.mark.faults
 async def test_a_grace_period_is_named_and_is_not_waited_out_on_a_machine_that_is_off(world):
     node = await world.a_worker()
     stops = {"annotations": {STOP_SECONDS: "9999"}}
