@@ -29,6 +29,7 @@ async def cordon(
     if was_uncordoned and claim.recordons >= _MAX_RECORDONS:
         remedy = f"Stop whatever does that, and then: kubectl cordon {node.name}"
         raise RetryableError(f"something keeps uncordoning {node.name}", remedy)
+    was_excluded = claim.left_load_balancers  # If that label is missing too, no cordon has landed.
     now = cluster.kube.now().replace(microsecond=0)
     cordoned_at = now if cordons else claim.cordoned_at or now
     cordoned, excluded = claim.cordoned or cordons, claim.left_load_balancers or excludes
@@ -38,12 +39,13 @@ async def cordon(
         cordoned=cordoned,
         left_load_balancers=excluded,
         cordoned_at=cordoned_at,
-        recordons=claim.recordons + was_uncordoned,
     )
     if cordons or excludes:
         loop.fence()
         await set_out_of_service(cluster.kube, node.name, node.uid, True, cordons, excludes)
-    if was_uncordoned:
+    if was_uncordoned:  # Counted only now, since an attempt may die before it has cordoned.
+        claim = await update_claim(cluster, params, recordons=claim.recordons + 1)
+    if was_uncordoned and not (excludes and was_excluded):
         loop.notes.append(f"{node.name} was found uncordoned, and has been cordoned again")
     elif cordons or excludes:
         loop.note_later(f"cordoned {node.name} and took it out of load balancers")

@@ -123,6 +123,7 @@ class Machine:
             "service-account-signing-key-file": infra.tokens.key,
             "service-cluster-ip-range": "10.96.0.0/16",
             "authorization-mode": "Node,RBAC",
+            "allow-privileged": "true",
             "disable-admission-plugins": "ServiceAccount",
         }
         if infra.shape.audit:
