@@ -23,7 +23,7 @@ from offramp.providers.provider import Action
 from offramp.rules.drain.pods import is_daemon
 from offramp.rules.node.hooks import release_command
 
-# A finalizer can hold a pod for ever, and a machine that is switched on early does no harm.
+# A volume may never detach, and a machine that is switched on early does no harm.
 _STAYS_OFF_AT_MOST = timedelta(minutes=2)
 
 

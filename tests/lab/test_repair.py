@@ -1,7 +1,6 @@
 """A NodeGroup repairs its unhealthy Nodes, and never makes an outage worse."""
 
 import json
-from functools import partial
 
 import pytest
 
@@ -12,6 +11,7 @@ from tests.harness.operations import blocked, ended
 from tests.harness.trap import Trap
 from tests.harness.waiting import eventually
 from tests.lab.test_crashes import assert_struck, kill_around_every_effect
+from tests.lab.test_drain import attach
 from tests.lab.test_groups import pool, removal_of, sizes
 from tests.lab.test_workloads import claim
 
@@ -92,20 +92,18 @@ async def test_a_budget_holds_the_reboot_of_a_node_whose_pods_are_still_ready(wo
     (broken, _), _ = await pool(world, 2, repair=REPAIR)
     await world.app("db", broken, budget={"minAvailable": 1})
     await hang(world, broken, pods_stay_ready=True)
-    await blocked(await removal_of(world, broken), "budget")
+    await eventually(lambda: "cordoned" in world.worker_log())
+    await blocked(await world.offramp.operation(broken.name), "budget")
     assert changes(world) == []
 
 
 @pytest.mark.faults
-async def test_a_pod_that_never_leaves_does_not_keep_a_machine_off(world):
+async def test_a_volume_that_never_leaves_does_not_keep_a_machine_off(world):
     (broken, _), _ = await pool(world, 2, repair=REPAIR | {"rebootTimeout": "10m"})
-    await world.app("db", broken, tolerations=[])
-    (pod,) = await world.pods(broken)
-    hold = partial(world.kube.patch, r.PODS, pod.name, namespace=pod.namespace)
-    await hold({"metadata": {"finalizers": ["example.com/held"]}})
+    await attach(world, broken, "data")
     await hang(world, broken)
     await is_cured(world, broken, seconds=200)
-    await hold({"metadata": {"finalizers": None}})
+    assert "have not left it: data" in world.worker_log()
 
 
 @pytest.mark.faults
