@@ -20,6 +20,7 @@ from offramp.kube.credentials import Kubeconfig
 # What differs between two tries at the same effect.
 _INCIDENTAL = re.compile(
     r'"resourceVersion": "\d+"|[0-9a-f-]{36}|\d{4}-\d\d-\d\dT[\d:.]+Z|\b[a-z]+-[0-9a-f]{6}\b'
+    r'|seconds\\":[\d.]+'
 )
 _RELAY = """import sys, urllib.request
 answer = urllib.request.urlopen(sys.argv[1], "\\n".join(sys.argv[2:]).encode()).read().decode()
