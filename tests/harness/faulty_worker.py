@@ -3,7 +3,7 @@
 import runpy
 import sys
 
-from activities.node import addition, etcd
+from activities.node import addition, cordon, etcd
 from offramp.kube import pods
 from offramp.rules.node import admission, last_checks
 from workflows.node import removal
@@ -19,6 +19,7 @@ def no_leader_transfer():
 
 def member_before_drain():
     removal.drain_and_detach_volumes = removal.remove_etcd_member
+    cordon.why_drain_no_longer_holds = lambda *_: None
 
 
 def no_quorum_check():
