@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from offramp.host import programs
 from tests.real.bed.cluster import Bed, why_it_cannot_run
 from tests.real.bed.processes import run, until
 
@@ -25,8 +26,14 @@ def installed(tmp_path_factory):
     shutil.rmtree(folder)
 
 
+@pytest.fixture(scope="session")
+async def temporal_program():
+    """The bed has no route out, so a command inside it could not install Temporal."""
+    await programs.provide(programs.TEMPORAL)
+
+
 @pytest.fixture(scope="module")
-def running_bed(installed):
+def running_bed(installed, temporal_program):
     """Each file of tests gets a new cluster, at the old version."""
     if why := why_it_cannot_run():
         pytest.fail(f"the real bed cannot run here: {why}", pytrace=False)
