@@ -32,8 +32,8 @@ class Launch(Model):
     config: Config
     file: Path | None = None
     kubeconfigs: str
-    release: str = ""
-    """Offramp's version, so that a service from before an upgrade is replaced."""
+    release: str = "0.1.0"
+    """Offramp's version, so that an older service is replaced. Release 0.1 stored none."""
 
 
 class Address(Model):

@@ -40,8 +40,26 @@ async def released(request, tmp_path_factory):
     return folder / "venv/bin"
 
 
+def old_env(world):
+    """With the lab's configuration, less the settings that 0.1 does not know."""
+    actions = world.lab.cloud.provider()
+    provider = {key: actions[key] for key in ("type", "create", "destroy", "status")}
+    newer = dict.fromkeys(("temporalUi", "upgradeSettle"))
+    config = world.write_config("released.yaml", providers={"lab": provider}, **newer)
+    return {"OFFRAMP_CONFIG": config}
+
+
 async def old_cli(world, released, *words, env=None):
-    return await run([released / "offramp", *words], world.env(env), world.folder)
+    return await run([released / "offramp", *words], world.env(env or old_env(world)), world.folder)
+
+
+def without_additions(new, old):
+    """A release may add fields to its JSON, at any depth."""
+    if isinstance(old, dict):
+        return {key: without_additions(new[key], value) for key, value in old.items()}
+    if isinstance(old, list):
+        return [without_additions(*pair) for pair in zip(new, old, strict=True)]
+    return new
 
 
 async def test_a_blocked_removal_on_the_embedded_temporal_is_finished(world, embedded, released):
@@ -60,7 +78,7 @@ async def test_a_blocked_removal_on_the_embedded_temporal_is_finished(world, emb
 
     after = (await world.cli(*words, env=ONLY_KUBECONFIG)).json
     assert psutil.Process(embedded.address.pid).cmdline()[0] == sys.executable
-    assert before.items() <= after.items()
+    assert without_additions(after, before) == before
     await world.unwedge()
     ran = await world.cli(*words, "--watch", env=ONLY_KUBECONFIG)
     assert ran.status == 0
@@ -71,7 +89,7 @@ async def test_a_blocked_removal_on_the_embedded_temporal_is_finished(world, emb
 
 
 async def test_a_rollout_that_is_half_done_is_finished(world, released):
-    world.adopt_worker([released / "python", "-P", "-m", "worker"], world.env())
+    world.adopt_worker([released / "python", "-P", "-m", "worker"], world.env(old_env(world)))
     machines, _ = await pool(world, 3)
     await world.wedge(machines[1])
     await world.edit_group("pool", template={"cpus": 8})
