@@ -32,6 +32,8 @@ class Labs:
         return self._world
 
     async def close(self):
+        if self._world and self._world.worker:
+            self._world.worker.kill()  # The lab ends only the workers that it started itself.
         await self._stack.aclose()
         if self._world:
             for data in self._world.lab.folder.glob("machines/*/etcd"):
