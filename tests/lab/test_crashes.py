@@ -13,7 +13,7 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from offramp.host.locks import is_held
 from offramp.host.processes import free_port
-from offramp.kube.resources import GROUPS
+from offramp.kube.resources import GROUPS, PODS
 from offramp.temporal.server import start_server
 from tests.harness.operations import blocked, ended, last_deadline
 from tests.harness.trap import Trap, declare_dead
@@ -22,6 +22,7 @@ from tests.lab.test_controls import wedged
 from tests.lab.test_embedded import waiting_for
 from tests.lab.test_etcd import HOLD
 from tests.lab.test_groups import pool, removal_of, sizes
+from tests.lab.test_maintenance import says
 from tests.lab.test_plans import ONLY_KUBECONFIG
 from tests.lab.test_records import stored
 
@@ -149,10 +150,15 @@ async def test_an_abort_before_an_earlier_removal_is_taken_up_says_what_remains(
 
 
 async def test_a_frozen_worker_that_thaws_after_an_abort_evicts_nothing(world):
-    node, removal = await wedged(world)
+    # A budget would not do, since a drain asks for an eviction even when it expects a refusal.
+    await world.configure(drain={"doNotDisrupt": "Wait"})
+    node, hold = await world.a_worker(), "karpenter.sh/do-not-disrupt"
+    await world.pod("job", node, {"annotations": {hold: "true"}})
+    await says(removal := await world.remove(node), hold)
     frozen = world.worker
     frozen.signal(signal.SIGSTOP)
-    await world.unwedge()  # The news waits in its socket.
+    # The news waits in its socket.
+    await world.kube.patch(PODS, "job", {"metadata": {"annotations": {hold: None}}}, "default")
     await world.handle(removal).signal("abort")
     world.worker = world.lab.start_worker()
     await ended(removal, "aborted", seconds=240)

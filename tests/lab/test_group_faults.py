@@ -231,7 +231,9 @@ async def test_a_plan_says_that_going_ahead_resumes_a_paused_group(world):
     (world.folder / "pool.json").write_text(json.dumps(world.manifest("pool", replicas=0)))
     planned = await world.offramp.plan_rollout(load_group(world.folder / "pool.json"))
     assert [warning.message for warning in planned.plan.warnings] == [
-        "going ahead resumes the group, which has stopped: it is paused"
+        "going ahead resumes the group, which has stopped: it is paused",
+        "this overwrites the NodeGroup pool in the cluster (replicas 1 → 0). "
+        "If a tool applies that from Git, change it there instead",
     ]
 
 
