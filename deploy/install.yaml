@@ -457,22 +457,6 @@ rules:
   - create
   - patch
   - delete
-- apiGroups:
-  - ''
-  resources:
-  - configmaps
-  verbs:
-  - get
-  resourceNames:
-  - kubeadm-config
-- apiGroups:
-  - ''
-  resources:
-  - configmaps
-  verbs:
-  - patch
-  resourceNames:
-  - kubeadm-config
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -5,8 +5,10 @@ resources:
   - install.yaml
   - worker.yaml
 
-# These are for `access: exec`, the `pod` provider and surging. Read each one's rights.yaml first.
+# Enable `kubeadm` on any kubeadm cluster whose control-plane machines Offramp will remove. The others
+# are for `access: exec`, the `pod` provider and surging. Read each one's rights.yaml first.
 # components:
+#   - kubeadm
 #   - etcd-exec
 #   - host-pods
 #   - surge

@@ -53,7 +53,7 @@ async def _set_version(
     try:
         await set_kubernetes_version(cluster.kube, str(version))
     except ApiError as error:
-        if error.status != 403:  # Under the roles of release 0.1, the provider must set it.
+        if error.status != 403:  # Without the Role for kubeadm, the provider must set it.
             raise
     else:
         loop.notes.append(f"set kubernetesVersion to {version} in the ConfigMap kubeadm-config")

@@ -19,7 +19,7 @@ from offramp.kube.authorization import POLICY
 from offramp.kube.grants import own_name
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS, UnreadableRecord
 from offramp.kube.resources import POLICIES
-from offramp.kube.rights import RIGHTS, missing_verbs
+from offramp.kube.rights import KUBEADM_RIGHTS, RIGHTS, missing_verbs
 from offramp.model.base import Model
 from offramp.model.config import ProviderType
 from offramp.model.errors import OfframpError
@@ -178,12 +178,18 @@ async def _check_providers(cluster: Cluster, topology: Topology) -> AsyncIterato
 async def _check_rights(cluster: Cluster, topology: Topology) -> list[Check]:
     is_k0s = topology.distribution is Distribution.K0S
     needed = [right for right in RIGHTS if is_k0s or "k0s" not in right.group]
+    needed += KUBEADM_RIGHTS if topology.distribution.uses_kubeadm else ()
     missing = await asyncio.gather(*(missing_verbs(cluster.kube, right) for right in needed))
-    remedy, checks = "To see the roles that grant it: offramp install --print", []
+    checks = []
     for right, verbs in zip(needed, missing, strict=True):
         if verbs:
             where = f" in {right.namespace}" if right.namespace else ""
             message = f"may not {', '.join(verbs)} {right.path}{where}, to {right.why}"
+            remedy = (
+                "The Role in deploy/kubeadm grants it, and so does offramp install."
+                if right in KUBEADM_RIGHTS
+                else "To see the roles that grant it: offramp install --print"
+            )
             checks.append((_warning if right.optional else _failed)("rights", message, remedy))
     return checks or [_ok("rights", "all that Offramp needs")]
 

@@ -19,11 +19,11 @@ from offramp.kube.lock import Lock
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import static_pods
 from offramp.kube.resources import NAMESPACES, SYSTEM
+from offramp.kube.rights import READ_KUBEADM_CONFIG, missing_verbs
 from offramp.kube.volumes import ALL_VOLUMES
 from offramp.kube.watch import Scope, Watches
 from offramp.model.config import ProviderType
 from offramp.model.errors import Refused, RetryableError
-from offramp.model.etcd import Distribution
 from offramp.model.kubernetes import Node, Volume
 from offramp.model.maintenance import POWER_OFF, POWER_ON, REBOOT, UPGRADE, UPGRADE_KUBELET
 from offramp.model.node import Machine, Victim
@@ -63,6 +63,7 @@ class Cluster:
         """When each gate was first and last seen to pass, by operation ID and gate."""
         self.groups_watched: dict[str, tuple[datetime, datetime]] = {}
         """When each group was first and last observed without a break."""
+        self._reads_kubeadm_config = False
         self._ssh_destinations: dict[str, str] = {}
         self._volumes: tuple[float, list[Volume]] | None = None
         self._cached: tuple[float, Topology] | None = None
@@ -165,7 +166,7 @@ class Cluster:
         )
 
     async def with_etcd(self, topology: Topology, victim: Victim | None = None) -> Topology:
-        """Adds etcd's state and the API endpoints, which only a control-plane removal needs."""
+        """Adds etcd's state and the API endpoints, which only a control-plane machine needs."""
         topology = await self._with_endpoints(topology)
         if self.etcd.external:
             return topology
@@ -177,14 +178,23 @@ class Cluster:
 
     async def _with_endpoints(self, topology: Topology) -> Topology:
         topology = replace(topology, own_server=await own_server(self.kube))
-        if topology.distribution not in (Distribution.KUBEADM, Distribution.KUBESPRAY):
+        if not topology.distribution.uses_kubeadm:
             return topology
+        if not await self._may_read_kubeadm_config():
+            return replace(topology, endpoint_is_hidden=True)
         try:
             return replace(topology, control_plane_endpoint=await control_plane_endpoint(self.kube))
         except ApiError as error:
             if error.status != 403:
                 raise
+            self._reads_kubeadm_config = False
             return replace(topology, endpoint_is_hidden=True)
+
+    async def _may_read_kubeadm_config(self) -> bool:
+        """The right is optional. Asking first keeps a stream of refusals out of the audit log."""
+        if not self._reads_kubeadm_config:
+            self._reads_kubeadm_config = not await missing_verbs(self.kube, READ_KUBEADM_CONFIG)
+        return self._reads_kubeadm_config
 
     async def with_members(self, topology: Topology) -> Topology:
         """Adds a cached member list if etcd access is configured, to find a member on a worker."""

@@ -2,7 +2,7 @@
 
 from offramp.kube import crd
 from offramp.kube.resources import APPROVALS, GRANTS, POLICIES
-from offramp.kube.rights import RIGHTS, Right
+from offramp.kube.rights import READ_KUBEADM_CONFIG, RIGHTS, Right
 from offramp.model.base import Json
 from offramp.model.group import API_GROUP
 
@@ -12,9 +12,10 @@ _RBAC = "rbac.authorization.k8s.io"
 
 def manifests() -> list[Json]:
     kinds = (GRANTS, APPROVALS)
+    rights = (*RIGHTS, READ_KUBEADM_CONFIG, *(Right(kind, "get list", "") for kind in kinds))
     reads = [
         right.rule() | {"verbs": verbs}
-        for right in (*RIGHTS, *(Right(kind, "get list", "") for kind in kinds))
+        for right in rights
         if (verbs := [verb for verb in right.verbs.split() if verb in ("get", "list", "watch")])
     ]
     uses = [Right(kind, "get list delete", "").rule() for kind in kinds]

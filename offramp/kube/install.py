@@ -2,15 +2,16 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from offramp.kube import authorization, crd, nodes, parse, surge
 from offramp.kube import resources as r
 from offramp.kube.api import Kube
+from offramp.kube.kubeadm import cluster_configuration
 from offramp.kube.pods import pods_on
 from offramp.kube.records import KEY, NODE_CLAIMS
 from offramp.kube.resources import DEFINITIONS, GROUPS, LEASES, SYSTEM, Resource
-from offramp.kube.rights import RIGHTS
+from offramp.kube.rights import KUBEADM_RIGHTS, RIGHTS, Right
 from offramp.model.base import Json
 from offramp.model.errors import Refused
 from offramp.model.names import BATCH_TAINT, OUTDATED_TAINT
@@ -20,24 +21,33 @@ NAME = "offramp"
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def manifests(with_authorization: bool = False) -> list[Json]:
-    def make(api: str, kind: str, namespace: str = "", **body: object) -> Json:
-        metadata = {"name": NAME, "labels": {"app.kubernetes.io/name": NAME}}
-        if namespace:
-            metadata["namespace"] = namespace
-        return {"apiVersion": api, "kind": kind, "metadata": metadata, **body}
+def manifests(with_authorization: bool = False, with_kubeadm: bool = False) -> list[Json]:
+    return [
+        crd.definition(),
+        _object("v1", "Namespace"),
+        _object("v1", "ServiceAccount", namespace=NAME),
+        *_roles(NAME, RIGHTS),
+        *(_roles(f"{NAME}-kubeadm", KUBEADM_RIGHTS) if with_kubeadm else ()),
+        *(authorization.manifests() if with_authorization else ()),
+    ]
 
-    objects = [crd.definition(), make("v1", "Namespace"), make("v1", "ServiceAccount", NAME)]
-    for namespace in dict.fromkeys(right.namespace for right in RIGHTS):
+
+def _roles(name: str, rights: Sequence[Right]) -> Iterator[Json]:
+    """Yields a role for each namespace, and its binding to the service's account."""
+    api, subjects = f"{_RBAC}/v1", [{"kind": "ServiceAccount", "name": NAME, "namespace": NAME}]
+    for namespace in dict.fromkeys(right.namespace for right in rights):
         kind = "Role" if namespace else "ClusterRole"
-        rules = [right.rule() for right in RIGHTS if right.namespace == namespace]
-        role = {"apiGroup": _RBAC, "kind": kind, "name": NAME}
-        subjects = [{"kind": "ServiceAccount", "name": NAME, "namespace": NAME}]
-        objects += [
-            make(f"{_RBAC}/v1", kind, namespace, rules=rules),
-            make(f"{_RBAC}/v1", f"{kind}Binding", namespace, roleRef=role, subjects=subjects),
-        ]
-    return objects + (authorization.manifests() if with_authorization else [])
+        rules = [right.rule() for right in rights if right.namespace == namespace]
+        role = {"apiGroup": _RBAC, "kind": kind, "name": name}
+        yield _object(api, kind, name, namespace, rules=rules)
+        yield _object(api, f"{kind}Binding", name, namespace, roleRef=role, subjects=subjects)
+
+
+def _object(api: str, kind: str, name: str = NAME, namespace: str = "", **body: object) -> Json:
+    metadata = {"name": name, "labels": {"app.kubernetes.io/name": NAME}}
+    if namespace:
+        metadata["namespace"] = namespace
+    return {"apiVersion": api, "kind": kind, "metadata": metadata, **body}
 
 
 def resource_of(manifest: Json) -> Resource:
@@ -50,7 +60,8 @@ def _describe(manifest: Json) -> str:
 
 
 async def install(kube: Kube, with_authorization: bool = False) -> AsyncIterator[str]:
-    for manifest in manifests(with_authorization):
+    is_kubeadm = await cluster_configuration(kube) is not None
+    for manifest in manifests(with_authorization, is_kubeadm):
         await kube.apply(resource_of(manifest), manifest)
         if resource_of(manifest) == DEFINITIONS:
             await until_established(kube, manifest["metadata"]["name"])
@@ -101,7 +112,7 @@ async def uninstall(kube: Kube) -> AsyncIterator[str]:
             yield f"released Node {node.name}"
         for taint in {OUTDATED_TAINT, BATCH_TAINT}.intersection(node.taints):
             await nodes.set_taint(kube, node, taint, False)
-    for manifest in reversed(manifests(with_authorization=True)[1:]):
+    for manifest in reversed(manifests(with_authorization=True, with_kubeadm=True)[1:]):
         namespace = manifest["metadata"].get("namespace", "")
         if manifest["kind"] == "Namespace" and (held := await _objects_in_namespace(kube)):
             yield f"left Namespace {NAME}, which still holds {join_some(held)}"

@@ -1,6 +1,6 @@
 """The RBAC permissions that Offramp needs. `install` grants them and `doctor` checks them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from offramp.kube import resources as r
 from offramp.kube.api import Kube
@@ -52,24 +52,26 @@ RIGHTS = (
     Right(r.CONTROL_NODES, "get delete", "remove k0s controllers"),
     Right(r.LEASES, "get list watch create patch delete", "keep locks and records", r.SYSTEM),
     Right(r.LEASES, "get", "see whether a kubelet is alive", r.NODE_LEASES),
-    Right(
-        r.CONFIG_MAPS,
-        "get",
-        "see whether kubeadm's controlPlaneEndpoint is the victim",
-        r.SYSTEM,
-        name=r.KUBEADM_CONFIG,
-        optional=True,
-    ),
-    Right(
-        r.CONFIG_MAPS,
-        "patch",
-        "set the version at which a kubeadm control-plane machine joins",
-        r.SYSTEM,
-        name=r.KUBEADM_CONFIG,
-        optional=True,
-    ),
     Right(r.EVENTS, "create", "publish Events", "default"),
 )
+
+READ_KUBEADM_CONFIG = Right(
+    r.CONFIG_MAPS,
+    "get",
+    "see whether kubeadm's controlPlaneEndpoint is the victim",
+    r.SYSTEM,
+    name=r.KUBEADM_CONFIG,
+    optional=True,
+)
+KUBEADM_RIGHTS = (
+    READ_KUBEADM_CONFIG,
+    replace(
+        READ_KUBEADM_CONFIG,
+        verbs="patch",
+        why="set the version at which a kubeadm control-plane machine joins",
+    ),
+)
+"""These have a Role of their own, because that ConfigMap sets the control plane's images."""
 
 
 async def missing_verbs(kube: Kube, right: Right) -> list[str]:

@@ -31,6 +31,10 @@ class Distribution(StrEnum):
     UNKNOWN = "unknown"
 
     @property
+    def uses_kubeadm(self) -> bool:
+        return self in (Distribution.KUBEADM, Distribution.KUBESPRAY)
+
+    @property
     def node_deletion_removes_member(self) -> bool:
         return self in (Distribution.K3S, Distribution.RKE2)
 

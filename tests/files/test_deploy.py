@@ -13,6 +13,7 @@ from aiohttp import web
 
 from offramp.host import programs
 from offramp.host.processes import ChildProcess, free_port
+from offramp.kube.install import manifests
 from offramp.model.base import Json
 from offramp.temporal.server import start_server
 from tests.files.calling import ROOT, serving, until
@@ -27,6 +28,13 @@ async def kubectl() -> Path:
 
 def build(kubectl: Path, folder: Path) -> list[Json]:
     return list(yaml.safe_load_all(subprocess.check_output([kubectl, "kustomize", folder])))
+
+
+def with_component(kubectl, tmp_path, name):
+    file = shutil.copytree(DEPLOY, tmp_path / "deploy") / "kustomization.yaml"
+    text = file.read_text().replace("# components:", "components:")
+    file.write_text(text.replace(f"#   - {name}", f"  - {name}"))
+    return build(kubectl, file.parent)
 
 
 @pytest.fixture
@@ -78,14 +86,17 @@ def test_the_worker_is_unprivileged(built):
 def test_root_is_granted_only_by_a_component(kubectl, built, tmp_path, name, resource, verbs):
     rules = [rule for each in built for rule in each.get("rules", ())]
     assert not any(resource in each["resources"] and "create" in each["verbs"] for each in rules)
-    file = shutil.copytree(DEPLOY, tmp_path / "deploy") / "kustomization.yaml"
-    text = file.read_text().replace("# components:", "components:")
-    file.write_text(text.replace(f"#   - {name}", f"  - {name}"))
-    added = [each for each in build(kubectl, file.parent) if each not in built]
+    added = [each for each in with_component(kubectl, tmp_path, name) if each not in built]
     role, binding = (one(added, kind, f"offramp-{name}") for kind in ("Role", "RoleBinding"))
     assert [each["metadata"]["namespace"] for each in added] == ["kube-system"] * 2
     assert role["rules"] == [{"apiGroups": [""], "resources": [resource], "verbs": verbs.split()}]
     assert binding["subjects"] == one(built, "ClusterRoleBinding")["subjects"]
+
+
+def test_the_kubeadm_component_is_what_install_adds_on_such_a_cluster(kubectl, built, tmp_path):
+    added = [each for each in with_component(kubectl, tmp_path, "kubeadm") if each not in built]
+    assert added == [each for each in manifests(with_kubeadm=True) if each not in manifests()]
+    assert [each["kind"] for each in added] == ["Role", "RoleBinding"]
 
 
 def test_alerts_and_docs_name_only_metrics_that_the_code_makes():
