@@ -1,6 +1,7 @@
 """What blocked drains cost while nothing happens, and what they cost a removal beside them."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 
 import psutil
@@ -11,9 +12,10 @@ from benchmarks.processor import cpu_seconds
 from benchmarks.stage import Stage, blocked, each
 from offramp.client import Operation
 from offramp.host.processes import free_port
+from offramp.kube.nodes import ALL_NODES
 
 DRAINS = 1000
-_MINUTES = 4
+_MINUTES = 3
 _SETTLE_SECONDS = 120  # By then, each drain sends its heartbeats at the rate that it will keep.
 
 
@@ -21,7 +23,10 @@ async def blocked_drains(stage: Stage, figures: Figures, runs: int) -> None:
     machines = await stage.wedged(DRAINS)
     await _remove_leaders(stage, figures, runs, "idle")
     await leader_and_survivor(stage)
+    began = time.monotonic()
     removals = await stage.remove(*machines)
+    await stage.until(ALL_NODES, lambda nodes: sum(node.cordoned for node in nodes) >= DRAINS)
+    figures.add("From the plan to the last cordon", time.monotonic() - began)
     await each(blocked, removals)
     await asyncio.sleep(_SETTLE_SECONDS)
 

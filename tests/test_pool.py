@@ -1,14 +1,13 @@
 """Getting off a connection to an API server that has lost its etcd member."""
 
 import asyncio
-import json
 
 import pytest
 from aiohttp import web
 
-from offramp.kube.api import Kube
-from offramp.kube.credentials import Kubeconfig
+from offramp.kube.errors import ApiError
 from offramp.kube.pool import Pool
+from tests.harness.kubeconfigs import client, kubeconfig, save
 
 
 @pytest.fixture
@@ -24,7 +23,7 @@ async def balancer():
             return web.Response(status=500)
         if {number, -number} & hanging:
             await asyncio.Event().wait()
-        return web.json_response(number)
+        return web.json_response(number, status=404 if request.path == "/absent" else 200)
 
     runner = web.ServerRunner(web.Server(answer, handler_cancellation=True))
     await runner.setup()
@@ -54,19 +53,25 @@ async def test_after_a_reset_only_a_new_connection_that_has_answered_is_used(bal
     await pool.close()
 
 
+@pytest.fixture
+async def kube(balancer, tmp_path):
+    async with client(save(tmp_path / "config", kubeconfig({"server": balancer[0]}, {}))) as kube:
+        yield kube
+
+
 @pytest.mark.timeout(30)
-async def test_an_error_from_a_server_whose_member_is_stopping_is_no_answer(balancer, tmp_path):
-    url, hanging = balancer
-    config = {
-        "clusters": [{"name": "c", "cluster": {"server": url}}],
-        "users": [{"name": "u", "user": {"token": "t"}}],
-        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "current-context": "c",
-    }
-    (tmp_path / "kubeconfig").write_text(json.dumps(config))
-    kube = Kube(Kubeconfig(tmp_path / "kubeconfig"))
+async def test_an_error_from_a_server_whose_member_is_stopping_is_no_answer(balancer, kube):
+    _, hanging = balancer
     assert await kube.request("GET", "/version") == 0
     hanging.add(-1)
     kube.reconnect()
     assert await kube.request("GET", "/version") > 1
-    await kube.close()
+
+
+@pytest.mark.timeout(30)
+async def test_a_connection_that_has_answered_is_kept_when_an_object_is_not_found(kube):
+    kube.reconnect()
+    connection = await kube.request("GET", "/version")
+    with pytest.raises(ApiError, match="404"):
+        await kube.request("GET", "/absent")
+    assert await kube.request("GET", "/version") == connection

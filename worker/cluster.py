@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -17,8 +18,10 @@ from temporalio.worker import (
 )
 
 from activities.runtime.definition import ACTIVITIES, CONTEXT, ActivityContext
+from activities.runtime.first_passes import FirstPasses
 from offramp.model.names import task_queue, waits_queue
 from worker.inquiry_controller import InquiryController
+from worker.slots import tuner
 from workflows.batch.batch import Batch
 from workflows.group.rollout import Rollout
 from workflows.node.addition import Addition
@@ -26,9 +29,6 @@ from workflows.node.maintenance import Maintenance
 from workflows.node.removal import Removal
 
 WORKFLOWS = (Removal, Addition, Rollout, Maintenance, Batch)
-# An activity that waits costs only a coroutine. With a real limit, waiting activities could take
-# every slot, and a repair or an abort could not run.
-_ACTIVITY_SLOTS = 1_000_000
 
 
 class _SetContext(Interceptor):
@@ -56,13 +56,16 @@ async def run_workers(
     """On exit, running activities are cancelled, so that another worker retries them at once."""
     name = context.cluster.name
     shared: dict[str, Any] = {
-        "interceptors": [*interceptors, _SetContext(context)],
-        "max_concurrent_activities": _ACTIVITY_SLOTS,
         "max_heartbeat_throttle_interval": timedelta(milliseconds=200),
         # Each poll that a frozen worker leaves open delays one task until that task times out.
         "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(activity_polls),
         "workflow_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
     }
+
+    def with_own_slots() -> dict[str, Any]:
+        own = replace(context, first_passes=FirstPasses())
+        return {"interceptors": [*interceptors, _SetContext(own)], "tuner": tuner(own.first_passes)}
+
     main = Worker(
         client,
         task_queue=task_queue(name),
@@ -71,13 +74,13 @@ async def run_workers(
         # The sandbox imports the workflows anew for each run. The replay tests use it instead.
         workflow_runner=UnsandboxedWorkflowRunner(),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
-        **shared,
+        **shared | with_own_slots(),
     )
     waits = Worker(
         client,
         task_queue=waits_queue(name),
         activities=[each.function for each in ACTIVITIES if each.waits_long],
-        **shared,
+        **shared | with_own_slots(),
     )
     async with asyncio.TaskGroup() as running:
         for worker in (main, waits):

@@ -8,12 +8,14 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any, Generic, TypeVar, get_type_hints
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities.runtime.authorization import require_authorization
+from activities.runtime.first_passes import FirstPasses
 from activities.runtime.heartbeats import QUIET_SECONDS, Heartbeats
 from activities.runtime.loop import ActivityLoop
 from activities.runtime.messages import ActivityInput, ActivityResult, Envelope, WorkerSettings
@@ -38,6 +40,7 @@ class ActivityContext:
     temporal_address: str
     searchable: Callable[[], bool]
     background: set[asyncio.Task[None]] = field(default_factory=set)
+    first_passes: FirstPasses = field(default_factory=FirstPasses)
 
 
 CONTEXT: ContextVar[ActivityContext] = ContextVar("activity_context")
@@ -88,10 +91,10 @@ async def _repeat(
     heartbeats = Heartbeats(context.cluster.watches)
     async with ActivityLoop(context.cluster, heartbeats) as loop:
         quiet_at = time.monotonic() + QUIET_SECONDS if envelope.may_ask_for_timeout else None
-        while True:
-            result = await _run_pass(one_pass, result_type, context.cluster, params, loop)
-            if result.is_urgent:
-                break
+        run_pass = partial(_run_pass, one_pass, result_type, context.cluster, params, loop)
+        with context.first_passes.count():
+            result = await run_pass()
+        while not result.is_urgent:
             if reports and (loop.notes or fingerprint(result.blockers) != envelope.known_blockers):
                 report_at = report_at or time.monotonic() + envelope.report_delay
             else:
@@ -105,6 +108,7 @@ async def _repeat(
                     break
             if not await heartbeats.is_still_wanted():
                 raise asyncio.CancelledError
+            result = await run_pass()
     result.notes += loop.later_notes + loop.notes
     if envelope.wants_settings:
         config = context.cluster.config

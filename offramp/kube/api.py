@@ -223,13 +223,15 @@ class Kube:
                 session.request(method, server + path, **auth, **options) as response,
             ):
                 self._update_clock_skew(response)
-                if response.status == 401 and not renewed:
-                    self._renewal.reject(credentials)
-                    continue
-                if response.status >= 300:
-                    raise await _response_error(response)
-                yield response
-                return
+                if response.status < 300:
+                    yield response
+                    return
+                if (error := await _response_error(response)).status >= 500:
+                    raise error
+            # Any other error is raised out here, so that the pool keeps the connection.
+            if error.status != 401 or renewed:
+                raise error
+            self._renewal.reject(credentials)
 
     @asynccontextmanager
     async def connection(

@@ -65,7 +65,7 @@ class Node:
 
     @property
     def labelled_control_plane(self) -> bool:
-        return any(label in self.labels for label in CONTROL_PLANE_LABELS)
+        return not self.labels.keys().isdisjoint(CONTROL_PLANE_LABELS)
 
     @property
     def labelled_api_server(self) -> bool:

@@ -128,14 +128,15 @@ def detect(
     nodes: Sequence[Node], pods: Sequence[StaticPod], server: str, k0s: bool
 ) -> Distribution:
     """Prefers the API server's version to the kubelets', because a kubelet can report anything."""
+    nodes = [node for node in nodes if node.labelled_control_plane]
     for distribution in (Distribution.K0S, Distribution.K3S, Distribution.RKE2):
         annotation = f"etcd.{distribution}.cattle.io/node-name"
-        annotated = (n.labelled_control_plane and annotation in n.annotations for n in nodes)
+        annotated = (annotation in node.annotations for node in nodes)
         if f"+{distribution}" in server or any(annotated):
             return distribution
     if k0s:
         return Distribution.K0S
-    if any(node.labelled_control_plane and node.os_image.startswith("Talos") for node in nodes):
+    if any(node.os_image.startswith("Talos") for node in nodes):
         return Distribution.TALOS
     if any("/etc/ssl/etcd/" in pod.flags.get("etcd-cafile", "") for pod in pods):
         return Distribution.KUBESPRAY

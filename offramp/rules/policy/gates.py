@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import jsonpath
-
 from offramp.model.base import Json
 from offramp.model.policy import Gate, field_text
 from offramp.model.wording import join_some, one_line
@@ -11,6 +9,8 @@ from offramp.model.wording import join_some, one_line
 
 def why_objects_fail(gate: Gate, objects: Sequence[Json]) -> str | None:
     """A missing object or field is no pass, since a typing mistake would look the same."""
+    import jsonpath  # It is slow to import, and most clusters have no such gate.
+
     assert gate.objects is not None and gate.json_path is not None
     kind, field = gate.objects.kind, gate.json_path[1:]
     if not objects:
