@@ -37,11 +37,12 @@ BENCHMARKS = {
     "actions": (_ONE, waiting.one_blocked_drain),
     "clusters": (_ONE, clusters.idle_clusters),
     "fleet": (_ONE, fleet.scale_down),
+    "blocked": (replace(_ONE, audit=True), waiting.blocked_drains),
     "largest": (_HUGE, largest.largest),
     "own-time": (_THREE, reboots.own_time),
     "drain-under-load": (_THREE, drains.full_node_under_load),
     "leader": (_THREE, control_plane.leader_leaves),
-    "blocked": (_THREE, waiting.blocked_drains),
+    "leader-beside-drains": (_THREE, waiting.removal_beside_drains),
 }
 
 

@@ -85,10 +85,13 @@ class Stage:
         )
         return machines
 
-    async def wedged(self, count: int) -> list[Machine]:
-        """Workers with one pod each, under a budget of the node's name that allows nothing."""
-        machines = await self.workers(count, pods_each=1)
-        budgets = [workloads.budget(machine.name, minAvailable=1) for machine in machines]
+    async def wedged(self, count: int, per_budget: int = 1) -> list[Machine]:
+        """Workers with one pod each, under budgets that allow nothing and have a node's name."""
+        machines, budgets = await self.workers(count, pods_each=1), []
+        for start in range(0, count, per_budget):
+            names = [machine.name for machine in machines[start : start + per_budget]]
+            selector = {"matchExpressions": [{"key": "app", "operator": "In", "values": names}]}
+            budgets.append(workloads.budget(names[0], minAvailable=len(names), selector=selector))
         await each(lambda budget: self.lab.kube.create(BUDGETS, budget), budgets)
         ours = {f"default/{machine.name}" for machine in machines}
         await self.until(

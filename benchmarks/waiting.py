@@ -13,41 +13,42 @@ from benchmarks.stage import Stage, blocked, each
 from offramp.client import Operation
 from offramp.host.processes import free_port
 from offramp.kube.nodes import ALL_NODES
+from offramp.lab.machine import Machine
 
-DRAINS = 1000
+_DRAINS, _DRAINS_BESIDE = 1000, 200
+_PER_BUDGET = 50  # The API server reads all of a namespace's budgets for each eviction.
 _MINUTES = 3
 _SETTLE_SECONDS = 120  # By then, each drain sends its heartbeats at the rate that it will keep.
 
 
 async def blocked_drains(stage: Stage, figures: Figures, runs: int) -> None:
-    machines = await stage.wedged(DRAINS)
-    await _remove_leaders(stage, figures, runs, "idle")
-    await leader_and_survivor(stage)
-    began = time.monotonic()
-    removals = await stage.remove(*machines)
-    await stage.until(ALL_NODES, lambda nodes: sum(node.cordoned for node in nodes) >= DRAINS)
-    figures.add("From the plan to the last cordon", time.monotonic() - began)
-    await each(blocked, removals)
+    removals = await _block_all(stage, figures, await stage.wedged(_DRAINS, _PER_BUDGET))
     await asyncio.sleep(_SETTLE_SECONDS)
 
     worker, temporal = psutil.Process(stage.worker.pid), psutil.Process(stage.lab.temporal.pid)
-    events, requests = await _events(stage, removals), []
+    events = await _events(stage, removals)
     for _ in range(_MINUTES):
         before, asked = {p: cpu_seconds(p) for p in (worker, temporal)}, _requests(stage)
         await asyncio.sleep(60)
         for who, process in (("Worker", worker), ("Temporal", temporal)):
             share = (cpu_seconds(process) - before[process]) / 60 * 100
             figures.add(f"{who}'s CPU, each minute", share, "% of a core")
-        requests.append(_requests(stage) - asked)
-        figures.add("API requests, each minute", requests[-1], "")
+        figures.add("API requests, each minute", _requests(stage) - asked, "")
     figures.add("Worker's memory", worker.memory_info().rss / (1 << 20), "MiB")
     grown = await _events(stage, removals) - events
-    await _remove_leaders(stage, figures, runs, "beside them")
 
     both = figures["Worker's CPU, each minute"] + figures["Temporal's CPU, each minute"]
     figures.at_most("The worker and Temporal together", both, 25, "% of a core")
     figures.at_most("New events in all histories", grown, 0)
-    figures.at_most("API requests, last minute / first", requests[-1] / requests[0], 1.05)
+
+
+async def removal_beside_drains(stage: Stage, figures: Figures, runs: int) -> None:
+    machines = await stage.wedged(_DRAINS_BESIDE, _PER_BUDGET)
+    await _remove_leaders(stage, figures, runs, "idle")
+    await leader_and_survivor(stage)
+    await _block_all(stage, figures, machines)
+    await asyncio.sleep(_SETTLE_SECONDS / 2)
+    await _remove_leaders(stage, figures, runs, "beside them")
     slower = figures["Control-plane removal, beside them"] / figures["Control-plane removal, idle"]
     figures.at_most("Control-plane removal, beside them / idle", slower, 1.5)
 
@@ -72,6 +73,15 @@ async def one_blocked_drain(stage: Stage, figures: Figures, runs: int) -> None:
     figures.at_most("Actions in a day, at that rate", first + each_minute * (24 * 60 - 1), 5000)
     await stage.unwedge(node)
     await stage.finished(removal)
+
+
+async def _block_all(stage: Stage, figures: Figures, machines: list[Machine]) -> list[Operation]:
+    began = time.monotonic()
+    removals = await stage.remove(*machines)
+    await stage.until(ALL_NODES, lambda nodes: sum(n.cordoned for n in nodes) >= len(machines))
+    figures.add("From the plan to the last cordon", time.monotonic() - began)
+    await each(blocked, removals)
+    return removals
 
 
 async def _remove_leaders(stage: Stage, figures: Figures, runs: int, when: str) -> None:

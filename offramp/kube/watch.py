@@ -24,6 +24,7 @@ _LINGER = 10.0  # An activity that returns to report its progress is restarted w
 # and longer silence means that the server has hung. Watches of one node's pods are numerous, so
 # they last longer and rely on the shared watches to detect a hung server.
 _LIFETIME, _NARROW_LIFETIME, _SILENCE_MARGIN = 30, 60, 10
+_RENEWALS_A_SECOND = 3  # Each is a TLS handshake, so hundreds of watches last longer still.
 _MIN_BACKOFF, _MAX_BACKOFF = 0.1, 3.0
 _JITTER_PER_INFORMER, _MAX_JITTER = 0.025, 5.0
 _CRD_POLL_INTERVAL = 5.0
@@ -119,7 +120,8 @@ class Informer(Generic[T]):
     async def _watch(self, version: str) -> str:
         scope = self._scope
         query = {"watch": "1", "allowWatchBookmarks": "true", "resourceVersion": version}
-        lifetime = _NARROW_LIFETIME if scope.fields else _LIFETIME
+        narrow = max(_NARROW_LIFETIME, self._count_informers() // _RENEWALS_A_SECOND)
+        lifetime = narrow if scope.fields else _LIFETIME
         query |= scope.query | {"timeoutSeconds": str(lifetime)}
         path = scope.resource.path("", scope.namespace)
         async with self._kube.watch(path, query, silence=lifetime + _SILENCE_MARGIN) as response:

@@ -46,7 +46,7 @@ class Selector(UserInput):
     match_expressions: list[Requirement] = Field(default_factory=list)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        if any(labels.get(key) != value for key, value in self.match_labels.items()):
+        if not self.match_labels.items() <= labels.items():
             return False
         return all(requirement.holds(labels) for requirement in self.match_expressions)
 

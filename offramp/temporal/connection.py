@@ -1,14 +1,13 @@
 """Connecting to the Temporal server that Temporal's own variables and profiles select."""
 
 import asyncio
-import dataclasses
 import functools
 import os
 from typing import Any
 
 from temporalio.client import Client, Interceptor
-from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.converter import PayloadCodec
+from temporalio.contrib.pydantic import PydanticPayloadConverter
+from temporalio.converter import CompositePayloadConverter, DataConverter, PayloadCodec
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import PayloadLimitsConfig
@@ -19,6 +18,15 @@ from offramp.model.wording import one_line
 from offramp.temporal.operations import TemporalError
 
 _CONNECT_SECONDS = 8
+
+
+class _SharedConverter(CompositePayloadConverter):
+    """Each workflow gets a new converter, and Pydantic's would build every model's schema again."""
+
+    _parts = tuple(PydanticPayloadConverter().converters.values())
+
+    def __init__(self) -> None:
+        super().__init__(*self._parts)
 
 
 def configured() -> dict[str, Any] | None:
@@ -50,7 +58,7 @@ async def connect(
         async with asyncio.timeout(_CONNECT_SECONDS):
             return await Client.connect(
                 **options,
-                data_converter=dataclasses.replace(pydantic_data_converter, payload_codec=codec),
+                data_converter=DataConverter(_SharedConverter, payload_codec=codec),
                 interceptors=interceptors,
                 runtime=runtime or _silent_runtime(),
                 payload_limits=PayloadLimitsConfig(memo_warn_size=1 << 15),
