@@ -290,6 +290,31 @@ async def test_the_shipped_service_account_can_run_a_removal_and_a_rollout_and_l
 
 
 @pytest.mark.faults
+async def test_on_kubeadm_install_grants_one_config_map_and_uninstall_takes_it_back(world):
+    async def may(verb, name):
+        account = "--as=system:serviceaccount:offramp:offramp"
+        question = ["kubectl", "auth", "can-i", verb, name, "-n", r.SYSTEM, account]
+        return (await run(question, world.env(), world.folder)).status == 0
+
+    metadata = {"name": r.KUBEADM_CONFIG, "namespace": r.SYSTEM}
+    data = {"ClusterConfiguration": "kubernetesVersion: v1.34.3"}
+    await world.kube.create(r.CONFIG_MAPS, {"metadata": metadata, "data": data})
+    world.stack.push_async_callback(world.kube.delete, r.CONFIG_MAPS, r.KUBEADM_CONFIG, r.SYSTEM)
+
+    assert (await world.cli("install")).status == 0
+    await eventually(lambda: may("patch", "configmap/kubeadm-config"))
+    assert await may("get", "configmap/kubeadm-config")
+    assert not await may("delete", "configmap/kubeadm-config")
+    assert not await may("get", "configmap/kubelet-config")
+    assert not await may("list", "configmaps")
+
+    assert (await world.cli("uninstall")).status == 0
+    world.uninstalled()
+    roles = await world.tool("kubectl", "get", "roles,rolebindings", "-n", r.SYSTEM)
+    assert "offramp" not in roles.out
+
+
+@pytest.mark.faults
 async def test_the_worker_runs_with_the_compose_files_command_and_environment(world):
     service = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["worker"]
     health, metrics = (f"127.0.0.1:{free_port()}" for _ in range(2))
