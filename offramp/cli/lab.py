@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -64,8 +65,12 @@ async def power(command: str, machine: str) -> None:
 
 async def env() -> None:
     _require_lab()
-    print("unset TEMPORAL_API_KEY TEMPORAL_NAMESPACE TEMPORAL_PROFILE TEMPORAL_TLS")
-    for name, value in json.loads(READY.read_text())["exports"].items():
+    exports = json.loads(READY.read_text())["exports"]
+    # The settings for a real Temporal or etcd, such as certificates, would fail on the lab's.
+    foreign = {name for name in os.environ if re.fullmatch(r"(TEMPORAL|ETCDCTL)_\w+", name)}
+    foreign |= {"TEMPORAL_API_KEY", "TEMPORAL_NAMESPACE", "TEMPORAL_PROFILE", "TEMPORAL_TLS"}
+    print("unset", *sorted(foreign - exports.keys()))
+    for name, value in exports.items():
         print(f"export {name}={shlex.quote(value)}")
     print(f'export PATH={shlex.quote(str(DATA / "bin"))}:"$PATH"')
 

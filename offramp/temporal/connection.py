@@ -70,6 +70,10 @@ async def connect(
             why, remedy = "it refused our credentials", "Check TEMPORAL_API_KEY."
         elif "certificate" in text or "tls" in text or "corruptmessage" in text:
             why, remedy = "the TLS handshake failed", "Check the TEMPORAL_TLS_* variables."
+        elif "after connection" in text and "transport::error" in text:
+            # A server that wants TLS, or a client certificate, often just hangs up.
+            why = "it closed the connection"
+            remedy = "If it needs TLS or a client certificate, set the TEMPORAL_TLS_* variables."
         else:
             why = "it does not answer"
             remedy = "Check TEMPORAL_ADDRESS, or unset it to use the embedded Temporal."

@@ -84,7 +84,7 @@ def unanswered(client: Client, error: RPCError) -> TemporalError:
     address = client.service_client.config.target_host
     if error.status is RPCStatusCode.NOT_FOUND:
         cause = f"Temporal at {address} has no namespace {client.namespace}"
-        return TemporalError(cause, "Check TEMPORAL_NAMESPACE.")
+        return TemporalError(cause, "Check TEMPORAL_NAMESPACE, or create the namespace.")
     if error.status in (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED):
         cause = f"Temporal at {address} refused our credentials"
         return TemporalError(cause, "Check TEMPORAL_API_KEY, or the client certificate.")

@@ -29,7 +29,9 @@ async def test_up_env_and_down_and_no_process_outlives_a_crash(no_lab, tmp_path)
     try:
         assert (await lab("up", "--control-planes", "1", "--workers", "1")).status == 0
         offramp = f"{shlex.quote(sys.executable)} -m offramp"
-        script = f'eval "$({offramp} lab env)" && {offramp} remove worker-1 --yes'
+        script = "export TEMPORAL_TLS_SERVER_NAME=temporal.example ETCDCTL_USER=root:secret"
+        script += f' && eval "$({offramp} lab env)" && {offramp} remove worker-1 --yes'
+        script += ' && test -z "$ETCDCTL_USER"'
         script += " && kubectl get nodes -o name"
         ran = await run(["sh", "-c", f"{script} && temporal workflow list"], env, tmp_path)
         assert ran.status == 0 and "node/cp-1\n" in ran.out and "node/worker-1" not in ran.out

@@ -226,6 +226,9 @@ async def test_temporal_over_mutual_tls_or_an_api_key(world, proof):
     }
     stranger = await world.cli("status", env=env)
     assert stranger.status == 1 and "cannot reach Temporal" in stranger.err
+    assert ("TEMPORAL_TLS_*" if mutual else "TEMPORAL_API_KEY") in stranger.err
+    plain = await world.cli("status", env={"TEMPORAL_ADDRESS": env["TEMPORAL_ADDRESS"]})
+    assert plain.status == 1 and "TEMPORAL_TLS_*" in plain.err
     if mutual:
         env |= {
             "TEMPORAL_TLS_CLIENT_CERT_PATH": str(client_pair.cert),
