@@ -38,7 +38,7 @@ async def stay_out_of_service(
         return blocked("overdue", OUT_OF_SERVICE, message, remedy)
     if limit and state.out_since:
         loop.again_in((state.out_since + limit - now).total_seconds())
-    result = blocked(
-        OUT_OF_SERVICE, OUT_OF_SERVICE, f"{name} is drained and out of service", remedy
-    )
+    expected = f", for an expected {format_duration(limit)}" if limit else ""
+    message = f"{name} is drained and out of service{expected}"
+    result = blocked(OUT_OF_SERVICE, OUT_OF_SERVICE, message, remedy)
     return result.but(warnings=await pending_warnings(cluster, claim))

@@ -125,7 +125,7 @@ async def approve(options: GlobalOptions, target: str, reason: str | None, yes: 
             lines += field("Asked by", f"{status.by or 'an unknown user'}{claimed}")
             lines += field("Next", status.summary)
             lines += [
-                line for each in status.overrides for line in field("Override", each.describe())
+                line for each in status.overrides for line in field(each.label, each.describe())
             ]
             say("\n".join(lines), options)
         if not (yes or agreed_to("Approve?", options)):

@@ -77,7 +77,8 @@ class _Demo:
             await self.run("offramp", "reboot", "--all", "--yes")
         self.check(all(each.reboots == 1 for each in machines), "each machine rebooted once")
         calls = [call["node"] for call in self.lab.cloud.calls if call["action"] == "reboot"]
-        self.check(calls[2] == leader.name, f"the leader, {leader.name}, went last of its kind")
+        last = f"etcd's leader, {leader.name}, was the last control-plane machine to reboot"
+        self.check(calls[2] == leader.name, last)
         self._check_writes(writer)
         await self.lab.kube.delete(workloads.DEPLOYMENTS, "web", "default")
         await self.lab.kube.delete(BUDGETS, "web", "default")
@@ -102,7 +103,7 @@ class _Demo:
             self.worker.kill()
             self.worker = lab.start_worker()
 
-            self.say("5. A signal sets a drain timeout. The member goes, the machine, the Node.")
+            self.say("5. A signal sets a drain timeout. The removal then finishes.")
             signal = json.dumps({"drainTimeout": "5s", "reason": "the window is closing"})
             await self.run(
                 *("temporal", "workflow", "signal", "--workflow-id", f"remove/{lab.name}/{name}"),

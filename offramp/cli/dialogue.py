@@ -87,7 +87,7 @@ async def follow_or_detach(
 ) -> int:
     def print_next_commands() -> None:
         for target in targets:
-            commands = {"follow": ["status", target, "--watch"], "undo": ["abort", target]}
+            commands = {"follow": ["status", target, "--watch"], "abort": ["abort", target]}
             for purpose, words in commands.items():
                 command = shlex.join(["offramp", *words, *options.flags()])
                 say(f"  To {purpose} it: {command}", options)

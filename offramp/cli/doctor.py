@@ -223,7 +223,8 @@ def _check_etcd(cluster: Cluster, topology: Topology) -> Iterator[Check]:
         target = node.name if node else f"member/{member.id}"
         if not member.healthy:
             remedy = f"Mend it, or: offramp remove {target}"
-            yield _warning("etcd", f"{member.label} {member.fault}", remedy)
+            margin = ", so etcd cannot lose another member" * (voters.tolerated == 0)
+            yield _warning("etcd", f"{member.label} {member.fault}{margin}", remedy)
         elif node is None:
             yield _ok("etcd", f"{member.label} is not a Node; its target is {target}")
 
@@ -268,9 +269,9 @@ def _check_commands(settings: Settings) -> Iterator[Check]:
     yield from failures
     if commands and not failures:
         found = count(len(commands), "command")
-        yield _ok("commands", f"{found} found; only a provider's status is run")
+        yield _ok("commands", f"found the programs for {found} in offramp.yaml")
     if default := config.default_provider:
-        yield _ok("providers", f"{join_some(config.providers, 9)}; default {default}")
+        yield _ok("providers", f"configured: {join_some(config.providers, 9)}; default {default}")
     else:
         message = "no default, so Offramp can neither reboot nor destroy a machine"
         yield _warning("providers", message, "Set defaultProvider in offramp.yaml.")

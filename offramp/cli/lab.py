@@ -17,6 +17,7 @@ from offramp.lab.lab import install
 from offramp.lab.machines import ask
 from offramp.model.errors import BadInput, OfframpError
 from offramp.model.etcd import Distribution
+from offramp.model.wording import count
 
 _FLAVOURS = [flavour for flavour in Distribution if flavour not in ("talos", "unknown")]
 
@@ -31,7 +32,8 @@ async def up(control_planes: int, workers: int, version: str, flavour: str, work
     make_private(HOME)
     for stale in (READY, LOG):
         stale.unlink(missing_ok=True)
-    print(f"Starting {control_planes} control-plane machines and {workers} workers...")
+    machines = count(control_planes, "control-plane machine")
+    print(f"Starting {machines} and {count(workers, 'worker')}...")
     command = module_command(background.__name__, control_planes, workers, version, flavour, worker)
     process = start_detached(command, LOG)
     try:

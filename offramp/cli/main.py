@@ -93,7 +93,7 @@ def _root(
 
 @_command("init")
 async def init(options: ConnectionOptions) -> None:
-    """Write an offramp.yaml for this cluster, with the protections on."""
+    """Write an offramp.yaml for this cluster, with protections on."""
     from offramp.cli import init
 
     await init.run(options)
@@ -260,8 +260,9 @@ async def upgrade(
     ] = None,
     reason: Reason = None,
 ) -> int:
-    """Upgrade Kubernetes in place: the control plane, then the workers.
+    """Upgrade Kubernetes in place.
 
+    The control plane goes first, and then the workers.
     Repeating it attaches, or goes on with the nodes that are not done.
     """
     from offramp.cli import maintenance

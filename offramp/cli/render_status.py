@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from offramp.cli.text import field, wrapped
-from offramp.model.duration import format_elapsed
+from offramp.model.duration import describe_local_time, format_elapsed
 from offramp.model.status import Blocker, State, Status, StepRecord
 from offramp.model.wording import join_some
 
@@ -44,7 +44,7 @@ def _page(status: Status, now: datetime) -> Iterator[str]:
     if status.limits and not status.state.is_final:
         yield from field("Limits", status.limits.describe())
     for override in status.overrides:
-        yield from field("Override", f"{_clock(override.at)} {override.describe()}")
+        yield from field(override.label, f"{_clock(override.at)} {override.describe()}")
     for note in status.rejected:
         yield from field("Rejected", f"{_clock(note.at)} {note.text}")
     for warning in status.warnings:
@@ -61,8 +61,8 @@ def _step(status: Status, record: StepRecord, now: datetime) -> str:
 
 
 def _message(blocker: Blocker) -> str:
-    here = f", which is {blocker.until.astimezone():%a %H:%M %Z} here" if blocker.until else ""
-    return blocker.message + here
+    here = describe_local_time(blocker.until, blocker.message) if blocker.until else ""
+    return f"{blocker.message}, which is {here}" if here else blocker.message
 
 
 def _blocker(blocker: Blocker, now: datetime) -> str:
@@ -81,14 +81,18 @@ def describe_all(statuses: Sequence[Status]) -> str:
     if not statuses:
         return "No operations."
     now = datetime.now(UTC)
-    rows = [("TARGET", "KIND", "STATE", "STEP", "AGE")] + [
-        (s.target, s.kind, str(s.state), s.step, format_elapsed(now - s.started_at))
-        for s in statuses
-    ]
+    rows = [("TARGET", "KIND", "STATE", "STEP", "AGE")]
+    for each in statuses:
+        step = "-" if each.state is State.SUCCEEDED else each.step
+        age = format_elapsed(now - each.started_at)
+        rows.append((each.target, each.kind, str(each.state), step, age))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row, status in zip(rows, [None, *statuses], strict=True):
         lines.append("  ".join(map(str.ljust, row, widths)).rstrip())
+        if status and status.is_out_of_service:  # Whoever thinks of returning it should know why.
+            by = f", by {status.by}" if status.by else ""
+            lines += wrapped(status.summary + by, "  ↳ ")
         if status and status.progress and not status.state.is_final:
             lines += wrapped(status.progress.describe(), "  ↳ ")
         for blocker in status.blockers[:1] if status else ():
@@ -104,12 +108,13 @@ class ProgressLog:
     def __init__(self) -> None:
         self._printed: set[object] = set()
         self._progress: object = None
+        self._latest = datetime.min.replace(tzinfo=UTC)
 
     def new_lines(self, status: Status) -> list[str]:
         now = datetime.now(UTC)
         events = [(r.started_at, 1, f"{r.step}") for r in status.timeline if not r.skipped]
         events += [(note.at, 0, f"  {note.text}") for note in status.notes]
-        events += [(o.at, 0, f"  override: {o.describe()}") for o in status.overrides]
+        events += [(o.at, 0, f"  {o.label.lower()}: {o.describe()}") for o in status.overrides]
         events += [(note.at, 0, f"  rejected {note.text}") for note in status.rejected]
         for blocker in status.blockers:
             text = f"  waits: {_message(blocker)}. {blocker.remedy}"
@@ -127,4 +132,9 @@ class ProgressLog:
             events += [(at, 4, f"warning: {warning}") for warning in status.warnings]
         fresh = sorted((e for e in events if e not in self._printed), key=lambda e: e[:2])
         self._printed.update(fresh)
-        return [f"{_clock(at)} {status.target} {text}".rstrip() for at, _, text in fresh]
+        lines = []
+        for at, _, text in fresh:
+            # A wait whose cause has changed keeps its start, but a log must not go back in time.
+            self._latest = max(self._latest, at)
+            lines.append(f"{_clock(self._latest)} {status.target} {text}".rstrip())
+        return lines

@@ -161,7 +161,14 @@ class _Planning:
             else:
                 refuse(self.plan, name, refusal)
             return False
-        return claim is not None or self.work.action != RETURN
+        if claim is None and self.work.action == RETURN:
+            if self.given.nodes:
+                self._warn("skipped", name, f"{name} is not out of service. See: offramp status")
+            return False
+        begun = claim.maintenance.work if claim and claim.maintenance else self.work
+        if self.work.duration not in (None, begun.duration):
+            self._warn("for", name, f"the drain of {name} has begun, so the new --for is ignored")
+        return True
 
     async def check_commands(self, victims: Iterable[Victim]) -> None:
         cluster, plan, actions = self.cluster, self.plan, self.work.provider_actions

@@ -4,7 +4,7 @@ import asyncio
 
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.gates import why_gate_is_closed
-from offramp.model.duration import format_duration
+from offramp.model.duration import describe_local_time, format_duration
 from offramp.model.maintenance import RETURN
 from offramp.model.plan import Finding, Plan, PlannedDrain
 from offramp.model.policy import WINDOW, Per
@@ -25,12 +25,9 @@ async def with_policy(cluster: Cluster, plan: Plan) -> Plan:
     waits = "it will wait" if plan.work else "it will wait, unless the node is dead"
     closed = why_closed(config.windows, config.freezes, cluster.kube.now(), "")
     if closed and closed.until:
-        here = f"{closed.until.astimezone():%a %H:%M %Z} here"
-        warn(
-            WINDOW,
-            WINDOW,
-            f"{waits}: {closed.message} ({here}). To go ahead now, pass --ignore-window",
-        )
+        here = describe_local_time(closed.until, closed.message)
+        when = f"{closed.message} ({here})" if here else closed.message
+        warn(WINDOW, WINDOW, f"{waits}: {when}. To go ahead now, pass --ignore-window")
     reasons = await asyncio.gather(
         *(why_gate_is_closed(cluster.kube, each) for each in config.gates)
     )

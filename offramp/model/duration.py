@@ -1,7 +1,7 @@
 """Durations as Kubernetes writes them (90s, 1h30m), plus days and bare seconds."""
 
 import re
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Annotated
 
@@ -68,3 +68,9 @@ Duration = Annotated[
         }
     ),
 ]
+
+
+def describe_local_time(moment: datetime, said: str) -> str:
+    """Returns the moment in the reader's time zone, or nothing if `said` already gives that."""
+    local = moment.astimezone()
+    return "" if said.endswith(f"{local:%H:%M %Z}") else f"{local:%a %H:%M %Z} here"

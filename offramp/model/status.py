@@ -91,6 +91,11 @@ class Override(Model):
         return f"{self.what}, by {self.who}" + (f": {self.reason}" if self.reason else "")
 
     @property
+    def label(self) -> str:
+        """Pausing, resuming and a plain return are recorded too, but they override nothing."""
+        return "Signal" if self.what in ("pause", "resume", "return") else "Override"
+
+    @property
     def is_forced(self) -> bool:
         """Whether it went past a protection, as opposed to steering within them."""
         return self.what.startswith(("force", "went on", "release", "return without"))

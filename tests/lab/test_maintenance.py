@@ -54,6 +54,8 @@ async def test_a_drained_node_stays_out_until_it_is_returned_and_proved(world):
     assert LEAVE_ALONE_ANNOTATIONS.items() <= drained.annotations.items()
     maintenance = await world.offramp.operation(node.name)
     await blocked(maintenance, "overdue")
+    longer = await world.cli("drain", node.name, "--dry-run", "--for", "3h")
+    assert "the new --for is ignored" in longer.text
 
     await world.fleet.power_off(node)
     assert (await world.cli("return", node.name, "--timeout", "1s")).status == 5
@@ -68,7 +70,8 @@ async def test_a_drained_node_stays_out_until_it_is_returned_and_proved(world):
         before.annotations,
     )
     assert await world.records() == []
-    assert (await world.cli("return", node.name)).status == 0
+    again = await world.cli("return", node.name)
+    assert again.status == 0 and f"{node.name} is not out of service" in again.text
 
 
 async def test_a_return_in_the_middle_of_a_drain_calls_it_off(world):

@@ -162,7 +162,7 @@ class Rollout(Operation):
             self.log.note(f"selected {removal.target}: {removal.chosen_because}")
         for addition in result.additions:
             where = f" in zone {zone}" if (zone := addition.machine.zone) else ""
-            self.log.note(f"placed {addition.machine.node}{where}: {addition.reason}")
+            self.log.note(f"adding {addition.machine.node}{where}: {addition.reason}")
         for reboot in result.reboots:
             self.log.note(f"{reboot.work.action}ing {reboot.target}: {reboot.chosen_because}")
         reboots = [each for each in result.reboots if each.work.action == REBOOT]

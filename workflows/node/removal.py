@@ -54,7 +54,7 @@ class Removal(NodeOperation):
             await await_recovery(self)
         await release_claim(self)
         still_on = "" if victim.is_destroyed else "; its machine is still on"
-        return f"{self.request.target} is out of service{still_on}"
+        return f"{self.request.target} is out of service for good{still_on}"
 
     def releasable(self) -> list[str]:
         if self.status.step == Step.DESTROY_MACHINE and not self.victim.owner:
