@@ -191,7 +191,12 @@ class Cluster:
             return replace(topology, endpoint_is_hidden=True)
 
     async def _may_read_kubeadm_config(self) -> bool:
-        """The right is optional. Asking first keeps a stream of refusals out of the audit log."""
+        """The right is optional. A service asks first, to keep refusals out of the audit log.
+
+        Anyone else just tries, because asking takes a POST, and a dry run should only read.
+        """
+        if not (await self.kube.credentials()).is_service_account:
+            return True
         if not self._reads_kubeadm_config:
             self._reads_kubeadm_config = not await missing_verbs(self.kube, READ_KUBEADM_CONFIG)
         return self._reads_kubeadm_config

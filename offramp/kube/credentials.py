@@ -40,6 +40,11 @@ class Credentials:
     good_until: float = _NEVER
     """When to renew them, as a Unix time. A 401 response causes a reload before that."""
 
+    @property
+    def is_service_account(self) -> bool:
+        token = dict(self.headers).get("Authorization", "")
+        return str(oidc.claim(token, "sub")).startswith("system:serviceaccount:")
+
 
 @dataclass(frozen=True, repr=False)
 class _Identity:

@@ -4,6 +4,7 @@ import base64
 import json
 import time
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote_plus
 
 import aiohttp
@@ -66,11 +67,18 @@ def _stored(file: Path, user: str) -> tuple[Json, Json]:
     return content, config
 
 
+def claim(token: str, name: str) -> Any:
+    """Returns one claim of a JWT without verifying it, or None."""
+    try:
+        return json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))[name]
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
 def _good_until(token: str) -> float:
     try:
-        claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
-        return float(claims["exp"]) - _MARGIN
-    except (LookupError, TypeError, ValueError):
+        return float(claim(token, "exp")) - _MARGIN
+    except (TypeError, ValueError):
         return 0
 
 
