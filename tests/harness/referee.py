@@ -8,6 +8,7 @@ import json
 import re
 import secrets
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
 
 import psutil
 
@@ -55,6 +56,7 @@ class Referee:
     async def watching(self):
         await self._read_etcd_logs(judge=False)
         list(self._audit_logs)
+        self._began = datetime.now(UTC)
         self.fouls, self.story, self._requests = [], [], []
         self.excused = set()
         """Members that the test removes itself, and pods that may be left behind."""
@@ -89,7 +91,12 @@ class Referee:
 
     def requests(self):
         """What operators and workers have asked of the API servers."""
-        self._requests += [line | {"unjudged": True} for line in self._audit_logs]
+        self._requests += [
+            line | {"unjudged": True}
+            for line in self._audit_logs
+            # A server whose etcd was down may only now log a request of an earlier test.
+            if datetime.fromisoformat(line["requestReceivedTimestamp"]) >= self._began
+        ]
         return self._requests
 
     def writes(self):

@@ -181,8 +181,16 @@ class World(Staging):
 
     async def _terminate_all(self):
         async for each in self.temporal.list_workflows("ExecutionStatus = 'Running'"):
+            handle = self.temporal.get_workflow_handle(each.id)
             with suppress(RPCError):
-                await self.temporal.get_workflow_handle(each.id).terminate()
+                await eventually(partial(self._has_published, handle))
+                await handle.terminate()
+
+    async def _has_published(self, handle):
+        """An operation publishes its last Events after it has ended. They belong to this test."""
+        pending = (await handle.describe()).raw_description.pending_activities
+        names = [each.activity_type.name for each in pending]
+        return self._customised or not self.worker.alive or "publish-events" not in names
 
     async def purge(self, resource, namespace="", **query):
         for item in await self.kube.items(resource, namespace, **query):
