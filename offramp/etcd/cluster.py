@@ -1,6 +1,7 @@
 """Observing and changing a cluster's etcd, independent of the access method."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from offramp.etcd.access import access_method, ways_to_try
 from offramp.etcd.client import Route
@@ -81,6 +82,7 @@ class Etcd:
         self._settings = settings
         self._prober = Prober()
         self._answered: Access | None = None
+        self._stalled_leases: dict[str, datetime] = {}
         self.external = settings.config.etcd.access is Access.EXTERNAL
 
     async def observe(
@@ -103,7 +105,8 @@ class Etcd:
         was_a_guess = credentials.source == FROM_CLUSTER_API and config == EtcdConfig()
         if manager and (not ways or (was_a_guess and self._answered is None)):
             leaving = victim.member_id if victim and to_remove else None
-            if (view := await heartbeats(self._kube, manager, leaving)).members:
+            view = await heartbeats(self._kube, manager, leaving, self._stalled_leases)
+            if view.members:
                 return EtcdObservation(view, topology.distribution, None, manager)
         if failures:
             raise failures[0]

@@ -122,11 +122,16 @@ def member_manager(kube: Kube, distribution: Distribution) -> K0s | Rancher | No
     return Rancher(kube, distribution) if distribution.node_deletion_removes_member else None
 
 
-async def heartbeats(kube: Kube, of: K0s | Rancher, fresh_from_all_but: str | None) -> EtcdView:
+async def heartbeats(
+    kube: Kube, of: K0s | Rancher, fresh_from_all_but: str | None, stalled: dict[str, datetime]
+) -> EtcdView:
     """Infers etcd's health from Leases, for when etcd itself cannot be reached.
 
     Each host renews a Lease through its own API server and so through its own member, so a
     renewal proves that the member can write. Before a removal, only new renewals count.
+
+    `stalled` keeps the last renewal of each member that was awaited in vain. Without it, that Lease
+    would pass the next check, and the removal would wait again and not say why.
     """
     listed = await of.members()
 
@@ -137,6 +142,7 @@ async def heartbeats(kube: Kube, of: K0s | Rancher, fresh_from_all_but: str | No
 
     first = await renewals()
     alive = {member_id for member_id, time in first.items() if kube.now() - time < _STALE}
+    alive = {member_id for member_id in alive if stalled.get(member_id) != first[member_id]}
     if fresh_from_all_but is not None:
         awaited, alive = alive, set()
         for _ in range(_RENEWAL_WAIT_SECONDS * 2):
@@ -146,6 +152,8 @@ async def heartbeats(kube: Kube, of: K0s | Rancher, fresh_from_all_but: str | No
             if alive >= awaited - not_needed:
                 break
             await asyncio.sleep(0.5)
+        else:
+            stalled.update({key: first[key] for key in awaited - alive})
     members = tuple(
         member if member.id in alive else replace(member, answers=False, fault="has no heartbeat")
         for member, _ in listed

@@ -175,6 +175,13 @@ async def test_k3s_removes_by_annotation_and_its_node_is_deleted_only_afterwards
     await removal.release("wait")
     await eventually(lambda: withdrawn(removal), 60)
     assert second.member_name in await world.members()
+
+    async def checks_again():
+        pending = (await world.handle(removal).describe()).raw_description.pending_activities
+        return [each.activity_type.name for each in pending] == ["check-etcd-member"]
+
+    await eventually(checks_again, 10)  # It keeps saying why, while the Lease is still recent.
+    assert await withdrawn(removal)
     await world.fleet.start_kubelet(survivor)
     await ended(removal)
     await world.assert_control_plane_agrees(1)
