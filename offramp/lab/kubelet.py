@@ -71,7 +71,9 @@ class Kubelets:
     def _sync_pod(self, raw: Json) -> None:
         pod, annotations = parse.pod(raw), raw["metadata"].get("annotations", {})
         key = (pod.node, pod.uid, pod.deletion_timestamp is not None)
-        if pod.node not in self._heartbeats or key in self._pod_tasks or pod.mirror:
+        if pod.node not in self._heartbeats or key in self._pod_tasks:
+            return
+        if pod.mirror and (pod.deletion_timestamp or not _was_marked_not_ready(raw)):
             return
         if pod.deletion_timestamp is not None:
             if raw["metadata"].get("deletionGracePeriodSeconds") == 0:
@@ -84,6 +86,11 @@ class Kubelets:
         ):
             seconds = self._shape.pod_seconds
             status = self._running(raw) | {"metadata": {"uid": pod.uid}}
+            call = partial(self._kube.patch, PODS, pod.name, status, pod.namespace, "status")
+        elif _was_marked_not_ready(raw):
+            seconds = 0
+            conditions = self._running(raw)["status"]["conditions"]
+            status = {"metadata": {"uid": pod.uid}, "status": {"conditions": conditions}}
             call = partial(self._kube.patch, PODS, pod.name, status, pod.namespace, "status")
         else:
             return
@@ -145,3 +152,10 @@ class Kubelets:
                     return
                 self.failures += 1
             await asyncio.sleep(0.5)
+
+
+def _was_marked_not_ready(pod: Json) -> bool:
+    """The node controller does that to the pods of a lost Node, and a live kubelet undoes it."""
+    status = pod.get("status", {})
+    containers, ready = (parse.condition(status, kind) for kind in ("ContainersReady", "Ready"))
+    return containers.get("status") == "True" and ready.get("status") == "False"

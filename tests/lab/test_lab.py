@@ -9,6 +9,8 @@ import psutil
 import pytest
 
 from offramp.host.processes import module_command, module_environment
+from offramp.kube import parse
+from offramp.kube.resources import PODS, SYSTEM
 from tests.harness.commands import run
 from tests.harness.waiting import eventually
 from tests.lab.test_embedded import is_over
@@ -56,3 +58,14 @@ async def test_the_demo_tells_its_story_and_checks_it(no_lab, tmp_path):
     ran = await run(module_command("offramp", "demo"), module_environment(), tmp_path)
     assert ran.status == 0, ran
     assert "budget default/ledger" in ran.text and "the longest gap in" in ran.text
+
+
+async def test_a_live_kubelet_undoes_the_node_controllers_not_ready(world):
+    name = f"etcd-{world.fleet.control_plane[0].name}"
+    marked = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]
+    await world.kube.patch(PODS, name, {"status": {"conditions": marked}}, SYSTEM, "status")
+
+    async def is_ready():
+        return parse.pod(await world.kube.get(PODS, name, SYSTEM)).ready
+
+    assert await eventually(is_ready)
