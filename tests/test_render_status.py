@@ -27,6 +27,9 @@ def test_the_list_says_who_holds_a_node_out_and_why():
     held = Blocker(kind="out-of-service", name="out-of-service", message="m")
     listed = describe_all([status(summary="Drain n: bay 3", by="ops", blockers=[held])])
     assert "Drain n: bay 3, by ops" in listed
+    for claimed in (True, False):
+        listed = describe_all([status(by="ops", by_claimed=claimed, blockers=[held])])
+        assert ("by ops (claimed)" in listed) == claimed
 
 
 @pytest.mark.parametrize(("state", "step"), [("succeeded", "-"), ("failed", "soak")])

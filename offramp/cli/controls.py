@@ -15,7 +15,7 @@ from offramp.model.base import Json, first_error
 from offramp.model.errors import BadInput, RetryableError
 from offramp.model.kinds import MAINTENANCE, WorkflowId
 from offramp.model.limits import Limits
-from offramp.model.status import State, Status
+from offramp.model.status import State, Status, describe_user
 from offramp.model.wording import count, join_some
 from offramp.rules.policy.approvals import NEEDS_APPROVAL
 from offramp.temporal.statuses import NO_WORKER
@@ -120,9 +120,9 @@ async def approve(options: GlobalOptions, target: str, reason: str | None, yes: 
             raise BadInput(f"{target} waits for no approval", f"See: offramp status {target}")
         for operation, blocker in wanted.values():
             status = await operation.status()
-            claimed = " (claimed)" * status.by_claimed
+            who = describe_user(status.by or "an unknown user", status.by_claimed)
             lines = wrapped(blocker.message.partition(f"{NEEDS_APPROVAL}: ")[2])
-            lines += field("Asked by", f"{status.by or 'an unknown user'}{claimed}")
+            lines += field("Asked by", who)
             lines += field("Next", status.summary)
             lines += [
                 line for each in status.overrides for line in field(each.label, each.describe())

@@ -10,6 +10,7 @@ from offramp.cli.text import print_json, wrapped
 from offramp.client import Offramp
 from offramp.model.duration import format_duration, format_elapsed
 from offramp.model.history import History, Run
+from offramp.model.status import describe_user
 
 _COLUMNS = (
     "run",
@@ -82,7 +83,7 @@ def _table(runs: list[Run], with_steps: bool) -> Iterator[str]:
 
 
 def _details(run: Run, with_steps: bool) -> Iterator[str]:
-    by = f", by {run.by}{' (claimed)' * run.by_claimed}" if run.by else ""
+    by = f", by {describe_user(run.by, run.by_claimed)}" if run.by else ""
     yield run.summary + by + " (incomplete)" * run.incomplete
     if steps := [
         s for s in run.timeline if not s.skipped and (with_steps or s.step == "give-back")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from offramp.cli.text import field, wrapped
 from offramp.model.duration import describe_local_time, format_elapsed
-from offramp.model.status import Blocker, State, Status, StepRecord
+from offramp.model.status import Blocker, State, Status, StepRecord, describe_user
 from offramp.model.wording import join_some
 
 _MAX_NOTES = 12
@@ -91,7 +91,7 @@ def describe_all(statuses: Sequence[Status]) -> str:
     for row, status in zip(rows, [None, *statuses], strict=True):
         lines.append("  ".join(map(str.ljust, row, widths)).rstrip())
         if status and status.is_out_of_service:  # Whoever thinks of returning it should know why.
-            by = f", by {status.by}" if status.by else ""
+            by = f", by {describe_user(status.by, status.by_claimed)}" if status.by else ""
             lines += wrapped(status.summary + by, "  ↳ ")
         if status and status.progress and not status.state.is_final:
             lines += wrapped(status.progress.describe(), "  ↳ ")

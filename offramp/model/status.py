@@ -75,6 +75,11 @@ class Note(Model):
     text: str
 
 
+def describe_user(name: str, claimed: bool) -> str:
+    """Marks a name that is only the sender's word, because no grant backs it."""
+    return f"{name} (claimed)" if claimed else name
+
+
 class Override(Model):
     at: datetime
     what: str
@@ -85,7 +90,7 @@ class Override(Model):
 
     @property
     def who(self) -> str:
-        return f"{self.by} (claimed)" if self.claimed else self.by
+        return describe_user(self.by, self.claimed)
 
     def describe(self) -> str:
         return f"{self.what}, by {self.who}" + (f": {self.reason}" if self.reason else "")
