@@ -7,14 +7,19 @@ import base64
 import gzip
 import json
 import re
+import socket
+import tempfile
 from pathlib import Path
 
 from offramp.host.processes import whoami
 from offramp.kube.records import KEY
 from offramp.temporal.connection import configured, connect
+from worker.cluster import WORKFLOWS
 
 FOLDER = None
 
+# A test may run a workflow of its own, which no release has to replay.
+_TYPES = {workflow.__name__ for workflow in WORKFLOWS}
 _sequences = set()
 
 
@@ -32,6 +37,7 @@ async def keep_all(world, test, since):
         return
     query = f"StartTime >= '{since.isoformat()}'"
     runs = [run async for run in world.temporal.list_workflows(query)]
+    runs = [run for run in runs if run.workflow_type in _TYPES]
     for number, run in enumerate(sorted(runs, key=lambda run: run.start_time), 1):
         handle = world.temporal.get_workflow_handle(run.id, run_id=run.run_id)
         history = await handle.fetch_history()
@@ -54,8 +60,10 @@ def _keep_records(requests):
     for request in requests:
         metadata = (request.get("requestObject") or {}).get("metadata") or {}
         if text := (metadata.get("annotations") or {}).get(KEY):
-            kind, record = metadata["labels"][KEY], json.loads(text.replace(whoami(), "operator"))
+            kind, record = metadata["labels"][KEY], json.loads(_without_this_machine(text))
             if "xz" in record:  # It is compressed, and the others show the same fields.
+                continue
+            if "later" in record:  # A test has added this key, as a later release might.
                 continue
             if new := set(_fields(record, kind)) - seen:
                 seen |= new
@@ -91,10 +99,18 @@ def _anonymous(value, key=""):
     if isinstance(value, list):
         return [_anonymous(each) for each in value]
     if key == "data":
-        text = base64.b64decode(value).replace(whoami().encode(), b"operator")
-        return base64.b64encode(text).decode()
+        text = _without_this_machine(base64.b64decode(value).decode())
+        return base64.b64encode(text.encode()).decode()
     if key == "stackTrace":
         return ""
     if isinstance(value, str):
-        return re.sub(r"\d+@\S+", "worker", value).replace(whoami(), "operator")
+        return _without_this_machine(re.sub(r"\d+@\S+", "worker", value))
     return value
+
+
+def _without_this_machine(text):
+    """Replaces the user, the tests' temporary files and the host's name."""
+    text = text.replace(whoami(), "operator")
+    text = re.sub(rf'{re.escape(tempfile.gettempdir())}/pytest-[^\s";]*', "a-file", text)
+    host = re.escape(socket.gethostname())
+    return re.sub(rf'(?<= on ){host}\b|(?<=["@]){host}(?=/)', "a-host", text)
