@@ -39,6 +39,11 @@ def load(path):
     return json.loads(gzip.decompress(path.read_bytes()))
 
 
+def not_recorded(release, prefixes):
+    names = [path.name for path in RECORDED if path.parent.name == release]
+    return [each for each in prefixes if not any(name.startswith(each) for name in names)]
+
+
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 async def test_every_recorded_history_replays(release):
     restrictions = SandboxRestrictions.default.with_passthrough_modules("offramp", "activities")
@@ -66,7 +71,15 @@ def test_0_1_is_recorded_finished_and_paused_in_each_step():
         for how in ("", "paused-at-")
     ]
     wanted += [f"{kind}-succeeded" for kind in ("removal", "addition", "rollout")]
-    assert [each for each in wanted if not any(p.name.startswith(each) for p in RECORDED)] == []
+    assert not_recorded("0.1", wanted) == []
+
+
+def test_0_2_is_recorded_finished_and_waiting_in_each_new_step():
+    steps = "admit drain out-of-service pre-action-hooks act verify".split()  # noqa: SIM905
+    wanted = [f"maintenance-{step}" for step in steps] + ["batch-select-nodes"]
+    wanted += [f"{kind}-succeeded" for kind in ("removal", "rollout", "maintenance", "batch")]
+    wanted += [f"maintenance-aborted-at-{step}" for step in ("drain", "act", "verify", "soak")]
+    assert not_recorded("0.2", wanted) == []
 
 
 @pytest.mark.parametrize("kind", ["Removal", "Addition", "Rollout"])
@@ -108,7 +121,10 @@ def test_every_recorded_activity_input_and_result_is_read_whole():
     for name, side, data in set(activity_payloads()):
         text = base64.b64decode(data)
         read = models[name, side].model_validate_json(text).as_json()
-        assert lost(json.loads(text), read) == [], (name, side)
+        stored = json.loads(text)
+        if name in ("destroy-machine", "delete-node", "check-drained"):
+            stored.pop("successors", None)  # They share their input with the etcd activities.
+        assert lost(stored, read) == [], (name, side)
         seen.add((name, side))
     assert {(name, side) for name in ACTIVITIES_OF_0_1 for side in ("input", "result")} <= seen
 
