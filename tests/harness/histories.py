@@ -9,7 +9,10 @@ import json
 import re
 import socket
 import tempfile
+from itertools import pairwise
 from pathlib import Path
+
+from temporalio.api.enums.v1 import EventType
 
 from offramp.host.processes import whoami
 from offramp.kube.records import KEY
@@ -20,7 +23,9 @@ FOLDER = None
 
 # A test may run a workflow of its own, which no release has to replay.
 _TYPES = {workflow.__name__ for workflow in WORKFLOWS}
-_sequences = set()
+# Nearly every activity and command comes with these events, so they tell no runs apart.
+_ROUTINE = re.compile("WORKFLOW_TASK|ACTIVITY_TASK_(STARTED|COMPLETED)|UPSERT|PROPERTIES")
+_kept_pairs = set()
 
 
 async def keep(operation, name):
@@ -32,7 +37,7 @@ async def keep(operation, name):
 
 
 async def keep_all(world, test, since):
-    """Every run that a test began, unless one with the same sequence of events is kept already."""
+    """Every run that a test began, if it does something that no kept run does."""
     if FOLDER is None:
         return
     query = f"StartTime >= '{since.isoformat()}'"
@@ -41,15 +46,25 @@ async def keep_all(world, test, since):
     for number, run in enumerate(sorted(runs, key=lambda run: run.start_time), 1):
         handle = world.temporal.get_workflow_handle(run.id, run_id=run.run_id)
         history = await handle.fetch_history()
-        sequence = tuple(
-            (event.event_type, event.activity_task_scheduled_event_attributes.activity_type.name)
-            for event in history.events
-        )
-        if sequence not in _sequences:
-            _sequences.add(sequence)
+        if new := _pairs(run.workflow_type, history) - _kept_pairs:
+            _kept_pairs.update(new)
             name = re.sub(r"\W+|_", "-", test.removeprefix("test_"))[:60].strip("-")
             _write(f"{run.workflow_type.lower()}-{name}-{number}", history)
     _keep_records(world.referee.requests())
+
+
+def _pairs(workflow_type, history):
+    """Which event follows which in the run, with the names of activities and signals."""
+    events = [
+        (
+            event.event_type,
+            event.activity_task_scheduled_event_attributes.activity_type.name,
+            event.workflow_execution_signaled_event_attributes.signal_name,
+        )
+        for event in history.events
+        if not _ROUTINE.search(EventType.Name(event.event_type))
+    ]
+    return {(workflow_type, *pair) for pair in pairwise(events)}
 
 
 def _keep_records(requests):
