@@ -8,6 +8,7 @@ from tests.harness import histories
 from tests.harness.operations import blocked, ended, is_idle
 from tests.harness.trap import Trap
 from tests.harness.waiting import eventually
+from tests.lab.test_batches import never_back, rebooted
 from tests.lab.test_controls import wedged
 from tests.lab.test_drain import attach
 from tests.lab.test_etcd import HOLD
@@ -209,3 +210,29 @@ async def test_a_member_removal_continues_as_new_and_refuses_a_cancel_in_every_r
     trap.before = lambda effect: False
     await ended(removal)
     await world.assert_gone(victim)
+
+
+@pytest.mark.lab(temporal_tuning=SHORT_HISTORIES)
+async def test_a_batch_and_its_reboot_continue_as_new_at_each_wait(world):
+    first, second = await world.workers(2, pool="a")
+    hooks = [world.hook("before", "pre-action"), world.hook("after", "post-action")]
+    await world.configure(hooks=hooks)
+    await never_back(world, first)
+    batch = await world.maintain("reboot", selector="pool=a")
+    await blocked(batch, "child", first.name)
+    reboot = await world.offramp.operation(first.name)
+
+    async def interrupt(step):
+        await waiting_at(reboot, step)
+        for operation in (reboot, batch):
+            await continue_as_new(world, operation)
+        await waiting_at(reboot, step)
+
+    await interrupt("pre-action-hooks")
+    world.let_go("before")
+    await interrupt("verify")
+    await world.fleet.power_on(first)
+    await interrupt("post-action-hooks")
+    world.let_go("after")
+    await ended(batch)
+    assert rebooted(world) == [first.name, second.name] and await world.records() == []
