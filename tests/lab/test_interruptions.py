@@ -236,3 +236,27 @@ async def test_a_batch_and_its_reboot_continue_as_new_at_each_wait(world):
     world.let_go("after")
     await ended(batch)
     assert rebooted(world) == [first.name, second.name] and await world.records() == []
+
+
+async def test_cancelling_a_batch_aborts_its_reboot_and_starts_no_other(world):
+    first, second = await world.workers(2, pool="a")
+    await never_back(world, first)
+    batch = await world.maintain("reboot", selector="pool=a")
+    await blocked(batch, "child", first.name)
+    reboot = await world.offramp.operation(first.name)
+    await waiting_at(reboot, "verify")
+    await world.handle(batch).cancel()
+    assert "stays cordoned" in (await ended(reboot, "aborted")).message
+    await ended(batch, "aborted")
+    assert rebooted(world) == [first.name] and (await world.node(first)).cordoned
+    await world.assert_untouched(second)
+
+
+async def test_a_reboot_that_is_cancelled_in_its_drain_is_undone(world):
+    (node,) = await world.workers(1)
+    await world.wedge(node)
+    await blocked(reboot := await world.maintain("reboot", node), "budget")
+    await world.handle(reboot).cancel()
+    await ended(reboot, "aborted")
+    assert rebooted(world) == []
+    await world.assert_untouched(node)
