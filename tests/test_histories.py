@@ -82,7 +82,7 @@ def test_0_2_is_recorded_finished_and_waiting_in_each_new_step():
     assert not_recorded("0.2", wanted) == []
 
 
-@pytest.mark.parametrize("kind", ["Removal", "Addition", "Rollout"])
+@pytest.mark.parametrize("kind", ["Removal", "Addition", "Rollout", "Maintenance", "Batch"])
 @pytest.mark.parametrize("event", ["CANCELED", "CONTINUED_AS_NEW", "SIGNALED"])
 def test_each_kind_is_recorded_cancelled_continued_and_signalled(kind, event):
     histories = (load(p)["history"] for p in RECORDED if p.name.startswith(kind.lower()))
@@ -150,4 +150,4 @@ def test_every_state_that_was_handed_to_a_next_run_is_read_whole():
             state.pop("cancelSeen", None)  # In 0.1, it made the next run ignore a new cancel.
             assert lost(state, models[kind].model_validate(state).as_json()) == [], path.name
             seen.add(kind)
-    assert seen >= {"Removal", "Addition", "Rollout"}
+    assert seen == set(models)
