@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.real.bed.processes import run, until
-from tests.real.watching import budget_is_kept, node_info, objects, offramp
+from tests.real.watching import budget_is_kept, node_info, objects, offramp, workers_reach_the_api
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(3600)]
 
@@ -80,7 +80,8 @@ def test_the_cluster_is_upgraded_although_the_service_is_killed_during_apply(bed
     configure(tmp_path, HOSTS)
     planes = bed.control_plane()
     bed.await_ready(*planes)
-    with budget_is_kept(bed), offramp(bed, tmp_path, "upgrade", NEW, "--yes") as command:
+    upgrade = offramp(bed, tmp_path, "upgrade", NEW, "--yes")
+    with budget_is_kept(bed), workers_reach_the_api(bed), upgrade as command:
         until("kubeadm", lambda: any("[upgrade/staticpods]" in job_logs(m) for m in planes), 600)
         (address,) = bed.folder.glob("state/offramp/*/address.json")
         os.kill(json.loads(address.read_text())["pid"], signal.SIGKILL)

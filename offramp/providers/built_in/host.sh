@@ -204,11 +204,48 @@ do_check_upgrade() {
     [ -z "$3" ] || grep -rhoE -- '--[a-z0-9-]+' "$3" | say_lines patched
 }
 
+as_admin() { kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 5s "$@"; }
+api_server_is_ready() { as_admin --server "https://$1" get --raw /readyz >/dev/null 2>&1; }
+
+# within SECONDS COMMAND...: repeats the command until it succeeds.
+within() {
+    deadline=$(($(date +%s) + $1))
+    shift
+    until "$@"; do
+        [ "$(date +%s)" -lt $deadline ] || return
+        sleep 1
+    done
+}
+
+have_ended() { ! kill -0 "$@" 2>/dev/null; }
+
+# While kubeadm restarts this host's etcd, its API server keeps its connections and lets their
+# requests hang, long enough for the kubelets on them to go NotReady. Restarting the API server
+# first makes them reconnect to the others.
+move_clients_to_other_api_servers() {
+    [ -e $MANIFESTS/etcd.yaml ] || return 0
+    endpoint=$(sed -n 's/.*advertise-address.endpoint: //p' $MANIFESTS/kube-apiserver.yaml | tr -d "'\"")
+    address=$(printf %s "${endpoint%:*}" | tr -d '[]')
+    servers=$(as_admin --namespace kube-system get pods --selector component=kube-apiserver --output name | wc -l)
+    # An API server that an earlier attempt left unwell is for kubeadm to mend.
+    [ "$servers" -gt 1 ] && api_server_is_ready "$endpoint" || return 0
+    pid=$(pgrep -f "^[^ ]*kube-apiserver .*--advertise-address=$address( |\$)") || return 0
+    echo "Restarting the API server at $endpoint, so that its clients move to the others"
+    kill $pid
+    # By then it has answered its requests, and only open watches keep it from ending.
+    within 10 have_ended $pid || kill -KILL $pid
+    within 240 api_server_is_ready "$endpoint" ||
+        fail "the API server is not ready again after a restart, so kubeadm was not run"
+    # kubeadm checks this, and this host's kubelet had no API server meanwhile.
+    as_admin wait nodes --selector node-role.kubernetes.io/control-plane --for condition=Ready --timeout 60s
+}
+
 # upgrade VERSION apply|node
 do_upgrade() {
     make_temporary_folder
     install_packages "$1" kubeadm
     require_version kubeadm "$(kubeadm version --output short)" "$1"
+    move_clients_to_other_api_servers
     if [ "$2" = apply ]; then run_kubeadm upgrade apply "$1" --yes; else run_kubeadm upgrade node; fi
 }
 
