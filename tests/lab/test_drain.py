@@ -1,8 +1,6 @@
 """What a drain does with each kind of pod, each answer and each volume."""
 
 import asyncio
-import base64
-import ssl
 
 import pytest
 from aiohttp import web
@@ -10,6 +8,8 @@ from aiohttp import web
 from offramp.kube import resources as r
 from offramp.lab import workloads
 from offramp.lab.kubelet import NEVER_READY, STOP_SECONDS
+from tests.harness.gateways import server_tls, serving
+from tests.harness.kubeconfigs import data
 from tests.harness.operations import blocked, ended, is_idle
 from tests.harness.trap import Trap
 from tests.harness.waiting import eventually
@@ -223,19 +223,12 @@ async def test_a_webhooks_denial_is_shown_and_retried(world):
             {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         )
 
-    infra, app = world.lab.infra, web.Application()
-    pair, tls = infra.kube_ca.issue("webhook"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(pair.cert, pair.key)
-    app.router.add_post("/", review)
-    await (runner := web.AppRunner(app, shutdown_timeout=0.1)).setup()
-    world.stack.push_async_callback(runner.cleanup)
-    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+    authority = world.lab.infra.kube_ca
+    tls = server_tls(authority.issue("webhook"))
+    url = await world.stack.enter_async_context(serving(review, tls))
     webhook = {
         "name": "broker.example.com",
-        "clientConfig": {
-            "url": f"https://127.0.0.1:{runner.addresses[0][1]}/",
-            "caBundle": base64.b64encode(infra.kube_ca.cert.read_bytes()).decode(),
-        },
+        "clientConfig": {"url": url, "caBundle": data(authority.cert)},
         "rules": [
             {
                 "apiGroups": [""],

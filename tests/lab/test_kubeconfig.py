@@ -1,6 +1,5 @@
 """Whatever kubeconfig kubectl accepts, Offramp accepts."""
 
-import asyncio
 import json
 import os
 import re
@@ -15,7 +14,6 @@ import yaml
 
 from offramp.etcd.direct import Direct
 from offramp.kube import resources as r
-from offramp.kube.nodes import set_out_of_service
 from offramp.kube.streams import execute, forward
 from offramp.lab.pki import Pair
 from offramp.model.errors import OfframpError
@@ -527,41 +525,3 @@ async def needs_a_person(removal, path):
     said = " ".join(f"{each.message} {each.remedy}" for each in (await removal.status()).blockers)
     assert "may need a person" in said and f"KUBECONFIG={path} kubectl --context lab" in said, said
     return True
-
-
-@pytest.mark.faults
-async def test_a_node_is_cordoned_through_two_webhooks_that_never_answer(world):
-    node = await world.a_worker()
-    tls = server_tls(issue(world.folder / "webhook", authority_of(world)))
-    asked = []
-
-    async def hang(request):
-        asked.append(request)
-        await asyncio.Event().wait()
-
-    url = await world.stack.enter_async_context(serving(hang, tls))
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"]}
-    webhook = {
-        "name": "silent.example.com",
-        "clientConfig": {"url": url, "caBundle": data(world.lab.infra.kube_ca.cert)},
-        "rules": [rule | {"resources": ["nodes"]}],
-        "matchConditions": [{"name": "cordon", "expression": "has(object.spec.unschedulable)"}],
-        "failurePolicy": "Ignore",
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    }
-    for kind in "mutating", "validating":
-        resource = r.Resource("admissionregistration.k8s.io/v1", f"{kind}webhookconfigurations")
-        await world.kube.create(resource, {"metadata": {"name": "silent"}, "webhooks": [webhook]})
-        world.stack.push_async_callback(world.kube.delete, resource, "silent")
-
-    async def cordon_was_reviewed():
-        """An API server takes a moment to learn of a webhook."""
-        uid = (await world.node(node)).uid
-        for out in False, True:
-            await set_out_of_service(world.kube, node.name, uid, out, True, False)
-        return len(asked) >= 2
-
-    while not await cordon_was_reviewed():
-        asked.clear()
-    assert (await world.node(node)).cordoned

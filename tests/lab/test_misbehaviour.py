@@ -9,9 +9,12 @@ from offramp.kube import resources as r
 from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
 from offramp.kube.errors import ApiError
+from offramp.kube.nodes import set_out_of_service
 from offramp.kube.pods import ALL_BUDGETS
 from offramp.kube.watch import Watches
 from offramp.model.kubernetes import Role
+from tests.harness.gateways import server_tls, serving
+from tests.harness.kubeconfigs import data
 from tests.harness.operations import blocked, ended
 from tests.harness.trap import Trap
 from tests.harness.waiting import eventually
@@ -232,3 +235,40 @@ async def test_someone_elses_finalizer_is_named_and_left_on(world):
     assert "example.com/inventory" in (await blocked(removal, "finalizer")).blockers[0].message
     await world.edit_node(node, finalizers=None)
     await ended(removal)
+
+
+async def test_a_node_is_cordoned_through_two_webhooks_that_never_answer(world):
+    node = await world.a_worker()
+    tls = server_tls(world.lab.infra.kube_ca.issue("webhook"))
+    asked = []
+
+    async def hang(request):
+        asked.append(request)
+        await asyncio.Event().wait()
+
+    url = await world.stack.enter_async_context(serving(hang, tls))
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"]}
+    webhook = {
+        "name": "silent.example.com",
+        "clientConfig": {"url": url, "caBundle": data(world.lab.infra.kube_ca.cert)},
+        "rules": [rule | {"resources": ["nodes"]}],
+        "matchConditions": [{"name": "cordon", "expression": "has(object.spec.unschedulable)"}],
+        "failurePolicy": "Ignore",
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    for kind in "mutating", "validating":
+        resource = r.Resource("admissionregistration.k8s.io/v1", f"{kind}webhookconfigurations")
+        await world.kube.create(resource, {"metadata": {"name": "silent"}, "webhooks": [webhook]})
+        world.stack.push_async_callback(world.kube.delete, resource, "silent")
+
+    async def cordon_was_reviewed():
+        """An API server takes a moment to learn of a webhook."""
+        uid = (await world.node(node)).uid
+        for out in False, True:
+            await set_out_of_service(world.kube, node.name, uid, out, True, False)
+        return len(asked) >= 2
+
+    while not await cordon_was_reviewed():
+        asked.clear()
+    assert (await world.node(node)).cordoned
