@@ -7,6 +7,7 @@ from aiohttp import web
 
 from offramp.kube.errors import ApiError
 from offramp.kube.pool import Pool
+from tests.harness.gateways import serving
 from tests.harness.kubeconfigs import client, kubeconfig, save
 
 
@@ -25,11 +26,8 @@ async def balancer():
             await asyncio.Event().wait()
         return web.json_response(number, status=404 if request.path == "/absent" else 200)
 
-    runner = web.ServerRunner(web.Server(answer, handler_cancellation=True))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    yield f"http://127.0.0.1:{runner.addresses[0][1]}", hanging
-    await runner.cleanup()
+    async with serving(answer) as url:
+        yield url, hanging
 
 
 @pytest.mark.timeout(30)

@@ -16,7 +16,8 @@ from offramp.host.processes import ChildProcess, free_port
 from offramp.kube.install import manifests
 from offramp.model.base import Json
 from offramp.temporal.server import start_server
-from tests.files.calling import ROOT, serving, until
+from tests.files.calling import ROOT, until
+from tests.harness.gateways import serving
 
 DEPLOY = ROOT / "deploy"
 

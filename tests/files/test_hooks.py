@@ -15,7 +15,8 @@ from offramp.model.kubernetes import Role
 from offramp.model.node import Machine
 from offramp.model.status import Blocker, Status
 from offramp.providers.commands import Commands, Reply
-from tests.files.calling import ask, serving, until
+from tests.files.calling import ask, until
+from tests.harness.gateways import serving
 
 VICTIM = Machine(node="cp-2", role=Role.CONTROL_PLANE)
 SECRET = "T000/B000/s3cret"

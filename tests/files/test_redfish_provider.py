@@ -9,7 +9,8 @@ from aiohttp import encode_basic_auth, web
 
 from offramp.lab.pki import Authority
 from offramp.model.node import Machine
-from tests.files.calling import ask, provider_command, serving
+from tests.files.calling import ask, provider_command
+from tests.harness.gateways import serving
 
 UUID = uuid.UUID("38947555-7742-3448-3784-823347823834")
 SYSTEM, RESET = "/redfish/v1/Systems/a", "/redfish/v1/Systems/a/Actions/ComputerSystem.Reset"
