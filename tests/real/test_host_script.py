@@ -9,6 +9,7 @@ import pytest
 from offramp.providers.built_in.script import Answer, program
 from tests.real.bed.cluster import Bed
 from tests.real.bed.processes import until, write
+from tests.stored import unpack
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 
@@ -97,3 +98,22 @@ def test_a_new_kernel_needs_a_reboot_on_plain_debian(machine):
     assert Answer.read(machine.run("sh", input=script))["needed"] == "false"
     (boot / "vmlinuz-6.1.0-99").touch()
     assert Answer.read(machine.run("sh", input=script))["needed"] == "true"
+
+
+def test_the_jobs_that_0_2_left_on_a_host_give_their_results_and_never_start_again(machine):
+    unpack("0.2", "host-jobs", state := machine.root / "var/lib/offramp")
+    replies = {}
+    for job in (jobs := sorted(state.glob("jobs/*-*-*-*-*"))):
+        job.touch()  # A host keeps a job for 30 days.
+    for job in jobs:
+        again = ask(machine, "job", job.name, "wait", text=program("run", "touch", "/var/again"))
+        replies[job.name[37:]] = again.job_reply("it")
+    outcomes = {name: reply.outcome for name, reply in replies.items()}
+    assert outcomes == {
+        "patch-1": "failed",
+        "patch-2": "not-yet",
+        "patch-3": "done",
+        "slow-1": "failed",
+    }
+    assert "the mirror is down" in replies["patch-1"].message
+    assert not (machine.root / "var/again").exists()
