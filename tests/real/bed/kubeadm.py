@@ -3,9 +3,27 @@
 import json
 
 from tests.real.bed import programs
-from tests.real.bed.network import GATEWAY
+from tests.real.bed.base_machine import KUBELET_SETTINGS
+from tests.real.bed.network import CONTROL_PLANE, GATEWAY, address_of
 from tests.real.bed.processes import write
 
+# As in kubeadm's guide to high availability, a server that fails its checks gets no new
+# connections and keeps those that it has.
+BALANCER = f"""\
+listen api
+  mode tcp
+  bind {GATEWAY}:6443
+  timeout connect 5s
+  timeout client 20s
+  timeout server 20s
+  retries 1
+  option redispatch
+  option httpchk GET /healthz
+  balance roundrobin
+""" + "".join(
+    f"  server {name} {address_of(name)}:6443 check check-ssl verify none\n"
+    for name in CONTROL_PLANE
+)
 _CLUSTER = {
     "kind": "ClusterConfiguration",
     "kubernetesVersion": f"v{programs.VERSIONS[0]}",
@@ -19,17 +37,7 @@ _CLUSTER = {
 _KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
-    "cgroupDriver": "cgroupfs",
-    "failSwapOn": False,
-    "oomScoreAdj": 0,
-    "makeIPTablesUtilChains": False,
-    # The disk is the host's, and an image that is collected cannot be pulled again.
-    "imageGCHighThresholdPercent": 100,
-    "evictionHard": {
-        "nodefs.available": "0%",
-        "imagefs.available": "0%",
-        "nodefs.inodesFree": "0%",
-    },
+    **KUBELET_SETTINGS,
 }
 
 

@@ -3,13 +3,13 @@
 import json
 import os
 import shutil
-import signal
 import uuid
 from pathlib import Path
 
 from tests.real.bed import programs
-from tests.real.bed.network import GATEWAY, address_of
-from tests.real.bed.processes import PATH, BedError, Namespace, run, until, write
+from tests.real.bed.base_machine import BaseMachine
+from tests.real.bed.network import GATEWAY
+from tests.real.bed.processes import BedError, until, write
 
 _FILES = Path(__file__).with_name("machine")
 _FOLDERS = (
@@ -28,28 +28,16 @@ _ETCD_PATCH = [
 ]
 
 
-class Machine:
-    def __init__(self, bed, name):
-        self.name, self.address = name, address_of(name)
-        self.is_control_plane = name.startswith("cp-")
-        self.root = bed.folder / name / "root"
-        self._bed = bed
-        self._cgroups = bed.cgroups.child(name)
-        self._namespace = Namespace(self.root.parent)
-
+class Machine(BaseMachine):
     @property
-    def is_on(self):
-        return self._namespace.pid is not None
+    def root(self):
+        return self._folder / "root"
 
     def prefix(self):
         """The start of a command that runs on this machine."""
         if not (pid := self._namespace.pid):
             raise BedError(f"{self.name} is off")
-        clean = ("env", "-i", f"PATH={PATH}", "HOME=/root")
-        return [*self._cgroups.prefix(), "nsenter", "--all", "--target", pid, *clean]
-
-    def run(self, *command, **options):
-        return run(*self.prefix(), *command, **options)
+        return self._enter(pid)
 
     def etcdctl(self, *arguments):
         pki = "/etc/kubernetes/pki/etcd"
@@ -77,21 +65,6 @@ class Machine:
         if is_new:
             self.run("install-kubernetes", programs.VERSIONS[0])
 
-    def power_off(self):
-        """The network goes first, so that no peer sees its connections close. The disk stays."""
-        if pid := self._namespace.pid:
-            self._bed.network.disconnect(self.name)
-            os.kill(pid, signal.SIGKILL)
-            self.thaw()
-            until(f"the end of {self.name}", lambda: not self.is_on, 60)
-        self._cgroups.remove()
-
-    def freeze(self):
-        self._cgroups.set("freezer.state", "FROZEN")
-
-    def thaw(self):
-        self._cgroups.set("freezer.state", "THAWED")
-
     def _build(self):
         root = self.root
         for folder in _FOLDERS:
@@ -111,9 +84,6 @@ class Machine:
             (root / "local/bin" / Path(program).name).symlink_to(f"/opt/cache/{program}")
 
     def _etc(self):
-        subnet = f"10.78.{self.address.rpartition('.')[2]}.0/24"
-        ipam = {"type": "host-local", "subnet": subnet, "dataDir": "/run/cni"}
-        cni = {"cniVersion": "0.4.0", "name": "bed", "plugins": [{"type": "ptp", "ipam": ipam}]}
         return {
             "hostname": self.name,
             "address": self.address,
@@ -127,7 +97,7 @@ class Machine:
             "group": "root:x:0:",
             "os-release": Path("/etc/os-release").read_text(),
             "containerd/config.toml": (_FILES / "containerd.toml").read_text(),
-            "cni/net.d/10-bed.conflist": json.dumps(cni),
+            "cni/net.d/10-bed.conflist": self._pod_network(),
             "ssh/sshd_config": _SSHD,
             "patches/etcd+json.json": json.dumps(_ETCD_PATCH),
         }

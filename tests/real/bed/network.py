@@ -11,23 +11,9 @@ from tests.real.bed.programs import CACHE
 GATEWAY = "10.77.0.1"
 """The operator's address, and the load balancer's."""
 
-# As in kubeadm's guide to high availability, a server that fails its checks gets no new
-# connections and keeps those that it has.
-_HAPROXY = f"""\
-global
-  maxconn 1000
-  nbthread 1
-listen api
-  mode tcp
-  bind {GATEWAY}:6443
-  timeout connect 5s
-  timeout client 20s
-  timeout server 20s
-  retries 1
-  option redispatch
-  option httpchk GET /healthz
-  balance roundrobin
-"""
+CONTROL_PLANE = [f"cp-{number}" for number in range(1, 10)]
+"""The machines that a load balancer knows, whether they exist or not."""
+
 _START = f"""set -e
 ip link set lo up
 ip link add br0 address 02:77:00:00:00:01 type bridge
@@ -43,17 +29,18 @@ def address_of(machine):
     return f"10.77.0.{ {'cp': 10, 'w': 20}[role] + int(number) }"
 
 
+def mac_of(machine):
+    return f"02:77:00:00:00:{address_of(machine).rpartition('.')[2]}"
+
+
 class Network:
     def __init__(self, folder):
         self._config = folder / "haproxy.cfg"
         self._namespace = Namespace(folder)
 
-    def start(self):
-        names = [f"cp-{number}" for number in range(1, 10)]
-        servers = [
-            f"  server {n} {address_of(n)}:6443 check check-ssl verify none\n" for n in names
-        ]
-        write(self._config, _HAPROXY + "".join(servers))
+    def start(self, balancer):
+        """`balancer` is the text of haproxy's configuration, after its global section."""
+        write(self._config, f"global\n  maxconn 1000\n  nbthread 1\n{balancer}")
         unshare = ("unshare", "--net", "--pid", "--fork")
         self._namespace.start(*unshare, "sh", "-c", _START, CACHE / "debian", self._config)
         until("the bridge", lambda: run(*self.prefix(), "ip", "link", "show", "br0"), 10)
@@ -65,7 +52,7 @@ class Network:
         return ["nsenter", "--net", "--target", pid]
 
     def connect(self, machine, pid):
-        mac = f"02:77:00:00:00:{address_of(machine).rpartition('.')[2]}"
+        mac = mac_of(machine)
         ours = ("ip", "link", "add", machine, "up", "master", "br0", "type", "veth")
         run(*self.prefix(), *ours, "peer", "name", "eth0", "address", mac, "netns", pid)
 

@@ -90,13 +90,17 @@ class Cgroups:
         self.paths = list(paths)
 
     @classmethod
-    def below_ours(cls):
-        """Below this process's own, so that its limits still hold."""
+    def below_ours(cls, unified=False):
+        """Below this process's own, so that its limits still hold.
+
+        `unified` adds the v2 hierarchy that a host may have beside them, which systemd uses.
+        """
+        unified = unified and Path("/sys/fs/cgroup/unified/cgroup.procs").exists()
         name = f"offramp-bed-{uuid.uuid4().hex[:8]}"
         return cls(
-            Path(f"/sys/fs/cgroup/{kind.removeprefix('name=')}{path}") / name
+            Path(f"/sys/fs/cgroup/{kind.removeprefix('name=') or 'unified'}{path}") / name
             for kind, path in own_cgroups().items()
-            if kind
+            if kind or unified
         )
 
     def child(self, name):

@@ -9,6 +9,7 @@ import platform
 import shutil
 import subprocess
 import tarfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import rattler
@@ -37,17 +38,28 @@ _IDLE = [
 def install():
     """For each Kubernetes version, returns the list of images that install-kubernetes loads."""
     (CACHE / "images").mkdir(parents=True, exist_ok=True)
-    with (CACHE / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        _once("debian", _from_debian, *_DEBIAN)
-        _once("etcd", _from_conda_forge, f"etcd=={ETCD}")
+    with locked():
+        once("debian", from_debian, *_DEBIAN)
+        once("etcd", _from_conda_forge, f"etcd=={ETCD}")
         for version in VERSIONS:
             parts = (f"kubernetes-{part}=={version}" for part in ("server", "node", "client"))
-            _once(f"kubernetes-{version}", _from_conda_forge, *parts)
+            once(f"kubernetes-{version}", _from_conda_forge, *parts)
         return {version: "".join(_images(version)) for version in VERSIONS}
 
 
-def _once(name, fetch, *packages):
+def image_file(name):
+    return CACHE / "images" / f"{name.replace(':', '-')}.tar"
+
+
+@contextmanager
+def locked():
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def once(name, fetch, *packages):
     if not (CACHE / name / "ready").exists():
         print(f"Installing {name} for the real bed, once", flush=True)
         shutil.rmtree(CACHE / name, ignore_errors=True)
@@ -70,7 +82,7 @@ def _from_conda_forge(folder, packages):
     asyncio.run(fetch())
 
 
-def _from_debian(folder, packages):
+def from_debian(folder, packages):
     """They are unpacked and not installed, so that no service starts on this host."""
     folder.mkdir()
     subprocess.run(["apt-get", "update", "-qq"], capture_output=True)
@@ -97,7 +109,7 @@ def _images(version):
 
 def _image(role, name, files, entrypoint=None):
     """Writes a docker-archive of one layer, and returns its line for install-kubernetes."""
-    path = CACHE / "images" / f"{name.replace(':', '-')}.tar"
+    path = image_file(name)
     if not path.exists():
         files = files | _libraries(files.values())
         layer = _archive({inside: source.read_bytes() for inside, source in files.items()})
