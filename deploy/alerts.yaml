@@ -54,9 +54,9 @@ groups:
       - alert: OfframpOperationFailed
         expr: |
           sum by (cluster, kind) (
-            (offramp_operations_finished_total{state="failed"}
-              unless offramp_operations_finished_total{state="failed"} offset 15m)
-            or increase(offramp_operations_finished_total{state="failed"}[15m])
+            (offramp_operations_finished_total{state=~"failed|incomplete"}
+              unless offramp_operations_finished_total{state=~"failed|incomplete"} offset 15m)
+            or increase(offramp_operations_finished_total{state=~"failed|incomplete"}[15m])
           ) > 0
         labels: {severity: warning}
         annotations:

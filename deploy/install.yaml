@@ -422,6 +422,20 @@ rules:
   verbs:
   - get
   - delete
+- apiGroups:
+  - autopilot.k0sproject.io
+  resources:
+  - controlnodes
+  verbs:
+  - list
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterrolebindings
+  verbs:
+  - get
+  resourceNames:
+  - kubeadm:apiserver-kubelet-client
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -519,6 +533,12 @@ rules:
   - events
   verbs:
   - create
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -16,7 +16,7 @@ resources:
 images:
   - name: offramp
     newName: registry.example/offramp  # Build the Dockerfile, and push it to a registry of yours.
-    newTag: 0.2.0
+    newTag: 0.3.0
 
 # Generated names carry a hash, so that an edit restarts the workers.
 configMapGenerator:

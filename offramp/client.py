@@ -9,7 +9,7 @@ async with Offramp.open() as offramp:
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -21,7 +21,6 @@ from temporalio.client import WorkflowExecutionStatus
 from offramp.connections import Connections
 from offramp.files.manifests import load_group
 from offramp.host.concurrency import gather_some
-from offramp.host.processes import this_host
 from offramp.model.claim import Holder
 from offramp.model.controls import ForcePods, SetTimeouts, checked
 from offramp.model.duration import parse_duration
@@ -31,7 +30,7 @@ from offramp.model.history import History
 from offramp.model.kinds import KINDS
 from offramp.model.limits import GivenLimits, Limits
 from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE
-from offramp.model.maintenance_input import MaintenanceInput, MaintenanceOptions
+from offramp.model.maintenance_input import MaintenanceInput, MaintenanceOptions, NodesAtOnce
 from offramp.model.names import Target, shortened
 from offramp.model.plan import Plan
 from offramp.model.rollout import Confirmation, RolloutRequest
@@ -102,36 +101,43 @@ class Offramp:
         *,
         await_shutdown: bool | None = None,
         surge: bool = False,
+        max_unavailable: int | str | None = None,
         **limits: Unpack[GivenLimits],
     ) -> Plan:
         """Changes nothing. A `provider` of "" leaves the machines on.
 
-        `await_shutdown` applies unless offramp.yaml sets `awaitShutdown`.
+        With `await_shutdown=True` you undertake to stop an API server that Offramp cannot, and
+        the removal waits for that. With False, Offramp leaves the API server alone.
         """
         from offramp.cluster.plans import plan_removal
 
         parsed, given = [Target.parse(target) for target in targets], checked(Limits, dict(limits))
+        at_once = checked(NodesAtOnce, {"max_unavailable": max_unavailable}).max_unavailable
         if provider:
             self._connections.settings.config.provider(provider)
         cluster, options = (
             await self._connections.cluster(),
             self._plan_options(await_shutdown, surge),
         )
-        return await self._with_policy(
-            await plan_removal(cluster, parsed, provider, given, options)
-        )
+        plan = await plan_removal(cluster, parsed, provider, given, options)
+        return await self._with_policy(plan.but(max_unavailable=at_once or 1))
 
     async def remove(
-        self, plan: Plan, reason: str | None = None, *, ignore_window: bool = False
+        self,
+        plan: Plan,
+        reason: str | None = None,
+        *,
+        ignore_window: bool = False,
+        after: Sequence[Operation] = (),
     ) -> list[Operation]:
-        """Starts what the plan shows, or joins it. Control-plane machines go in its order."""
+        """Starts or joins what the plan shows, in its order. The removals in `after` go first."""
         from offramp.starting import Asked, start_removals
 
         if plan.kind != "removal":
             remedy = "Pass it to rollout, which keeps capacity." if plan.kind == "rollout" else ""
             raise BadInput(f"that is a {plan.kind}'s plan", remedy or "Pass it to maintain.")
         asked = await Asked.of(self._connections, reason, ignore_window)
-        return await start_removals(self._connections, plan, asked)
+        return await start_removals(self._connections, plan, asked, after)
 
     async def plan_rollout(
         self, group: NodeGroup, *, await_shutdown: bool | None = None, surge: bool = False
@@ -366,21 +372,15 @@ class Offramp:
 
     def _plan_options(self, await_shutdown: bool | None, surge: bool) -> "PlanOptions":
         from offramp.cluster.planning import PlanOptions
+        from offramp.service_facts import ServiceFacts
 
         given = self._connections.settings.config.await_shutdown
         address = str((configured() or {}).get("target_host", "127.0.0.1"))
+        waits = False if given is False else await_shutdown
+        service = ServiceFacts(self._connections)
         return PlanOptions(
-            address, await_shutdown if given is None else given, self._service_runs_here, surge
+            address, waits, service.runs_here, service.batch_ended, service.snapshot_place, surge
         )
-
-    async def _service_runs_here(self) -> bool:
-        """True unless Temporal says that every service for this cluster is on another host."""
-        session = await self._connections.session()
-        with suppress(OfframpError):
-            if session.embedded is None:
-                services = await operations.pollers(await session.client(), await self.cluster())
-                return not services or any(each.endswith(this_host()) for each in services)
-        return True
 
     async def _start_rollout(self, group: str) -> None:
         """A group at rest has no workflow, and needs one to receive a control."""

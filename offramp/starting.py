@@ -1,27 +1,33 @@
 """Starting the operations that a confirmed plan shows, or joining those that are running."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from offramp.connections import Connections
 from offramp.kube.groups import read_groups, save_spec
-from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS
+from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS, NODE_CLAIMS
 from offramp.model.base import Request
 from offramp.model.controls import Control, Return, checked, require_reasons
 from offramp.model.errors import BadInput, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.kinds import BATCH, MAINTENANCE, REMOVAL, ROLLOUT, Kind
 from offramp.model.limits import Limits
-from offramp.model.maintenance import RETURN
-from offramp.model.names import Target, shortened
-from offramp.model.plan import Plan
+from offramp.model.maintenance import RETURN, MaintenanceRequest, Work
+from offramp.model.names import Target
+from offramp.model.node import NodeRequest
+from offramp.model.plan import Plan, PlannedDrain
 from offramp.model.policy import WINDOW
 from offramp.model.rollout import Confirmation, GroupRecord, RolloutRequest
 from offramp.model.wording import one_line
 from offramp.ownership import abandoned_run
 from offramp.rules.node.request import batch_request, maintenance_request, removal_request
+from offramp.sequence import NodeSequence
 from offramp.temporal.handle import Operation
 from offramp.temporal.operations import CHANGED, describe
+
+Planned = TypeVar("Planned", bound=PlannedDrain)
 
 
 @dataclass(frozen=True)
@@ -39,29 +45,20 @@ class Asked:
         return Asked(by, reason, waived)
 
 
-async def start_removals(connections: Connections, plan: Plan, asked: Asked) -> list[Operation]:
+async def start_removals(
+    connections: Connections, plan: Plan, asked: Asked, after: Sequence[Operation] = ()
+) -> list[Operation]:
     _check(plan)
     resumed = [removal.victim.target for removal in plan.removals if removal.resumes]
-    abandoned = await _abandoned_runs(connections, REMOVAL, resumed)
-    started, before = [], None
-    for removal in plan.removals:
-        takes_turns = (
-            removal.victim.control_plane or connections.settings.config.drain.await_recovery
-        )
-        request = removal_request(
-            plan, removal, asked.by, asked.reason, before if takes_turns else None
-        )
-        request.waived = asked.waived
+    abandoned, started = await _abandoned_runs(connections, REMOVAL, resumed), {}
+    sequence = await _sequence(connections, plan, REMOVAL, after)
+    for removal in _begun_first(plan.removals):
+        request = removal_request(plan, removal, asked.by, asked.reason).but(waived=asked.waived)
         request.expected.abandoned_run = abandoned.get(request.target)
-        joined = (
-            await _join(connections, request, request.limits, asked) if removal.resumes else None
+        started[request.target] = await _join_or_start(
+            connections, request, removal, asked, sequence
         )
-        if joined and joined.workflow_id != shortened(request.workflow_id):
-            started.append(joined)
-        else:
-            started.append(await _start(connections, request))
-        before = request.workflow_id if takes_turns else before
-    return started
+    return [started[removal.victim.target] for removal in plan.removals]
 
 
 async def start_rollout(
@@ -95,19 +92,27 @@ async def start_maintenances(
     if plan.work and plan.work.action == RETURN:
         returned = checked(Return, {"force": force, "reason": asked.reason or None, "by": asked.by})
     resumed = [each.victim.target for each in plan.maintenances if each.resumes]
-    abandoned, started = await _abandoned_runs(connections, MAINTENANCE, resumed), []
-    for planned in plan.maintenances:
+    abandoned, started = await _abandoned_runs(connections, MAINTENANCE, resumed), {}
+    sequence = None if returned else await _sequence(connections, plan, MAINTENANCE)
+    for planned in _begun_first(plan.maintenances):
         request = maintenance_request(plan, planned, asked.by, asked.reason).but(
             returned=returned, waived=asked.waived
         )
         request.expected.abandoned_run = abandoned.get(request.target)
-        joined = (
-            await _join(connections, request, request.limits, asked) if planned.resumes else None
-        )
-        if joined and returned:
+        if (
+            returned
+            and planned.resumes
+            and (joined := await _join(connections, request, Limits(), asked))
+        ):
             await joined.return_to_service(returned.reason, force=force)
-        started.append(joined or await _start(connections, request))
-    return started
+            started[request.target] = joined
+            continue
+        if planned.resumes and not returned:
+            await _require_same_work(connections, request)
+        started[request.target] = await _join_or_start(
+            connections, request, planned, asked, sequence
+        )
+    return [started[planned.victim.target] for planned in plan.maintenances]
 
 
 async def start_batch(connections: Connections, plan: Plan, asked: Asked) -> Operation:
@@ -123,17 +128,67 @@ async def start_batch(connections: Connections, plan: Plan, asked: Asked) -> Ope
     ):
         record = stored.value
         theirs, ours = record.spec.goal, request.spec.goal
-        is_same = (theirs.action, theirs.version) == (
-            ours.action,
-            ours.version,
-        ) and not request.restart
-        if not is_same or request.nodes.keys() - record.uids:
+        if not _may_join(ours, theirs) or request.nodes.keys() - record.uids:
             remedy = f"Give this one a --name, or follow that one: offramp status {target} --watch"
             raise BadInput(f"{target} is running, with other nodes or other work", remedy)
         return await _join(connections, request, request.limits, asked) or running
     _check(plan)
     request.spec.expected.abandoned_run = abandoned
     return await _start(connections, request)
+
+
+def _begun_first(nodes: Sequence[Planned]) -> list[Planned]:
+    """A node that is out already must not wait for others, which would wait for it in turn."""
+    return sorted(nodes, key=lambda planned: not planned.resumes)
+
+
+async def _sequence(
+    connections: Connections, plan: Plan, kind: Kind, after: Sequence[Operation] = ()
+) -> NodeSequence | None:
+    targets = [each.victim.target for each in (*plan.removals, *plan.maintenances)]
+    ids = [
+        *(each.workflow_id for each in after),
+        *(kind.workflow_id(plan.cluster, t) for t in targets),
+    ]
+    if len(ids) == 1:
+        return None
+    sequence = NodeSequence(
+        await (await connections.session()).client(), plan.max_unavailable, len(ids)
+    )
+    await sequence.begin_with(ids)
+    return sequence
+
+
+async def _join_or_start(
+    connections: Connections,
+    request: NodeRequest,
+    planned: PlannedDrain,
+    asked: Asked,
+    sequence: NodeSequence | None,
+) -> Operation:
+    joined = await _join(connections, request, request.limits, asked) if planned.resumes else None
+    if sequence and not planned.resumes:
+        request = sequence.placed(request, planned.victim.control_plane)
+    operation = joined or await _start(connections, request)
+    if sequence:
+        await sequence.add(operation.workflow_id, planned.victim.control_plane)
+    return operation
+
+
+def _may_join(ours: Work, running: Work) -> bool:
+    # An operation of release 0.2 does not say which command it runs.
+    return ours.is_same(running.but(command=running.command or ours.command)) and not ours.restart
+
+
+async def _require_same_work(connections: Connections, request: MaintenanceRequest) -> None:
+    """Following a maintenance that does something else would report its result as this one's."""
+    claim = await NODE_CLAIMS.read((await connections.cluster()).kube, name := request.target)
+    state = claim.value.maintenance if claim else None
+    if state and not _may_join(request.work, state.work):
+        run = await describe(await (await connections.session()).client(), request.workflow_id)
+        if run and run.close_time is None:
+            cause = f"the maintenance of {name} is running, with other work"
+            raise BadInput(cause, f"Let it finish, or: offramp abort {name}")
 
 
 def _check(plan: Plan) -> None:

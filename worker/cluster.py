@@ -19,7 +19,9 @@ from temporalio.worker import (
 
 from activities.runtime.definition import ACTIVITIES, CONTEXT, ActivityContext
 from activities.runtime.first_passes import FirstPasses
+from offramp.cluster.snapshots import own_place
 from offramp.model.names import task_queue, waits_queue
+from offramp.temporal.operations import SNAPSHOTS_IN
 from worker.inquiry_controller import InquiryController
 from worker.slots import tuner
 from workflows.batch.batch import Batch
@@ -76,8 +78,10 @@ async def run_workers(
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         **shared | with_own_slots(),
     )
+    place = own_place(context.cluster.config.etcd)
     waits = Worker(
         client,
+        identity=client.identity + (SNAPSHOTS_IN + place if place else ""),
         task_queue=waits_queue(name),
         activities=[each.function for each in ACTIVITIES if each.waits_long],
         **shared | with_own_slots(),

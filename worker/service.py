@@ -10,7 +10,7 @@ from temporalio.client import Client
 from activities.runtime.definition import ActivityContext
 from offramp.cluster.cluster import Cluster
 from offramp.files.settings import Settings
-from offramp.model.errors import BadInput, OfframpError
+from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.temporal.connection import configured, connect
 from offramp.temporal.operations import pollers
 from worker import health, metrics, search_attributes
@@ -79,7 +79,7 @@ class _Service:
             try:
                 await cluster.identify()
             except OfframpError as error:
-                if self.cluster_count == 1 and isinstance(error, BadInput):
+                if self.cluster_count == 1 and isinstance(error, BadInput | Refused):
                     raise
                 if self.clusters.get(label) != str(error):
                     log.warning("%s: %s", label, error)

@@ -7,6 +7,7 @@ from activities.runtime.messages import StartResult
 from activities.runtime.runs import latest_run
 from activities.runtime.starts import require_start
 from offramp.cluster.cluster import Cluster
+from offramp.cluster.snapshots import why_snapshot_cannot_be_kept
 from offramp.host.concurrency import gather_some
 from offramp.kube.nodes import ALL_NODES, set_taint
 from offramp.kube.records import BATCH_RECORDS
@@ -17,8 +18,10 @@ from offramp.model.kinds import MAINTENANCE
 from offramp.model.maintenance import DRAIN, HOOK_PHASES, RETURN
 from offramp.model.names import BATCH_TAINT
 from offramp.ownership import refuse_if_owned
-from offramp.rules.batch.children import continued, own_run
+from offramp.rules.batch.children import own_run
+from offramp.rules.batch.repeating import filled, is_worth_keeping
 from offramp.rules.node.admission import why_not_this_worker
+from offramp.rules.node.repeating import why_action_has_changed
 
 
 class OpenInput(ActivityInput):
@@ -36,6 +39,8 @@ async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) ->
     hooks = [[hook.name for hook in cluster.config.hooks_in(phase)] for phase in HOOK_PHASES]
     if refusal := why_not_this_worker(spec.expected, cluster.name, cluster.uid, hooks):
         raise refusal
+    if refusal := why_action_has_changed(spec.work, cluster.config):
+        raise refusal
     if spec.work.action in (DRAIN, RETURN) or len(request.nodes) > MAX_NODES:
         raise Refused(f"a batch reboots or maintains up to {MAX_NODES} nodes")
     try:
@@ -46,6 +51,9 @@ async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) ->
     stored = await BATCH_RECORDS.read(cluster.kube, request.name)
     if stored and stored.value.run == run:
         return StartResult(done=True, is_verified=is_verified)
+    place = spec.work.snapshot_place
+    if place and (refusal := await why_snapshot_cannot_be_kept(cluster, place)):
+        raise refusal
     record = BatchRecord(name=request.name, run=run, spec=spec, started_at=cluster.kube.now())
     earlier, still_running = stored.value if stored else None, []
     if earlier:
@@ -57,7 +65,7 @@ async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) ->
                 entry, await latest_run(MAINTENANCE.workflow_id(cluster.name, entry.name))
             )
             still_running += [uid] if child and child.open else []
-    record = continued(record, request.nodes, earlier, still_running, request.restart)
+    record = filled(record, request.nodes, earlier, request.done_before, still_running)
     loop.fence()
     loop.again_in(0)
     written = await BATCH_RECORDS.write(cluster.kube, request.name, record, stored)
@@ -66,7 +74,7 @@ async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) ->
 
 @define_activity("close-batch")
 async def close_batch(cluster: Cluster, params: CloseInput, loop: ActivityLoop) -> ActivityResult:
-    """A batch that is partly done keeps its record, so that no node is done twice."""
+    """A batch that is partly done keeps its record, so that a repeated command can go on."""
     kube = cluster.kube
     stored = await BATCH_RECORDS.read(kube, params.name)
     if stored is None or stored.value.run != params.envelope.run:
@@ -76,7 +84,8 @@ async def close_batch(cluster: Cluster, params: CloseInput, loop: ActivityLoop) 
     tainted = [n for n in await ALL_NODES.fetch(kube) if n.uid in ours and BATCH_TAINT in n.taints]
     await gather_some(set_taint(kube, node, BATCH_TAINT, False) for node in tainted)
     loop.again_in(0)
-    if record.pending and record.done and not record.spec.work.version:
-        written = await BATCH_RECORDS.write(kube, params.name, record.but(run=""), stored)
+    if is_worth_keeping(record):
+        ended = record.but(run="", ended_at=kube.now())
+        written = await BATCH_RECORDS.write(kube, params.name, ended, stored)
         return ActivityResult(done=written is not None)
     return ActivityResult(done=await BATCH_RECORDS.delete(kube, params.name, stored))

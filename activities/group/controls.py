@@ -19,6 +19,7 @@ from offramp.model.grant import NEED_NO_GRANT
 from offramp.model.kinds import ROLLOUT
 from offramp.model.limits import Limits
 from offramp.model.rollout import GroupRecord
+from offramp.model.status import ADDONS
 from offramp.rules.drain.workloads import WORKLOADS
 from offramp.rules.group.children import Children
 from offramp.rules.group.inventory import resume
@@ -61,6 +62,8 @@ async def record_control(
             await record(lambda old: old.but(paused=True))
         case "release" if Release.read(params.payload).hook == WORKLOADS:
             await record(lambda old: old.but(recovering=[]))
+        case "release" if Release.read(params.payload).hook == ADDONS:
+            await record(lambda old: old.but(addons_due=False))
         case "release" if (release := Release.read(params.payload)).hook in cluster.config.waivable:
             waiver = {release.hook: Control(by=release.by, reason=release.reason)}
             await record(lambda old: old.but(waived=old.waived | waiver))

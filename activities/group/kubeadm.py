@@ -5,27 +5,29 @@ from dataclasses import replace
 from activities.runtime import ActivityLoop
 from offramp.cluster.cluster import Cluster
 from offramp.kube.errors import ApiError
-from offramp.kube.kubeadm import cluster_settings, set_kubernetes_version
-from offramp.kube.pods import static_pods
+from offramp.kube.kubeadm import bind_kubelets, cluster_settings, set_kubernetes_version
 from offramp.kube.records import GROUP_RECORDS
-from offramp.model.config import ProviderType
+from offramp.model.errors import RetryableError
 from offramp.model.kubernetes import Role
-from offramp.model.node import Machine
 from offramp.model.rollout import AdditionRequest, GroupRecord
-from offramp.model.status import Blocker
 from offramp.model.version import Version
-from offramp.providers.provider import Action
-from offramp.rules.group.decision import GroupDecision, GroupObservation
-from offramp.rules.group.inventory import provider_of
+from offramp.rules.group.kubeadm import needs_kubelet_binding, without_kubelet_binding
 from offramp.rules.group.version_skew import api_server_versions
-
-_BY_HAND = "On a control-plane machine, run: kubeadm upgrade node phase addon all"
 
 
 async def set_join_version(cluster: Cluster, request: AdditionRequest, loop: ActivityLoop) -> None:
     """A joining control plane runs the version in kubeadm's ConfigMap, whatever its kubelet's."""
     if wanted := Version.read(request.machine.version):
+        await _bind_kubelets(cluster, request, wanted)
         await _set_version(cluster, request, wanted, loop)
+
+
+async def _bind_kubelets(cluster: Cluster, request: AdditionRequest, version: Version) -> None:
+    if request.machine.role is Role.CONTROL_PLANE and needs_kubelet_binding(version):
+        topology = await cluster.topology()
+        is_new = not all(map(needs_kubelet_binding, api_server_versions(topology)))
+        if topology.distribution.uses_kubeadm and is_new and not await bind_kubelets(cluster.kube):
+            raise RetryableError(without_kubelet_binding(version))
 
 
 async def restore_join_version(
@@ -57,33 +59,3 @@ async def _set_version(
             raise
     else:
         loop.notes.append(f"set kubernetesVersion to {version} in the ConfigMap kubeadm-config")
-
-
-async def upgrade_addons(
-    cluster: Cluster, seen: GroupObservation, decision: GroupDecision
-) -> list[str]:
-    """Call this when the group has met its spec. Returns what is left for a person to do."""
-    name, nodes = (
-        provider_of(cluster.config, seen.group) or "",
-        decision.inventory.nodes if decision.inventory else (),
-    )
-    provider = cluster.config.providers.get(name)
-    warning = f"CoreDNS and kube-proxy still have their old versions. {_BY_HAND}"
-    if provider and provider.type is ProviderType.SSH_KUBEADM and nodes:
-        servers = [
-            pod for pod in await static_pods(cluster.kube) if pod.component == "kube-apiserver"
-        ]
-        # kubeadm skips the addons while it sees an old API server, even a removed Node's pod.
-        if any(seen.topology.node(pod.node) is None for pod in servers):
-            message = "the addons are upgraded once Kubernetes has deleted the old machines' pods"
-            decision.done, decision.blockers = (
-                False,
-                [Blocker(kind="settling", name="Addons", message=message)],
-            )
-            decision.record.spec = seen.record.spec  # A spec from a file is kept until the end.
-            return []
-        action = Action("upgrade-addons", Machine.of(nodes[0], Role.CONTROL_PLANE))
-        reply = await cluster.provider(name, decision.record.run).start(action)
-        warning = "" if reply.done else f"the addons' upgrade failed: {reply.message}. {_BY_HAND}"
-    decision.record.addons_due = False
-    return [warning] if warning else []

@@ -3,21 +3,23 @@
 import asyncio
 import time
 import uuid
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import Field
 from temporalio import activity
 
+from activities.group.addons import upgrade_addons
 from activities.group.children import read_children
 from activities.group.hooks import BetweenNodesInput
-from activities.group.kubeadm import upgrade_addons
 from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
 from activities.runtime.runs import latest_run
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from
 from offramp.host.concurrency import gather_some
 from offramp.kube.groups import ALL_GROUPS, read_groups, write_status
+from offramp.kube.kubeadm import bind_kubelets
 from offramp.kube.nodes import ALL_NODES, set_finalizer, set_taint
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS, Stored, UnreadableRecord
 from offramp.kube.resources import GROUPS
@@ -37,6 +39,7 @@ from offramp.model.status import InvolvedObject
 from offramp.ownership import refuse_if_owned
 from offramp.rules.group.conditions import group_status
 from offramp.rules.group.decision import GroupDecision, GroupObservation, decide
+from offramp.rules.group.kubeadm import brings_kubelet_binding
 from offramp.rules.group.moves import moves_to_come
 from offramp.rules.group.node_changes import node_changes
 from offramp.rules.node.limits import applied_limits
@@ -111,11 +114,8 @@ async def reconcile_group(
             passes.repairs_control_plane = bool(spec.repair) and spec.role is Role.CONTROL_PLANE
         decision = decide(seen, new_id=lambda: str(uuid.uuid4()))
         has_met_spec = decision.done and decision.inventory and not decision.refused
-        warnings = (
-            await upgrade_addons(cluster, seen, decision)
-            if has_met_spec and record.addons_due
-            else []
-        )
+        if has_met_spec and record.addons_due:
+            await upgrade_addons(cluster, seen, decision, loop)
         if seen.group is None or seen.group.deleting:
             await _apply_deletion(cluster, seen, decision, stored)
         elif not await _apply(cluster, seen, decision, stored, run, loop):
@@ -123,8 +123,7 @@ async def reconcile_group(
         # No watch shows etcd's health or the close of a child workflow.
         if seen.children.running or not (decision.done or decision.refused):
             loop.back_off(most=2)
-        result = _result(seen, decision, params)
-        return result.but(warnings=result.warnings + warnings)
+        return _result(seen, decision, params)
     except RetryableError as error:
         cluster.groups_watched.pop(params.group, None)
         if passes.repairs_control_plane:
@@ -155,6 +154,9 @@ async def _observe(cluster: Cluster, record: GroupRecord) -> GroupObservation:
                 raise UnreadableRecord(lease)
         if group.spec and group.spec.role is Role.CONTROL_PLANE:
             topology = await cluster.with_etcd(topology)
+        if group.spec and brings_kubelet_binding(group.spec, topology):
+            may_bind = await bind_kubelets(cluster.kube, dry_run=True)
+            topology = replace(topology, may_not_bind_kubelets=not may_bind)
         topology = await cluster.with_local_data(topology)
     behind = await not_recovered(cluster.kube, record.recovering)
     about = cluster.name, cluster.uid, cluster.config, cluster.kube.now()

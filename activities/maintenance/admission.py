@@ -4,8 +4,9 @@ import uuid
 
 from temporalio import activity
 
-from activities.node.admission import AdmitResult, describe_victim, read_topology
-from activities.runtime import ActivityInput, ActivityLoop, define_activity
+from activities.node.admission import AdmissionInput, AdmitResult, describe_victim, read_topology
+from activities.node.sequence import why_another_goes_first
+from activities.runtime import ActivityLoop, define_activity
 from activities.runtime.starts import require_start
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from, management_of
@@ -27,10 +28,13 @@ from offramp.model.maintenance import (
     MaintenanceState,
 )
 from offramp.model.names import Target
-from offramp.model.node import MachineRef, Victim
+from offramp.model.node import MachineRef, Victim, Workload
+from offramp.model.upgrade import UpgradeCheck
 from offramp.model.version import Version
 from offramp.ownership import refuse_if_owned
+from offramp.providers.provider import Action
 from offramp.rules.cluster_api import machine_of
+from offramp.rules.etcd.versions import why_etcd_cannot_follow
 from offramp.rules.node.admission import (
     why_etcd_is_unreachable,
     why_not_as_planned,
@@ -41,16 +45,17 @@ from offramp.rules.node.claims import (
     LEAVE_ALONE_ANNOTATIONS,
     LEAVE_ALONE_LABELS,
     SKIP_REMEDIATION,
-    must_ask,
-    taken_up,
+    taken_by,
     why_not_maintained,
 )
+from offramp.rules.node.protections import configured_protections
+from offramp.rules.node.repeating import begun_again, is_new_work, taken_up, why_action_has_changed
 from offramp.rules.node.turn import why_outage_is_refused
 from offramp.rules.topology import Topology
 from offramp.rules.upgrade.versions import why_path_is_unsafe
 
 
-class AdmitInput(ActivityInput):
+class AdmitInput(AdmissionInput):
     request: MaintenanceRequest
 
 
@@ -70,6 +75,9 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
         raise refusal
     require_reasons(request.waived)
     is_verified = await require_start(cluster, request, run)
+    awaits_recovery = params.awaits_recovery(cluster.config)
+    if blocker := await why_another_goes_first(cluster, request, awaits_recovery, loop):
+        return AdmitResult(blockers=[blocker])
     if (target := Target.parse(request.target)).kind != "node":
         raise BadInput(f"{target} is not a Node", "Only a Node can be maintained.")
     stored, groups = await NODE_CLAIMS.read(kube, target.name), await read_groups(kube)
@@ -84,7 +92,8 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
             cluster.config, target.name, topology, request.provider, groups.values()
         )
     )
-    if refusal := why_not_maintained(victim, node, claim, request.work):
+    refusal = why_not_maintained(victim, node, claim, request.work)
+    if refusal := refusal or why_action_has_changed(request.work, cluster.config):
         raise refusal
     if claim is None and request.work.action == RETURN:
         return AdmitResult(skipped="it is in service already")
@@ -97,13 +106,16 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
             await refuse_if_owned(
                 cluster, activity.client(), request.workflow_id, claim.run, claim.by
             )
-        claim, note = taken_up(claim, request, node), "took up an earlier maintenance of"
+        if not is_new_work(claim, request.work, kube.now()):
+            claim, note = taken_up(claim, request, node), "took up an earlier maintenance of"
+        else:
+            claim, note = await _for_new_work(cluster, request, claim, node), "admitted"
     else:
         note = "admitted"
     await _check_commands(cluster, request, claim)
     loop.fence()
-    claim = claim.but(run=run, by=request.by, aborting=False)
-    claim.awaits_permission = request.work.action != RETURN and must_ask(cluster.config, claim)
+    claim = taken_by(claim, run, request.by, cluster.config)
+    claim.awaits_permission &= request.work.action != RETURN
     if not await NODE_CLAIMS.write(kube, target.name, claim, stored):
         loop.again_in(0)
         return AdmitResult()
@@ -134,9 +146,16 @@ def _check_safety(request: MaintenanceRequest, victim: Victim, topology: Topolog
     ):
         raise refusal
     if request.work.action == UPGRADE:
-        if Version.read(request.work.version) is None:
+        if (target := Version.read(request.work.version)) is None:
             raise Refused("an upgrade needs a version, such as v1.34.3")
         if why := why_path_is_unsafe([request.work.version], [victim.name], topology):
+            raise Refused(why)
+        is_checked = UpgradeCheck.ETCD_VERSION not in request.work.ignored_checks
+        if (
+            victim.control_plane
+            and is_checked
+            and (why := why_etcd_cannot_follow(topology, target))
+        ):
             raise Refused(why)
 
 
@@ -156,6 +175,33 @@ async def _check_commands(cluster: Cluster, request: MaintenanceRequest, claim: 
         raise RetryableError(refusal.cause, refusal.remedy) if request.is_unattended else refusal
 
 
+async def _for_new_work(
+    cluster: Cluster, request: MaintenanceRequest, claim: Claim, node: Node | None
+) -> Claim:
+    state, victim = claim.maintenance, claim.victim
+    assert state is not None
+    for name, work in state.host_work.items() if claim.run else ():  # Its run was terminated.
+        runner = cluster.runner(name, victim.provider, claim.operation_id)
+        action = Action(name, victim.machine, attempt=work.attempt)
+        if not work.done and (reply := await runner.poll(action)) and reply.outcome == "running":
+            cause = f"{name} is still running on {victim.name}, from an earlier run"
+            raise RetryableError(cause, "This run begins when that has ended.")
+    if node is None or node.uid != victim.node_uid:
+        cause = f"the Node {victim.name} is not the one that an earlier maintenance left out"
+        raise Refused(cause, f"End that first: offramp return {victim.name}")
+    if state.uncordoned_at:
+        victim = begun_again(claim, request).victim
+        return await _new_claim(cluster, request, victim, node)
+    workloads = {each.uid: each for each in (*claim.workloads, *await _workloads(cluster, node))}
+    return begun_again(claim, request).but(workloads=list(workloads.values()))
+
+
+async def _workloads(cluster: Cluster, node: Node) -> list[Workload]:
+    if not configured_protections(cluster.config).awaits_recovery:
+        return []
+    return await workloads_of(cluster.kube, await cluster.fresh(pods_on(node.name)))
+
+
 async def _new_claim(
     cluster: Cluster, request: MaintenanceRequest, victim: Victim, node: Node
 ) -> Claim:
@@ -172,17 +218,14 @@ async def _new_claim(
             raise Refused(f"Cluster API is deleting {machine}, the machine of {node.name}")
         if machine and SKIP_REMEDIATION not in machine.annotations:
             state.machine = MachineRef(name=machine.name, uid=machine.uid)
-    operation_id = str(uuid.uuid4())
-    claim = Claim(
+    return Claim(
         purpose="maintenance",
-        operation_id=operation_id,
+        operation_id=str(uuid.uuid4()),
         victim=victim,
         maintenance=state,
         is_repair=request.is_repair,
+        workloads=await _workloads(cluster, node),
     )
-    if cluster.config.drain.await_recovery is not False:
-        claim.workloads = await workloads_of(cluster.kube, await cluster.fresh(pods_on(node.name)))
-    return claim
 
 
 async def _mark(cluster: Cluster, claim: Claim, node: Node) -> None:

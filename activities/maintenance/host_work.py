@@ -3,7 +3,11 @@
 import time
 from dataclasses import dataclass
 
-from activities.maintenance.last_checks import check_before_stopping, with_baseline
+from activities.maintenance.last_checks import (
+    await_new_heartbeats,
+    check_before_stopping,
+    with_baseline,
+)
 from activities.node.claim import require_maintenance, update_claim
 from activities.node.etcd import MemberInput
 from activities.runtime import ActivityLoop, ActivityResult, define_activity
@@ -11,24 +15,25 @@ from offramp.cluster.cluster import Cluster
 from offramp.etcd.errors import EtcdError
 from offramp.kube.nodes import last_heartbeat, lift_fence, read_node
 from offramp.model.claim import Claim
-from offramp.model.errors import Superseded
+from offramp.model.errors import RetryableError, Superseded
 from offramp.model.grant import releasing
 from offramp.model.maintenance import POWER_ON, REBOOT, UPGRADE_KUBELET, HostWork, MaintenanceState
 from offramp.model.status import Blocker
-from offramp.providers.provider import Action, Provider, Reply
+from offramp.providers.provider import Action, ManualProvider, Provider, Reply
 from offramp.rules.node.hooks import release_command
 from offramp.rules.node.host_work import (
     RETRY_AFTER,
-    UPGRADE_ATTEMPTS,
     UPGRADE_RETRY_AFTER,
     NextStep,
     after_action,
     after_reboot,
+    has_failed_for_good,
     out_of_reach,
     work_blockers,
 )
 from offramp.rules.node.last_checks import FRESH_SECONDS
 from offramp.rules.node.proof import has_rebooted
+from offramp.rules.node.repeating import why_action_has_changed
 
 _HAND_OVER_SECONDS = 10
 
@@ -49,6 +54,8 @@ class HostWorkResult(ActivityResult):
     again: bool = False
     """The workflow is to run the activity again, once it has shown this result."""
     failure: str = ""
+    may_be_well: bool = False
+    """True if the node is to be proved and put back, in spite of the failure."""
 
     @property
     def is_urgent(self) -> bool:
@@ -81,7 +88,8 @@ class _Pass:
         if name == UPGRADE_KUBELET and not providers[self.params.victim.provider or ""].is_built_in:
             return await self._finish(HostWork(started_at=self.cluster.kube.now()))  # It did both.
         if (work := self.state.host_work.get(name)) is None:
-            return await self._start(HostWork(started_at=self.cluster.kube.now()))
+            attempt = self.state.attempts_before + 1
+            return await self._start(HostWork(attempt=attempt, started_at=self.cluster.kube.now()))
         if work.done:
             return HostWorkResult(done=True)
         if name == REBOOT and await self._has_rebooted():
@@ -91,7 +99,11 @@ class _Pass:
         if work.location not in ("", self.provider.location):
             return await self._started_elsewhere(work)
         if (reply := await self.provider.poll(self._action(work))) is None:
-            return await (self._finish(work) if self.params.is_released else self._start(work))
+            if not self.params.is_released:
+                return await self._start(work)
+            # With a manual provider, the release is the person's word that the work is done.
+            is_confirmed = isinstance(self.provider, ManualProvider)
+            return await self._finish(work.but(released=not is_confirmed))
         return await self._follow(work, reply)
 
     async def _follow(self, work: HostWork, reply: Reply) -> HostWorkResult:
@@ -113,10 +125,10 @@ class _Pass:
             delay = UPGRADE_RETRY_AFTER if self.state.work.version else RETRY_AFTER
             step = after_action(reply.outcome, kube.now() - work.ended_at, delay)
         if step is NextStep.GO_ON or params.is_released:
-            return await self._finish(work)
+            return await self._finish(work.but(released=step is not NextStep.GO_ON))
         await self._save(work)
-        if self.state.work.version and work.failures >= UPGRADE_ATTEMPTS:
-            return HostWorkResult(failure=reply.message)
+        if params.name != REBOOT and has_failed_for_good(self.state.work, work, reply.outcome):
+            return HostWorkResult(failure=reply.message, may_be_well=not self.state.work.version)
         if step is NextStep.START_AGAIN or not params.may_start:
             return await self._start(work.but(attempt=work.attempt + 1, ended_at=None))
         self.loop.again_in(1)
@@ -126,9 +138,15 @@ class _Pass:
         cluster, params = self.cluster, self.params
         if not params.may_start:
             return HostWorkResult(skipped="it was told to start nothing more")
+        if params.name != REBOOT and (
+            why := why_action_has_changed(self.state.work, cluster.config)
+        ):
+            remedy = f"To run the new one, end this first: offramp abort {params.victim.name}"
+            raise RetryableError(why.cause, remedy)
         if params.name == POWER_ON:  # This can only help, so nothing is checked.
             await lift_fence(cluster.kube, self.claim)
             return await self._run_command(work, checked_at=None)
+        await await_new_heartbeats(cluster, params)
         checked_at = time.monotonic()
         checked = await check_before_stopping(cluster, params, self.claim, self.loop)
         if isinstance(checked, ActivityResult):
@@ -162,7 +180,7 @@ class _Pass:
             return HostWorkResult(blockers=[asked], committed=True)
         if reply.outcome in ("unreachable", "not-started"):
             return self._out_of_reach(reply).but(committed=True)
-        notes = [reply.message] if work.attempt == 1 else []
+        notes = [reply.message] if work.attempt == self.state.attempts_before + 1 else []
         blockers = self._blockers(work, "running")
         return HostWorkResult(again=True, committed=True, notes=notes, blockers=blockers)
 
@@ -174,7 +192,7 @@ class _Pass:
     async def _started_elsewhere(self, work: HostWork) -> HostWorkResult:
         """A reboot shows in the boot ID. An action's result is known only where it was started."""
         if self.params.name == REBOOT or self.params.is_released:
-            return await self._finish(work)
+            return await self._finish(work.but(released=self.params.is_released))
         handing_over = self.loop.keep(_HandOver, _HandOver)
         self.loop.again_in(1)
         again = time.monotonic() - handing_over.since > _HAND_OVER_SECONDS

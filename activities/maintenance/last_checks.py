@@ -12,7 +12,14 @@ from offramp.model.claim import Claim
 from offramp.model.errors import Superseded
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import MaintenanceState
-from offramp.rules.node.proof import is_same_machine, pod_starts
+from offramp.rules.node.node_pods import as_they_are, pod_starts
+from offramp.rules.node.proof import is_same_machine
+
+
+async def await_new_heartbeats(cluster: Cluster, params: MemberInput) -> None:
+    """This may take many seconds, so it comes before the checks that must be fresh."""
+    if params.victim.member_id:
+        await cluster.etcd.await_new_heartbeats(await cluster.topology())
 
 
 async def check_before_stopping(
@@ -43,8 +50,11 @@ async def check_before_stopping(
 
 async def with_baseline(cluster: Cluster, state: MaintenanceState, node: Node) -> MaintenanceState:
     """Adds what the proof will compare with."""
+    pods = await cluster.fresh(pods_on(node.name))
     return state.but(
         boot_id=node.boot_id,
-        pod_starts=pod_starts(await cluster.fresh(pods_on(node.name))),
+        pod_starts=pod_starts(pods),
+        # What earlier work on the host has broken must not pass for how the node was.
+        node_pods=state.node_pods if state.out_since else as_they_are(node, pods),
         out_since=state.out_since or cluster.kube.now(),
     )

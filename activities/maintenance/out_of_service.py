@@ -1,6 +1,10 @@
 """Keeping a drained node out of service until a person returns it."""
 
-from activities.maintenance.last_checks import check_before_stopping, with_baseline
+from activities.maintenance.last_checks import (
+    await_new_heartbeats,
+    check_before_stopping,
+    with_baseline,
+)
 from activities.node.claim import require_maintenance, update_claim, watch_claim
 from activities.node.cordon import cordon
 from activities.node.etcd import MemberInput
@@ -18,10 +22,11 @@ async def stay_out_of_service(
 ) -> ActivityResult:
     """This never ends by itself. Once it says so, a person may do anything to the host."""
     name, now = params.victim.name, cluster.kube.now()
-    await watch_claim(params, loop)
+    await watch_claim(params.victim.target, loop)
     await loop.watch_node(name)
     claim, state = await require_maintenance(cluster, params)
     if not claim.committed:
+        await await_new_heartbeats(cluster, params)
         if isinstance(
             checked := await check_before_stopping(cluster, params, claim, loop), ActivityResult
         ):

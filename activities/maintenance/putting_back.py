@@ -1,32 +1,55 @@
 """Putting a node back into service, and watching it and its workloads for a while."""
 
+from activities.maintenance.closing import unmark_machine
 from activities.node.claim import require_maintenance, update_claim
-from activities.node.closing import unmark_machine
 from activities.node.recovery import check_recovery
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, restore_node
 from offramp.model.duration import format_duration
+from offramp.model.maintenance import MaintenanceState
 from offramp.model.names import REBOOT_ANNOTATION
+from offramp.rules.node.outcome import why_work_was_not_done
+from offramp.rules.upgrade.versions import why_not_upgraded
+
+
+class UncordonInput(VictimInput):
+    needs_no_reboot: bool = False
+
+
+class UncordonResult(ActivityResult):
+    not_done: str = ""
 
 
 @define_activity("uncordon")
-async def uncordon(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> ActivityResult:
+async def uncordon(cluster: Cluster, params: UncordonInput, loop: ActivityLoop) -> UncordonResult:
     name, (claim, state) = params.victim.name, await require_maintenance(cluster, params)
     if state.uncordoned_at:
-        return ActivityResult(done=True)
+        return UncordonResult(done=True, not_done=state.not_done)
+    result = UncordonResult(done=True, not_done=await _why_not_done(cluster, params, state) or "")
     loop.fence()
     await restore_node(cluster.kube, claim, *([REBOOT_ANNOTATION] if state.must_reboot else []))
     await unmark_machine(cluster, claim)
     # The claim forgets these changes, so that nothing takes back somebody else's later cordon.
-    state = state.but(uncordoned_at=cluster.kube.now(), labels=[], annotations=[], machine=None)
+    state = state.but(labels=[], annotations=[], machine=None)
+    state = state.but(uncordoned_at=cluster.kube.now(), not_done=result.not_done)
     await update_claim(
         cluster, params, maintenance=state, cordoned=False, left_load_balancers=False
     )
     if claim.cordoned:
-        return ActivityResult(done=True, notes=[f"uncordoned {name}"])
+        return result.but(notes=[f"uncordoned {name}"])
     warning = f"{name} stays cordoned, as it was before. To lift that: kubectl uncordon {name}"
-    return ActivityResult(done=True, warnings=[warning])
+    return result.but(warnings=[warning])
+
+
+async def _why_not_done(
+    cluster: Cluster, params: UncordonInput, state: MaintenanceState
+) -> str | None:
+    node = await read_node(cluster.kube, params.victim.name)
+    why = why_work_was_not_done(state, node, params.needs_no_reboot)
+    if node and state.work.version and not why:
+        return why_not_upgraded(node, await cluster.topology([node]), state.work.version)
+    return why
 
 
 @define_activity("soak", waits_long=True)

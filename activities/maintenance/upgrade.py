@@ -3,9 +3,11 @@
 from activities.node.claim import require_maintenance, update_claim
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
 from offramp.cluster.cluster import Cluster
+from offramp.cluster.snapshots import routes_by_place
 from offramp.etcd.errors import EtcdError
-from offramp.etcd.snapshot import snapshot_name
+from offramp.etcd.snapshot import ANY_NAME, snapshot_name
 from offramp.kube.kubeadm import cluster_settings
+from offramp.model.errors import RetryableError
 from offramp.model.maintenance import UPGRADE
 from offramp.rules.node.hooks import release_command
 from offramp.rules.upgrade.versions import goes_first
@@ -24,18 +26,24 @@ async def prepare_upgrade(
         state = state.but(first=goes_first(victim.name, topology, version, configured))
         await update_claim(cluster, params, maintenance=state)
     is_too_late = state.snapshot or UPGRADE in state.host_work
-    if not state.first or is_too_late or cluster.etcd.external or SNAPSHOT in params.released:
+    is_waived = SNAPSHOT in (*params.released, *state.work.ignored_checks)
+    if not state.first or is_too_late or cluster.etcd.external or is_waived:
         return ActivityResult(done=True)
     name = snapshot_name(cluster.name, version)
     try:
-        if not (observation := await cluster.etcd.observe(topology, victim)).probed:
+        if not (await cluster.etcd.observe(topology, victim)).probed:
             return ActivityResult(done=True, notes=["took no snapshot, as there is no way to etcd"])
-        await observation.save_snapshot(name, victim)
-    except (EtcdError, OSError) as error:
+        routes = await routes_by_place(cluster, topology, victim.name)
+        if (place := state.work.snapshot_place or next(iter(routes), "")) not in routes:
+            where = place.replace(ANY_NAME, name) or "a place that outlasts the upgrade"
+            raise EtcdError(f"there is no way to {where}")
+        async with routes[place].open() as client:
+            await client.save_snapshot(name)
+    except (RetryableError, OSError) as error:
         loop.back_off(least=2, most=30)
-        why = error.cause if isinstance(error, EtcdError) else error.strerror
+        why = error.cause if isinstance(error, RetryableError) else error.strerror
         remedy = f"Take one yourself, and then: {release_command(victim.target, SNAPSHOT)}"
         return blocked(SNAPSHOT, SNAPSHOT, f"the snapshot of etcd failed: {why}", remedy)
-    place = observation.snapshot_place(name, victim)
+    place = place.replace(ANY_NAME, name)
     await update_claim(cluster, params, maintenance=state.but(snapshot=place))
     return ActivityResult(done=True, notes=[f"saved a snapshot of etcd as {place}"])

@@ -5,6 +5,7 @@ from activities.node.cordon import cordon
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
 from offramp.cluster.api_servers import api_server_runs
 from offramp.cluster.cluster import Cluster
+from offramp.kube.daemon_sets import not_wanted_on
 from offramp.kube.nodes import last_heartbeat, read_node
 from offramp.kube.pods import pods_on
 from offramp.model.base import digest
@@ -14,12 +15,12 @@ from offramp.model.kubernetes import Node
 from offramp.model.maintenance import MaintenanceState
 from offramp.model.node import Victim
 from offramp.model.status import Blocker
+from offramp.rules.node.node_pods import missing_pods, pod_starts
 from offramp.rules.node.proof import (
     NO_NEW_HEARTBEAT,
     Evidence,
     has_rebooted,
     is_registered_again,
-    pod_starts,
     why_control_plane_is_not_back,
     why_node_is_not_back,
 )
@@ -32,6 +33,8 @@ class VerifyInput(VictimInput):
     force: bool = False
     once: bool = False
     """After an abort, the node gets no more time to come back."""
+    at_any_version: bool = False
+    """A person has given the upgrade up, so the node need only be well."""
 
     def overrides(self) -> set[str]:
         return {SKIP_PROOF} if self.force else set()
@@ -61,19 +64,22 @@ async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> V
         claim = await update_claim(cluster, params, maintenance=state)
     if node and node.uid == victim.node_uid:
         await cordon(cluster, params, claim, node, loop)
-    seen = Evidence(kube.now(), node, heartbeat, watched_pods)
+    # Nothing watches DaemonSets, so only those whose pod is missing are read, at each pass.
+    unwanted = await not_wanted_on(kube, node, missing_pods(state, watched_pods)) if node else []
+    seen = Evidence(kube.now(), node, heartbeat, watched_pods, unwanted)
     # A list of pods is costly. A watch can lag, so it may delay the proof, but never gives it.
     if params.once or not why_node_is_not_back(victim, state, seen):
-        seen = Evidence(kube.now(), node, heartbeat, await cluster.fresh(pods_on(name)))
+        seen = Evidence(kube.now(), node, heartbeat, await cluster.fresh(pods_on(name)), unwanted)
     why = why_node_is_not_back(victim, state, seen)
     if node and victim.control_plane and not why:
         why = await _why_control_plane_is_not_back(cluster, victim, node)
     if node and state.is_upgraded:
-        why = why or why_not_upgraded(node, await cluster.topology([node]), state.work.version)
+        if not params.at_any_version:
+            why = why or why_not_upgraded(node, await cluster.topology([node]), state.work.version)
         why = await _why_not_settled(cluster, params, state, seen, why)
     if node and not why:
         rebooted = f", with the new boot ID {node.boot_id}" if has_rebooted(state, node) else ""
-        rebooted += f", at {state.work.version}" if state.is_upgraded else ""
+        rebooted += f", at {node.version}" if state.is_upgraded else ""
         return VerifyResult(done=True, victim=victim, notes=[f"{name} is back{rebooted}"])
     if params.once and why not in (NO_NEW_HEARTBEAT, _SETTLING):
         return VerifyResult(done=True, victim=victim, not_proved=why or "")

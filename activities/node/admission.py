@@ -6,7 +6,9 @@ from pydantic import Field
 from temporalio import activity
 
 from activities.node.claim import read_victim_machine
-from activities.node.local_data import local_volumes
+from activities.node.local_data import data_to_lose
+from activities.node.sequence import why_another_goes_first
+from activities.node.shutdown import why_nothing_would_stop_it
 from activities.runtime import (
     ActivityInput,
     ActivityLoop,
@@ -14,7 +16,7 @@ from activities.runtime import (
 )
 from activities.runtime.definition import CONTEXT
 from activities.runtime.messages import StartResult
-from activities.runtime.runs import latest_run, worker_boots
+from activities.runtime.runs import worker_boots
 from activities.runtime.starts import require_start
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.hosting import why_offramp_needs
@@ -27,31 +29,44 @@ from offramp.kube.records import NODE_CLAIMS
 from offramp.kube.workloads import workloads_of
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import ABORTED, PRE_TERMINATE_HOOK
-from offramp.model.config import LocalData, Phase
+from offramp.model.config import Config, Phase
 from offramp.model.controls import require_reasons
 from offramp.model.errors import BadInput, Refused, RetryableError
+from offramp.model.grant import releasing
 from offramp.model.group import NodeGroup
-from offramp.model.kinds import WorkflowId
 from offramp.model.limits import InheritedLimits
 from offramp.model.names import Target
 from offramp.model.node import NodeRequest, RemovalRequest, Victim
 from offramp.model.status import Blocker
 from offramp.ownership import refuse_if_owned
 from offramp.rules.cluster_api import inherit
-from offramp.rules.drain.volumes import will_be_lost
+from offramp.rules.drain.local_data import will_be_lost
+from offramp.rules.drain.workloads import WORKLOADS
 from offramp.rules.node.admission import (
     why_control_plane_needs,
     why_not_as_planned,
     why_not_this_worker,
     why_refused_outright,
 )
-from offramp.rules.node.claims import as_removal, may_take_over, must_ask
+from offramp.rules.node.claims import as_removal, may_take_over, taken_by
 from offramp.rules.node.control_plane import unknowns
 from offramp.rules.node.last_checks import quorum_blocker
+from offramp.rules.node.protections import configured_protections, protections_of
 from offramp.rules.topology import Topology
 
 
-class AdmitInput(ActivityInput):
+class AdmissionInput(ActivityInput):
+    skips_recovery: bool = False
+    """A person has said not to wait for the workloads of the node before."""
+
+    def overrides(self) -> set[str]:
+        return {releasing(WORKLOADS)} if self.skips_recovery else set()
+
+    def awaits_recovery(self, config: Config) -> bool:
+        return configured_protections(config).awaits_recovery and not self.skips_recovery
+
+
+class AdmitInput(AdmissionInput):
     request: RemovalRequest
 
 
@@ -71,11 +86,8 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
     if refusal := why_not_this_worker(expected, cluster.name, cluster.uid, hooks.values()):
         raise refusal
     is_verified = await require_start(cluster, request, params.envelope.run)
-    if request.after and (before := await latest_run(request.after)) and before.open:
-        name = WorkflowId.parse(request.after).target
-        loop.again_in(0.25)
-        message, remedy = f"{name} leaves first", f"See how it goes: offramp status {name}"
-        blocker = Blocker(kind="turn", name=name, message=message, remedy=remedy)
+    awaits_recovery = params.awaits_recovery(cluster.config)
+    if blocker := await why_another_goes_first(cluster, request, awaits_recovery, loop):
         return AdmitResult(blockers=[blocker])
     try:
         require_reasons(request.waived)
@@ -108,8 +120,12 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
                 raise refusal
             loop.again_in(1)
             return AdmitResult(blockers=[quorum_blocker(victim, refusal)])
+        if refusal := await why_nothing_would_stop_it(cluster, request, victim, topology):
+            if not request.is_unattended:
+                raise refusal
+            raise RetryableError(refusal.cause, refusal.remedy)
         claim = _new_claim(request, victim, topology, identified.group)
-        if cluster.config.drain.await_recovery and victim.node_uid:
+        if configured_protections(cluster.config).awaits_recovery and victim.node_uid:
             claim.workloads = await workloads_of(
                 cluster.kube, await cluster.fresh(pods_on(victim.name))
             )
@@ -135,14 +151,6 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
             raise checked.refusal
         notes += filter(None, [checked.warning])
 
-    holds, warnings = cluster.config.drain.local_data is LocalData.HOLD, []
-    if (
-        request.is_unattended
-        and not holds
-        and (volumes := await local_volumes(cluster, claim.victim, loop))
-    ):
-        warnings = [will_be_lost(claim.victim.name, volumes)]  # No person has seen a plan.
-
     loop.fence()
     inherited = inherited_from(identified.group)
     if machine := await read_victim_machine(cluster, claim.victim):
@@ -154,13 +162,16 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
     if claim.run != params.envelope.run:
         loop.again_in(0)
         return AdmitResult()
+    data = await data_to_lose(cluster, claim, loop)
+    holds = bool(data) and protections_of(claim, cluster.config).holds_local_data
+    is_unseen = data and not holds and request.is_unattended  # No person has seen a plan.
     return AdmitResult(
         done=True,
         notes=notes,
         claim=claim,
         inherited=inherited,
         hooks=hooks,
-        warnings=warnings,
+        warnings=[will_be_lost(claim.victim.name, data)] if is_unseen else [],
         holds_local_data=holds,
         is_verified=is_verified,
     )
@@ -188,8 +199,10 @@ async def _take_claim(cluster: Cluster, params: AdmitInput, seen: Claim) -> Clai
             current = as_removal(current, seen)
         if current and current.run not in (seen.run, run):
             return current  # Another run has taken the claim since we read it.
-        mine = (current or seen).but(run=run, by=request.by, aborting=False)
-        mine.awaits_permission = must_ask(cluster.config, mine)
+        mine = taken_by(current or seen, run, request.by, cluster.config)
+        mine.is_attended = bool(request.await_shutdown)
+        if mine.protections and request.await_shutdown is False:
+            mine.protections = mine.protections.but(stops_api_server=False)
         return mine.but(voters_after=request.expected.voters_after or mine.voters_after)
 
     return await NODE_CLAIMS.update(cluster.kube, seen.victim.target, take)

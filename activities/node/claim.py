@@ -71,9 +71,8 @@ async def require_maintenance(
     return claim, claim.maintenance
 
 
-async def watch_claim(params: VictimInput, loop: ActivityLoop) -> None:
-    """Makes a long wait notice that a removal has taken over the node."""
-    target = params.victim.target
+async def watch_claim(target: str, loop: ActivityLoop) -> None:
+    """Makes a long wait notice at once that a node's claim has changed hands, or is gone."""
     await loop.watch(
         NODE_CLAIMS.scope, lambda each: isinstance(each, str) or each.value.victim.target == target
     )

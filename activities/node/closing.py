@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from activities.maintenance.closing import end_maintenance, unmark_machine
 from activities.node.claim import read_victim_machine, require_claim, taken_over, update_claim
 from activities.node.recovery import pending_warnings
+from activities.node.turn import release_locks
 from activities.runtime import (
     ActivityInput,
     ActivityLoop,
@@ -15,13 +17,13 @@ from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.kube import nodes, surge
 from offramp.kube.pods import pods_on
-from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS, NODE_CLAIMS, Stored
+from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS, Stored
 from offramp.model.base import Json
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import ABORTED, ClusterApiObject
 from offramp.model.rollout import GroupRecord
 from offramp.model.wording import join_some
-from offramp.rules.node.claims import SKIP_REMEDIATION, back_to_maintenance
+from offramp.rules.node.claims import back_to_maintenance
 
 
 class UndoInput(ActivityInput):
@@ -29,10 +31,6 @@ class UndoInput(ActivityInput):
     why: str
     owner_uid: str | None = None
     admitted: bool = False
-
-
-class CloseInput(VictimInput):
-    failed: bool = False
 
 
 class UndoResult(ActivityResult):
@@ -59,7 +57,7 @@ async def close_removal(
             return record.but(recovering=list(by_uid.values()))
 
         await GROUP_RECORDS.update(cluster.kube, group, await_recovery)
-    await _release_locks(cluster, params.operation_id, params.victim.control_plane)
+    await release_locks(cluster, params.operation_id, params.victim.control_plane)
     done = await NODE_CLAIMS.delete(cluster.kube, params.victim.target, stored)
     return ActivityResult(done=done, warnings=warnings)
 
@@ -78,7 +76,7 @@ async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoR
                     notes.append(await _mark_aborted(cluster, owner, params.target))
         return UndoResult(done=True, notes=notes, not_ours=stored is not None)
     claim, victim = stored.value, stored.value.victim
-    if claim.is_maintenance and claim.committed:
+    if claim.is_maintenance and (claim.committed or _is_unproved(claim)):
         return await _leave_as_it_is(cluster, stored)
     if claim.committed:
         return UndoResult(done=True, too_late=True)
@@ -115,7 +113,7 @@ async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoR
     ):
         notes.append(f"gave {join_some(pods)} back to its ReplicaSet")
     await unmark_machine(cluster, claim)
-    await _release_locks(cluster, claim.operation_id, victim.control_plane)
+    await release_locks(cluster, claim.operation_id, victim.control_plane)
     done = await NODE_CLAIMS.delete(cluster.kube, params.target, stored)
     return UndoResult(
         done=done, notes=notes, warnings=warnings, had_drained=claim.cordoned_at is not None
@@ -129,16 +127,20 @@ async def give_back(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -
     if claim.committed:
         return UndoResult(done=True, too_late=True)
     changes: Json = {"drained": False, "awaits_permission": True}
-    # A node that a removal took over from a maintenance has never been proved well.
-    if back_to_maintenance(claim) is None:
+    if not _is_unproved(claim):
         loop.fence()
         await nodes.restore_node(cluster.kube, claim.but(maintenance=None))
         await surge.undo(cluster.kube, await cluster.fresh(pods_on(name)))
         changes |= {"cordoned": False, "left_load_balancers": False, "cordoned_at": None}
-    await _release_locks(cluster, claim.operation_id, claim.victim.control_plane)
+    await release_locks(cluster, claim.operation_id, claim.victim.control_plane)
     drain = claim.drain.but(timeout_start=None, paused_at=None) if claim.drain else None
     await update_claim(cluster, params, drain=drain, **changes)
     return UndoResult(done=True, notes=[f"the window has closed, so {name} waits for the next one"])
+
+
+def _is_unproved(claim: Claim) -> bool:
+    """Whether an earlier maintenance has left the node out, so that it must stay cordoned."""
+    return claim.maintenance is not None and claim.maintenance.is_unproved
 
 
 async def _leave_as_it_is(cluster: Cluster, stored: Stored[Claim]) -> UndoResult:
@@ -146,63 +148,18 @@ async def _leave_as_it_is(cluster: Cluster, stored: Stored[Claim]) -> UndoResult
     claim, name = stored.value, stored.value.victim.name
     assert claim.maintenance is not None
     if claim.maintenance.uncordoned_at:
-        done = await _end_maintenance(cluster, stored, is_settled=True)
+        done = await end_maintenance(cluster, stored, claim.maintenance.not_done)
         return UndoResult(done=done, left=f"{name} is back in service")
     await nodes.lift_fence(cluster.kube, claim)
-    await _release_locks(cluster, claim.operation_id, claim.victim.control_plane)
-    written = await NODE_CLAIMS.write(cluster.kube, name, claim.but(run=""), stored)
+    await release_locks(cluster, claim.operation_id, claim.victim.control_plane)
+    state = claim.maintenance.but(left_at=cluster.kube.now())
+    claim = claim.but(run="", committed=True, awaits_permission=False, maintenance=state)
+    written = await NODE_CLAIMS.write(cluster.kube, name, claim, stored)
     left = f"{name} stays cordoned, as it has not been proved well. To go on: offramp return {name}"
     return UndoResult(done=written is not None, left=left)
-
-
-@define_activity("close-maintenance")
-async def close_maintenance(
-    cluster: Cluster, params: CloseInput, loop: ActivityLoop
-) -> ActivityResult:
-    stored = await NODE_CLAIMS.read(cluster.kube, params.victim.target)
-    if stored is None or stored.value.run != params.envelope.run:
-        return ActivityResult(done=True)
-    await nodes.restore_node(cluster.kube, stored.value)  # A node that was skipped has its marks.
-    await unmark_machine(cluster, stored.value)
-    warnings = await pending_warnings(cluster, stored.value)
-    return ActivityResult(
-        done=await _end_maintenance(cluster, stored, not params.failed), warnings=warnings
-    )
-
-
-async def _end_maintenance(cluster: Cluster, stored: Stored[Claim], is_settled: bool) -> bool:
-    """The batch's record is written first, so that a repeated batch never does the node again."""
-    claim, state = stored.value, stored.value.maintenance
-    assert state is not None
-    while (
-        is_settled
-        and state.batch
-        and (batch := await BATCH_RECORDS.read(cluster.kube, state.batch.name))
-    ):
-        record = batch.value.model_copy(deep=True)
-        record.finish(state.batch.node_uid, state.is_complete)
-        if record == batch.value or await BATCH_RECORDS.write(
-            cluster.kube, record.name, record, batch
-        ):
-            break
-    await _release_locks(cluster, claim.operation_id, claim.victim.control_plane)
-    return await NODE_CLAIMS.delete(cluster.kube, claim.victim.target, stored)
-
-
-async def unmark_machine(cluster: Cluster, claim: Claim) -> None:
-    ref = claim.maintenance.machine if claim.maintenance else None
-    if ref and (machine := await management_of(cluster).machine(ref)):
-        await management_of(cluster).annotate(machine, {SKIP_REMEDIATION: None})
 
 
 async def _mark_aborted(cluster: Cluster, machine: ClusterApiObject, target: str) -> str:
     """Stops the controller from restarting the removal. Our hooks still block the deletion."""
     await management_of(cluster).annotate(machine, {ABORTED: "true"})
     return f"{machine} stays held. To take it up: offramp remove {target}"
-
-
-async def _release_locks(cluster: Cluster, operation_id: str, control_plane: bool) -> None:
-    """Releases earlier runs' locks too: they removed the member, or never asked etcd to."""
-    for lock in (cluster.membership_lock, cluster.control_plane_lock) if control_plane else ():
-        if (held := await lock.read()) and held.value.operation_id == operation_id:
-            await lock.release(held.value.run)

@@ -2,7 +2,7 @@
 
 from activities.node.claim import read_victim_node, require_claim, update_claim
 from activities.node.hooks import annotation_blockers
-from activities.node.local_data import local_data_blockers
+from activities.node.local_data import data_to_remember, local_data_blockers
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, set_out_of_service
@@ -39,6 +39,7 @@ async def cordon(
         cordoned=cordoned,
         left_load_balancers=excluded,
         cordoned_at=cordoned_at,
+        local_data=await data_to_remember(cluster, claim),
     )
     if cordons or excludes:
         loop.fence()
@@ -68,7 +69,7 @@ async def changes_since_drain(
     phase = Phase.PRE_ACTION if claim.is_maintenance else Phase.PRE_TERMINATE
     blockers = annotation_blockers(victim, node, phase, params.released)
     if not (claim.is_maintenance or claim.committed):
-        blockers += await local_data_blockers(cluster, params, loop)
+        blockers += await local_data_blockers(cluster, params, claim, loop)
     if victim.owner:  # Cluster API drains once more by itself.
         return blockers
     await cordon(cluster, params, claim, node, loop)

@@ -38,6 +38,7 @@ from offramp.rules.drain.eviction import EvictionOutcome
 from offramp.rules.drain.pods import RETURNING, DrainContext, is_daemon, is_protected
 from offramp.rules.drain.surge import SURGE, wants_surge
 from offramp.rules.node.limits import applied_limits
+from offramp.rules.node.protections import protections_of
 
 _MAX_CONCURRENT_EVICTIONS = 16
 _MAX_OWNERS = 250
@@ -147,7 +148,7 @@ class _Evictor:
             rules=self.owner_settings.rules,
             namespaces=self.owner_settings.namespaces,
             machine_is_off=self.result.machine_is_off and (node is None or node.unreachable),
-            heeds_annotations=settings.heeds_annotations(self.claim.is_maintenance),
+            heeds_annotations=protections_of(self.claim, self._cluster.config).heeds_annotations,
             forced=params.forced,
             surging=await self._surges.waits(pods) if awaits_surges else {},
         )

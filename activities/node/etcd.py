@@ -8,6 +8,7 @@ from temporalio import activity
 
 from activities.node.claim import require_claim, update_claim
 from activities.node.cordon import changes_since_drain
+from activities.node.shutdown import prepare_shutdown
 from activities.node.windows import require_open_window
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
 from activities.runtime.runs import as_holder, is_closed
@@ -16,18 +17,17 @@ from offramp.etcd.cluster import EtcdObservation
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
 from offramp.model.claim import Claim
-from offramp.model.errors import Refused
 from offramp.model.node import Victim
-from offramp.model.status import Blocker
+from offramp.model.status import SEPARATE_ETCD, Blocker
 from offramp.rules.etcd.leadership import successors
 from offramp.rules.node.last_checks import (
     FRESH_SECONDS,
     may_withdraw,
     other_member_of_that_name,
-    quorum_blocker,
     why_it_must_wait,
     why_it_waits_for_a_join,
 )
+from offramp.rules.node.shutdown import stops_by_leaving
 from offramp.rules.topology import Topology
 
 
@@ -109,8 +109,8 @@ async def check_member(cluster: Cluster, params: MemberInput, loop: ActivityLoop
         or other_member_of_that_name(victim, topology)
     )
     for other in await cluster.etcd.separate(topology):
-        if not obstacle and (why := await other.why_member_must_stay(victim)):
-            obstacle = quorum_blocker(victim, Refused(why, "Mend its other members first."))
+        if not obstacle and SEPARATE_ETCD not in params.released:
+            obstacle = await other.obstacle(victim)
     if not obstacle and victim.member_id:
         obstacle = await cluster.membership_lock.obstacle(params.envelope.run, is_closed)
     if blockers := blockers + ([obstacle] if obstacle else []):
@@ -118,7 +118,8 @@ async def check_member(cluster: Cluster, params: MemberInput, loop: ActivityLoop
     if victim.member_id is None:
         why = "etcd is external" if cluster.etcd.external else "it has no member"
         return ActivityResult(skipped=why)
-    return ActivityResult(done=True)
+    waiting = await prepare_shutdown(cluster, params, claim, topology, loop)
+    return waiting or ActivityResult(done=True)
 
 
 @dataclass
@@ -184,9 +185,9 @@ async def _try_to_remove(
         return ActivityResult()
     topology = await cluster.topology()
     try:
-        observation = await cluster.etcd.observe(
-            topology, victim, to_remove=request.sent_at is None
-        )
+        if request.sent_at is None:
+            await cluster.etcd.await_new_heartbeats(topology)
+        observation = await cluster.etcd.observe(topology, victim)
     except EtcdError as problem:
         return await withdraw(Blocker.of(problem), listed=False)
     probed_at = time.monotonic()
@@ -226,7 +227,7 @@ async def _try_to_remove(
     loop.fence()
     earlier, request.sent_at = request.sent_at, time.monotonic()
     try:
-        await observation.remove(victim)
+        await observation.remove(victim, stops_by_leaving(victim, topology))
     except EtcdRequestError as error:
         if error.fault in (EtcdErrorKind.NOT_NOW, EtcdErrorKind.NEEDS_A_PERSON):
             request.sent_at = earlier

@@ -23,6 +23,7 @@ from offramp.model.rollout import GroupRecord
 from offramp.model.status import Blocker
 from offramp.rules.node.hooks import release_command
 from offramp.rules.node.last_checks import may_overtake
+from offramp.rules.node.protections import protections_of
 from offramp.rules.policy import approvals
 from offramp.rules.policy.windows import why_closed
 
@@ -52,7 +53,7 @@ class PermissionResult(ActivityResult):
 async def await_permission(
     cluster: Cluster, params: PermissionInput, loop: ActivityLoop
 ) -> PermissionResult:
-    await watch_claim(params, loop)
+    await watch_claim(params.victim.target, loop)
     await loop.watch_node(params.victim.name)
     if (claim := await require_claim(cluster, params)).committed:
         return PermissionResult(done=True)
@@ -108,7 +109,9 @@ async def _approval_blockers(
     parent: BatchRecord | GroupRecord | None,
     result: PermissionResult,
 ) -> list[Blocker]:
-    if (per := approvals.approval_per(cluster.config.approvals, claim.victim.machine.role)) is None:
+    per = approvals.approval_per(cluster.config.approvals, claim.victim.machine.role)
+    # Taking the rule out of offramp.yaml is no approval.
+    if (per := per or protections_of(claim, cluster.config).approval) is None:
         return []
     proposal, parent = (
         approvals.for_node(claim, params.limits),

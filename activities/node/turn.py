@@ -13,6 +13,7 @@ from offramp.rules.node.last_checks import (
     why_it_must_wait,
     why_it_waits_for_a_join,
 )
+from offramp.rules.node.protections import protections_of
 from offramp.rules.node.turn import CORDON, why_another_is_out, why_it_must_not_stop
 from offramp.rules.topology import Topology
 
@@ -49,8 +50,7 @@ async def try_for_turn(
 async def _why_another_is_out(
     cluster: Cluster, params: VictimInput, claim: Claim, topology: Topology
 ) -> Blocker | None:
-    configured = cluster.config.heed_cordons
-    heeds = claim.is_maintenance if configured is None else configured
+    heeds = protections_of(claim, cluster.config).heeds_cordons
     claims = await NODE_CLAIMS.readable(cluster.kube)
     return why_another_is_out(
         claim.victim, topology, claims, heeds and CORDON not in params.released
@@ -66,3 +66,10 @@ async def _why_unsafe(cluster: Cluster, claim: Claim, topology: Topology) -> Blo
         return quorum_blocker(victim, refusal)
     group = await GROUP_RECORDS.read(cluster.kube, victim.group) if victim.group else None
     return why_it_waits_for_a_join(victim, group.value if group else None, topology)
+
+
+async def release_locks(cluster: Cluster, operation_id: str, control_plane: bool) -> None:
+    """Releases earlier runs' locks too: they removed the member, or never asked etcd to."""
+    for lock in (cluster.membership_lock, cluster.control_plane_lock) if control_plane else ():
+        if (held := await lock.read()) and held.value.operation_id == operation_id:
+            await lock.release(held.value.run)

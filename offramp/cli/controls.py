@@ -2,16 +2,18 @@
 
 import asyncio
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 from pydantic import ValidationError
 
 from offramp.cli.dialogue import agreed_to, say
-from offramp.cli.options import GlobalOptions, LimitOptions
+from offramp.cli.options import GlobalOptions, LimitOptions, StartOptions
 from offramp.cli.text import field, print_json, wrapped
 from offramp.client import Offramp
 from offramp.connections import Connections
 from offramp.model.base import Json, first_error
+from offramp.model.controls import SetTimeouts, checked
 from offramp.model.errors import BadInput, RetryableError
 from offramp.model.kinds import MAINTENANCE, WorkflowId
 from offramp.model.limits import Limits
@@ -59,11 +61,9 @@ async def set_limits(
         raise BadInput("nothing to set", remedy)
     async with Offramp.open(*options.connection_flags) as offramp:
         operation, applied = await offramp.operation(target), []
-        if given and (pods := await _deleted_at_once(offramp, target, given)):
-            what = f"{count(len(pods), 'pod')} at once, past any budget"
-            say(f"That limit has passed, so this deletes {what}: {join_some(pods, 30)}", options)
-            if sys.stdin.isatty() and not (yes or agreed_to("Go ahead?", options)):
-                return State.ABORTED.exit_status
+        asks = await _show_deletions(offramp, options, target, given) and sys.stdin.isatty()
+        if asks and not (yes or agreed_to("Go ahead?", options)):
+            return State.ABORTED.exit_status
         if max_unavailable is not None:
             status = await operation.set_max_unavailable(max_unavailable, reason)
             applied.append(f"maxUnavailable {max_unavailable}")
@@ -74,10 +74,30 @@ async def set_limits(
     return 0
 
 
-async def _deleted_at_once(offramp: Offramp, target: str, given: Json) -> list[str]:
+async def show_changes(
+    offramp: Offramp, options: GlobalOptions, how: StartOptions, targets: Sequence[str], given: Json
+) -> bool:
+    """Says what a repeated command would change in running operations. Returns whether any."""
+    changes = [checked(SetTimeouts, given).describe()] if given else []
+    changes += ["go ahead outside the windows"] * how.ignore_window
+    if not (targets and changes):
+        return False
+    say(f"Running already: {join_some(targets)}. This would {' and '.join(changes)}.", options)
+    for target in targets:
+        await _show_deletions(offramp, options, target, given)
+    return True
+
+
+async def _show_deletions(
+    offramp: Offramp, options: GlobalOptions, target: str, given: Json
+) -> bool:
+    pods: list[str] = []
     with suppress(RetryableError):  # A limit can be set while the API server is down.
-        return await offramp.pods_deleted_by(target, **given)
-    return []
+        pods = await offramp.pods_deleted_by(target, **given) if given else []
+    if pods:
+        what = f"{count(len(pods), 'pod')} at once, past any budget"
+        say(f"That limit has passed, so this deletes {what}: {join_some(pods, 30)}", options)
+    return bool(pods)
 
 
 async def force(options: GlobalOptions, node: str, pods: list[str], reason: str) -> None:

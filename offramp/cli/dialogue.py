@@ -53,11 +53,16 @@ def review(plan: Plan, options: GlobalOptions, how: StartOptions) -> int | None:
     else:
         say(describe_plan(plan if how.dry_run else plan.but(refusals=[])), options)
     if how.dry_run:
-        return Refused.exit_status if plan.refusals else 0
+        return Refused.exit_status if plan.refusals else exit_status_of(plan)
     if plan.refusals:
         raise Refused("refused: " + " ".join(refusal.message for refusal in plan.refusals))
     say("", options)
     return None if how.yes or agreed_to("Go ahead?", options) else State.ABORTED.exit_status
+
+
+def exit_status_of(plan: Plan) -> int:
+    """What the command exits with, if all that the plan shows goes well."""
+    return (State.INCOMPLETE if plan.left_out else State.SUCCEEDED).exit_status
 
 
 def agreed_to(question: str, options: GlobalOptions) -> bool:

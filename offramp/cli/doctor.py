@@ -29,8 +29,10 @@ from offramp.model.node import Machine
 from offramp.model.wording import count, join_some
 from offramp.rules.etcd.alarms import DISARM, describe_alarm
 from offramp.rules.etcd.quorum import count_voters
+from offramp.rules.group.version_skew import api_server_versions
 from offramp.rules.policy.windows import why_closed
 from offramp.rules.topology import Topology
+from offramp.rules.upgrade.versions import what_is_half_upgraded
 from offramp.temporal.operations import pollers
 
 
@@ -99,6 +101,12 @@ async def _check_cluster(connections: Connections, report: Report) -> AsyncItera
     flavour = topology.distribution.replace("unknown", "an unknown distribution")
     size = f"{topology.server_version}, {count(len(topology.nodes), 'Node')}"
     yield _ok("kubernetes", f"cluster {cluster.name} at {server}: {flavour} {size}")
+    if cluster.settings.file and not cluster.config.cluster_uid:
+        message = "offramp.yaml would work on any cluster that the kubeconfig leads to"
+        yield _warning("cluster", message, f"Add this line to it: clusterUid: {cluster.uid}")
+    for message in what_is_half_upgraded(topology):
+        remedy = f"To finish: offramp upgrade {max(api_server_versions(topology))}"
+        yield _warning("versions", f"an upgrade is half done: {message}", remedy)
     if topology.distribution is Distribution.TALOS:
         message = "Talos has no shell, so the providers ssh-kubeadm and pod do not work there"
         yield _warning("talos", message, "Give a provider commands that run talosctl.")
@@ -177,7 +185,7 @@ async def _check_providers(cluster: Cluster, topology: Topology) -> AsyncIterato
 
 async def _check_rights(cluster: Cluster, topology: Topology) -> list[Check]:
     is_k0s = topology.distribution is Distribution.K0S
-    needed = [right for right in RIGHTS if is_k0s or "k0s" not in right.group]
+    needed = [right for right in RIGHTS if is_k0s or "k0s" not in right.why]
     needed += KUBEADM_RIGHTS if topology.distribution.uses_kubeadm else ()
     missing = await asyncio.gather(*(missing_verbs(cluster.kube, right) for right in needed))
     checks = []

@@ -24,7 +24,7 @@ def live(page: Callable[[], str], stream: TextIO) -> Iterator[None]:
         for pattern, style in (
             (r"(?m)^\S.* — .*$", "bold"),
             (r"(?m)^  (✓|Succeeded)", "green"),
-            (r"(?m)^  (● \S+|Waits for|Paused|Warning)", "bold yellow"),
+            (r"(?m)^  (● \S+|Waits for|Paused|Warning|Incomplete|Not done)", "bold yellow"),
             (r"(?m)^  (✗|Failed|Refused|Aborted|Rejected)", "red"),
             (r"(?m)^  - .*$", "dim"),
             (r"(?<=: )offramp .*", "cyan"),

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from offramp.cli.options import ConnectionOptions
@@ -11,22 +13,15 @@ from offramp.cluster.cluster import Cluster
 from offramp.files import schemas
 from offramp.files.settings import DEFAULT_FILE, Settings, with_flags
 from offramp.model.config import Config
-from offramp.model.errors import BadInput
+from offramp.model.errors import BadInput, RetryableError
 from offramp.model.etcd import Distribution, describe_access
 from offramp.model.names import CLUSTER_API_MACHINE
 from offramp.model.wording import count, one_line
 from offramp.rules.topology import Topology
+from offramp.temporal.connection import configured, connect
+from offramp.temporal.embedded import Embedded
+from offramp.temporal.operations import pollers
 
-_PROTECTIONS = """
-# Wait until a removed machine's API server has been stopped, even under --yes.
-awaitShutdown: true
-# Wait while somebody else has cordoned another control-plane node.
-heedCordons: true
-drain:
-  localData: Hold       # Destroy no machine with a local volume until a person releases it.
-  doNotDisrupt: Wait    # Wait for pods that Karpenter's or the autoscaler's annotation protects.
-  awaitRecovery: true   # The next node waits until the evicted workloads have recovered.
-"""
 _PROVIDERS = {
     "ssh": "{type: ssh-kubeadm}   # It runs your ssh, and sudo unless you log in as root.",
     "pod": "{type: pod}   # It reboots through a privileged pod, and destroys nothing.",
@@ -44,7 +39,10 @@ async def run(options: ConnectionOptions) -> None:
     config = with_flags(Config(), options.kubeconfig, options.context)
     async with Cluster.open(Settings(config)) as cluster:
         topology = await cluster.with_etcd(await cluster.topology())
-        config = config.but(context=cluster.kube.kubeconfig.context)
+        default_name, context = await cluster.identify(), cluster.kube.kubeconfig.context
+        is_in_use = await _is_in_use(default_name)
+        name = default_name if is_in_use else _readable_name(context or "", cluster.uid)
+        config = config.but(cluster=name, cluster_uid=cluster.uid, context=context)
     try:
         with file.open("x", encoding="utf-8") as opened:
             opened.write("\n".join(_lines(config, topology)))
@@ -54,7 +52,7 @@ async def run(options: ConnectionOptions) -> None:
         raise BadInput(f"cannot write {file}: {error.strerror}", "Check the path.") from None
     flavour = topology.distribution.replace("unknown", "Kubernetes")
     size = f"{topology.server_version}, {count(len(topology.nodes), 'Node')}"
-    print("\n".join(wrapped(f"Wrote {file}, for {flavour} {size}. The protections are on.")))
+    print("\n".join(wrapped(f"Wrote {file}, for {flavour} {size}, as cluster {name}.")))
     flag = "".join(f" {each}" for each in ConnectionOptions(options.config).flags())
     if topology.etcd_error:
         print("Offramp cannot reach etcd yet, so it can work on worker nodes only. See the file.")
@@ -63,15 +61,32 @@ async def run(options: ConnectionOptions) -> None:
         print(f"  offramp drain {nodes[0].name} --dry-run{flag}")
 
 
+async def _is_in_use(name: str) -> bool:
+    """Under a new name, commands would find neither the open operations nor the service."""
+    if (server := configured()) is None:
+        return Embedded(name).open_marker.exists()
+    with suppress(RetryableError):
+        return bool(await pollers(await connect(server), name))
+    return False
+
+
+def _readable_name(context: str, uid: str) -> str:
+    """kubeadm and k0s give every cluster the same context, so a part of the UID follows it."""
+    words = re.findall(r"[A-Za-z0-9]+", re.split(r"[@/]", context)[-1])
+    return f"{'-'.join(words)[:40].lower() or 'cluster'}-{uid[:4]}"
+
+
 def _lines(config: Config, topology: Topology) -> Iterator[str]:
     yield f"# yaml-language-server: $schema={(schemas.FOLDER / 'config.json').as_uri()}"
     yield "# docs/configuration.md explains every key."
+    yield f"cluster: {json.dumps(config.cluster)}"
+    yield "# With this, Offramp refuses a kubeconfig that leads to another cluster."
+    yield f"clusterUid: {config.cluster_uid}"
     if config.kubeconfig:
         yield f"kubeconfig: {json.dumps(str(config.kubeconfig), ensure_ascii=False)}"
     if config.context:
-        yield "# With this, `kubectl config use-context` cannot point Offramp at another cluster."
         yield f"context: {json.dumps(config.context, ensure_ascii=False)}"
-    yield _PROTECTIONS
+    yield ""
     if problem := topology.etcd_error:
         yield from wrapped(one_line(str(problem), 500), "# ", "# ")
         yield "# etcd: {caFile: ca.crt, certFile: client.crt, keyFile: client.key}"

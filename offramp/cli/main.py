@@ -47,7 +47,7 @@ def _app(help: str) -> typer.Typer:
 app = _app(
     "Take Kubernetes nodes out of service safely.\n\n"
     "Exit status: 0 done, 1 failed, 2 bad usage or configuration, 3 refused as unsafe, 4 aborted, "
-    "5 still running at --timeout."
+    "5 still running at --timeout, 6 incomplete."
 )
 lab_app = _app("A disposable real control plane on this machine.")
 
@@ -93,7 +93,7 @@ def _root(
 
 @_command("init")
 async def init(options: ConnectionOptions) -> None:
-    """Write an offramp.yaml for this cluster, with protections on."""
+    """Write an offramp.yaml that is tied to this cluster."""
     from offramp.cli import init
 
     await init.run(options)
@@ -111,6 +111,7 @@ async def remove(
     provider: Annotated[
         str | None, option("--provider", metavar="NAME", help="Who destroys the machine.")
     ] = None,
+    max_unavailable: MaxUnavailable = None,
     surge: Surge = False,
     reason: Reason = None,
 ) -> int:
@@ -129,6 +130,7 @@ async def remove(
         controls.limits(limits),
         reason or "",
         surge,
+        max_unavailable,
     )
 
 
@@ -166,6 +168,7 @@ async def drain(
     duration: Annotated[
         str | None, option("--for", metavar="D", help="Report a node that is out for longer.")
     ] = None,
+    max_unavailable: MaxUnavailable = None,
     reason: Reason = None,
 ) -> int:
     """Take nodes out of service, until `offramp return`.
@@ -174,7 +177,9 @@ async def drain(
     """
     from offramp.cli import maintenance
 
-    given = maintenance.given(limits, host, which, duration=duration)
+    given = maintenance.given(
+        limits, host, which, duration=duration, max_unavailable=max_unavailable
+    )
     return await maintenance.run(options, how, lambda o: o.plan_drain(nodes or (), **given), reason)
 
 

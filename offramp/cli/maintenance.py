@@ -4,15 +4,24 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from typing import Any
 
-from offramp.cli.controls import limits
-from offramp.cli.dialogue import check_flags, follow_or_detach, review, say
+from offramp.cli.controls import limits, show_changes
+from offramp.cli.dialogue import (
+    agreed_to,
+    check_flags,
+    exit_status_of,
+    follow_or_detach,
+    review,
+    say,
+)
 from offramp.cli.options import GlobalOptions, LimitOptions, StartOptions
 from offramp.cli.render_plan import describe_plan
 from offramp.cli.text import print_json
 from offramp.client import Offramp, Plan
 from offramp.model.base import Json
 from offramp.model.errors import BadInput
+from offramp.model.limits import Limits
 from offramp.model.maintenance import DRAIN, RETURN
+from offramp.model.status import State
 from offramp.tracing import exporting
 
 
@@ -46,7 +55,7 @@ async def run(
                 say(describe_plan(plan), options)
                 if options.json:
                     print_json([])
-                return 0
+                return exit_status_of(plan)
             if force:
                 for planned in plan.maintenances:
                     planned.reason = "is put back without proof"
@@ -54,13 +63,19 @@ async def run(
             asks = not running and (action != RETURN or force or how.dry_run or plan.refusals)
             if asks and (status := review(plan, options, how)) is not None:
                 return status
+            if (
+                running
+                and batch
+                and not await _agrees_to_changes(offramp, options, how, batch, plan)
+            ):
+                return State.ABORTED.exit_status
             operations = await offramp.maintain(
                 plan, reason, force=force, ignore_window=how.ignore_window
             )
             if running:
                 say(f"Attaching to {running.workflow_id}", options)
         targets = [batch] if batch else [each.victim.target for each in plan.maintenances]
-        return await follow_or_detach(
+        exit_status = await follow_or_detach(
             offramp,
             [running] if running else operations,
             targets,
@@ -68,3 +83,14 @@ async def run(
             how,
             until=lambda status: action == DRAIN and status.is_out_of_service,
         )
+    # A node that is returned early has not had its work, and that is what `return` was asked for.
+    return 0 if action == RETURN and exit_status == State.INCOMPLETE.exit_status else exit_status
+
+
+async def _agrees_to_changes(
+    offramp: Offramp, options: GlobalOptions, how: StartOptions, batch: str, plan: Plan
+) -> bool:
+    given = plan.maintenances[0].limits.given_by("operator") if plan.maintenances else Limits()
+    fields = given.model_dump(exclude_none=True, by_alias=False)
+    changes = await show_changes(offramp, options, how, [batch], fields)
+    return not changes or how.yes or agreed_to("Go ahead?", options)

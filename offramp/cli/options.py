@@ -46,7 +46,7 @@ Surge = Annotated[bool, option("--surge", help="Start a Deployment's new pod bef
 Yes = Annotated[bool, option("--yes", "-y", help="Do not ask.")]
 MaxUnavailable = Annotated[
     str | None,
-    option("--max-unavailable", metavar="N", help="A batch's worker nodes at once: 3, or 25%."),
+    option("--max-unavailable", metavar="N", help="Worker nodes at once: 3, or 25%. Default 1."),
 ]
 
 
@@ -135,6 +135,16 @@ class BatchOptions:
     restart: Annotated[
         bool, option("--restart", help="Also do the nodes that an unfinished batch has done.")
     ] = False
+    go_on: Annotated[
+        bool, option("--continue", help="Go on from an unfinished batch, however old it is.")
+    ] = False
+    retries: Annotated[
+        int | None, option("--retries", metavar="N", help="Of a failed action. Default 2.", min=0)
+    ] = None
+    max_failures: Annotated[
+        int | None,
+        option("--max-failures", metavar="N", help="Past this, no node starts. Default 0.", min=0),
+    ] = None
 
 
 def with_options(function: Callable[..., Any]) -> Callable[..., None]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from offramp.cli.text import field, wrapped
 from offramp.model.etcd import describe_access
-from offramp.model.maintenance import REBOOT, RETURN, UPGRADE
+from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE
 from offramp.model.plan import EtcdPlan, Plan, PlannedCommand, PlannedDrain, PlannedRemoval, Voters
 from offramp.model.wording import count, join_some
 
@@ -25,6 +25,10 @@ def _lines(plan: Plan) -> Iterator[str]:
         more = f", and {len(plan.order) - 14} more" if len(plan.order) > 14 else ""
         yield ""
         yield from field("Order", ", ".join(plan.order[:14]) + more, 0)
+    is_drain = plan.work is not None and plan.work.action == DRAIN and len(plan.maintenances) > 1
+    if is_drain or (plan.kind == "removal" and len(plan.removals) > 1):
+        pace = f"up to {plan.max_unavailable} worker nodes at a time"
+        yield from field("Pace", "one node at a time" if plan.max_unavailable == 1 else pace, 0)
     if plan.etcd:
         yield ""
         yield from _etcd(plan.etcd)
@@ -44,12 +48,18 @@ def _lines(plan: Plan) -> Iterator[str]:
     if quiet:
         noun = "more node" if plan.work else "more removal"
         yield from ("", f"{count(quiet, noun)} with nothing to warn of.")
-    if plan.work and not (nodes or plan.refusals):
+    if plan.work and not (nodes or plan.refusals or plan.left_out):
         yield from ("", "There is nothing to do.")
     if plan.additions:
         first = plan.additions[0]
         yield from ("", f"{count(len(plan.additions), 'new machine')} {first.version}".rstrip())
         yield from field("Provider", _command(first.commands[0]))
+    if plan.left_out:
+        yield ""
+        for name, why in sorted(plan.left_out.items())[:_MAX_WARNINGS]:
+            yield from wrapped(f"{name}: {why}", "Left out: ", "  ")
+        left_out = count(len(plan.left_out), "machine")
+        yield f"With {left_out} left out, this ends incomplete."
     sections = {"Warning": plan.warnings, "Unknown": plan.unknown, "Refused": plan.refusals}
     for title, findings in sections.items():
         if findings:
@@ -108,6 +118,8 @@ def _node(planned: PlannedDrain, in_full: bool) -> Iterator[str]:
             identity = victim.machine.identity or victim.name
             how = f"deleting Machine {victim.owner.name}" if victim.owner else _command(command)
             yield from field("Destroy", f"{identity}, by {how}")
+        elif command.phase == "shutdown":
+            yield from field("Stop", f"its API server when its member has gone, {command.how}")
         elif command.phase in ("action", REBOOT, UPGRADE):
             yield from field(command.phase.capitalize(), _command(command))
         else:

@@ -39,6 +39,8 @@ def _page(status: Status, now: datetime) -> Iterator[str]:
         yield from field("", blocker.remedy)
     if status.progress:
         yield from field("Progress", status.progress.describe())
+        for name, why in status.progress.not_done.items():
+            yield from field("Not done", f"{name}: {why}")
     elif status.children:
         yield from field("Under way", join_some(status.children, 6))
     if status.limits and not status.state.is_final:
@@ -52,7 +54,8 @@ def _page(status: Status, now: datetime) -> Iterator[str]:
 
 
 def _step(status: Status, record: StepRecord, now: datetime) -> str:
-    stopped_here = record is status.timeline[-1] and status.state is not State.SUCCEEDED
+    has_run_through = status.state in (State.SUCCEEDED, State.INCOMPLETE)
+    stopped_here = record is status.timeline[-1] and not has_run_through
     if record.skipped:
         return f"  - {record.step:<21}skipped: {record.skipped}"
     mark = "✗" if stopped_here and status.state.is_final else "✓" if record.finished_at else "●"

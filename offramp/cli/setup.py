@@ -1,6 +1,7 @@
 """`install` and `uninstall`."""
 
 import json
+from contextlib import suppress
 
 import yaml
 
@@ -10,7 +11,7 @@ from offramp.cluster.owners import management_of
 from offramp.files.settings import load_settings
 from offramp.kube import install as installation
 from offramp.model.cluster_api import ABORTED, PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK
-from offramp.model.errors import Refused
+from offramp.model.errors import Refused, RetryableError
 
 
 async def install(options: ConnectionOptions, show: bool, authorization: bool) -> None:
@@ -23,12 +24,15 @@ async def install(options: ConnectionOptions, show: bool, authorization: bool) -
         )
         return
     async with Cluster.open(load_settings(*options.connection_flags)) as cluster:
+        await cluster.identify()
         async for line in installation.install(cluster.kube, authorization):
             print(line)
 
 
 async def uninstall(options: ConnectionOptions, force: bool) -> None:
     async with Cluster.open(load_settings(*options.connection_flags)) as cluster:
+        with suppress(RetryableError):  # With --force, the cluster may be down.
+            await cluster.identify()
         management = cluster.management
         annotations = dict.fromkeys((PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK, ABORTED))
         machines = await management.machines(management.fresh) if management else []

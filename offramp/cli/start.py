@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from offramp.cli.controls import show_changes
 from offramp.cli.dialogue import agreed_to, check_flags, follow_or_detach, review, say
 from offramp.cli.options import GlobalOptions, StartOptions
 from offramp.cli.text import print_json
@@ -14,12 +15,11 @@ from offramp.model.errors import BadInput, NoSuchTarget, RetryableError
 from offramp.model.names import Target
 from offramp.model.policy import WINDOW
 from offramp.model.status import State
-from offramp.model.wording import join_some
 from offramp.tracing import exporting
 
 
 def _awaits_shutdown(how: StartOptions) -> bool | None:
-    """With --yes, the next command may be the one that stops the machine, even in a terminal."""
+    """Only a person who has read the plan knows that they may have to stop an API server."""
     return True if sys.stdin.isatty() and not how.yes else None
 
 
@@ -32,6 +32,7 @@ async def remove(
     limits: Json,
     reason: str,
     surge: bool,
+    max_unavailable: str | None,
 ) -> int:
     check_flags(how, reason)
     if bool(given) == (selector is not None):
@@ -45,9 +46,8 @@ async def remove(
             joined = [operation for operation in running.values() if operation]
             if joined and provider is not None:  # This refuses a change of provider.
                 await offramp.plan_removal([t for t in running if running[t]], provider)
-            if joined and limits:
-                names = join_some(target for target in running if running[target])
-                say(f"Running already, and to be given these limits: {names}", options)
+            attached = [target for target in running if running[target]]
+            changes = await show_changes(offramp, options, how, attached, limits)
             waits = _awaits_shutdown(how)
             plan, finished = await _plan_unfinished(
                 offramp,
@@ -57,6 +57,7 @@ async def remove(
                     provider=provider,
                     await_shutdown=waits,
                     surge=surge,
+                    max_unavailable=max_unavailable,
                     **limits,
                 ),
             )
@@ -69,14 +70,16 @@ async def remove(
             if plan:
                 if (exit_status := review(plan, options, how)) is not None:
                     return exit_status
-                started = await offramp.remove(plan, reason, ignore_window=how.ignore_window)
+                started = await offramp.remove(
+                    plan, reason, ignore_window=how.ignore_window, after=joined
+                )
                 planned = [removal.victim.target for removal in plan.removals]
             elif not joined:
                 if options.json:
                     print_json(finished[0] if len(finished) == 1 else finished)
                 return 0
-            elif (limits or not sys.stdin.isatty()) and not (
-                how.yes or agreed_to("It is running already. Apply these limits to it?", options)
+            elif (changes or not sys.stdin.isatty()) and not (
+                how.yes or agreed_to("Go ahead?", options)
             ):
                 return State.ABORTED.exit_status
             for operation in joined:

@@ -15,15 +15,18 @@ from offramp.kube.api import Kube
 from offramp.kube.credentials import Kubeconfig
 from offramp.kube.endpoints import control_plane_endpoint, own_server
 from offramp.kube.errors import ApiError
+from offramp.kube.kubeadm import cluster_settings_or_403
+from offramp.kube.kubelets import KubeletServers, nodes_with_a_balancer, published_addresses
 from offramp.kube.lock import Lock
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import static_pods
 from offramp.kube.resources import NAMESPACES, SYSTEM
-from offramp.kube.rights import READ_KUBEADM_CONFIG, missing_verbs
+from offramp.kube.rights import READ_KUBEADM_CONFIG, may_try
 from offramp.kube.volumes import ALL_VOLUMES
 from offramp.kube.watch import Scope, Watches
 from offramp.model.config import ProviderType
 from offramp.model.errors import Refused, RetryableError
+from offramp.model.etcd import Distribution
 from offramp.model.kubernetes import Node, Volume
 from offramp.model.maintenance import POWER_OFF, POWER_ON, REBOOT, UPGRADE, UPGRADE_KUBELET
 from offramp.model.node import Machine, Victim
@@ -40,6 +43,7 @@ from offramp.rules.node.last_checks import ATTEMPT_SECONDS
 from offramp.rules.topology import Topology, detect
 
 _CACHE_SECONDS = 10.0
+_MAX_KUBELETS_ASKED = 48
 
 
 class Cluster:
@@ -64,6 +68,7 @@ class Cluster:
         self.groups_watched: dict[str, tuple[datetime, datetime]] = {}
         """When each group was first and last observed without a break."""
         self._reads_kubeadm_config = False
+        self._kubelets = KubeletServers(self.kube)
         self._ssh_destinations: dict[str, str] = {}
         self._volumes: tuple[float, list[Volume]] | None = None
         self._cached: tuple[float, Topology] | None = None
@@ -83,7 +88,14 @@ class Cluster:
     async def identify(self) -> str:
         """Returns the cluster's name, after checking that its UID has not changed."""
         namespace = await self.kube.request("GET", NAMESPACES.path(SYSTEM))
-        if self.uid not in ("", uid := namespace["metadata"]["uid"]):
+        uid, pinned = namespace["metadata"]["uid"], self.config.cluster_uid
+        if not self.uid and pinned not in (None, uid):
+            raise Refused(
+                f"{self.settings.file} is for the cluster {pinned}, but the kubeconfig leads to "
+                f"another, {uid}",
+                "Use that cluster's kubeconfig, or give this one a file of its own: offramp init",
+            )
+        if self.uid not in ("", uid):
             raise RetryableError(
                 f"the kubeconfig now leads to another cluster than {self.name}",
                 "Put it back; or, if that is meant, restart the worker.",
@@ -160,8 +172,9 @@ class Cluster:
             pods,
             detect(found, pods, version["gitVersion"], k0s=bool(controllers)),
             version["gitVersion"],
-            controllers=[member.name for member, _ in controllers],
-            peers=[host for member, _ in controllers for host in member.hosts],
+            controllers=[each.member.name for each in controllers],
+            peers=[host for each in controllers for host in each.member.hosts],
+            stop_on_leave=[each.member.name for each in controllers if each.stops_on_leave],
             declared=self.config.etcd.members,
         )
 
@@ -180,26 +193,36 @@ class Cluster:
         topology = replace(topology, own_server=await own_server(self.kube))
         if not topology.distribution.uses_kubeadm:
             return topology
-        if not await self._may_read_kubeadm_config():
+        if not self._reads_kubeadm_config:
+            self._reads_kubeadm_config = await may_try(self.kube, READ_KUBEADM_CONFIG)
+        if not self._reads_kubeadm_config:
             return replace(topology, endpoint_is_hidden=True)
         try:
-            return replace(topology, control_plane_endpoint=await control_plane_endpoint(self.kube))
+            kubeadm = await cluster_settings_or_403(self.kube)
         except ApiError as error:
             if error.status != 403:
                 raise
             self._reads_kubeadm_config = False
             return replace(topology, endpoint_is_hidden=True)
+        endpoint = await control_plane_endpoint(kubeadm)
+        return replace(topology, kubeadm=kubeadm, control_plane_endpoint=endpoint)
 
-    async def _may_read_kubeadm_config(self) -> bool:
-        """The right is optional. A service asks first, to keep refusals out of the audit log.
-
-        Anyone else just tries, because asking takes a POST, and a dry run should only read.
-        """
-        if not (await self.kube.credentials()).is_service_account:
-            return True
-        if not self._reads_kubeadm_config:
-            self._reads_kubeadm_config = not await missing_verbs(self.kube, READ_KUBEADM_CONFIG)
-        return self._reads_kubeadm_config
+    async def with_kubelets(self, topology: Topology) -> Topology:
+        """Adds where the kubelets reach the API, which shows who depends on one machine."""
+        nodes = sorted((node for node in topology.nodes if node.ready), key=lambda n: n.created)
+        if topology.distribution.uses_kubeadm:
+            # The oldest may have joined before controlPlaneEndpoint became what it is now.
+            found = await self._kubelets.of(nodes[:_MAX_KUBELETS_ASKED])
+            return replace(topology, kubelet_servers={k: v for k, v in found.items() if v})
+        if topology.distribution is not Distribution.K0S:  # k3s and RKE2 balance on each node.
+            return topology
+        published = await published_addresses(self.kube)
+        addresses = (a for n in nodes if n.name in topology.control_plane for a in n.addresses)
+        if published and published.isdisjoint({*topology.peers, *addresses}):
+            return topology
+        left_out = topology.control_plane | await nodes_with_a_balancer(self.kube)
+        workers = [node for node in nodes if node.name not in left_out]
+        return replace(topology, kubelet_servers=await self._kubelets.of(workers))
 
     async def with_members(self, topology: Topology) -> Topology:
         """Adds a cached member list if etcd access is configured, to find a member on a worker."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.hosting import hosts_of_offramp
@@ -18,22 +19,24 @@ from offramp.cluster.planning import (
 )
 from offramp.cluster.upgrade_plan import check_upgrade
 from offramp.cluster.victims import identify_for_maintenance, with_etcd_if_needed
+from offramp.cluster.without_nodes import machines_left_out
 from offramp.host.concurrency import gather_some
 from offramp.kube.groups import read_groups
 from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS
 from offramp.model.batch import BatchRecord, BatchSpec
 from offramp.model.claim import Claim
 from offramp.model.config import RebootPolicy
+from offramp.model.duration import format_duration
 from offramp.model.errors import Refused
-from offramp.model.maintenance import DRAIN, NEEDS_REBOOT, RETURN, UPGRADE, Work
+from offramp.model.maintenance import DRAIN, GOES_ON_WITHIN, NEEDS_REBOOT, RETURN, UPGRADE, Work
 from offramp.model.maintenance_input import MaintenanceInput
 from offramp.model.names import Target
 from offramp.model.node import Victim
 from offramp.model.plan import Finding, Plan, PlannedBatch
 from offramp.model.wording import count, join_some
 from offramp.providers.provider import PLAN
-from offramp.rules.batch.children import continued
 from offramp.rules.batch.order import forecast
+from offramp.rules.batch.repeating import done_before, filled
 from offramp.rules.batch.selection import select_names
 from offramp.rules.batch.state import BatchObservation, batch_state
 from offramp.rules.drain.workloads import with_downtime
@@ -41,6 +44,7 @@ from offramp.rules.node.admission import why_provider_cannot
 from offramp.rules.node.claims import why_not_maintained
 from offramp.rules.node.limits import applied_limits
 from offramp.rules.node.maintenance_findings import control_plane_findings
+from offramp.rules.node.repeating import is_new_work
 from offramp.rules.plan import Planner
 from offramp.rules.topology import Topology
 from offramp.rules.upgrade.versions import has_reached, why_not_upgraded
@@ -52,7 +56,7 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
     listed = await if_allowed(NODE_CLAIMS.readable(kube), "other operations", unknown) or []
     claims = {claim.victim.name: claim for claim in listed}
     names = select_names(given, topology, claims)
-    versions = given.versions
+    versions, left_out = given.versions, await machines_left_out(cluster, given, names, topology)
     if work.action == UPGRADE:
         names, versions = _still_to_upgrade(names, versions, topology, claims)
         work = work.but(version=versions[0])
@@ -60,6 +64,7 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
         topology = await with_etcd_if_needed(cluster, [Target("node", n) for n in names], topology)
     plan = await new_plan(cluster, topology, work.describe(join_some(names, 5)), options)
     plan.kind, plan.work, plan.unknown = "maintenance", work, plan.unknown + unknown
+    plan.left_out = left_out
     groups = await if_allowed(read_groups(kube), "NodeGroups", plan.unknown) or {}
     planning = _Planning(cluster, given, work, options, plan, topology, claims)
 
@@ -101,7 +106,8 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
     )
     for name, reason in reasons.items():
         victim, claim = victims[name], claims.get(name)
-        earlier = claim.drain.limits if claim and claim.drain else None
+        goes_on = claim and not is_new_work(claim, work, kube.now())
+        earlier = claim.drain.limits if claim and claim.drain and goes_on else None
         limits = applied_limits(
             given.only_limits(), inherited_from(groups.get(victim.group or "")), earlier
         )
@@ -150,6 +156,7 @@ class _Planning:
     plan: Plan
     topology: Topology
     claims: dict[str, Claim]
+    done_before: list[str] | None = None
 
     def admits(self, victim: Victim) -> bool:
         name, claim = victim.name, self.claims.get(victim.name)
@@ -193,20 +200,32 @@ class _Planning:
         """Returns the record that the batch would start with."""
         if (name := self.given.batch_name) is None:
             return None
-        kube, restart = self.cluster.kube, self.given.restart
+        kube, goal = self.cluster.kube, self.work.but(version=self.given.version or "")
         stored = await if_allowed(BATCH_RECORDS.read(kube, name), "its record", self.plan.unknown)
-        new = BatchRecord(name=name, spec=BatchSpec(work=self.work), started_at=kube.now())
+        earlier = stored.value if stored else None
         nodes = {victim.node_uid or name: name for name, victim in victims.items()}
-        record = continued(new, nodes, stored.value if stored else None, restart=restart)
-        if stored and (done := [nodes[uid] for uid in record.done if uid in nodes]):
-            began = f"batch/{name} began on {stored.value.started_at:%F at %H:%M} UTC"
-            left_out = (
-                f"{count(len(done), 'node')} that it has done are left out ({join_some(done)})"
+        if earlier:
+            ended = (
+                earlier.ended_at or await self.options.batch_ended(earlier) or earlier.started_at
             )
-            self._warn(
-                "continues", name, f"{began}, and {left_out}. To do them again, pass --restart"
-            )
-        return record
+            ago = kube.now() - ended
+            self.done_before = done_before(earlier, goal, nodes.keys(), ago, self.given.go_on)
+            would_be = done_before(earlier, goal, nodes.keys(), timedelta(0), False)
+            began = f"batch/{name} began on {earlier.started_at:%F at %H:%M} UTC"
+            if done := [nodes[uid] for uid in self.done_before or ()]:
+                left_out = f"{count(len(done), 'node')} that it has done are left out"
+                again = "To do them again, pass --restart"
+                self._warn(
+                    "continues", name, f"{began}, and {left_out} ({join_some(done, 8)}). {again}"
+                )
+            elif would_be:
+                over = f"ended unfinished over {format_duration(GOES_ON_WITHIN)} ago"
+                go_on = "To leave out the nodes that it has done, pass --continue"
+                self._warn("new-run", name, f"{began} and {over}, so this is a new run. {go_on}")
+        if self.given.go_on and self.done_before is None:
+            self._warn("new-run", name, "no unfinished run has this work, so this is a new run")
+        new = BatchRecord(name=name, spec=BatchSpec(work=self.work), started_at=kube.now())
+        return filled(new, nodes, earlier, self.done_before)
 
     async def without_needless_reboots(
         self, victims: dict[str, Victim], record: BatchRecord | None
@@ -252,14 +271,17 @@ class _Planning:
         """Returns the reason for each node's place, in the order in which they are to start."""
         plan, given = self.plan, self.given
         if record is None:
+            plan.max_unavailable = given.max_unavailable or 1
             begun = (
                 "is put back once it is proved well"
                 if self.work.action == RETURN
                 else "began earlier and goes on"
             )
+            now = self.cluster.kube.now()
+            going_on = [n for n, c in self.claims.items() if not is_new_work(c, self.work, now)]
             return {
                 name: begun
-                if name in self.claims
+                if name in going_on
                 else "you named it"
                 if given.nodes
                 else "it is selected"
@@ -271,6 +293,8 @@ class _Planning:
             max_unavailable=given.max_unavailable or 1,
             provider=given.provider,
             restart=given.restart,
+            max_failures=given.max_failures or 0,
+            done_before=self.done_before,
         )
         state = batch_state(record, seen, batch.max_unavailable, bool(given.drain_timeout))
         for choice in forecast(state):

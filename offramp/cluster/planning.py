@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TypeVar
 
 from offramp.cluster.cluster import Cluster
@@ -14,6 +15,7 @@ from offramp.kube.errors import ApiError
 from offramp.kube.pods import ALL_BUDGETS, ALL_PODS, orphaned, pods_on
 from offramp.kube.scheduling import ALL_NEEDS
 from offramp.kube.volumes import ALL_VOLUMES
+from offramp.model.batch import BatchRecord
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Pod
 from offramp.model.node import MachineState, Victim
@@ -41,6 +43,10 @@ class PlanOptions:
     temporal_address: str
     await_shutdown: bool | None
     service_runs_here: Callable[[], Awaitable[bool]]
+    batch_ended: Callable[[BatchRecord], Awaitable[datetime | None]]
+    """When its workflow closed, or the present if that is open, or None if that is not known."""
+    place_of_service: Callable[[], Awaitable[str]]
+    """Where the service can keep a snapshot of etcd itself, or an empty string."""
     surge: bool = False
 
 

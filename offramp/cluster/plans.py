@@ -25,22 +25,31 @@ from offramp.model.errors import BadInput, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.kubernetes import LONG_AGO, Role
 from offramp.model.limits import InheritedLimits, Limits
-from offramp.model.names import Target
+from offramp.model.names import KUBELET_BINDING, Target
 from offramp.model.node import Victim
 from offramp.model.plan import Finding, Plan
 from offramp.model.rollout import Confirmation, GroupRecord
 from offramp.model.status import Blocker
+from offramp.model.version import Version
 from offramp.model.wording import count, join_some
 from offramp.rules.cluster_api import replacement
 from offramp.rules.drain.pods import DrainContext
+from offramp.rules.etcd.versions import doubt_about_etcd
 from offramp.rules.group.children import Children
 from offramp.rules.group.forecast import forecast
 from offramp.rules.group.inventory import confirmation, provider_of, take_inventory
+from offramp.rules.group.kubeadm import brings_kubelet_binding
 from offramp.rules.group.limits import why_group_limits_are_exceeded
 from offramp.rules.group.moves import leader_candidates, purpose
 from offramp.rules.group.repairs import repair_facts
 from offramp.rules.group.validation import ambiguous, what_is_overwritten, why_group_is_invalid
-from offramp.rules.node.admission import identify, why_control_plane_needs, why_not_ours
+from offramp.rules.node import shutdown
+from offramp.rules.node.admission import (
+    identify,
+    why_control_plane_needs,
+    why_leaving_is_unsafe,
+    why_not_ours,
+)
 from offramp.rules.node.control_plane import why_clients_need
 from offramp.rules.node.limits import applied_limits
 from offramp.rules.plan import Planner
@@ -71,9 +80,10 @@ async def plan_removal(
             refuse(plan, str(target), refusal)
 
     victims = [each.victim for each in identified.values()]
-    planner = Planner(
-        plan, topology, await read_workloads(cluster, topology, victims, options), cluster.config
-    )
+    workloads = await read_workloads(cluster, topology, victims, options)
+    earlier = (each.claim or each.maintenance for each in identified.values())
+    workloads.data_left = {claim.victim.name: claim.local_data for claim in earlier if claim}
+    planner = Planner(plan, topology, workloads, cluster.config)
     leaving = [victim.member_id for victim in victims if victim.member_id]
     remaining, uncommitted = topology, []
     for each in identified.values():
@@ -125,7 +135,7 @@ async def plan_rollout(
     assert spec is not None
     topology = await cluster.with_local_data(await cluster.topology())
     if spec.role is Role.CONTROL_PLANE:
-        topology = await cluster.with_etcd(topology)
+        topology = await cluster.with_kubelets(await cluster.with_etcd(topology))
     plan = await new_plan(cluster, topology, f"Roll out group {group.name}", options)
     plan.kind = "rollout"
     confirmed = confirmation(spec, topology.nodes)
@@ -165,6 +175,15 @@ async def plan_rollout(
         plan.warnings.append(Finding(kind="resume", name=group.name, message=message))
     if (live := groups.get(group.name)) and (changes := what_is_overwritten(live, spec)):
         plan.warnings.append(Finding(kind="overwrite", name=group.name, message=changes))
+    if brings_kubelet_binding(spec, topology):
+        message = (
+            f"the new API servers need the ClusterRoleBinding {KUBELET_BINDING}. Offramp creates "
+            "it first. If it may not, the rollout is refused"
+        )
+        plan.warnings.append(Finding(kind="binding", name=KUBELET_BINDING, message=message))
+    wanted = Version.read(spec.version or "") if spec.role is Role.CONTROL_PLANE else None
+    if wanted and (doubt := doubt_about_etcd(topology, wanted)):
+        plan.unknown.append(Finding(kind="check", name="etcd-version", message=doubt))
     if inventory.blocker:
         plan.warnings.append(wait_warning(inventory.blocker))
     if under_way := [*state.leaving, *record.joining]:
@@ -212,10 +231,13 @@ async def plan_rollout(
             continue
         victim = victims[machine.node.uid]
         preferred = leader_candidates(before) if before.etcd else ()
+        by_then = topology.seeing(planner.etcd)
         planner.remove(victim, why, limits, preferred=preferred)
         if (
             refusal := why_not_ours(victim, topology)
             or why_clients_need(victim, topology)
+            or why_leaving_is_unsafe(victim, by_then)
+            or _why_nobody_stops_it(cluster, plan, victim, by_then)
             or await why_offramp_needs(cluster, topology.node_of(victim), options.temporal_address)
         ):
             refuse(plan, victim.target, refusal)
@@ -258,8 +280,19 @@ async def _check_admission(
         why_not_ours(victim, topology)
         or why_control_plane_needs(victim, topology)
         or await why_offramp_needs(cluster, topology.node_of(victim), temporal)
+        or _why_nobody_stops_it(cluster, plan, victim, topology)
     ):
         refuse(plan, victim.target, refusal)
+
+
+def _why_nobody_stops_it(
+    cluster: Cluster, plan: Plan, victim: Victim, topology: Topology
+) -> Refused | None:
+    """Whether a pod is allowed depends on the service's rights, so admission checks that."""
+    if plan.await_shutdown is None and shutdown.needs_somebody(victim, topology, cluster.config):
+        why = shutdown.why_no_pod_can_stop_it(victim, topology)
+        return shutdown.nobody_would_stop_it(victim, why) if why else None
+    return None
 
 
 def _owner_warnings(victim: Victim, owner: OwnerSettings) -> list[Finding]:

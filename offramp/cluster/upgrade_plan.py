@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.planning import PlanOptions, if_allowed
-from offramp.etcd.snapshot import snapshot_name
+from offramp.cluster.snapshots import routes_by_place
+from offramp.etcd.snapshot import ANY_NAME, local_place, snapshot_name
 from offramp.host.concurrency import gather_some
 from offramp.kube.deprecated_apis import deprecated_apis
 from offramp.kube.kubeadm import cluster_settings
 from offramp.model.maintenance_input import MaintenanceInput
 from offramp.model.node import Victim
 from offramp.model.plan import Finding, Plan
-from offramp.model.upgrade import HostFacts
+from offramp.model.upgrade import HostFacts, UpgradeCheck
 from offramp.model.version import Version
 from offramp.providers.provider import PLAN
-from offramp.rules.group.version_skew import api_server_version, api_server_versions
+from offramp.rules.group.version_skew import api_server_version
 from offramp.rules.topology import Topology
 from offramp.rules.upgrade.checks import UpgradeChecks
 from offramp.rules.upgrade.versions import goes_first, why_path_is_unsafe
@@ -55,18 +56,25 @@ async def check_upgrade(
         return
     kubeadm = await cluster_settings(cluster.kube)
     checks.removed_apis(await if_allowed(deprecated_apis(cluster.kube), "/metrics", []))
-    checks.etcd(topology.etcd, kubeadm, min(api_server_versions(topology), default=target))
+    checks.etcd(topology)
     if kubeadm:
         checks.etcd_edits(topology.static_pods, kubeadm, hosts)
-    if not goes_first(
-        first.name, topology, plan.work.version, (kubeadm or {}).get("kubernetesVersion")
-    ):
+    version = plan.work.version
+    is_due = goes_first(first.name, topology, version, (kubeadm or {}).get("kubernetesVersion"))
+    if not (is_due or (plan.batch and plan.batch.later_versions)):
         return
-    if topology.etcd and topology.etcd.probed:
-        observation = await cluster.etcd.observe(topology, first)
-        plan.snapshot = observation.snapshot_place(
-            snapshot_name(cluster.name, plan.work.version), first
-        )
-    else:
-        message = "Offramp has no way to etcd, so it takes no snapshot. Take one yourself first"
+    if not (topology.etcd and topology.etcd.probed) or UpgradeCheck.SNAPSHOT in given.ignore_checks:
+        why = "as you asked" if topology.etcd and topology.etcd.probed else "having no way to etcd"
+        message = f"Offramp takes no snapshot, {why}. Take one yourself first"
         plan.warnings.append(Finding(kind="snapshot", name="etcd", message=message))
+        return
+    # A place on this host's disk is of no use unless it is the service's.
+    routes = await routes_by_place(cluster, topology, first.name)
+    places = [place for place in routes if place != local_place(ANY_NAME)]
+    if not (place := await options.place_of_service() or next(iter(places), "")):
+        checks.no_place_for_a_snapshot()
+        return
+    plan.work.snapshot_place = place
+    plan.snapshot = (
+        place.replace(ANY_NAME, snapshot_name(cluster.name, version)) if is_due else None
+    )

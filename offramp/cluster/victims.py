@@ -36,7 +36,7 @@ async def with_etcd_if_needed(
     all_workers = all(node and not topology.may_be_control_plane(node) for node in nodes)
     if all_workers and not await _on_control_plane_machines(cluster, targets):
         return await cluster.with_members(topology)
-    return await cluster.with_etcd(topology)
+    return await cluster.with_kubelets(await cluster.with_etcd(topology))
 
 
 async def _on_control_plane_machines(cluster: Cluster, targets: Sequence[Target]) -> bool:

@@ -72,9 +72,7 @@ def access_method(
         raise EtcdError(cause, "Use direct or command.")
     if access is Access.EXEC:
         ready = {node.name for node in topology.nodes if node.ready} - {avoid}
-        own = {
-            pod.name: InPod(kube, [pod], f"pod {pod.name}", _own_url(pod, topology)) for pod in pods
-        }
+        own = {pod.name: route_in_pod(kube, pod, topology) for pod in pods}
         return AccessMethod(
             access,
             [own[pod.name] for pod in pods if pod.ready and pod.node in ready],
@@ -97,6 +95,10 @@ def access_method(
         lambda member: [Direct(url, credentials) for url in member.client_urls],
         [Direct(url, credentials) for url in found],
     )
+
+
+def route_in_pod(kube: Kube, pod: StaticPod, topology: Topology) -> Route:
+    return InPod(kube, [pod], f"pod {pod.name}", _own_url(pod, topology))
 
 
 def _etcd_pods(topology: Topology) -> list[StaticPod]:

@@ -1,20 +1,20 @@
 """Observing and changing a cluster's etcd, independent of the access method."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 from offramp.etcd.access import access_method, ways_to_try
 from offramp.etcd.client import Route
 from offramp.etcd.credentials import FROM_CLUSTER_API, TlsCredentials, read_credentials
-from offramp.etcd.distributions import K0s, Rancher, heartbeats, member_manager
+from offramp.etcd.distributions import K0s, Rancher, member_manager
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
+from offramp.etcd.heartbeats import Heartbeats
 from offramp.etcd.probe import ClusterMarker, Prober, ProbeResult
 from offramp.etcd.separate import SeparateEtcd
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
 from offramp.kube.resources import NAMESPACES, SYSTEM
 from offramp.model.config import Access, EtcdConfig
-from offramp.model.etcd import Distribution, EtcdView
+from offramp.model.etcd import Distribution, EtcdView, Member
 from offramp.model.node import Victim
 from offramp.providers.cluster_api import ManagementCluster
 from offramp.rules.topology import Topology
@@ -33,13 +33,14 @@ class EtcdObservation:
         assert self.probed is not None
         await self.probed.move_leader(to)
 
-    async def remove(self, victim: Victim) -> None:
+    async def remove(self, victim: Victim, stops_by_leaving: bool) -> None:
         """A distribution removes a member asynchronously. `standing_request` reports progress."""
         member = self.view.member(victim.member_id)
         assert member is not None
-        # A distribution stops a live member cleanly, but k0s keeps a dead one for five minutes.
+        # k3s and RKE2 keep their own account of a live member. k0s may stop one to remove it.
         manager = self.member_manager
-        if manager and (member.answers or not self.probed) and await manager.ask_to_leave(victim):
+        is_theirs = member.answers if isinstance(manager, Rancher) else stops_by_leaving
+        if manager and (is_theirs or not self.probed) and await manager.ask_to_leave(victim):
             return
         if not self.probed:
             raise EtcdRequestError(
@@ -49,19 +50,9 @@ class EtcdObservation:
             )
         await self.probed.remove(member.id)
 
-    def snapshot_place(self, name: str, victim: Victim) -> str:
-        return self._snapshot_route(victim).snapshot_place(name)
-
-    async def save_snapshot(self, name: str, victim: Victim) -> None:
-        async with self._snapshot_route(victim).open() as client:
-            await client.save_snapshot(name)
-
-    def _snapshot_route(self, victim: Victim) -> Route:
-        """The victim's machine is the last choice, since it is the one that is about to change."""
-        assert self.probed is not None
-        answering = [member for member in self.view.voters if member.id in self.probed.routes]
-        best = min(answering, key=lambda m: (not m.healthy, m.id == victim.member_id, m.name))
-        return self.probed.routes[best.id]
+    def healthy_routes(self) -> list[tuple[Member, Route]]:
+        routes = self.probed.routes if self.probed else {}
+        return [(m, routes[m.id]) for m in self.view.voters if m.healthy and m.id in routes]
 
     async def standing_request(self, victim: Victim) -> str | None:
         return await self.member_manager.progress(victim) if self.member_manager else None
@@ -82,12 +73,23 @@ class Etcd:
         self._settings = settings
         self._prober = Prober()
         self._answered: Access | None = None
-        self._stalled_leases: dict[str, datetime] = {}
+        self._heartbeats = Heartbeats(kube)
+        self._goes_by_heartbeats = False
         self.external = settings.config.etcd.access is Access.EXTERNAL
 
-    async def observe(
-        self, topology: Topology, victim: Victim | None = None, to_remove: bool = False
-    ) -> EtcdObservation:
+    async def await_new_heartbeats(self, topology: Topology) -> None:
+        """Call this before the observation on which a member is stopped or removed.
+
+        Without a way to etcd, that one then shows a host that has died in the last few seconds.
+        """
+        manager = member_manager(self._kube, topology.distribution)
+        if manager and self._answered is None and not self.external:
+            has_certificate = (await self._credentials()).cert is not None
+            ways = ways_to_try(self._settings.config.etcd, topology, has_certificate)
+            if self._goes_by_heartbeats or not ways:
+                await self._heartbeats.view(manager, only_new=True)
+
+    async def observe(self, topology: Topology, victim: Victim | None = None) -> EtcdObservation:
         config, credentials = self._settings.config.etcd, await self._credentials()
         manager = member_manager(self._kube, topology.distribution)
         ways = ways_to_try(config, topology, has_certificate=credentials.cert is not None)
@@ -103,11 +105,10 @@ class Etcd:
                 return EtcdObservation(probed.view, access, probed, manager)
         # Cluster API has these Secrets even where etcd listens on loopback only, as on k0smotron.
         was_a_guess = credentials.source == FROM_CLUSTER_API and config == EtcdConfig()
-        if manager and (not ways or (was_a_guess and self._answered is None)):
-            leaving = victim.member_id if victim and to_remove else None
-            view = await heartbeats(self._kube, manager, leaving, self._stalled_leases)
-            if view.members:
-                return EtcdObservation(view, topology.distribution, None, manager)
+        has_no_way = not ways or (was_a_guess and self._answered is None)
+        if manager and has_no_way and (view := await self._heartbeats.view(manager)).members:
+            self._goes_by_heartbeats = True
+            return EtcdObservation(view, topology.distribution, None, manager)
         if failures:
             raise failures[0]
         if topology.distribution is Distribution.TALOS:

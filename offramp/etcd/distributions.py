@@ -1,30 +1,31 @@
 """k0s, k3s and RKE2 keep their own list of etcd members, and remove a member on request."""
 
-import asyncio
-from dataclasses import replace
-from datetime import datetime, timedelta
+from dataclasses import dataclass
 
 from offramp.etcd.errors import EtcdError
 from offramp.kube import parse
 from offramp.kube.api import Kube
 from offramp.kube.nodes import ALL_NODES, read_node, set_metadata
-from offramp.kube.resources import CONTROL_NODES, ETCD_MEMBERS, LEASES, NODE_LEASES
+from offramp.kube.resources import CONTROL_NODES, ETCD_MEMBERS
 from offramp.model.base import Json, digest
-from offramp.model.etcd import Distribution, EtcdView, Member, address_url
+from offramp.model.etcd import Distribution, Member, address_url
 from offramp.model.kubernetes import Node
 from offramp.model.node import Victim
-from offramp.rules.etcd.quorum import quorum
 
-_STALE = timedelta(seconds=60)
-_RENEWAL_WAIT_SECONDS = 30
+
+@dataclass(frozen=True)
+class ListedMember:
+    member: Member
+    lease: str
+    """The Lease that its host renews."""
+    stops_on_leave: bool = False
 
 
 class K0s:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
 
-    async def members(self) -> list[tuple[Member, str]]:
-        """Returns each member with the name of the Lease that its host renews."""
+    async def members(self) -> list[ListedMember]:
         members = []
         for raw in await self._kube.items(ETCD_MEMBERS):
             name, status = raw["metadata"]["name"], raw.get("status", {})
@@ -32,8 +33,17 @@ class K0s:
                 peer_url = address_url(status["peerAddress"], 2380)
                 labels = raw["metadata"].get("labels", {})
                 lease = labels.get("k0s.k0sproject.io/controller-lease", f"k0s-ctrl-{name}")
-                members.append((Member(status["memberID"].lower(), name, (peer_url,)), lease))
+                stops = bool(labels.get("k0s.k0sproject.io/shutdown-on-leave"))
+                member = Member(status["memberID"].lower(), name, (peer_url,))
+                members.append(ListedMember(member, lease, stops))
         return members
+
+    async def versions(self) -> dict[str, str]:
+        """Returns each controller's version by its name. Only this shows k0s's own build."""
+        return {
+            raw["metadata"]["name"]: raw.get("status", {}).get("k0sVersion", "")
+            for raw in await self._kube.items(CONTROL_NODES)
+        }
 
     async def ask_to_leave(self, victim: Victim) -> bool:
         """Returns False if the member has no EtcdMember object to set the request on."""
@@ -80,7 +90,7 @@ class Rancher:
         self._kube = kube
         self._prefix = f"etcd.{distribution}.cattle.io/"
 
-    async def members(self) -> list[tuple[Member, str]]:
+    async def members(self) -> list[ListedMember]:
         members = []
         for node in await ALL_NODES.fetch(self._kube):
             name = node.annotations.get(self._prefix + "node-name")
@@ -95,7 +105,7 @@ class Rancher:
                     )
                 # They publish no member IDs, but the name has a random suffix and so is unique.
                 member = Member(digest(name), name, (address_url(address, 2380),))
-                members.append((member, node.name))
+                members.append(ListedMember(member, node.name))
         return members
 
     async def ask_to_leave(self, victim: Victim) -> bool:
@@ -120,42 +130,3 @@ def member_manager(kube: Kube, distribution: Distribution) -> K0s | Rancher | No
     if distribution is Distribution.K0S:
         return K0s(kube)
     return Rancher(kube, distribution) if distribution.node_deletion_removes_member else None
-
-
-async def heartbeats(
-    kube: Kube, of: K0s | Rancher, fresh_from_all_but: str | None, stalled: dict[str, datetime]
-) -> EtcdView:
-    """Infers etcd's health from Leases, for when etcd itself cannot be reached.
-
-    Each host renews a Lease through its own API server and so through its own member, so a
-    renewal proves that the member can write. Before a removal, only new renewals count.
-
-    `stalled` keeps the last renewal of each member that was awaited in vain. Without it, that Lease
-    would pass the next check, and the removal would wait again and not say why.
-    """
-    listed = await of.members()
-
-    async def renewals() -> dict[str, datetime]:
-        leases = [await kube.get(LEASES, lease, NODE_LEASES) or {} for _, lease in listed]
-        times = [parse.timestamp(lease.get("spec", {}).get("renewTime")) for lease in leases]
-        return {member.id: time for (member, _), time in zip(listed, times, strict=True)}
-
-    first = await renewals()
-    alive = {member_id for member_id, time in first.items() if kube.now() - time < _STALE}
-    alive = {member_id for member_id in alive if stalled.get(member_id) != first[member_id]}
-    if fresh_from_all_but is not None:
-        awaited, alive = alive, set()
-        for _ in range(_RENEWAL_WAIT_SECONDS * 2):
-            alive = {key for key, time in (await renewals()).items() if time != first[key]}
-            # Wait for the leaving member only if the others are not a quorum of the current ones.
-            not_needed = {fresh_from_all_but} if len(alive) >= quorum(len(listed)) else set()
-            if alive >= awaited - not_needed:
-                break
-            await asyncio.sleep(0.5)
-        else:
-            stalled.update({key: first[key] for key in awaited - alive})
-    members = tuple(
-        member if member.id in alive else replace(member, answers=False, fault="has no heartbeat")
-        for member, _ in listed
-    )
-    return EtcdView(members, probed=False)

@@ -1,7 +1,6 @@
 """A second etcd cluster on the same machines, such as the one that kubespray keeps Events in."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from offramp.etcd.access import AccessMethod
@@ -10,10 +9,14 @@ from offramp.etcd.credentials import TlsCredentials
 from offramp.etcd.errors import EtcdError
 from offramp.etcd.probe import ClusterMarker, Prober, ProbeResult
 from offramp.model.config import Access
+from offramp.model.errors import Refused
 from offramp.model.etcd import Member
 from offramp.model.node import Victim
+from offramp.model.status import SEPARATE_ETCD, Blocker
 from offramp.rules.etcd.leadership import successors
 from offramp.rules.etcd.quorum import why_member_must_stay
+from offramp.rules.node.hooks import release_command
+from offramp.rules.node.last_checks import quorum_blocker
 
 
 class _NamedByApiServer(ClusterMarker):
@@ -29,12 +32,22 @@ class SeparateEtcd:
     urls: Sequence[str]
     credentials: TlsCredentials
 
-    async def why_member_must_stay(self, victim: Victim) -> str | None:
-        """If it cannot be reached, `remove_member` later says what is left to do."""
-        with suppress(EtcdError):
+    async def obstacle(self, victim: Victim) -> Blocker | None:
+        """Destroying the machine of a member that nobody has removed could cost its quorum."""
+        try:
             probed, member = await self._find(victim)
-            if member and (why := why_member_must_stay(probed.view, member)):
-                return f"in the separate cluster for {self.resource}, {why}"
+        except EtcdError as problem:
+            return Blocker(
+                kind=SEPARATE_ETCD,
+                name=SEPARATE_ETCD,
+                message=f"{victim.name} may be a member of the separate etcd for {self.resource}, "
+                f"which cannot be asked: {problem.cause}",
+                remedy="Give Offramp etcd's keys. Or remove that member with etcdctl, and then: "
+                f"{release_command(victim.target, SEPARATE_ETCD)}",
+            )
+        if member and (why := why_member_must_stay(probed.view, member)):
+            cause = f"in the separate cluster for {self.resource}, {why}"
+            return quorum_blocker(victim, Refused(cause, "Mend its other members first."))
         return None
 
     async def remove_member(self, victim: Victim) -> str | None:

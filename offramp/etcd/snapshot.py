@@ -8,6 +8,8 @@ from pathlib import Path
 from offramp.host.folders import make_private, state_folder
 
 SNAPSHOT_SECONDS = 900.0
+ANY_NAME = "{name}"
+"""Stands for the file's name in a place, which holds for each version of an upgrade."""
 
 
 def snapshot_name(cluster: str, version: str) -> str:
@@ -21,6 +23,16 @@ def _local_path(name: str) -> Path:
 
 def local_place(name: str) -> str:
     return f"{_local_path(name)} on {socket.gethostname()}"
+
+
+def has_lasting_disk() -> bool:
+    """An upgrade drains the node of a service that runs in a pod, and memory ends with a host."""
+    import psutil
+
+    folder = state_folder().resolve()
+    mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
+    kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
+    return "KUBERNETES_SERVICE_HOST" not in os.environ and kind not in ("tmpfs", "ramfs")
 
 
 async def save_locally(name: str, chunks: AsyncIterable[bytes]) -> None:

@@ -1,6 +1,7 @@
 """A command's settings. Flags override offramp.yaml, which overrides the environment."""
 
 import os
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def load_settings(
 ) -> Settings:
     file = config or (Path(named) if (named := os.environ.get("OFFRAMP_CONFIG")) else None)
     if file is None and Path(DEFAULT_FILE).exists():
-        file = Path(DEFAULT_FILE)
+        _require_own(file := Path(DEFAULT_FILE))
     loaded = Config()
     if file is not None:
         documents = read_documents(file := _expand_user(file))
@@ -47,6 +48,16 @@ def with_flags(loaded: Config, kubeconfig: Path | None, context: str | None) -> 
         context=context or loaded.context,
         etcd=_with_etcdctl_variables(loaded.etcd),
     )
+
+
+def _require_own(file: Path) -> None:
+    """A file that nobody named may have been left in a shared folder, and it names commands."""
+    trusted = {"0", str(os.getuid()), os.environ.get("SUDO_UID")}
+    found = file.stat()
+    is_foreign = any(str(each.st_uid) not in trusted for each in (found, file.lstat()))
+    if is_foreign or found.st_mode & stat.S_IWOTH:
+        why = "belongs to another user" if is_foreign else "can be changed by every user"
+        raise BadInput(f"./{file} {why}", f"If you trust it, name it: --config {file}")
 
 
 def _expand_user(path: Path) -> Path:

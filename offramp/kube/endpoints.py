@@ -5,30 +5,26 @@ import socket
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-import yaml
-
 from offramp.kube.api import Kube
-from offramp.kube.resources import CONFIG_MAPS, KUBEADM_CONFIG, SYSTEM
+from offramp.model.base import Json
 from offramp.rules.topology import Endpoint
 
 _RESOLVE_SECONDS = 2
 
 
 async def own_server(kube: Kube) -> Endpoint:
-    return await _resolve((await kube.credentials()).server)
+    return await resolve((await kube.credentials()).server)
 
 
-async def control_plane_endpoint(kube: Kube) -> Endpoint | None:
+async def control_plane_endpoint(kubeadm: Json | None) -> Endpoint | None:
     """Returns kubeadm's controlPlaneEndpoint, or None if the cluster has none."""
-    found = await kube.get(CONFIG_MAPS, KUBEADM_CONFIG, SYSTEM) or {}
-    with suppress(yaml.YAMLError, LookupError, TypeError, ValueError):
-        config = yaml.safe_load(found["data"]["ClusterConfiguration"])
-        if endpoint := config["controlPlaneEndpoint"]:
-            return await _resolve(f"https://{endpoint}")
+    with suppress(ValueError):
+        if endpoint := (kubeadm or {}).get("controlPlaneEndpoint"):
+            return await resolve(f"https://{endpoint}")
     return None
 
 
-async def _resolve(url: str) -> Endpoint:
+async def resolve(url: str) -> Endpoint:
     """If the host does not resolve here, as behind a proxy, it is compared by name only."""
     host = urlsplit(url).hostname or ""
     try:

@@ -7,8 +7,16 @@ import yaml
 
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
-from offramp.kube.resources import CONFIG_MAPS, KUBEADM_CONFIG, SYSTEM
+from offramp.kube.resources import (
+    CLUSTER_ROLE_BINDINGS,
+    CONFIG_MAPS,
+    DAEMON_SETS,
+    DEPLOYMENTS,
+    KUBEADM_CONFIG,
+    SYSTEM,
+)
 from offramp.model.base import Json
+from offramp.model.names import KUBELET_BINDING, KUBELET_CLIENT, KUBELET_ROLE
 
 _KEY = "ClusterConfiguration"
 
@@ -19,6 +27,12 @@ async def cluster_configuration(kube: Kube) -> str | None:
 
 async def cluster_settings(kube: Kube) -> Json | None:
     return parse_settings(await cluster_configuration(kube))
+
+
+async def cluster_settings_or_403(kube: Kube) -> Json | None:
+    """Unlike `cluster_settings`, this tells a hidden ConfigMap from a missing one, by raising."""
+    found = await kube.get(CONFIG_MAPS, KUBEADM_CONFIG, SYSTEM) or {}
+    return parse_settings(found.get("data", {}).get(_KEY))
 
 
 async def kubelet_settings(kube: Kube) -> Json | None:
@@ -40,6 +54,35 @@ async def set_kubernetes_version(kube: Kube, version: str) -> None:
 
     found = await kube.request("GET", CONFIG_MAPS.path(KUBEADM_CONFIG, SYSTEM))
     await kube.edit(CONFIG_MAPS, KUBEADM_CONFIG, found["metadata"]["uid"], change, SYSTEM)
+
+
+async def bind_kubelets(kube: Kube, dry_run: bool = False) -> bool:
+    """Creates the binding unless it exists. Returns False if these credentials may not."""
+    group = CLUSTER_ROLE_BINDINGS.api.partition("/")[0]
+    binding = {
+        "metadata": {"name": KUBELET_BINDING},
+        "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": KUBELET_ROLE},
+        "subjects": [{"apiGroup": group, "kind": "User", "name": KUBELET_CLIENT}],
+    }
+    try:
+        if await kube.get(CLUSTER_ROLE_BINDINGS, KUBELET_BINDING) is None:
+            query = {"dryRun": "All"} if dry_run else None
+            await kube.request("POST", CLUSTER_ROLE_BINDINGS.path(), binding, query)
+    except ApiError as error:
+        if error.status not in (403, 409):
+            raise
+        return error.status == 409
+    return True
+
+
+async def addon_versions(kube: Kube) -> dict[str, str]:
+    """The image tags of those of kubeadm's addons that the cluster has."""
+    tags = {}
+    for resource, name in ((DAEMON_SETS, "kube-proxy"), (DEPLOYMENTS, "coredns")):
+        if found := await kube.get(resource, name, SYSTEM):
+            image = found["spec"]["template"]["spec"]["containers"][0]["image"]
+            tags[name] = image.partition("@")[0].rpartition(":")[2]
+    return tags
 
 
 async def _read(kube: Kube, name: str, key: str) -> str | None:

@@ -28,8 +28,11 @@ async def read_node(kube: Kube, name: str) -> Node | None:
 
 
 async def last_heartbeat(kube: Kube, name: str) -> datetime:
+    return renewed_at(await kube.get(LEASES, name, NODE_LEASES) or {})
+
+
+def renewed_at(lease: Json) -> datetime:
     """By the API server's clock, since `renewTime` is by the node's own, which may be wrong."""
-    lease = await kube.get(LEASES, name, NODE_LEASES) or {}
     writes = lease.get("metadata", {}).get("managedFields", ())
     times = (w.get("time") for w in writes if "f:renewTime" in w["fieldsV1"].get("f:spec", {}))
     return parse.timestamp(next(times, None) or lease.get("spec", {}).get("renewTime"))

@@ -131,6 +131,7 @@ def pod(raw: Json) -> Pod:
         mirror=is_mirror(raw),
         critical=spec.get("priority", 0) >= _SYSTEM_CRITICAL,
         empty_dir=any("emptyDir" in volume for volume in volumes),
+        host_paths=_writable_host_paths(spec),
         tolerates_cordon=_tolerates(spec, _CORDON, "", "NoSchedule"),
         tolerates_out_of_service=_tolerates(spec, OUT_OF_SERVICE_TAINT, NODE_SHUTDOWN, "NoExecute"),
         claims=tuple(f"{meta['namespace']}/{claim}" for claim in claims),
@@ -146,6 +147,21 @@ def pod(raw: Json) -> Pod:
         ),
         surge=_surge(annotations[SURGED_ANNOTATION]) if SURGED_ANNOTATION in annotations else None,
         device_ids=tuple(filter(None, map(_device_id, volumes))),
+    )
+
+
+def _writable_host_paths(spec: Json) -> tuple[str, ...]:
+    def is_only_read(name: str) -> bool:
+        containers = (*spec.get("initContainers", ()), *spec["containers"])
+        mounts = [m for c in containers for m in c.get("volumeMounts", ()) if m["name"] == name]
+        return bool(mounts) and all(mount.get("readOnly") for mount in mounts)
+
+    return tuple(
+        source["path"]
+        for volume in spec.get("volumes", ())
+        if (source := volume.get("hostPath"))
+        and source.get("type") not in ("Socket", "CharDevice")
+        and not is_only_read(volume["name"])
     )
 
 
@@ -236,6 +252,7 @@ def volume(raw: Json) -> Volume:
         claim=f"{claim.get('namespace')}/{claim.get('name')}" if claim else "",
         device=f"kubernetes.io/csi/{csi['driver']}^{csi['volumeHandle']}" if csi else "",
         affinity=tuple(map(node_term, terms)),
+        host_path=(spec.get("hostPath") or spec.get("local") or {}).get("path", ""),
         device_id=_device_id(spec),
     )
 

@@ -6,6 +6,7 @@ from offramp.kube import resources as r
 from offramp.kube.api import Kube
 from offramp.kube.resources import Resource
 from offramp.model.base import Json
+from offramp.model.names import KUBELET_BINDING
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,17 @@ class Right:
         return rule | ({"resourceNames": [self.name]} if self.name else {})
 
 
+READ_API_ENDPOINTS = Right(
+    r.ENDPOINT_SLICES,
+    "list",
+    "see whether k0s's kubelets reach the API through a load balancer",
+    "default",
+    optional=True,
+)
+READ_KUBELET_METRICS = Right(r.NODES, "get", "ask a kubelet for its server", subresource="proxy")
+"""`install` does not grant this, because it also lets its holder run commands in any pod."""
+EXEC_IN_ETCD = Right(r.PODS, "get create", "run etcdctl in etcd's pods", r.SYSTEM, "exec")
+
 RIGHTS = (
     Right(r.NAMESPACES, "get", "know the cluster", name=r.SYSTEM),
     Right(r.NAMESPACES, "list watch", "apply a MachineDrainRule's namespaceSelector"),
@@ -50,9 +62,18 @@ RIGHTS = (
     Right(r.GROUPS, "patch", "report on NodeGroups", subresource="status"),
     Right(r.ETCD_MEMBERS, "list get patch delete", "remove k0s controllers"),
     Right(r.CONTROL_NODES, "get delete", "remove k0s controllers"),
+    Right(r.CONTROL_NODES, "list", "see which version each k0s controller runs", optional=True),
     Right(r.LEASES, "get list watch create patch delete", "keep locks and records", r.SYSTEM),
     Right(r.LEASES, "get", "see whether a kubelet is alive", r.NODE_LEASES),
     Right(r.EVENTS, "create", "publish Events", "default"),
+    READ_API_ENDPOINTS,
+    Right(
+        r.CLUSTER_ROLE_BINDINGS,
+        "get",
+        "see whether a new kubeadm API server will reach the kubelets",
+        name=KUBELET_BINDING,
+        optional=True,
+    ),
 )
 
 READ_KUBEADM_CONFIG = Right(
@@ -72,6 +93,15 @@ KUBEADM_RIGHTS = (
     ),
 )
 """These have a Role of their own, because that ConfigMap sets the control plane's images."""
+
+
+async def may_try(kube: Kube, right: Right) -> bool:
+    """For an optional right. A service asks first, to keep refusals out of the audit log.
+
+    Anyone else just tries, because asking takes a POST, and a dry run should only read.
+    """
+    is_service = (await kube.credentials()).is_service_account
+    return not (is_service and await missing_verbs(kube, right))
 
 
 async def missing_verbs(kube: Kube, right: Right) -> list[str]:

@@ -77,6 +77,10 @@ class Request(Model):
 class UserInput(Model):
     """Data that a person typed. A misspelt key must not silently mean the default."""
 
+    def given(self) -> set[str]:
+        """Returns the fields to which the person gave a value."""
+        return {name for name in self.model_fields_set if getattr(self, name) is not None}
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: object) -> object:

@@ -26,6 +26,9 @@ class BatchSpec(Model):
     surge: bool = False
     later_versions: list[str] = Field(default_factory=list)
     """The versions that an upgrade goes on to, each once all nodes have reached the one before."""
+    max_failures: int = 0
+    left_out: dict[str, str] = Field(default_factory=dict)
+    """The machines that were asked for and cannot be done, each with the reason."""
 
     @property
     def goal(self) -> Work:
@@ -42,7 +45,8 @@ class BatchRequest(Request):
     max_unavailable: Amount = 1
     limits: Limits = Limits()
     restart: bool = False
-    """If true, nodes that an unfinished batch of this name has done are done again."""
+    done_before: list[str] | None = None
+    """If it goes on from an earlier run, the UIDs of the Nodes that the plan left out as done."""
     waived: dict[str, Control] = Field(default_factory=dict)
 
     @property
@@ -76,6 +80,15 @@ class Timing(Model):
     seconds: float = 0
 
 
+class Missed(Model):
+    """A node on which the work was due, and was not done."""
+
+    name: str
+    why: str
+    failed: bool = False
+    control_plane: bool = False
+
+
 class BatchRecord(Record):
     """A node is in one of `pending`, `done` and `skipped`, or in `running` until it has ended."""
 
@@ -84,11 +97,16 @@ class BatchRecord(Record):
     """The first run ID of the workflow that owns the batch."""
     spec: BatchSpec
     started_at: datetime
+    ended_at: datetime | None = None
     pending: dict[str, str] = Field(default_factory=dict)
     running: dict[str, RunningNode] = Field(default_factory=dict)
     done: list[str] = Field(default_factory=list)
     skipped: list[str] = Field(default_factory=list)
     """All four hold Nodes' UIDs."""
+    missed: dict[str, Missed] = Field(default_factory=dict)
+    """Those of `skipped` that needed the work."""
+    troubled: list[str] = Field(default_factory=list)
+    """The Nodes that did not finish the last time that they were tried. They go last."""
     blocked: list[str] | None = None
     """The UIDs of the Nodes that budgets blocked at the start. None until that has been checked."""
     control_plane_timing: Timing = Field(default_factory=Timing)
@@ -102,8 +120,14 @@ class BatchRecord(Record):
     def uids(self) -> set[str]:
         return {*self.pending, *self.running, *self.done, *self.skipped}
 
-    def finish(self, uid: str, was_done: bool) -> None:
-        if uid not in (*self.done, *self.skipped) and (
-            self.pending.pop(uid, "") or uid in self.running
-        ):
+    def finish(self, uid: str, was_done: bool, missed: Missed | None = None) -> None:
+        """A node that was neither done nor missed did not need the work."""
+        if uid in (*self.done, *self.skipped):
+            return
+        if self.pending.pop(uid, "") or uid in self.running:
             (self.done if was_done else self.skipped).append(uid)
+            self.missed |= {uid: missed} if missed else {}
+            self.note_trouble(uid, bool(missed and uid in self.running))
+
+    def note_trouble(self, uid: str, had_trouble: bool = True) -> None:
+        self.troubled = [each for each in self.troubled if each != uid] + [uid] * had_trouble

@@ -11,6 +11,7 @@ from offramp.model.kinds import KINDS
 from offramp.model.limits import Limits
 from offramp.model.maintenance import MaintenanceState
 from offramp.model.node import Victim, Workload
+from offramp.model.policy import Per
 
 
 class DrainState(Model):
@@ -22,6 +23,17 @@ class DrainState(Model):
     set_by: dict[str, Control] = Field(default_factory=dict)
     timeout_start: datetime | None = Field(None, alias="clock")
     paused_at: datetime | None = None
+
+
+class Protections(Model):
+    """The settings that protect a node, as they were when its operation was admitted."""
+
+    holds_local_data: bool
+    heeds_annotations: bool
+    awaits_recovery: bool
+    heeds_cordons: bool
+    stops_api_server: bool
+    approval: Per | None = None
 
 
 class Claim(Record):
@@ -41,6 +53,8 @@ class Claim(Record):
     run: str = ""
     """The first run ID of the workflow that owns the claim. No other may act on the node."""
     by: str = ""
+    protections: Protections | None = None
+    """None in a claim of release 0.1 or 0.2."""
     is_repair: bool = False
     is_fenced: bool = False
     """True if Offramp may have put the out-of-service taint on the Node."""
@@ -59,6 +73,8 @@ class Claim(Record):
     """How many times the node was found uncordoned, and was cordoned again."""
     workloads: list[Workload] = Field(default_factory=list)
     """These are recorded only if their recovery is to be awaited."""
+    local_data: list[str] = Field(default_factory=list)
+    """What pods kept on the host's disks. Once they are evicted, nothing else shows it."""
     drained: bool = False
     returning: list[str] = Field(default_factory=list)
     """The UIDs of controllers whose pods the drain left, because they kept coming back."""
@@ -69,6 +85,10 @@ class Claim(Record):
     committed: bool = False
     """True past a removal's point of no return, or once a maintenance may have touched the host."""
     member_gone: bool = False
+    is_attended: bool = False
+    """True if a person has undertaken to stop the API server, should Offramp be unable to."""
+    stops_itself: bool = False
+    """True if a pod, or the distribution, stops the API server when the member goes."""
     aborting: bool = False
     maintenance: MaintenanceState | None = None
     """A removal that takes over from a maintenance keeps this, in case it is aborted."""

@@ -6,8 +6,8 @@ from typing import Self
 from pydantic import Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from offramp.model.base import LenientEnum, UserInput
-from offramp.model.config_values import Arguments, Destination, EtcdUrl, File, Name, WebAddress
+from offramp.model.base import LenientEnum, UserInput, digest
+from offramp.model.config_values import Arguments, Destination, EtcdUrl, File, Name, Uid, WebAddress
 from offramp.model.duration import Duration
 from offramp.model.errors import BadInput
 from offramp.model.policy import WINDOW, ApprovalRule, Authorization, Freeze, Gate, Window
@@ -253,6 +253,10 @@ class ActionConfig(UserInput):
             raise ValueError("give either command, which runs here, or onHost, which runs there")
         return self
 
+    @property
+    def digest(self) -> str:
+        return digest([self.command, self.on_host])
+
 
 class Phase(LenientEnum):
     PRE_DRAIN = "pre-drain"
@@ -287,29 +291,22 @@ class DoNotDisrupt(LenientEnum):
 
 
 class DrainConfig(UserInput):
-    """Where a setting is None, a maintenance has the protection and a removal does not."""
-
     local_data: LocalData = Field(
-        LocalData.WARN,
-        description="With Hold, a machine with a local volume is not destroyed until a person "
+        LocalData.HOLD,
+        description="With Hold, a machine with local data is not destroyed until a person "
         "releases it.",
     )
     do_not_disrupt: DoNotDisrupt | None = Field(
-        None,
+        DoNotDisrupt.WAIT,
         description="With Wait, the drain waits for pods that Karpenter's or the autoscaler's "
-        "annotation protects. By default a maintenance waits and a removal does not.",
+        "annotation protects.",
     )
     await_recovery: bool | None = Field(
-        None,
-        description="Whether the next node waits until the evicted workloads have recovered. By "
-        "default a maintenance waits and a removal does not.",
+        True, description="Whether the next node waits until the evicted workloads have recovered."
     )
     surge: bool = Field(
         False, description="Whether a Deployment's new pod starts before its old pod is evicted."
     )
-
-    def heeds_annotations(self, is_maintenance: bool) -> bool:
-        return self.do_not_disrupt is DoNotDisrupt.WAIT if self.do_not_disrupt else is_maintenance
 
 
 class Config(UserInput):
@@ -317,6 +314,9 @@ class Config(UserInput):
         None,
         description="The cluster's name in workflow ids and task queues. By default it is the "
         "first 8 characters of the UID of kube-system.",
+    )
+    cluster_uid: Uid | None = Field(
+        None, description="The UID of kube-system. With it, this file works on no other cluster."
     )
     kubeconfig: File | None = Field(
         None, description="The kubeconfig. By default Offramp finds it as kubectl does."
@@ -373,19 +373,18 @@ class Config(UserInput):
         "restarts twice.",
     )
     heed_cordons: bool | None = Field(
-        None,
+        True,
         description="Whether a control-plane node waits while somebody else has cordoned another "
-        "one. By default a maintenance waits and a removal does not.",
+        "one.",
     )
     blocked_after: Duration = Field(
         timedelta(minutes=1),
         description="How long an operation must be blocked before the `blocked` hooks run.",
     )
     await_shutdown: bool | None = Field(
-        None,
-        description="Whether a removal with no provider waits until the machine's API server has "
-        "stopped. By default it waits only if a person confirmed its plan at a "
-        "terminal.",
+        True,
+        description="Whether a removal sees to it that the machine's API server stops. With "
+        "false, that is left to your provider or your script.",
     )
 
     @model_validator(mode="after")

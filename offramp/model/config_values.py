@@ -34,6 +34,12 @@ def _name(given: object) -> object:
     return name
 
 
+def _uid(given: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", uid := given.strip().lower()):
+        raise ValueError("should be the metadata.uid of the Namespace kube-system")
+    return uid
+
+
 def _url(given: str) -> str:
     parts = urlsplit(given if "://" in given else f"https://{given}")
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
@@ -60,3 +66,4 @@ WebAddress = Annotated[str, AfterValidator(_web_address)]
 File = Annotated[Path, AfterValidator(_relative_to_config)]
 Arguments = Annotated[list[str], BeforeValidator(_argument_list)]
 Name = Annotated[str, BeforeValidator(_name)]
+Uid = Annotated[str, AfterValidator(_uid)]

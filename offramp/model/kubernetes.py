@@ -112,6 +112,8 @@ class Pod:
     mirror: bool = False
     critical: bool = False
     empty_dir: bool = False
+    host_paths: tuple[str, ...] = ()
+    """The hostPath volumes to which it can write files."""
     tolerates_cordon: bool = False
     tolerates_out_of_service: bool = False
     claims: tuple[str, ...] = ()
@@ -170,6 +172,8 @@ class Volume:
     device: str = ""
     """The volume's name in a Node's status.volumesAttached."""
     affinity: tuple[Selector, ...] = ()
+    host_path: str = ""
+    """If set, its data is at this path on whichever node its pod runs on."""
     device_id: str = ""
     """For a volume of an in-tree driver, the part of that name that identifies it."""
 

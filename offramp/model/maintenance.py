@@ -16,6 +16,8 @@ NEEDS_REBOOT = "needsReboot"
 UPGRADE, UPGRADE_KUBELET = "upgrade", "upgrade-kubelet"
 POWER_OFF, POWER_ON = "powerOff", "powerOn"
 FENCE = "fence"
+GOES_ON_WITHIN = timedelta(hours=12)
+"""A command that is repeated later than this means new work, such as the next week's patches."""
 HOOK_PHASES = (Phase.PRE_DRAIN, Phase.PRE_ACTION, Phase.POST_ACTION, Phase.BETWEEN_NODES)
 
 
@@ -34,6 +36,15 @@ class Work(Model):
     """True for a reboot by switching the machine off and on."""
     version: str = ""
     """The version that an upgrade goes to."""
+    command: str = ""
+    """A digest of the action's command, as the plan showed it. Release 0.2 stored none."""
+    retries: int | None = None
+    """How many more times a failed action is tried. With None, there is no end to that."""
+    snapshot_place: str = ""
+    """Where the plan of an upgrade has said that etcd's snapshot is saved."""
+    ignored_checks: list[str] = Field(default_factory=list)
+    restart: bool = False
+    """If true, what an earlier run has done on the node is done again."""
 
     @property
     def has_command(self) -> bool:
@@ -56,6 +67,16 @@ class Work(Model):
             return self.steps
         reboot = {RebootPolicy.IF_NEEDED: [REBOOT, NEEDS_REBOOT], RebootPolicy.ALWAYS: [REBOOT]}
         return [ON_HOST] * self.on_host + reboot.get(self.reboot, [])
+
+    @property
+    def exceptions(self) -> list[str]:
+        """The refusals that a person has overridden, as they are recorded."""
+        outage = ["went on with an outage accepted"] * self.accept_outage
+        return outage + [f"went on without the check {name}" for name in self.ignored_checks]
+
+    def is_same(self, other: "Work") -> bool:
+        fields = ("action", "reboot", "by_power", "version", "command")
+        return all(getattr(self, name) == getattr(other, name) for name in fields)
 
     def describe(self, nodes: str) -> str:
         if self.action == UPGRADE:
@@ -103,6 +124,18 @@ class HostWork(Model):
     """These two describe the latest attempt that has ended."""
     failures: int = 0
     """How many attempts have failed since a person last asked for this work."""
+    released: bool = False
+    """True if a person said to go on, although the work had not succeeded."""
+
+
+class NodePod(Model):
+    """A DaemonSet's pod or a static pod, as it was before the work on its host."""
+
+    namespace: str
+    name: str
+    """The name of the DaemonSet, or of the static pod."""
+    is_static: bool = False
+    was_ready: bool = True
 
 
 class MaintenanceState(Model):
@@ -116,12 +149,19 @@ class MaintenanceState(Model):
     boot_id: str = ""
     pod_starts: dict[str, str] = Field(default_factory=dict)
     """The boot ID, and when each DaemonSet pod and static pod started, before the host's work."""
+    node_pods: list[NodePod] = Field(default_factory=list)
+    attempts_before: int = 0
+    """How many attempts earlier work has made. A host runs each number only once."""
     out_since: datetime | None = None
+    left_at: datetime | None = None
+    """When a run last ended and left the node out of service."""
     expected_since: datetime | None = None
     """When Offramp began to wait for the node to come back."""
     heartbeat: datetime | None = None
     """The kubelet's last heartbeat at that time."""
     uncordoned_at: datetime | None = None
+    not_done: str = ""
+    """If the node was put back without its work, the reason."""
     skips_drain: bool = False
     """True if a repair found the kubelet dead, so that no pod could have been stopped."""
     first: bool = False
@@ -140,13 +180,10 @@ class MaintenanceState(Model):
         return REBOOT in self.host_work or POWER_ON in self.host_work
 
     @property
-    def is_complete(self) -> bool:
-        """False if nothing needed doing, or if the node was put back before its work was done."""
-        must_reboot = self.work.reboot is RebootPolicy.ALWAYS
-        due = {
-            self.work.action,
-            *self.work.steps,
-            *([REBOOT] if must_reboot else []),
-            *self.host_work,
-        }
-        return all(name in self.host_work and self.host_work[name].done for name in due)
+    def is_unproved(self) -> bool:
+        """True from when the host may have been touched, until the node is put back."""
+        return bool(self.out_since and not self.uncordoned_at)
+
+    @property
+    def has_run_every_step(self) -> bool:
+        return all(name in self.host_work and self.host_work[name].done for name in self.work.steps)

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from offramp.model.base import UserInput
 from offramp.model.config import Config, RebootPolicy
 from offramp.model.duration import Duration
 from offramp.model.group import Amount
@@ -14,6 +15,8 @@ from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE, Work
 from offramp.model.names import PLAIN_NAME
 from offramp.model.upgrade import UpgradeCheck
 from offramp.model.version import VersionText
+
+_RETRIES = 2
 
 
 class MaintenanceOptions(GivenLimits, total=False):
@@ -25,20 +28,35 @@ class MaintenanceOptions(GivenLimits, total=False):
     accept_outage: bool
     name: str | None
     restart: bool
+    go_on: bool
+    retries: int | None
+    max_failures: int | None
     surge: bool
 
 
-class MaintenanceInput(Limits):
+class NodesAtOnce(UserInput):
+    max_unavailable: Amount | None = None
+
+    @model_validator(mode="after")
+    def _above_zero(self) -> Self:
+        if self.max_unavailable is not None and not int(str(self.max_unavailable).rstrip("%")):
+            raise ValueError("--max-unavailable must be above zero, or no node could start")
+        return self
+
+
+class MaintenanceInput(Limits, NodesAtOnce):
     action: str
     nodes: list[str] = Field(default_factory=list)
     selector: str | None = None
     all_nodes: bool = False
     provider: str | None = None
-    max_unavailable: Amount | None = None
     min_ready: Duration | None = None
     accept_outage: bool = False
     name: str | None = None
     restart: bool = False
+    go_on: bool = False
+    retries: int | None = Field(None, ge=0, le=1000)
+    max_failures: int | None = Field(None, ge=0)
     surge: bool = False
     if_needed: bool = False
     duration: Duration | None = None
@@ -50,10 +68,10 @@ class MaintenanceInput(Limits):
     def _consistent(self) -> Self:
         if sum([bool(self.nodes), self.selector is not None, self.all_nodes]) != 1:
             raise ValueError("give the nodes in one way: by name, with -l SELECTOR, or with --all")
-        if self.max_unavailable is not None and not int(str(self.max_unavailable).rstrip("%")):
-            raise ValueError("--max-unavailable must be above zero, or no node could start")
         if self.name is not None and not re.fullmatch(PLAIN_NAME, self.name):
             raise ValueError("--name takes up to 63 letters, digits, dots, dashes and underscores")
+        if self.restart and self.go_on:
+            raise ValueError("--restart and --continue contradict each other; give one")
         return self
 
     @property
@@ -62,7 +80,7 @@ class MaintenanceInput(Limits):
 
     @property
     def batch_name(self) -> str | None:
-        """Drained nodes wait for a person, and not for each other, so they form no batch."""
+        """Drained nodes stay out together until a person returns them, so they form no batch."""
         is_one_node = len(set(self.nodes)) == 1 and self.name is None and not self.version
         return None if is_one_node or self.action in (DRAIN, RETURN) else self.name or self.action
 
@@ -73,12 +91,17 @@ class MaintenanceInput(Limits):
             policy = RebootPolicy.NEVER
         else:
             policy = config.action(self.action).reboot
+        action = config.actions.get(self.action)
         return Work(
             action=self.action,
             reboot=policy,
             accept_outage=self.accept_outage,
             min_ready=self.min_ready or timedelta(0),
             duration=self.duration or timedelta(0),
-            on_host=self.action in config.actions and bool(config.actions[self.action].on_host),
+            on_host=bool(action and action.on_host),
             version=self.version or "",
+            command=action.digest if action else "",
+            retries=_RETRIES if self.retries is None else self.retries,
+            ignored_checks=sorted(set(self.ignore_checks)),
+            restart=self.restart,
         )

@@ -18,11 +18,15 @@ REBOOT_ANNOTATION = "offramp.dev/reboot"
 SURGE_ANNOTATION = "offramp.dev/surge"
 SURGED_ANNOTATION = "offramp.dev/surged"
 TEMPLATE_HASH_LABEL = "pod-template-hash"
+HOST_POD_LABELS = {"app.kubernetes.io/name": "offramp-host"}
+STOPS_API_SERVER_LABEL = "offramp.dev/stops-api-server"
 DRAIN_LABEL = "cluster.x-k8s.io/drain"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 API_SERVER_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 CONTROL_PLANE_LABELS = (*API_SERVER_LABELS, "node-role.kubernetes.io/etcd")
+KUBELET_BINDING = "kubeadm:apiserver-kubelet-client"
+KUBELET_ROLE, KUBELET_CLIENT = "system:kubelet-api-admin", "kube-apiserver-kubelet-client"
 CLUSTER_API_MACHINE = "cluster.x-k8s.io/machine"
 
 OBJECT_NAME = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"

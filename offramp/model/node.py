@@ -164,7 +164,8 @@ class NodeRequest(Request):
     successors: list[str] = Field(default_factory=list)
     """The IDs of the members that should take over leadership, best first."""
     after: str | None = None
-    """The ID of a workflow that this one waits for."""
+    after_run: str | None = None
+    """The ID of a workflow that this one waits for, and the ID of its first run."""
     owner_uid: str | None = None
     """The UID of the Cluster API Machine to remove. The controller sets this."""
     hold: str = ""

@@ -74,6 +74,9 @@ class PlannedBatch(Model):
     max_unavailable: Amount
     provider: str | None = None
     restart: bool = False
+    max_failures: int = 0
+    done_before: list[str] | None = None
+    """If it goes on from an earlier run, the UIDs of the Nodes that are left out as done."""
     nodes: dict[str, str] = Field(default_factory=dict)
     """The names of the Nodes that are still to be done, by UID."""
     together: list[list[str]] = Field(default_factory=list)
@@ -94,7 +97,9 @@ class Plan(Model):
     distribution: str
     summary: str
     await_shutdown: bool | None = None
-    """Whether removals wait for an API server that only a person can stop."""
+    """True if a person is there to stop an API server, and False if nobody is to see to it."""
+    max_unavailable: Amount = 1
+    """How many worker nodes are removed, or drained, at once. A batch has its own."""
     surge: bool = False
     order: list[str] = Field(default_factory=list)
     removals: list[PlannedRemoval] = Field(default_factory=list)
@@ -102,6 +107,8 @@ class Plan(Model):
     work: Work | None = None
     maintenances: list[PlannedDrain] = Field(default_factory=list)
     batch: PlannedBatch | None = None
+    left_out: dict[str, str] = Field(default_factory=dict)
+    """The machines that were asked for and cannot be done, each with the reason."""
     etcd: EtcdPlan | None = None
     snapshot: str | None = None
     """Where an upgrade saves a snapshot of etcd."""

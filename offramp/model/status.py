@@ -14,9 +14,10 @@ from offramp.model.limits import AppliedLimits
 from offramp.model.wording import join_some, one_line
 
 OUT_OF_SERVICE, APPROVAL = "out-of-service", "approval"
+SEPARATE_ETCD, ADDONS = "separate-etcd", "addons"
 _RELEASABLE = (
     *("hook", "provider", "new-pods", "shutdown", "action", "cordon", "workloads"),
-    *("snapshot", "surge", "local-data", "window", "gate", "fence"),
+    *("snapshot", "surge", "local-data", "window", "gate", "fence", SEPARATE_ETCD),
 )
 
 
@@ -25,6 +26,7 @@ class State(StrEnum):
     WAITING = "waiting"
     PAUSED = "paused"
     SUCCEEDED = "succeeded"
+    INCOMPLETE = "incomplete"
     ABORTED = "aborted"
     REFUSED = "refused"
     FAILED = "failed"
@@ -35,7 +37,8 @@ class State(StrEnum):
 
     @property
     def exit_status(self) -> int:
-        return {State.FAILED: 1, State.REFUSED: 3, State.ABORTED: 4}.get(self, 0)
+        statuses = {State.FAILED: 1, State.REFUSED: 3, State.ABORTED: 4, State.INCOMPLETE: 6}
+        return statuses.get(self, 0)
 
 
 class Blocker(Model):
@@ -110,14 +113,22 @@ class Progress(Model):
     """How far a batch or a rollout has got."""
 
     done: int = 0
+    not_needed: int = 0
     skipped: int = 0
+    failed: int = 0
+    not_done: dict[str, str] = Field(default_factory=dict)
+    """Why each node was skipped or has failed, by its name. It holds a hundred at most."""
     under_way: list[str] = Field(default_factory=list)
     to_come: int = 0
     seconds_left: int | None = None
     """An estimate from this operation's own times. It is None until the first node is done."""
 
+    def others(self) -> list[str]:
+        counts = {"did not need it": self.not_needed, "skipped": self.skipped}
+        return [f"{n} {what}" for what, n in (counts | {"failed": self.failed}).items() if n]
+
     def describe(self) -> str:
-        parts = [f"{self.done} done", *([f"{self.skipped} skipped"] if self.skipped else [])]
+        parts = [f"{self.done} done", *self.others()]
         names = f" ({join_some(self.under_way, 4)})" if self.under_way else ""
         parts += [f"{len(self.under_way)} under way{names}", f"{self.to_come} to come"]
         left = format_duration(timedelta(seconds=self.seconds_left)) if self.seconds_left else ""
@@ -165,7 +176,7 @@ class Status(Model):
 
     def releasable(self) -> list[Blocker]:
         """A group's `provider` blocker is left out, because only an edit to the spec clears it."""
-        kinds = _RELEASABLE if self.has_one_node else ("hook", "workloads")
+        kinds = _RELEASABLE if self.has_one_node else ("hook", "workloads", ADDONS)
         return [b for b in self.blockers if b.kind in kinds]
 
     def brief(self) -> "Status":

@@ -15,6 +15,7 @@ class UpgradeCheck(LenientEnum):
     HAND_EDITS = "hand-edits"
     CERTIFICATES = "certificates"
     CGROUPS = "cgroups"
+    SNAPSHOT = "snapshot"
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,15 @@ from offramp.rules.etcd.leadership import successors
 from offramp.rules.etcd.quorum import count_voters
 from offramp.rules.node.control_plane import unknowns
 from offramp.rules.node.hooks import holding_annotations
-from offramp.rules.node.shutdown import may_rejoin, planned_shutdown, without_provider
+from offramp.rules.node.node_pods import as_they_are
+from offramp.rules.node.protections import configured_protections
+from offramp.rules.node.shutdown import (
+    SHUTDOWN,
+    is_stopped_by_a_pod,
+    may_rejoin,
+    planned_shutdown,
+    without_provider,
+)
 from offramp.rules.topology import Topology
 
 _BUILT_IN = {
@@ -46,6 +54,7 @@ class Planner:
         self._topology = topology
         self._workloads = workloads
         self._config = config
+        self._protections = configured_protections(config)
         self.etcd = topology.etcd
         self._views = [topology.etcd] if topology.etcd else []
 
@@ -71,22 +80,27 @@ class Planner:
         )
         if victim.node_uid and drains:
             self._drain(removal, context or DrainContext(self._workloads.now))
-        plan_local_data(removal, self._workloads, self._config.drain.local_data)
+        plan_local_data(removal, self._workloads, self._protections.holds_local_data)
         distribution = self._topology.distribution
         has_member = self._config.etcd.access != "external" and victim.control_plane
+        topology, await_shutdown = self._topology.seeing(self.etcd), self._plan.await_shutdown
+        has_pod = await_shutdown is not False and is_stopped_by_a_pod(victim, topology)
         if has_member and not victim.provider:
-            message = planned_shutdown(victim, distribution, bool(self._plan.await_shutdown))
+            message = planned_shutdown(victim, topology, await_shutdown)
             removal.warnings.insert(0, Finding(kind="machine", name=victim.name, message=message))
+        elif has_pod:
+            how = "in a privileged pod, if Offramp may create one"
+            removal.commands.insert(-1, PlannedCommand(phase=SHUTDOWN, name="API server", how=how))
         elif not victim.provider:
             message = without_provider(victim, self._topology.node_of(victim))
             warn(removal, "machine", victim.name, message)
         for resource in self._topology.separate_etcd if has_member else ():
             message = (
                 f"its member of the separate etcd for {resource} is removed too, if Offramp has "
-                "a certificate that reaches it. Otherwise the last warning gives the command"
+                "a certificate that reaches it. Otherwise the removal waits until you have done it"
             )
             warn(removal, "separate-etcd", resource, message)
-        if has_member and distribution.rejoins and not victim.owner:
+        if has_member and distribution.rejoins and not (victim.owner or has_pod):
             warn(removal, "rejoin", victim.name, may_rejoin(victim, distribution))
         for name, message in unknowns(victim, self._topology).items():
             if all(finding.name != name for finding in self._plan.unknown):
@@ -108,6 +122,14 @@ class Planner:
         if work.action == RETURN:
             return planned
         self._drain(planned, DrainContext(self._workloads.now))
+        node, pods = self._topology.node(victim.name), self._workloads.pods.get(victim.name, ())
+        for each in as_they_are(node, pods) if node else ():
+            if not each.was_ready:
+                name = f"{each.namespace}/{each.name}"
+                message = (
+                    f"the pod of DaemonSet {name} is not Ready now, and need not be afterwards"
+                )
+                warn(planned, "not-ready-before", name, message)
         planned.commands += self._hooks(victim, Phase.PRE_DRAIN)
         if work.action != DRAIN:
             planned.commands += self._hooks(victim, Phase.PRE_ACTION)
@@ -185,7 +207,7 @@ class Planner:
         self._record_view(after)
 
     def _drain(self, planned: PlannedDrain, context: DrainContext) -> None:
-        heeds = self._config.drain.heeds_annotations(self._plan.work is not None)
+        heeds = self._protections.heeds_annotations
         node = self._topology.node(planned.victim.name)
         plan_drain(planned, node, self._workloads, replace(context, heeds_annotations=heeds))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import urlsplit
 
+from offramp.model.base import Json
 from offramp.model.errors import RetryableError
 from offramp.model.etcd import LOOPBACK, Distribution, EtcdView, Member
 from offramp.model.kubernetes import Node, StaticPod
@@ -35,6 +36,8 @@ class Topology:
     controllers: Collection[str] = ()
     peers: Sequence[str] = ()
     """`controllers` are the hosts that the distribution lists as members, at these addresses."""
+    stop_on_leave: Collection[str] = ()
+    """The controllers that k0s stops when they leave etcd."""
     etcd: EtcdView | None = None
     etcd_access: str = ""
     etcd_error: RetryableError | None = None
@@ -42,6 +45,12 @@ class Topology:
     own_server: Endpoint | None = None
     """The server in Offramp's kubeconfig."""
     control_plane_endpoint: Endpoint | None = None
+    kubeadm: Json | None = None
+    """kubeadm's ClusterConfiguration, if the cluster has one and it may be read."""
+    kubelet_servers: Mapping[str, Endpoint | None] = field(default_factory=dict)
+    """Where each kubelet that was asked reaches the API. None: that matters, and is unknown."""
+    may_not_bind_kubelets: bool = False
+    """True if a new API server would need a binding that Offramp cannot create."""
     endpoint_is_hidden: bool = False
     """True if Offramp's credentials may not read kubeadm's configuration."""
     local_data: Collection[str] = ()

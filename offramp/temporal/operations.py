@@ -21,12 +21,14 @@ from temporalio.service import RPCError, RPCStatusCode
 from offramp.model.base import Request
 from offramp.model.errors import RetryableError
 from offramp.model.kinds import WorkflowId
-from offramp.model.names import shortened, task_queue
+from offramp.model.names import shortened, task_queue, waits_queue
 from offramp.model.status import State, Status
 from offramp.model.wording import as_markdown
 from offramp.temporal.attributes import MEMO
 
 CHANGED = "changed"
+SNAPSHOTS_IN = " keeps snapshots as "
+"""In the identity of a worker on the queue for waits, this comes before that place."""
 OPEN = "ExecutionStatus = 'Running'"
 FINISHED = "ExecutionStatus NOT IN ('Running', 'ContinuedAsNew')"
 
@@ -168,11 +170,11 @@ async def _search(client: Client, query: str, most: int | None) -> AsyncIterator
         raise unanswered(client, error) from None
 
 
-async def pollers(client: Client, cluster: str) -> list[str]:
+async def pollers(client: Client, cluster: str, waits: bool = False) -> list[str]:
     """Returns the identities of the Temporal workers that recently polled this cluster's queue."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
-        task_queue=TaskQueue(name=task_queue(cluster)),
+        task_queue=TaskQueue(name=(waits_queue if waits else task_queue)(cluster)),
         task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
     )
     try:

@@ -24,7 +24,7 @@ from offramp.model.kinds import BATCH
 from offramp.model.limits import InheritedLimits, Limits
 from offramp.model.node import ForcedPod
 from offramp.model.status import State, Status
-from offramp.model.wording import count
+from offramp.model.wording import count, join_some
 from offramp.rules.node.limits import applied_limits
 from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.children import signal_child, start_child
@@ -74,6 +74,8 @@ class Batch(Operation):
         )
         for name, control in () if request.saved_state else request.waived.items():
             new.log.override(releasing(name), control)
+        for what in () if request.saved_state else request.spec.work.exceptions:
+            new.log.override(what, Control(by=request.spec.by or None, reason=request.spec.reason))
         super().__init__(request, BatchWorkflowState.model_validate(request.saved_state or new))
         self.status.limits = applied_limits(self.state.limits, InheritedLimits())
 
@@ -160,9 +162,13 @@ class Batch(Operation):
     def _ending(self) -> str:
         progress, abort = self.status.progress, self.state.abort
         done = f"{count(progress.done if progress else 0, 'node')} done"
-        done += f", {progress.skipped} skipped" if progress and progress.skipped else ""
-        if progress and not progress.to_come:
+        done = ", ".join([done, *(progress.others() if progress else ())])
+        if progress and progress.not_done:
+            done += f". Not done: {join_some(progress.not_done, 8)}"
+        if progress and not progress.to_come and not progress.not_done:
             return done
+        if progress and not progress.to_come and not abort:
+            raise Unsuccessful(State.INCOMPLETE, done)
         rest = f"{done}. To go on with the rest, run the command again"
         if abort:
             raise Unsuccessful(

@@ -68,4 +68,6 @@ class Maintenance(MaintenanceOperation):
             raise Unsuccessful(State.FAILED, f"{message}, but {state.failure}")
         if state.stopping:
             raise Unsuccessful(State.ABORTED, f"{self.aborted_by()}; {message}")
+        if state.not_done and self.request.work.action != RETURN:
+            raise Unsuccessful(State.INCOMPLETE, f"{message}, but {state.not_done}")
         return message

@@ -19,6 +19,7 @@ class MaintenanceOperationState(NodeOperationState):
     must_reboot: bool | None = None
     failure: str = ""
     """Why the maintenance fails, although it puts the node back."""
+    not_done: str = ""
 
 
 class MaintenanceOperation(NodeOperation):
@@ -31,6 +32,8 @@ class MaintenanceOperation(NodeOperation):
         super().__init__(request)
         self.host_work = ""
         """While this names a reboot or an action, neither a pause nor an abort holds the step."""
+        for what in () if request.saved_state else request.work.exceptions:
+            self.log.override(what, Control(by=request.by or None, reason=request.reason))
         if request.work.action == RETURN and not request.saved_state:
             self.state.returned = returned = request.returned or Return(by=request.by or None)
             self.log.override(returned.describe(RETURN), returned)

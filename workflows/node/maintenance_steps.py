@@ -1,5 +1,7 @@
 """The steps that only a maintenance has."""
 
+from temporalio import workflow
+
 from activities.maintenance import (
     admission,
     dead_node,
@@ -10,8 +12,8 @@ from activities.maintenance import (
     upgrade,
 )
 from activities.maintenance import verify as proof
+from activities.maintenance.closing import CloseInput, close_maintenance
 from activities.node import fencing
-from activities.node.closing import CloseInput, close_maintenance
 from activities.node.etcd import MemberInput
 from activities.runtime.messages import ActivityResult, VictimInput
 from offramp.model.config import Phase, RebootPolicy
@@ -21,7 +23,7 @@ from offramp.model.status import OUT_OF_SERVICE, Blocker, State
 from offramp.rules.node.hooks import STILL_RUNNING, release_command, still_running
 from workflows.node.maintenance_operation import MaintenanceOperation
 from workflows.node.operation import step
-from workflows.node.steps import adopt_claim, run_hooks, wait_until_it_may_begin
+from workflows.node.steps import adopt_claim, run_hooks, wait_until_it_may_begin, with_releases
 from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.steps import always, execute, execute_while
 
@@ -34,9 +36,9 @@ _UNTIL_BACK = [Step.OUT_OF_SERVICE, Step.ACT, Step.VERIFY, Step.POST_ACTION_HOOK
 async def admit(op: MaintenanceOperation) -> None:
     state, work = op.state, op.request.work
     params = admission.AdmitInput(request=op.request)
-    result = await execute(
-        op, admission.admit, "Identify the node, and check that it may stop", params
-    )
+    summary = "Identify the node, and check that it may stop"
+    result = await execute_while(op, admission.admit, summary, lambda: with_releases(op, params))
+    assert result is not None
     if result.skipped:
         state.nothing_to_do = "is in service already"
         return
@@ -53,10 +55,19 @@ async def admit(op: MaintenanceOperation) -> None:
     elif work.action == RETURN:
         op.return_early()
         await op.handle_interruptions()
-    elif work.steps or work.reboot is not RebootPolicy.IF_NEEDED or await _must_reboot(op):
+    elif await _has_work(op) or claim.maintenance.is_unproved:
         await wait_until_it_may_begin(op, claim)
+    elif state.returned:
+        state.nothing_to_do = "was left as it is"
+        if workflow.patched("left-as-it-is-is-incomplete"):
+            state.not_done = "it may need a reboot"
     else:
-        state.nothing_to_do = "was left as it is" if state.returned else "needs no reboot"
+        state.nothing_to_do = "needs no reboot"
+
+
+async def _has_work(op: MaintenanceOperation) -> bool:
+    work = op.request.work
+    return bool(work.steps) or work.reboot is not RebootPolicy.IF_NEEDED or await _must_reboot(op)
 
 
 @step(Step.CORDON)
@@ -132,7 +143,7 @@ async def _prepare_upgrade(op: MaintenanceOperation) -> None:
 
 
 async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:
-    """Returns False if an abort or a return has called the work off."""
+    """Returns False if the work has failed, or if an abort or a return has called it off."""
 
     def current_input() -> host_work.HostWorkInput:
         return host_work.HostWorkInput(
@@ -156,6 +167,9 @@ async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:
         finally:
             op.host_work = ""
         assert result is not None
+        if result.failure and result.may_be_well:
+            op.state.failure = result.failure
+            return False
         if result.failure:
             raise Unsuccessful(State.FAILED, f"{result.failure}. The node stays cordoned")
         if not result.again:
@@ -190,8 +204,13 @@ async def _must_reboot(op: MaintenanceOperation) -> bool:
 @step(Step.VERIFY)
 async def verify(op: MaintenanceOperation) -> str:
     def current_input() -> proof.VerifyInput:
-        is_stopping = op.state.stopping is not None
-        return proof.VerifyInput(**op.victim_input, force=op.is_forced, once=is_stopping)
+        is_stopping, work = op.state.stopping is not None, op.request.work
+        is_given_up = work.action == RETURN or bool(
+            work.version and op.state.returned and workflow.patched("return-gives-up-an-upgrade")
+        )
+        return proof.VerifyInput(
+            **op.victim_input, force=op.is_forced, once=is_stopping, at_any_version=is_given_up
+        )
 
     def follow_node(result: proof.VerifyResult) -> None:
         op.state.victim = result.victim or op.victim
@@ -217,7 +236,12 @@ async def run_post_action_hooks(op: MaintenanceOperation) -> str:
 
 @step(Step.UNCORDON)
 async def uncordon(op: MaintenanceOperation) -> None:
-    await execute(op, putting_back.uncordon, "Uncordon the node", VictimInput(**op.victim_input))
+    state = op.state
+    needs_none = state.must_reboot is False and not (state.returned or state.stopping)
+    params = putting_back.UncordonInput(**op.victim_input, needs_no_reboot=needs_none)
+    state.not_done = (
+        await execute(op, putting_back.uncordon, "Uncordon the node", params)
+    ).not_done
 
 
 @step(Step.SOAK)
@@ -239,5 +263,6 @@ async def soak(op: MaintenanceOperation) -> str:
 async def release_claim(op: MaintenanceOperation) -> None:
     op.begin_cleanup()
     if op.state.victim:
-        params = CloseInput(**op.victim_input, failed=bool(op.state.failure))
+        failure, not_done = op.state.failure, op.state.not_done
+        params = CloseInput(**op.victim_input, failed=bool(failure), not_done=failure or not_done)
         await execute(op, close_maintenance, "Release locks and records", params)

@@ -1,5 +1,7 @@
 """Steps that every node operation shares: admission, the move of leadership, and hooks."""
 
+from typing import TypeVar
+
 from temporalio import workflow
 
 from activities.node import admission, etcd, hooks, local_data, turn
@@ -7,19 +9,22 @@ from offramp.model.claim import Claim, DrainState
 from offramp.model.config import Phase
 from offramp.model.node import RemovalRequest, Step
 from offramp.model.status import Blocker, InvolvedObject
+from offramp.rules.drain.workloads import WORKLOADS
 from offramp.rules.node.hooks import still_running
 from workflows.node.operation import NodeOperation, step
 from workflows.node.permission import ask_permission
 from workflows.runtime.steps import always, execute, execute_while
+
+Admission = TypeVar("Admission", bound=admission.AdmissionInput)
 
 
 @step(Step.ADMIT)
 async def admit(op: NodeOperation) -> None:
     assert isinstance(op.request, RemovalRequest)
     params = admission.AdmitInput(request=op.request)
-    result = await execute(
-        op, admission.admit, "Identify the node, and check that it may go", params
-    )
+    summary = "Identify the node, and check that it may go"
+    result = await execute_while(op, admission.admit, summary, lambda: with_releases(op, params))
+    assert result is not None
     claim = adopt_claim(op, result)
     if op.request.hold and not claim.committed:
         await _await_resume(op)
@@ -38,6 +43,10 @@ async def admit(op: NodeOperation) -> None:
         op.pass_point_of_no_return()
     else:
         await wait_until_it_may_begin(op, claim)
+
+
+def with_releases(op: NodeOperation, params: Admission) -> Admission:
+    return params.but(skips_recovery=WORKLOADS in op.released_in_step())
 
 
 def adopt_claim(op: NodeOperation, result: admission.AdmitResult) -> Claim:

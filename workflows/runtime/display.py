@@ -36,8 +36,10 @@ def details(status: Status) -> str:
         lines += ["", f"**Abort:** {abort}"]
         if done := _finished_steps(status):
             lines += ["", f"**Done:** {', '.join(done)}"]
+    not_done = status.progress.not_done if status.progress else {}
     for title, entries in (
         ("Warnings", status.warnings),
+        ("Not done", [f"{name}: {why}" for name, why in not_done.items()][:20]),
         ("Under way", status.children[:20]),
         ("Overrides", [f"{o.what}, by {o.who}. {o.reason}" for o in status.overrides[-5:]]),
         ("Rejected signals", [note.text for note in status.rejected[-3:]]),

@@ -229,7 +229,10 @@ move_clients_to_other_api_servers() {
     servers=$(as_admin --namespace kube-system get pods --selector component=kube-apiserver --output name | wc -l)
     # An API server that an earlier attempt left unwell is for kubeadm to mend.
     [ "$servers" -gt 1 ] && api_server_is_ready "$endpoint" || return 0
-    pid=$(pgrep -f "^[^ ]*kube-apiserver .*--advertise-address=$address( |\$)") || return 0
+    pid=$(grep -lx kube-apiserver /proc/[0-9]*/comm 2>/dev/null | cut -d / -f 3 | while read -r each; do
+        tr '\0' '\n' <"/proc/$each/cmdline" | grep -qxF -- "--advertise-address=$address" && echo "$each"
+    done)
+    [ -n "$pid" ] || return 0
     echo "Restarting the API server at $endpoint, so that its clients move to the others"
     kill $pid
     # By then it has answered its requests, and only open watches keep it from ending.
@@ -245,6 +248,7 @@ do_upgrade() {
     make_temporary_folder
     install_packages "$1" kubeadm
     require_version kubeadm "$(kubeadm version --output short)" "$1"
+    [ ! -e $MANIFESTS/etcd.yaml ] || has kubectl || install_packages "$1" kubectl
     move_clients_to_other_api_servers
     if [ "$2" = apply ]; then run_kubeadm upgrade apply "$1" --yes; else run_kubeadm upgrade node; fi
 }

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,16 +18,20 @@ _SECRET = re.compile(r"\b([a-z0-9]{6}\.[a-z0-9]{16}|[0-9a-f]{64})\b")  # A token
 
 
 @cache
-def _script() -> str:
-    return Path(__file__).with_name("host.sh").read_text()
+def _script(name: str) -> str:
+    return Path(__file__).with_name(name).read_text()
+
+
+def script_with(name: str, variables: Mapping[str, str], *words: str) -> str:
+    assignments = [f"{key}={shlex.quote(value)}" for key, value in variables.items()]
+    return "\n".join([*assignments, f"set -- {shlex.join(words)}", _script(name)])
 
 
 def program(
     *words: str, install: Sequence[str] = (), kubeadm_args: Sequence[str] = (), text: str = ""
 ) -> str:
     variables = {"INSTALL": shlex.join(install), "KUBEADM_ARGS": shlex.join(kubeadm_args)}
-    assignments = [f"{k}={shlex.quote(v)}" for k, v in (variables | {"INPUT": text}).items()]
-    return "\n".join([*assignments, f"set -- {shlex.join(words)}", _script()])
+    return script_with("host.sh", variables | {"INPUT": text}, *words)
 
 
 def work_program(action: Action, config: ProviderConfig) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
-from offramp.model.batch import BatchRecord, RunningNode
+from offramp.model.batch import BatchRecord, Missed, RunningNode
 from offramp.model.claim import Claim
 from offramp.model.group import Amount
 from offramp.model.kubernetes import Node
@@ -11,6 +11,7 @@ from offramp.model.limits import Limits
 from offramp.model.maintenance import BatchRef, MaintenanceRequest
 from offramp.model.node import Step
 from offramp.model.status import Progress, Status
+from offramp.model.wording import one_line
 from offramp.rules.group.children import Run
 from offramp.rules.group.moves import resolve
 from offramp.rules.progress import seconds_left
@@ -18,28 +19,11 @@ from offramp.rules.topology import Topology
 from offramp.rules.upgrade.versions import has_reached
 
 _TROUBLE = ("overdue", "action", "provider")
+_MAX_NAMED = 100
 
 
 def own_run(entry: RunningNode, run: Run | None) -> Run | None:
     return run if run and run.first != entry.earlier_run else None
-
-
-def continued(
-    new: BatchRecord,
-    nodes: Mapping[str, str],
-    earlier: BatchRecord | None,
-    still_running: Collection[str] = (),
-    restart: bool = False,
-) -> BatchRecord:
-    """Fills a new record with these nodes, less those that an unfinished batch has dealt with."""
-    if earlier and earlier.spec.work.action == new.spec.work.action:
-        running = {uid: earlier.running[uid] for uid in still_running}
-        # The versions that run show which nodes an upgrade has done.
-        new = new.but(
-            running=running, done=[] if restart or new.spec.work.version else list(earlier.done)
-        )
-    taken = {*new.done, *new.running}
-    return new.but(pending={uid: name for uid, name in nodes.items() if uid not in taken})
 
 
 def is_only_waiting(record: BatchRecord, nodes: Iterable[Node], max_unavailable: Amount) -> bool:
@@ -66,6 +50,8 @@ def settle(
     `runs` and `present` go by the Nodes' UIDs, and `claims` by their names.
     """
     notes = []
+    record.stopped = record.stopped or _why_failures_stop_it(record)
+    is_going_on, may_start = may_start, may_start and not record.stopped
     for uid, entry in list(record.running.items()):
         run, claim = own_run(entry, runs.get(uid)), claims.get(entry.name)
         entry.in_trouble = bool(run and _is_in_trouble(entry, run.status))
@@ -79,11 +65,14 @@ def settle(
             timing.seconds += (now - entry.started_at).total_seconds()
         elif uid not in record.skipped and is_removed:
             record.skipped.append(uid)
+            record.missed[uid] = Missed(name=entry.name, why="it was removed meanwhile")
             notes.append(f"skipped {entry.name}, which was removed during its maintenance")
             continue
         elif uid not in record.skipped:
             record.pending = {uid: entry.name} | record.pending
             if run:
+                if is_going_on:  # Otherwise the node ended only because its batch did.
+                    record.note_trouble(uid)
                 record.stopped = (
                     record.stopped or f"{entry.name} did not finish: {run.status.message}"
                 )
@@ -92,9 +81,16 @@ def settle(
             notes.append(run.status.message if is_named else f"{entry.name}: {run.status.message}")
     for uid, name in list(record.pending.items()):
         if uid not in present and name not in claims:
-            record.finish(uid, was_done=False)
+            record.finish(uid, False, Missed(name=name, why="its Node is gone"))
             notes.append(f"skipped {name}, whose Node is gone")
     return notes
+
+
+def _why_failures_stop_it(record: BatchRecord) -> str:
+    failed = [each for each in record.missed.values() if each.failed]
+    if len(failed) > record.spec.max_failures or any(each.control_plane for each in failed):
+        return f"{failed[-1].name} has failed: {failed[-1].why}"
+    return ""
 
 
 def follow_versions(record: BatchRecord, topology: Topology, claimed: Collection[str]) -> list[str]:
@@ -104,14 +100,15 @@ def follow_versions(record: BatchRecord, topology: Topology, claimed: Collection
         version, *later = spec.later_versions
         nodes = {node.uid: node.name for node in topology.nodes}
         record.pending = {u: nodes[u] for u in (*record.done, *record.skipped) if u in nodes}
-        record.done, record.skipped, record.blocked = [], [], None
+        record.missed = {uid: each for uid, each in record.missed.items() if uid not in nodes}
+        record.done, record.skipped, record.blocked = [], list(record.missed), None
         record.spec = spec.but(work=spec.work.but(version=version), later_versions=later)
         notes.append(f"all nodes have reached {spec.work.version}, so {version} is next")
     for uid, name in list(record.pending.items()) if spec.work.version else ():
         node = topology.node(name)
         if node and name not in claimed and has_reached(node, topology, record.spec.work.version):
             record.finish(uid, was_done=False)
-            notes.append(f"skipped {name}, which already runs {node.version}")
+            notes.append(f"{name} already runs {node.version}")
     return notes
 
 
@@ -151,9 +148,14 @@ def progress(record: BatchRecord, control_plane: Collection[str], max_unavailabl
         seconds_left(planes if planes.nodes else workers, serial, 1),
         seconds_left(workers if workers.nodes else planes, len(left) - serial, max_unavailable),
     )
+    failed = sum(each.failed for each in record.missed.values())
+    not_done = {each.name: each.why for each in record.missed.values()} | record.spec.left_out
     return Progress(
         done=len(record.done),
-        skipped=len(record.skipped),
+        not_needed=len(record.skipped) - len(record.missed),
+        skipped=len(not_done) - failed,
+        failed=failed,
+        not_done={name: one_line(not_done[name], 200) for name in sorted(not_done)[:_MAX_NAMED]},
         under_way=sorted(running),
         to_come=len(record.pending),
         seconds_left=None if None in estimates else sum(filter(None, estimates)),

@@ -37,6 +37,8 @@ class BatchState:
     has_drain_limit: bool = False
     hosts_offramp: Collection[str] = ()
     is_upgrade: bool = False
+    troubled: Collection[str] = ()
+    """The nodes that did not finish the last time. One that is still out cannot wait."""
 
     def blocking_budgets(self, node: Node) -> list[str]:
         return sorted(key for key in self.demands.get(node.name, ()) if self.allowed[key] <= 0)
@@ -71,7 +73,11 @@ def choose(state: BatchState) -> Choice:
 def _candidates(state: BatchState) -> tuple[list[Node], str]:
     """Returns the nodes whose turn it is, and a reason if they were left until now."""
     others = [node for node in state.pending if node.name not in state.hosts_offramp]
-    why = ""
+    sound, why = [node for node in others if node.name not in state.troubled], ""
+    if any(node.name not in state.busy and not state.is_blocked(node) for node in sound):
+        others = sound
+    elif others and not sound:
+        why = "last, because it did not finish the last time"
     if not others and not state.running:
         others, why = list(state.pending), "last, because Offramp itself runs on it"
     free = [node for node in others if node.name not in state.busy]
@@ -188,6 +194,7 @@ def _likeliest_first(state: BatchState) -> list[Node]:
         return (
             state.is_upgrade and is_worker,
             node.name in state.hosts_offramp,
+            node.name in state.troubled,
             state.is_blocked(node),
             node.name in state.busy,
             is_worker,

@@ -62,6 +62,8 @@ def batch_state(
         blocked = {name for name, keys in demands.items() if any(allowed[key] <= 0 for key in keys)}
         record.blocked = [uid for uid, name in record.pending.items() if name in blocked]
     busy = {n.name: _why_busy(n, claims.get(n.name), record, seen) for n in pending}
+    unavailable = unavailable_nodes(topology, seen.claims)
+    troubled = {record.pending[uid] for uid in record.troubled if uid in record.pending}
     return BatchState(
         name=record.name,
         pending=pending,
@@ -70,7 +72,7 @@ def batch_state(
         control_plane=control_plane,
         leader=members.get(topology.etcd.leader or "") if topology.etcd else None,
         already_out=unhealthy | {name for name, claim in claims.items() if is_out(claim)},
-        unavailable=unavailable_nodes(topology, seen.claims),
+        unavailable=unavailable,
         busy={name: why for name, why in busy.items() if why},
         demands=demands,
         allowed=allowed,
@@ -78,6 +80,7 @@ def batch_state(
         has_drain_limit=has_drain_limit,
         hosts_offramp=seen.hosts_offramp,
         is_upgrade=bool(record.spec.work.version),
+        troubled=troubled - unavailable.keys() - unhealthy,
     )
 
 

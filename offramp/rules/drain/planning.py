@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 
-from offramp.model.config import LocalData
 from offramp.model.kubernetes import Budget, Node, Pod, Volume
 from offramp.model.plan import Finding, Plan, PlannedDrain
 from offramp.model.scheduling import Needs
 from offramp.model.wording import join_some
 from offramp.rules.drain.fit import Scheduler
+from offramp.rules.drain.local_data import LOCAL_DATA, data_of_pods, describe_volume
 from offramp.rules.drain.pods import DrainContext, PodAction, classify, is_protected, needs_budget
-from offramp.rules.drain.volumes import LOCAL_DATA, left_without_a_node
+from offramp.rules.drain.volumes import left_without_a_node
 from offramp.rules.drain.workloads import is_replaced
 from offramp.rules.node.hooks import release_command
 
@@ -34,6 +34,8 @@ class Workloads:
     orphaned: Collection[str] = ()
     volumes: Sequence[Volume] = ()
     bound: Mapping[str, Sequence[Volume]] = field(default_factory=dict)
+    data_left: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The local data of pods that an earlier drain has evicted, by the node's name."""
     surges: Mapping[str, str] = field(default_factory=dict)
     """For each pod that is to be surged, by its key, why it cannot be, or an empty string."""
     needs: Sequence[Needs] = ()
@@ -108,15 +110,19 @@ def plan_drain(
             )
 
 
-def plan_local_data(planned: PlannedDrain, workloads: Workloads, policy: LocalData) -> None:
+def plan_local_data(planned: PlannedDrain, workloads: Workloads, holds: bool) -> None:
     victim = planned.victim
     volumes = workloads.bound.get(victim.name, ()) if victim.node_uid else ()
     for volume in volumes:
-        message = (
-            f"volume {volume.name} (claim {volume.claim}) is bound to this node, and will be lost"
-        )
+        message = f"{describe_volume(volume)} is bound to this node, and will be lost"
         warn(planned, "node-bound-volume", volume.name, message)
-    if volumes and victim.is_destroyed and policy is LocalData.HOLD:
+    others = {
+        *data_of_pods(workloads.pods.get(victim.name, ()), workloads.volumes),
+        *workloads.data_left.get(victim.name, ()),
+    } - set(map(describe_volume, volumes))
+    for data in sorted(others):
+        warn(planned, "host-path", data, f"{data} is on this node's disk, and will be lost")
+    if (volumes or others) and victim.is_destroyed and holds:
         message = (
             f"it will wait until you give that up: {release_command(victim.target, LOCAL_DATA)}"
         )

@@ -4,11 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from offramp.model.kubernetes import Attachment, Node, Volume
-from offramp.model.status import Blocker
-from offramp.model.wording import join_some
-from offramp.rules.node.hooks import release_command
 
-LOCAL_DATA = "local-data"
 _ZONAL_KEY = re.compile(r"(zone|region)(-?id)?$", re.IGNORECASE)
 
 
@@ -53,18 +49,6 @@ def left_without_a_node(
         and (_is_zonal(volume) or len(users) > 1)
         and all(name in leaving for name in users)
     ]
-
-
-def local_data_blocker(target: str, volumes: Sequence[Volume]) -> Blocker:
-    remedy = f"Move the data, or give it up: {release_command(target, LOCAL_DATA)}"
-    return Blocker(
-        kind=LOCAL_DATA, name=LOCAL_DATA, message=will_be_lost(target, volumes), remedy=remedy
-    )
-
-
-def will_be_lost(target: str, volumes: Sequence[Volume]) -> str:
-    names = join_some((f"{volume.name} (claim {volume.claim})" for volume in volumes), 5)
-    return f"the data of these local volumes is lost with the machine of {target}: {names}"
 
 
 def _is_zonal(volume: Volume) -> bool:

@@ -75,7 +75,8 @@ class Children:
             name, run = rebooting.request.target, self.runs.get(rebooting.request.workflow_id)
             if run and not run.open and run.first != rebooting.earlier_run:
                 is_expected = rebooting.interrupted or rebooting.called_off
-                if run.status.state is not State.SUCCEEDED and not is_expected:
+                is_back = run.status.state in (State.SUCCEEDED, State.INCOMPLETE)
+                if not is_back and not is_expected:
                     record.stopped = (
                         record.stopped or f"the reboot of {name} ended early: {run.status.message}"
                     )

@@ -10,7 +10,9 @@ from offramp.model.names import CLUSTER_API_MACHINE
 from offramp.model.plan import Finding
 from offramp.model.version import Version
 from offramp.model.wording import join_some
+from offramp.rules.etcd.versions import why_etcd_cannot_follow
 from offramp.rules.group.inventory import selected
+from offramp.rules.group.kubeadm import without_kubelet_binding
 from offramp.rules.group.moves import surge_and_unavailable
 from offramp.rules.group.version_skew import (
     api_server_versions,
@@ -53,6 +55,11 @@ def why_group_is_invalid(
         needs_new = outdated or len(mine) < spec.replicas
         if needs_new and (skew := why_version_is_unsafe(spec.role, wanted, servers, kubelets)):
             return _invalid("VersionSkew", skew)
+        again = f"Then: offramp resume group/{group.name}"
+        if needs_new and control_plane and (old := why_etcd_cannot_follow(topology, wanted)):
+            return _invalid("EtcdVersion", f"{old}. {again}")
+        if needs_new and topology.may_not_bind_kubelets:
+            return _invalid("MissingBinding", f"{without_kubelet_binding(wanted)}. {again}")
     return None
 
 

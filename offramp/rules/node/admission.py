@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable
 
 from offramp.model.config import ON_HOST, Config
 from offramp.model.errors import BadInput, NoSuchTarget, Refused
-from offramp.model.etcd import Member
+from offramp.model.etcd import Distribution, Member
 from offramp.model.kubernetes import Node, Pod, Role
 from offramp.model.names import CLUSTER_API_MACHINE, Target
 from offramp.model.node import Expected, Machine, NodeRequest, Victim
 from offramp.model.wording import join_some
 from offramp.rules.etcd.alarms import why_stale_alarm_blocks
-from offramp.rules.etcd.quorum import why_member_must_stay
+from offramp.rules.etcd.quorum import why_member_must_run, why_member_must_stay
 from offramp.rules.node.control_plane import why_clients_need, why_components_need
 from offramp.rules.topology import Topology
 
@@ -153,7 +153,24 @@ def why_control_plane_needs(victim: Victim, topology: Topology) -> Refused | Non
         last = len(view.voters) == 1
         mend = "Mend or remove the unhealthy members first. To see them: offramp doctor"
         return Refused(why, "Add another control-plane machine first." if last else mend)
-    return why_components_need(victim, topology) or why_clients_need(victim, topology)
+    return (
+        why_leaving_is_unsafe(victim, topology)
+        or why_components_need(victim, topology)
+        or why_clients_need(victim, topology)
+    )
+
+
+def why_leaving_is_unsafe(victim: Victim, topology: Topology) -> Refused | None:
+    """Asked to remove a member, k0s may stop it first. The others must have quorum without it."""
+    view, member = topology.etcd, topology.member(victim.member_id)
+    if topology.distribution is not Distribution.K0S or not (view and member) or view.probed:
+        return None
+    if why := why_member_must_run(view, member):
+        return Refused(
+            f"k0s may stop a controller before it removes its member, and {why}",
+            "Set etcd.command in offramp.yaml, so that Offramp can remove the member itself.",
+        )
+    return None
 
 
 def why_it_hosts_offramp(

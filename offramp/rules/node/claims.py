@@ -5,17 +5,12 @@ from offramp.model.config import Config
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import (
-    POWER_OFF,
-    POWER_ON,
     REBOOT,
     RETURN,
-    HostWork,
-    MaintenanceRequest,
-    MaintenanceState,
     Work,
 )
 from offramp.model.node import NodeRequest, Victim
-from offramp.rules.node.proof import has_rebooted
+from offramp.rules.node.protections import configured_protections, protections_of
 
 # These keep other tools from repairing or removing a node that is down on purpose.
 LEAVE_ALONE_LABELS = {"remediation.medik8s.io/exclude-from-remediation": "true"}
@@ -26,9 +21,13 @@ LEAVE_ALONE_ANNOTATIONS = {
 SKIP_REMEDIATION = "cluster.x-k8s.io/skip-remediation"
 
 
-def must_ask(config: Config, claim: Claim) -> bool:
-    """What has gone too far to be undone, or rolls back a failed join, must finish in any case."""
-    return config.restricts_nodes and not (claim.committed or claim.is_rollback)
+def taken_by(claim: Claim, run: str, by: str, config: Config) -> Claim:
+    if claim.run != run:
+        claim = claim.but(protections=configured_protections(config, claim.victim.machine.role))
+    is_restricted = bool(config.restricts_nodes or protections_of(claim, config).approval)
+    # What has gone too far to be undone, or rolls back a failed join, must finish in any case.
+    must_ask = is_restricted and not (claim.committed or claim.is_rollback)
+    return claim.but(run=run, by=by, aborting=False, awaits_permission=must_ask)
 
 
 def why_not_maintained(
@@ -55,36 +54,6 @@ def why_not_maintained(
     return None
 
 
-def taken_up(claim: Claim, request: MaintenanceRequest, node: Node | None) -> Claim:
-    """Returns the claim with which a new run of a maintenance goes on.
-
-    After a terminated run it is the same request, so nothing is repeated. After an abort it is a
-    new one, and what did not happen then is tried again.
-    """
-    state, work = claim.maintenance, request.work
-    assert state is not None
-    if work.action == RETURN:
-        return claim.but(maintenance=state.but(work=state.work.but(min_ready=work.min_ready)))
-    # An upgrade that ran to its end and was never proved has not done its work.
-    all_again = bool(work.version) and (state.is_complete or work.version != state.work.version)
-    state = state.but(work=work, batch=request.batch or state.batch)
-    if not claim.run:
-        state = _with_unfinished_work_due(state, node, all_again)
-    provider = claim.victim.provider if request.provider is None else request.provider or None
-    return claim.but(maintenance=state, victim=claim.victim.but(provider=provider))
-
-
-def _with_unfinished_work_due(
-    state: MaintenanceState, node: Node | None, all_again: bool
-) -> MaintenanceState:
-    host_work = dict(state.host_work)
-    for name, each in state.host_work.items():
-        happened = has_rebooted(state, node) if name in (REBOOT, POWER_OFF, POWER_ON) else each.done
-        if all_again or not happened:
-            host_work[name] = HostWork(attempt=each.attempt + 1, started_at=each.started_at)
-    return state.but(host_work=host_work, expected_since=None, heartbeat=None)
-
-
 def may_take_over(request: NodeRequest, maintenance: Claim) -> bool:
     """Only a person takes a node from its maintenance, or a repair from its own reboot."""
     return not request.is_unattended or (request.is_repair and maintenance.is_repair)
@@ -99,6 +68,7 @@ def as_removal(claim: Claim, new: Claim) -> Claim:
         "cordoned_at",
         "maintenance",
         "is_fenced",
+        "local_data",
     )
     return new.but(**{name: getattr(claim, name) for name in kept})
 
@@ -106,6 +76,6 @@ def as_removal(claim: Claim, new: Claim) -> Claim:
 def back_to_maintenance(claim: Claim) -> Claim | None:
     """An aborted removal must not uncordon a node that its maintenance never proved well."""
     state = claim.maintenance
-    if claim.is_maintenance or state is None or not state.out_since or state.uncordoned_at:
+    if claim.is_maintenance or state is None or not state.is_unproved:
         return None
     return claim.but(purpose="maintenance", run="", committed=True, drained=True, aborting=False)

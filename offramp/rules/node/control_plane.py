@@ -74,6 +74,28 @@ def why_clients_need(victim: Victim, topology: Topology) -> Refused | None:
             "Move it to a load balancer or a survivor first: in each kubelet.conf, and in the "
             "ConfigMaps kubeadm-config, kube-proxy and cluster-info.",
         )
+    if not _is_dead(victim, topology) and (why := why_kubelets_need(victim, topology)):
+        remedy = "Point them at a load balancer or a survivor first, each in its kubelet.conf."
+        if topology.distribution is Distribution.K0S:
+            remedy = (
+                "Set spec.api.externalAddress to a load balancer and join them again, or turn on "
+                "nodeLocalLoadBalancing. Offramp can ask a kubelet only if it may get nodes/proxy."
+            )
+        return Refused(why, remedy)
+    return None
+
+
+def why_kubelets_need(victim: Victim, topology: Topology) -> str | None:
+    own = {victim.name, *victim.machine.addresses}
+    servers = {name: each for name, each in topology.kubelet_servers.items() if name != victim.name}
+    servers = {name: each for name, each in servers.items() if topology.node(name)}
+    if names := [name for name, each in servers.items() if each and each.leads_only_to(own)]:
+        return f"the kubelets of {join_some(names)} reach the API only through {victim.name}"
+    if names := [name for name, each in servers.items() if each is None]:
+        return (
+            f"the kubelets of {join_some(names)} may reach the API only through {victim.name}: "
+            "no load balancer is seen, and they cannot be asked"
+        )
     return None
 
 

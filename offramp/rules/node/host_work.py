@@ -4,14 +4,14 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from offramp.model.duration import format_duration
-from offramp.model.maintenance import REBOOT, UPGRADE, UPGRADE_KUBELET, HostWork
+from offramp.model.maintenance import REBOOT, UPGRADE, UPGRADE_KUBELET, HostWork, Work
 from offramp.model.status import Blocker
 from offramp.rules.node.availability import is_recent
 from offramp.rules.node.hooks import release_command
 
 RETRY_AFTER = timedelta(seconds=30)
 # kubeadm may fail once, just as an API server restarts.
-UPGRADE_ATTEMPTS, UPGRADE_RETRY_AFTER = 2, timedelta(seconds=5)
+UPGRADE_RETRY_AFTER = timedelta(seconds=5)
 _NOT_YET_AFTER = timedelta(seconds=2)
 _SHOW_AFTER = timedelta(seconds=5)
 
@@ -32,6 +32,14 @@ def after_action(
         return NextStep.WAIT
     delay = _NOT_YET_AFTER if outcome == "not-yet" else retry_after
     return NextStep.START_AGAIN if ended_ago >= delay else NextStep.WAIT
+
+
+def has_failed_for_good(work: Work, tried: HostWork, outcome: str) -> bool:
+    """An action that was cut off may still run, so its node cannot be put back."""
+    if work.version:
+        return tried.failures > (1 if work.retries is None else work.retries)
+    has_ended = outcome in ("failed", "not-started")
+    return has_ended and work.retries is not None and tried.failures > work.retries
 
 
 def after_reboot(outcome: str, ended_at: datetime, heartbeat: datetime, now: datetime) -> NextStep:

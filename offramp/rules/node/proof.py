@@ -1,17 +1,16 @@
 """Whether a node has come back from a maintenance. A command's exit status is no part of this."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from offramp.model.base import digest
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node, Pod
-from offramp.model.maintenance import POWER_ON, REBOOT, MaintenanceState
+from offramp.model.maintenance import POWER_ON, REBOOT, MaintenanceState, NodePod
 from offramp.model.node import Machine, Victim
 from offramp.model.wording import join_some
-from offramp.rules.drain.pods import is_daemon
 from offramp.rules.node.availability import is_recent
+from offramp.rules.node.node_pods import why_pods_are_not_back
 from offramp.rules.topology import Topology
 
 NO_NEW_HEARTBEAT = "its kubelet has not sent a new heartbeat yet"
@@ -24,11 +23,9 @@ class Evidence:
     now: datetime
     node: Node | None
     heartbeat: datetime
-    pods: Iterable[Pod]
-
-
-def pod_starts(pods: Iterable[Pod]) -> dict[str, str]:
-    return {pod.uid: digest(pod.start) for pod in pods if _belongs_to_node(pod)}
+    pods: Collection[Pod]
+    unwanted: Collection[NodePod] = ()
+    """The pods from before that their DaemonSets no longer want on this node."""
 
 
 def is_same_machine(machine: Machine, node: Node) -> bool:
@@ -75,14 +72,7 @@ def why_node_is_not_back(victim: Victim, state: MaintenanceState, seen: Evidence
     # Ready outlasts a dead kubelet by 50 s, so it counts only with a sign of life since the work.
     if not rebooted and seen.heartbeat == state.heartbeat:
         return NO_NEW_HEARTBEAT
-    own = [pod for pod in seen.pods if _belongs_to_node(pod)]
-    if unready := [pod.key for pod in own if not pod.ready]:
-        return f"these pods are not Ready: {join_some(unready)}"
-    # A quick reboot leaves a pod's old status in place until the kubelet has started it again.
-    stale = [pod.key for pod in own if state.pod_starts.get(pod.uid) == digest(pod.start)]
-    if rebooted and stale:
-        return f"these pods have not started since the reboot: {join_some(stale)}"
-    return None
+    return why_pods_are_not_back(state, seen.pods, seen.unwanted, rebooted)
 
 
 def why_control_plane_is_not_back(
@@ -104,7 +94,3 @@ def why_control_plane_is_not_back(
         if not member.healthy:
             return f"its etcd member {member.fault or 'does not answer'}"
     return "its API server does not answer" if api_server_runs is False else None
-
-
-def _belongs_to_node(pod: Pod) -> bool:
-    return (pod.mirror or is_daemon(pod)) and not pod.finished and not pod.deletion_timestamp

@@ -7,9 +7,7 @@ from offramp.model.plan import Plan, PlannedDrain, PlannedRemoval
 from offramp.model.wording import one_line
 
 
-def removal_request(
-    plan: Plan, removal: PlannedRemoval, by: str, reason: str, after: str | None
-) -> RemovalRequest:
+def removal_request(plan: Plan, removal: PlannedRemoval, by: str, reason: str) -> RemovalRequest:
     victim = removal.victim
     return RemovalRequest(
         cluster=plan.cluster,
@@ -26,7 +24,6 @@ def removal_request(
         by=by,
         reason=one_line(reason),
         successors=removal.successor_ids,
-        after=after,
         surge=plan.surge,
         await_shutdown=plan.await_shutdown,
     )
@@ -61,6 +58,8 @@ def batch_request(plan: Plan, by: str, reason: str) -> BatchRequest:
         reason=one_line(reason),
         surge=plan.surge,
         later_versions=batch.later_versions,
+        max_failures=batch.max_failures,
+        left_out=plan.left_out,
     )
     return BatchRequest(
         cluster=plan.cluster,
@@ -70,6 +69,7 @@ def batch_request(plan: Plan, by: str, reason: str) -> BatchRequest:
         max_unavailable=batch.max_unavailable,
         limits=plan.maintenances[0].limits.given_by("operator"),
         restart=batch.restart,
+        done_before=batch.done_before,
     )
 
 

@@ -11,7 +11,11 @@ from offramp.rules.etcd.alarms import why_stale_alarm_blocks
 from offramp.rules.etcd.quorum import why_member_must_run
 from offramp.rules.node.admission import why_etcd_is_unreachable
 from offramp.rules.node.availability import other_tool
-from offramp.rules.node.control_plane import why_components_need, working_api_servers
+from offramp.rules.node.control_plane import (
+    why_components_need,
+    why_kubelets_need,
+    working_api_servers,
+)
 from offramp.rules.node.hooks import release_command
 from offramp.rules.topology import Topology
 
@@ -32,7 +36,7 @@ def why_it_is_an_outage(victim: Victim, topology: Topology) -> str | None:
         return (
             f"the cluster's controlPlaneEndpoint is {victim.name}, so every kubelet loses the API"
         )
-    return None
+    return why_kubelets_need(victim, topology)
 
 
 def why_outage_is_refused(victim: Victim, topology: Topology, accepted: bool) -> Refused | None:

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from offramp.model.base import Json
-from offramp.model.etcd import EtcdView
 from offramp.model.kubernetes import StaticPod
 from offramp.model.plan import Finding, Plan
 from offramp.model.upgrade import DeprecatedApi, HostFacts, UpgradeCheck
 from offramp.model.version import Version
 from offramp.model.wording import join_some, one_line
+from offramp.rules.etcd.versions import doubt_about_etcd, why_etcd_cannot_follow
+from offramp.rules.topology import Topology
 from offramp.rules.upgrade.hand_edits import lost_etcd_flags, lost_lines
 
-# kubeadm 1.34 brings etcd 3.6, which reads membership that older patches of 3.5 leave stale.
-_ETCD_3_6_COMES_WITH, _ETCD_BEFORE_3_6 = 34, Version(3, 5, 26)
 _CGROUP_V1_FAILS_FROM = 35
 _EXPIRES_SOON = timedelta(days=90)
 
@@ -45,24 +44,15 @@ class UpgradeChecks:
             )
         return None
 
-    def etcd(self, view: EtcdView | None, kubeadm: Json | None, oldest_server: Version) -> None:
-        if not oldest_server.minor < _ETCD_3_6_COMES_WITH <= self.target.minor:
-            return
-        etcd = (kubeadm or {}).get("etcd") or {}
-        if "external" in etcd or (etcd.get("local") or {}).get("imageTag"):
-            return  # kubeadm leaves etcd's version as it is.
-        found = {m.label: Version.read(m.version) for m in view.members} if view else {}
-        old = [f"{name} ({v})" for name, v in found.items() if v and v < _ETCD_BEFORE_3_6]
-        needs = f"etcd 3.6 needs every member on {_ETCD_BEFORE_3_6} or later first"
-        if old and kubeadm is not None:
-            message = (
-                f"{self.target} brings etcd 3.6. {needs}, but these are older: {join_some(old, 5)}"
-            )
-            self._fail(UpgradeCheck.ETCD_VERSION, message)
-        elif old or not found or None in found.values():
-            members = f"these are older: {join_some(old, 5)}" if old else "not all could be asked"
-            message = f"whether etcd is upgraded too: {needs}, and {members}"
-            self._unknown(UpgradeCheck.ETCD_VERSION, message)
+    def etcd(self, topology: Topology) -> None:
+        if why := why_etcd_cannot_follow(topology, self.target):
+            self._fail(UpgradeCheck.ETCD_VERSION, why)
+        elif doubt := doubt_about_etcd(topology, self.target):
+            self._unknown(UpgradeCheck.ETCD_VERSION, doubt)
+
+    def no_place_for_a_snapshot(self) -> None:
+        why = "the service has no disk that outlasts it, and etcd runs in no pod"
+        self._fail(UpgradeCheck.SNAPSHOT, f"no snapshot can be kept: {why}. Take one yourself")
 
     def hosts(self, found: Mapping[str, HostFacts | None], control_plane: Collection[str]) -> None:
         """A host's facts are None if its provider cannot look at it without a change."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from offramp.model.kubernetes import Node, Role
 from offramp.model.version import Version, is_same_version
+from offramp.model.wording import join_some
 from offramp.rules.group.version_skew import (
     api_server_version,
     api_server_versions,
@@ -41,6 +42,27 @@ def goes_first(name: str, topology: Topology, version: str, configured: str | No
     reached = (api_server_version(topology, n.name) or Version.read(n.version) for n in others)
     is_applied = configured is None or Version.read(configured) == Version.read(version)
     return not (is_applied and Version.read(version) in reached)
+
+
+def what_is_half_upgraded(topology: Topology) -> list[str]:
+    """Says which parts of the cluster are behind its newest API server."""
+    if (newest := max(api_server_versions(topology), default=None)) is None:
+        return []
+    servers = {node.name: api_server_version(topology, node.name) for node in topology.nodes}
+    behind = {"API server": [f"{name} ({v})" for name, v in servers.items() if v and v < newest]}
+    kubelets = {node.name: v for node in topology.nodes if (v := Version.read(node.version))}
+    # A worker's kubelet may well stay a patch behind, as on clusters that others upgrade.
+    is_mixed = len(set(kubelets.values())) > 1
+    behind["kubelet"] = [
+        f"{name} ({v})"
+        for name, v in kubelets.items()
+        if v < newest and (is_mixed or v.minor < newest.minor or name in topology.control_plane)
+    ]
+    return [
+        f"an API server runs {newest}, but the {part} is older on {join_some(names, 6)}"
+        for part, names in behind.items()
+        if names
+    ]
 
 
 def why_path_is_unsafe(

@@ -1,0 +1,61 @@
+"""The end of a maintenance: telling its batch how the node fared, and deleting its claim."""
+
+from activities.node.recovery import pending_warnings
+from activities.node.turn import release_locks
+from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from offramp.cluster.cluster import Cluster
+from offramp.cluster.owners import management_of
+from offramp.kube.nodes import restore_node
+from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS, Stored
+from offramp.model.batch import Missed
+from offramp.model.claim import Claim
+from offramp.rules.node.claims import SKIP_REMEDIATION
+
+
+class CloseInput(VictimInput):
+    failed: bool = False
+    not_done: str = ""
+    """Why the node's work was not done, if it was due."""
+
+
+@define_activity("close-maintenance")
+async def close_maintenance(
+    cluster: Cluster, params: CloseInput, loop: ActivityLoop
+) -> ActivityResult:
+    stored = await NODE_CLAIMS.read(cluster.kube, params.victim.target)
+    if stored is None or stored.value.run != params.envelope.run:
+        return ActivityResult(done=True)
+    await restore_node(cluster.kube, stored.value)  # A node that was skipped has its marks.
+    await unmark_machine(cluster, stored.value)
+    warnings = await pending_warnings(cluster, stored.value)
+    done = await end_maintenance(cluster, stored, params.not_done, params.failed)
+    return ActivityResult(done=done, warnings=warnings)
+
+
+async def end_maintenance(
+    cluster: Cluster, stored: Stored[Claim], not_done: str, failed: bool = False
+) -> bool:
+    """The batch's record is written first, so that a repeated batch never does the node again."""
+    kube, claim, victim, missed = cluster.kube, stored.value, stored.value.victim, None
+    state = claim.maintenance
+    assert state is not None
+    if not_done or failed:
+        missed = Missed(
+            name=victim.name, why=not_done, failed=failed, control_plane=victim.control_plane
+        )
+    while state.batch and (batch := await BATCH_RECORDS.read(kube, state.batch.name)):
+        record, uid = batch.value.model_copy(deep=True), state.batch.node_uid
+        # The claim may be older than the batch that has this name now.
+        is_own = uid in record.running or not (record.run or missed)
+        if is_own and record.spec.work.is_same(state.work):
+            record.finish(uid, was_done=bool(state.host_work) and not missed, missed=missed)
+        if record == batch.value or await BATCH_RECORDS.write(kube, record.name, record, batch):
+            break
+    await release_locks(cluster, claim.operation_id, victim.control_plane)
+    return await NODE_CLAIMS.delete(kube, victim.target, stored)
+
+
+async def unmark_machine(cluster: Cluster, claim: Claim) -> None:
+    ref = claim.maintenance.machine if claim.maintenance else None
+    if ref and (machine := await management_of(cluster).machine(ref)):
+        await management_of(cluster).annotate(machine, {SKIP_REMEDIATION: None})
