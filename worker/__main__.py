@@ -10,7 +10,7 @@ from offramp.files.settings import load_settings
 from offramp.host.memory import collect_seldom
 from offramp.model.errors import OfframpError
 from offramp.tracing import exporting
-from worker import embedded, logs, service
+from worker import logs, service
 
 
 async def _run(args: argparse.Namespace) -> None:
@@ -18,7 +18,9 @@ async def _run(args: argparse.Namespace) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     if args.embedded:
-        await embedded.serve(args.embedded, stop)
+        from worker.embedded.service import serve  # Only this one needs gRPC's server.
+
+        await serve(args.embedded, stop)
     else:
         paths = args.config or [None]
         clusters = [load_settings(path, args.kubeconfig, args.context) for path in paths]

@@ -1,7 +1,7 @@
 """The Temporal workers for one cluster's two task queues, and its inquiry controller."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -19,6 +19,7 @@ from temporalio.worker import (
 
 from activities.runtime.definition import ACTIVITIES, CONTEXT, ActivityContext
 from activities.runtime.first_passes import FirstPasses
+from offramp.cluster.cluster import Cluster
 from offramp.cluster.snapshots import own_place
 from offramp.model.names import task_queue, waits_queue
 from offramp.temporal.operations import SNAPSHOTS_IN
@@ -31,18 +32,20 @@ from workflows.node.maintenance import Maintenance
 from workflows.node.removal import Removal
 
 WORKFLOWS = (Removal, Addition, Rollout, Maintenance, Batch)
+ClusterOfActivity = Callable[[], Awaitable[Cluster]]
 
 
 class _SetContext(Interceptor):
-    def __init__(self, context: ActivityContext) -> None:
+    def __init__(self, context: ActivityContext, cluster_of: ClusterOfActivity | None) -> None:
         self._context = context
+        self._cluster_of = cluster_of
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        context = self._context
+        context, cluster_of = self._context, self._cluster_of
 
         class Inbound(ActivityInboundInterceptor):
             async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-                CONTEXT.set(context)
+                CONTEXT.set(replace(context, cluster=await cluster_of()) if cluster_of else context)
                 return await self.next.execute_activity(input)
 
         return Inbound(next)
@@ -54,6 +57,7 @@ async def run_workers(
     context: ActivityContext,
     interceptors: Sequence[Interceptor] = (),
     activity_polls: int = 2,
+    cluster_of: ClusterOfActivity | None = None,
 ) -> AsyncIterator[None]:
     """On exit, running activities are cancelled, so that another worker retries them at once."""
     name = context.cluster.name
@@ -66,7 +70,8 @@ async def run_workers(
 
     def with_own_slots() -> dict[str, Any]:
         own = replace(context, first_passes=FirstPasses())
-        return {"interceptors": [*interceptors, _SetContext(own)], "tuner": tuner(own.first_passes)}
+        chain = [*interceptors, _SetContext(own, cluster_of)]
+        return {"interceptors": chain, "tuner": tuner(own.first_passes)}
 
     main = Worker(
         client,

@@ -13,6 +13,7 @@ from offramp.kube.resources import NODES
 from offramp.lab import manifests
 from offramp.lab.flavours import MemberController
 from offramp.lab.infrastructure import Infrastructure, until
+from offramp.lab.k0s import lease_name
 from offramp.lab.kubelet import Kubelets
 from offramp.lab.machine import Machine
 from offramp.lab.streaming import serve_streams
@@ -26,7 +27,7 @@ class Fleet:
         self.machines: dict[str, Machine] = {}
         self.in_service: list[Machine] = []
         """The balancer's backends. A machine is added once its API server is ready."""
-        self.controller = MemberController(infra, self.remove_member)
+        self.controller = MemberController(infra, self.remove_member, self.power_off)
         self.kubelets: dict[str, Kubelets] = {}
         """The key is a control-plane machine's name, or "" for all the workers."""
         self._streams: dict[str, web.AppRunner] = {}
@@ -125,12 +126,22 @@ class Fleet:
         if key not in self.kubelets:
             self.kubelets[key] = Kubelets(machine.kube, shape, key)
         if control_plane and shape.flavour is Distribution.K0S and key not in self._k0s_leases:
-            self._k0s_leases[key] = asyncio.create_task(self.kubelets[key].beat(f"k0s-ctrl-{key}"))
+            beat = self.kubelets[key].beat(lease_name(machine))
+            self._k0s_leases[key] = asyncio.create_task(beat)
         if machine.has_node:
             if control_plane:
                 self._streams[key] = await serve_streams(machine)
             etcd_servers = ",".join(m.client_url for m in self.control_plane)
             await self.kubelets[key].start(machine, etcd_servers)
+
+    async def run_stopping_pods(self) -> None:
+        """Does what the script in Offramp's pod would, since no container runs here."""
+        while True:
+            for machine in self.control_plane:
+                kubelets, server = self.kubelets.get(machine.name), machine.api_server
+                if kubelets and kubelets.stopping_pods and server and machine.was_removed:
+                    server.kill()
+            await asyncio.sleep(0.1)
 
     async def stop_kubelet(self, machine: Machine, noticed: bool = False) -> None:
         """`noticed` sets the Node's Ready condition to Unknown without the usual grace period."""

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,12 +23,24 @@ from offramp.model.etcd import Distribution
 T = TypeVar("T")
 
 
+class K0sLeave(StrEnum):
+    """What k0s does about an EtcdMember's `spec.leave`, which depends on its version."""
+
+    REMOVES = "removes"
+    """Up to 1.34.3. The controller runs on, and its API server hangs."""
+    STOPS_FIRST = "stops-first"
+    """From 1.34.4 and 1.35.1. The others remove the member once its controller has stopped."""
+    REMOVES_ITSELF = "removes-itself"
+    """From 1.35.5. The controller removes its member, and then stops."""
+
+
 @dataclass(frozen=True)
 class Shape:
     control_planes: int = 3
     workers: int = 2
     version: str = "v1.34.3"
     flavour: Distribution = Distribution.KUBEADM
+    k0s_leave: K0sLeave = K0sLeave.STOPS_FIRST
     pod_seconds: float = 1.0
     """How long a pod takes to start, and to stop."""
     heartbeat_seconds: float = 5.0

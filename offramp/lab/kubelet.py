@@ -15,6 +15,7 @@ from offramp.lab.infrastructure import Shape, until
 from offramp.lab.machine import Machine
 from offramp.model.base import Json
 from offramp.model.kubernetes import Role
+from offramp.model.names import STOPS_API_SERVER_LABEL
 
 STOP_SECONDS = "lab.offramp.dev/stop-seconds"
 NEVER_READY = "lab.offramp.dev/never-ready"
@@ -31,6 +32,8 @@ class Kubelets:
         self._pod_tasks: dict[tuple[str, str, bool], asyncio.Task[None]] = {}
         fields = f"spec.nodeName={only}" if only else "spec.nodeName!="
         self._watch = Informer(kube, Scope(PODS, self._sync_pod, fields=fields)).task
+        self.stopping_pods: set[str] = set()
+        """The UIDs of the running pods that wait to stop this machine's API server."""
         self.failures = 0
         """How many requests failed and were retried."""
 
@@ -71,6 +74,9 @@ class Kubelets:
     def _sync_pod(self, raw: Json) -> None:
         pod, annotations = parse.pod(raw), raw["metadata"].get("annotations", {})
         key = (pod.node, pod.uid, pod.deletion_timestamp is not None)
+        if STOPS_API_SERVER_LABEL in raw["metadata"].get("labels", {}):
+            is_running = pod.phase == "Running" and not pod.deletion_timestamp
+            (self.stopping_pods.add if is_running else self.stopping_pods.discard)(pod.uid)
         if pod.node not in self._heartbeats or key in self._pod_tasks:
             return
         if pod.mirror and (pod.deletion_timestamp or not _was_marked_not_ready(raw)):

@@ -144,6 +144,7 @@ class Lab:
         await fleet.bootstrap(control_plane)
         await fleet.controller.install()
         self._run_in_background(fleet.controller.run())
+        self._run_in_background(fleet.run_stopping_pods())
         self._start_controllers()
         self._run_in_background(provision(self.kube))
         workers = self._make_machines("worker", Role.WORKER, shape.workers)

@@ -64,6 +64,12 @@ class Machine:
     def serves(self) -> bool:
         return all(process and process.alive for process in (self.etcd, self.api_server))
 
+    @property
+    def was_removed(self) -> bool:
+        if self.etcd is None or self.etcd.alive:
+            return False
+        return b"permanently removed from the cluster" in self.etcd.log.read_bytes()
+
     def etcd_client(self) -> AbstractAsyncContextManager[GrpcClient]:
         return Direct(self.client_url, self.infra.etcd_credentials).open()
 

@@ -1,5 +1,6 @@
-"""The Node and the mirror pods that a machine's kubelet registers, in each flavour."""
+"""The objects that the lab creates: each flavour's Node and mirror pods, and definitions."""
 
+from offramp.kube.resources import DEFINITIONS, Resource
 from offramp.lab.machine import Machine
 from offramp.model.base import Json
 from offramp.model.etcd import Distribution
@@ -117,3 +118,20 @@ def files_in_etcd_pod(machine: Machine) -> dict[str, str]:
     for name in names:
         files |= {f"{folder}/{name}.crt": str(pair.cert), f"{folder}/{name}.key": str(pair.key)}
     return files
+
+
+def open_definition(resource: Resource, kind: str, scope: str = "Cluster") -> Json:
+    """Returns a CRD whose schema accepts any content."""
+    group, _, version = resource.api.partition("/")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": DEFINITIONS.api,
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{resource.plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": resource.plural},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }

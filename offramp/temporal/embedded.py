@@ -7,7 +7,9 @@ All coordination is by files in a folder that only this user can read:
     launch.json    the settings that the last operation was started with
     address.json   where the running server listens
     open           exists if there may be operations to resume
-    key, grants/   what the service checks before it acts; see worker/embedded_auth.py
+    key, grants/   what the service checks before it acts; see worker/embedded/grants.py
+    signed-since   from when on a control must be signed; see worker/embedded/controls.py
+    configs/       the configuration of each run that has a grant
 """
 
 import asyncio
@@ -36,6 +38,23 @@ class Launch(Model):
     """Offramp's version, so that an older service is replaced. Release 0.1 stored none."""
 
 
+class RunConfig(Model):
+    """The configuration that a run was confirmed under. Its children inherit it."""
+
+    config: Config
+    file: Path | None = None
+    file_digest: str = ""
+    """What the file said when it was last compared with this."""
+
+    @staticmethod
+    def digest_of(config: Config) -> str:
+        return digest(config.but(kubeconfig=None, context=None).as_json())
+
+    @classmethod
+    def of(cls, launch: Launch) -> "RunConfig":
+        return cls(config=launch.config, file=launch.file, file_digest=cls.digest_of(launch.config))
+
+
 class Address(Model):
     pid: int
     port: int
@@ -51,6 +70,7 @@ class Embedded:
         self.users_lock = self.folder / "users.lock"
         self.open_marker = self.folder / "open"
         self.grants = self.folder / "grants"
+        self._configs = self.folder / "configs"
         self.log = self.folder / "worker.log"
 
     @staticmethod
@@ -76,8 +96,30 @@ class Embedded:
         """Deletes the published address, which works even if the disk is full."""
         (self.folder / "address.json").unlink(missing_ok=True)
 
-    def grant(self, workflow_id: str, first_run: str) -> None:
+    def grant(self, workflow_id: str, first_run: str, config: RunConfig) -> None:
+        self.configure(workflow_id, config)
         write_whole(make_private(self.grants) / digest(workflow_id), f"{first_run} {workflow_id}")
+
+    def granted(self) -> list[str]:
+        """Returns the workflow IDs. Some of these runs may have ended."""
+        found = []
+        for path in self.grants.glob("[!.]*"):
+            with contextlib.suppress(FileNotFoundError):
+                found.append(path.read_text().partition(" ")[2])
+        return found
+
+    def revoke(self, workflow_id: str) -> None:
+        for folder in (self.grants, self._configs):
+            (folder / digest(workflow_id)).unlink(missing_ok=True)
+
+    def configure(self, workflow_id: str, config: RunConfig) -> None:
+        stored = config.model_dump_json(exclude_unset=True)
+        write_whole(make_private(self._configs) / digest(workflow_id), stored)
+
+    def config_of(self, workflow_id: str) -> RunConfig | None:
+        with contextlib.suppress(FileNotFoundError):
+            return RunConfig.model_validate_json((self._configs / digest(workflow_id)).read_text())
+        return None
 
     def is_granted(self, workflow_id: str, first_run: str) -> bool:
         with contextlib.suppress(FileNotFoundError):
@@ -103,7 +145,23 @@ class Embedded:
                         f"longer exists, delete {self.folder}.",
                     )
                 await self._stop()
-                write_whole(self.folder / "launch.json", launch.model_dump_json())
+                if before:
+                    self.keep_configuration(before)
+                write_whole(self.folder / "launch.json", launch.model_dump_json(exclude_unset=True))
+            return await self._start()
+
+    def keep_configuration(self, launch: Launch) -> None:
+        """Releases before 0.3 stored no configuration for a run, and ran each under the launch."""
+        for workflow_id in self.granted():
+            if self.config_of(workflow_id) is None:
+                self.configure(workflow_id, RunConfig(config=launch.config, file=launch.file))
+
+    async def reconfigure(self, configs: dict[str, RunConfig]) -> Address:
+        """The restart makes the activities that are waiting begin again, with the new settings."""
+        async with locked(self.folder / "start.lock"):
+            await self._stop()
+            for workflow_id, config in configs.items():
+                self.configure(workflow_id, config)
             return await self._start()
 
     async def _stop(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from offramp.host.processes import ChildProcess, last_lines
+from offramp.host.processes import ChildProcess, last_lines, module_command, module_environment
 from offramp.model.errors import OfframpError
 from offramp.temporal.attributes import TYPES
 from offramp.temporal.connection import connect
@@ -21,8 +21,14 @@ TUNING = {
 
 
 async def start_server(
-    program: Path, folder: Path, port: int, ui_port: int, tuning: dict[str, int] | None = None
+    program: Path,
+    folder: Path,
+    port: int,
+    ui_port: int,
+    tuning: dict[str, int] | None = None,
+    private: bool = False,
 ) -> ChildProcess:
+    """A `private` one is out of other users' reach, if this host allows that."""
     settings = (TUNING | (tuning or {})).items()
     command = [
         *(program, "server", "start-dev", "--ip=127.0.0.1", f"--port={port}"),
@@ -32,6 +38,9 @@ async def start_server(
         *(f"--dynamic-config-value={key}={value}" for key, value in settings),
     ]
     env = {"PATH": os.defpath, "HOME": str(folder)}
+    if private:
+        command = [*module_command("offramp.host.private_network", f"{port},{ui_port}"), *command]
+        env["PYTHONPATH"] = module_environment().get("PYTHONPATH", "")
     server = ChildProcess(command, folder / "temporal.log", env)
     try:
         async with asyncio.timeout(60):

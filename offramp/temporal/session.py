@@ -1,5 +1,6 @@
 """A command's connection to the configured Temporal server, or else to the embedded one."""
 
+import logging
 import uuid
 from contextlib import AsyncExitStack
 from importlib.metadata import version
@@ -14,9 +15,12 @@ from offramp.model.grant import GrantSpec, for_start
 from offramp.model.kinds import ROLLOUT
 from offramp.model.names import task_queue
 from offramp.model.version import Version
+from offramp.rules.policy.edits import describe_edits, with_edits
 from offramp.temporal import operations
 from offramp.temporal.connection import configured, connect
-from offramp.temporal.embedded import Embedded, Launch
+from offramp.temporal.embedded import Address, Embedded, Launch, RunConfig
+
+_log = logging.getLogger(__name__)
 
 
 class Sender(Protocol):
@@ -54,6 +58,7 @@ class TemporalSession:
             self._client = self._client or await connect(self._options)
         elif self._client is None or launch:
             await self._join_embedded(launch or self._updated_launch())
+            await self._apply_edits()
         assert self._client is not None
         return self._client
 
@@ -76,11 +81,13 @@ class TemporalSession:
             handle = await operations.start(client, request, signal)
         except RPCError as error:
             raise operations.unanswered(client, error) from None
-        if self.embedded and (run := await operations.describe(client, handle.id)):
-            await self._grant(request, run)
+        if launch and (run := await operations.describe(client, handle.id)):
+            await self._grant(request, run, launch)
         return handle.id
 
-    async def _grant(self, request: Request, run: WorkflowExecutionDescription) -> None:
+    async def _grant(
+        self, request: Request, run: WorkflowExecutionDescription, launch: Launch
+    ) -> None:
         """Grants the run only if it matches the request. Another user may have started it first."""
         assert self.embedded is not None and self._client is not None
         first = run.raw_info.first_run_id
@@ -89,16 +96,29 @@ class TemporalSession:
         encoded = await self._client.data_converter.encode([request])
         stored = await operations.request_of(self._client, run.id, first)
         if [stored] == encoded and run.task_queue == task_queue(request.cluster):
-            self.embedded.grant(run.id, first)
+            self.embedded.grant(run.id, first, RunConfig.of(launch))
+
+    async def _apply_edits(self) -> None:
+        """Tells the open runs that were started with this command's file what it says now."""
+        assert self.embedded is not None and self._client is not None
+        file, config = self._settings.file, self._settings.config
+        file_digest, edited = RunConfig.digest_of(config), {}
+        for workflow_id in self.embedded.granted() if file else ():
+            old = self.embedded.config_of(workflow_id)
+            if old is None or old.file != file or old.file_digest == file_digest:
+                continue
+            run = await operations.describe(self._client, workflow_id)
+            if run and run.close_time is None and (change := describe_edits(old.config, config)):
+                new = with_edits(old.config, config)
+                edited[workflow_id] = old.but(config=new, file_digest=file_digest)
+                _log.warning("%s has changed. %s %s.", file, workflow_id, change)
+        if edited:
+            await self._connect(await self.embedded.reconfigure(edited))
 
     def _updated_launch(self) -> Launch | None:
-        """Returns the stored settings, with any edits to their file and any upgrade of Offramp."""
-        launch, settings = self.embedded.launch if self.embedded else None, self._settings
-        if launch is None:
+        """Returns the stored settings, with any upgrade of Offramp."""
+        if (launch := self.embedded.launch if self.embedded else None) is None:
             return None
-        if settings.file and settings.file == launch.file:
-            pinned = {"kubeconfig": launch.config.kubeconfig, "context": launch.config.context}
-            launch = launch.but(config=settings.config.but(**pinned))
         theirs, ours = Version.read(launch.release), Version.read(version("offramp"))
         return (
             launch.but(release=version("offramp")) if theirs and ours and theirs < ours else launch
@@ -109,6 +129,8 @@ class TemporalSession:
         if not self._holds_users_lock:
             await self._cleanup.enter_async_context(self.embedded.in_use())
             self._holds_users_lock = True
-        address = await self.embedded.ensure_running(launch)
+        await self._connect(await self.embedded.ensure_running(launch))
+
+    async def _connect(self, address: Address) -> None:
         self.ui = f"http://127.0.0.1:{address.ui_port}"
         self._client = await connect({"target_host": f"127.0.0.1:{address.port}"})

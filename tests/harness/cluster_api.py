@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from offramp.kube import resources as r
 from offramp.kube.install import until_established
 from offramp.kube.pods import evict
-from offramp.lab.flavours import open_definition
+from offramp.lab.manifests import open_definition
 from offramp.model.errors import RetryableError
 from offramp.model.kubernetes import Role
 from tests.harness.waiting import eventually

@@ -5,7 +5,6 @@ import os
 import runpy
 import signal
 
-import worker.embedded
 import worker.service  # noqa: F401
 
 PR_SET_PDEATHSIG = 1

@@ -16,7 +16,7 @@ from offramp.host import programs
 from offramp.host.processes import ChildProcess, free_port
 from offramp.kube import resources as r
 from offramp.kube.install import until_established
-from offramp.lab.flavours import open_definition
+from offramp.lab.manifests import open_definition
 from offramp.model.config import Config
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually

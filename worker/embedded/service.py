@@ -4,7 +4,7 @@ import asyncio
 import os
 import secrets
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from typing import IO
 
@@ -15,20 +15,22 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from activities.runtime.definition import ActivityContext
-from offramp.cluster.cluster import Cluster
-from offramp.files.settings import Settings
 from offramp.host import programs
 from offramp.host.folders import DiskFull, has_room, require_room, write_whole
 from offramp.host.locks import try_lock
 from offramp.host.processes import ChildProcess, free_port
 from offramp.model.errors import OfframpError
 from offramp.temporal.connection import connect
-from offramp.temporal.embedded import Address, Embedded
+from offramp.temporal.embedded import Address, Embedded, RunConfig
 from offramp.temporal.operations import CALL, TemporalError, describe, listed
 from offramp.temporal.server import start_server
 from worker import metrics
 from worker.cluster import run_workers
-from worker.embedded_auth import GrantInterceptor, SigningCodec
+from worker.embedded.configs import Clusters
+from worker.embedded.controls import OwnerInterceptor, Signer
+from worker.embedded.grants import GrantInterceptor, SigningCodec
+from worker.embedded.grpc_port import serving_grpc
+from worker.embedded.ui_port import serving_ui
 
 _IDLE_SECONDS = 3.0
 _RETENTION = timedelta(days=366)
@@ -63,18 +65,28 @@ async def _serve_until_idle(
     assert launch is not None
     os.environ["KUBECONFIG"] = launch.kubeconfigs
     program = (await programs.provide(programs.TEMPORAL))["temporal"]
-    server = await start_server(program, embedded.folder, address.port, address.ui_port)
+    port, ui_port = free_port(), free_port()
+    server = await start_server(program, embedded.folder, port, ui_port, private=True)
     users_lock = None
     try:
-        codec = SigningCodec(_signing_key(embedded))
-        target = f"127.0.0.1:{address.port}"
-        client = await connect({"target_host": target}, metrics.runtime(None), codec)
+        key = _kept(embedded, "key", secrets.token_hex(32)).encode()
+        codec, signer = SigningCodec(key), Signer(key)
+        interceptors = [
+            GrantInterceptor(embedded, codec),
+            OwnerInterceptor(signer, float(_kept(embedded, "signed-since", str(time.time())))),
+        ]
+        client = await connect({"target_host": f"127.0.0.1:{port}"}, metrics.runtime(None), codec)
         await _extend_retention(client)
-        settings = Settings(launch.config.but(cluster=embedded.cluster), launch.file)
-        async with Cluster.open(settings) as cluster:
-            cluster.uid = launch.cluster_uid
-            context = ActivityContext(cluster, target, lambda: True)
-            async with run_workers(client, context, [GrantInterceptor(embedded, codec)]):
+        embedded.keep_configuration(launch)
+        async with (
+            AsyncExitStack() as cleanup,
+            serving_grpc(address.port, port, signer),
+            serving_ui(address.ui_port, ui_port, signer),
+        ):
+            clusters = Clusters(embedded, launch, cleanup)
+            cluster = await clusters.under(RunConfig.of(launch))
+            context = ActivityContext(cluster, f"127.0.0.1:{address.port}", lambda: True)
+            async with run_workers(client, context, interceptors, cluster_of=clusters.of_activity):
                 embedded.publish(address.but(ready=True))
                 users_lock = await _until_idle(embedded, client, server, stop)
                 embedded.publish(address)
@@ -88,11 +100,10 @@ async def _serve_until_idle(
             users_lock.close()
 
 
-def _signing_key(embedded: Embedded) -> bytes:
-    path = embedded.folder / "key"
-    if not path.exists():
-        write_whole(path, secrets.token_hex(32))
-    return path.read_bytes()
+def _kept(embedded: Embedded, name: str, first_value: str) -> str:
+    if not (path := embedded.folder / name).exists():
+        write_whole(path, first_value)
+    return path.read_text()
 
 
 async def _extend_retention(client: Client) -> None:
@@ -136,10 +147,10 @@ async def _any_open(embedded: Embedded, client: Client, prune: bool) -> bool:
     if [status async for status in listed(client, embedded.cluster, running=True, most=1)]:
         return True
     # The visibility list lags, so the workflow of each grant is checked directly.
-    for grant in embedded.grants.glob("[!.]*"):
-        run = await describe(client, grant.read_text().partition(" ")[2])
+    for workflow_id in embedded.granted():
+        run = await describe(client, workflow_id)
         if run and run.close_time is None:
             return True
         if prune:
-            grant.unlink()
+            embedded.revoke(workflow_id)
     return False

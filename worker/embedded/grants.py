@@ -106,7 +106,9 @@ class GrantInterceptor(Interceptor):
             # The signed input names the parent's run, so an old child cannot be started again.
             if json.loads(request.data).get("parentRun") != run.parent_run_id:
                 return False
-            self._embedded.grant(workflow_id, first)  # A child may outlive its parent's grant.
+            if (inherited := self._embedded.config_of(run.parent_id)) is None:
+                return False
+            self._embedded.grant(workflow_id, first, inherited)  # It may outlive its parent.
         if run.run_id == first:
             return True
         request = await request_of(client, workflow_id, run.run_id)
