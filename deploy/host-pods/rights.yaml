@@ -1,4 +1,5 @@
-# Lets the `pod` provider create privileged pods in kube-system. That is root on every node.
+# Lets the worker create privileged pods in kube-system, for the `pod` provider and to stop a removed
+# machine's API server. That is root on every node.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -58,7 +58,7 @@ def _limits(history: History) -> Iterator[str]:
             f"ended before {history.complete_since.astimezone():%F %H:%M} are gone."
         )
     if any(run.incomplete for run in history.runs):
-        yield "The steps and overrides of an incomplete run can be read only by a worker."
+        yield "Only a worker can read the steps and overrides of a run that has no result."
 
 
 def _table(runs: list[Run], with_steps: bool) -> Iterator[str]:
@@ -84,7 +84,7 @@ def _table(runs: list[Run], with_steps: bool) -> Iterator[str]:
 
 def _details(run: Run, with_steps: bool) -> Iterator[str]:
     by = f", by {describe_user(run.by, run.by_claimed)}" if run.by else ""
-    yield run.summary + by + " (incomplete)" * run.incomplete
+    yield run.summary + by + " (not read in full)" * run.incomplete
     if steps := [
         s for s in run.timeline if not s.skipped and (with_steps or s.step == "give-back")
     ]:

@@ -118,9 +118,9 @@ async def test_a_pod_that_keeps_coming_back_is_reported_and_the_drain_ends(world
     status = await ended(await world.remove(node))
     assert any("comes back to the cordoned node" in note.text for note in status.notes)
     assert [record.step for record in status.timeline][-3:] == [
-        "remove-etcd-member",
         "destroy-machine",
         "delete-node",
+        "await-recovery",
     ]
 
 

@@ -48,10 +48,11 @@ async def test_it_starts_on_demand_resumes_after_a_reboot_and_stops_when_idle(wo
     assert embedded.folder.stat().st_mode & 0o077 == 0
 
     service = psutil.Process(embedded.address.pid)
-    (server,) = service.children()
-    assert {c.laddr.ip for c in server.net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}
+    processes = [service, *service.children(recursive=True)]
+    sockets = [c for each in processes for c in each.net_connections() if c.status == "LISTEN"]
+    assert {c.laddr.ip for c in sockets} == {"127.0.0.1"}
     service.kill()
-    await eventually(lambda: not is_held(embedded.service_lock) and is_over(server))
+    await eventually(lambda: not is_held(embedded.service_lock) and all(map(is_over, processes)))
 
     assert (
         await world.cli("set", node.name, "--drain-timeout", "1s", env=ONLY_KUBECONFIG)
@@ -63,6 +64,12 @@ async def test_it_starts_on_demand_resumes_after_a_reboot_and_stops_when_idle(wo
     assert not embedded.open_marker.exists()
 
 
+def server_port(embedded):
+    """Temporal's own port, behind the one that the service publishes."""
+    (server,) = psutil.Process(embedded.address.pid).children()
+    return next(int(word[7:]) for word in server.cmdline() if word.startswith("--port="))
+
+
 def is_over(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() == psutil.STATUS_ZOMBIE
@@ -70,7 +77,7 @@ def is_over(process):
 
 
 @pytest.mark.faults
-async def test_someone_with_only_its_port_can_signal_but_cannot_start_or_replay(world, embedded):
+async def test_a_client_that_is_no_offramp_command_cannot_start_or_replay(world, embedded):
     ours, coveted = await world.workers(2)
     await world.wedge(ours)
     await world.cli("remove", ours.name, "--yes", "--detach", env=ONLY_KUBECONFIG)
@@ -160,7 +167,7 @@ async def test_a_rollout_has_children_there_but_one_forged_by_a_rogue_worker_is_
     assert await world.node(first) is None
 
     # With the real worker frozen, a stranger takes the rollout's next task and answers it.
-    stranger = await connect({"target_host": f"127.0.0.1:{embedded.address.port}"})
+    stranger = await connect({"target_host": f"127.0.0.1:{server_port(embedded)}"})
     service, queue = stranger.workflow_service, {"name": f"offramp-{embedded.cluster}"}
     rollout, forged = (
         f"rollout/{embedded.cluster}/pool",

@@ -199,7 +199,7 @@ async def test_a_failed_action_is_shown_and_its_node_is_not_rebooted(world):
     await says(maintenance := await world.maintain("patch", node), "exited with status 7")
     assert node.reboots == 0
     await maintenance.release("patch", "done by hand")
-    await ended(maintenance)
+    await ended(maintenance, "incomplete")
     assert node.reboots == 1
 
 

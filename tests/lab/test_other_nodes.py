@@ -16,8 +16,18 @@ from tests.lab.test_etcd import removed, unplanned
 CONFIG_MAPS = r.Resource("v1", "configmaps")
 
 
-async def test_confirmed_at_a_terminal_it_waits_until_the_api_server_has_stopped(world):
+async def privileged_pods_are_denied(world):
+    def enforce(level):
+        labels = {"pod-security.kubernetes.io/enforce": level}
+        return world.kube.patch(r.NAMESPACES, r.SYSTEM, {"metadata": {"labels": labels}})
+
+    await enforce("baseline")
+    world.stack.push_async_callback(enforce, None)
+
+
+async def test_where_no_pod_may_stop_the_api_server_a_person_at_a_terminal_does(world):
     _, victim, _ = await world.control_plane()
+    await privileged_pods_are_denied(world)
     terminal = await Terminal.start(world, "remove", victim.name, "--provider", "")
     await terminal.shows("kubeadm reset --force")
     await terminal.shows("Go ahead?")
@@ -33,8 +43,9 @@ async def test_confirmed_at_a_terminal_it_waits_until_the_api_server_has_stopped
 
 
 @pytest.mark.faults
-async def test_with_yes_it_ends_at_once_and_its_last_words_are_the_command(world):
+async def test_left_to_a_script_it_ends_at_once_and_its_last_words_are_the_command(world):
     _, victim, _ = await world.control_plane()
+    await world.configure(awaitShutdown=False)
     ran = await world.cli("remove", victim.name, "--provider", "", "--yes")
     assert ran.status == 0 and victim.api_server.alive
     assert ran.out.strip().endswith(f"as root on {victim.name}, run: kubeadm reset --force")
@@ -42,14 +53,38 @@ async def test_with_yes_it_ends_at_once_and_its_last_words_are_the_command(world
 
 
 @pytest.mark.faults
-async def test_await_shutdown_makes_a_script_wait_too_until_a_person_releases_it(world):
+async def test_a_pod_that_is_denied_after_admission_keeps_the_member_until_a_release(world):
     _, victim, _ = await world.control_plane()
-    await world.configure(awaitShutdown=True, defaultProvider=None)
-    removal = await world.remove(victim)
+    await world.edit_node(victim, annotations={"pre-terminate.hook.offramp.dev/wait": ""})
+    await blocked(removal := await world.remove(victim, provider=""), "hook")
+    await privileged_pods_are_denied(world)
+    await removal.release("wait")
     await blocked(removal, "shutdown")
+    assert victim.member_name in await world.members()
     await removal.release("shutdown", "it is firewalled")
     assert (await ended(removal)).overrides[-1].what == "release shutdown"
     await world.fleet.destroy(victim)
+
+
+@pytest.mark.faults
+async def test_an_abort_takes_the_waiting_pod_away_and_the_api_server_stays(world):
+    _, victim, other = await world.control_plane()
+    await world.edit_node(victim, annotations={"pre-terminate.hook.offramp.dev/wait": ""})
+    await blocked(removal := await world.remove(victim, provider=""), "hook")
+    world.fleet.kubelets[victim.name].stop(victim.name)  # Its pods stay Pending.
+    await removal.release("wait")
+    await eventually(lambda: world.pods(victim))
+    await removal.abort()
+    await ended(removal, "aborted")
+    await world.fleet.stop_kubelet(victim)
+    await world.fleet.start_kubelet(victim)
+
+    async def has_no_pod():
+        return not await world.pods(victim)
+
+    await eventually(has_no_pod)
+    await world.assert_untouched(victim)
+    assert victim.serves and other.serves
 
 
 @pytest.mark.faults

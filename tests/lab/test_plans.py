@@ -60,6 +60,7 @@ async def test_a_dry_run_names_every_trap_at_80_columns_and_writes_nothing(world
         "budget-never",
         "budget-overlap",
         "local-data",
+        "local-data",
         "no-controller",
         "node-bound-volume",
     ]

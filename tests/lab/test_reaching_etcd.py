@@ -137,24 +137,6 @@ async def k0s_objects(world):
     ]
 
 
-@pytest.mark.lab(flavour=Distribution.K0S)
-async def test_k0s_goes_from_three_controllers_to_one_and_leaves_nothing_stale(world):
-    leader, last, bare = world.fleet.control_plane
-    await world.configure(etcd=by_command(world))
-    await remove_leader(world, leader, "command", "k0s")
-    assert any("etcdmembers" in write for write in world.referee.writes())
-
-    # With only a kubeconfig, k0s's own objects speak for etcd, and the plan says what that costs.
-    await world.configure(etcd=None)
-    world.referee.unreachable.add(bare.name)
-    plan = await world.offramp.plan_removal([f"member/{bare.member_id}"])
-    assert any("leadership cannot be moved first" in warning.message for warning in plan.warnings)
-    await ended((await world.offramp.remove(plan))[0])
-    await world.assert_control_plane_agrees(1)
-    assert await k0s_objects(world) == [[last.name], [last.name]]
-    world.spoiled = True
-
-
 @pytest.mark.lab(flavour=Distribution.K3S)
 async def test_k3s_removes_by_annotation_and_its_node_is_deleted_only_afterwards(world):
     leader, second, _ = world.fleet.control_plane

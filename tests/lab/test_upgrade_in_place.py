@@ -14,8 +14,11 @@ from tests.lab.test_maintenance import says
 OLD, NEW = "v1.33.4", "v1.34.3"
 
 
-async def kubeadm_config(world, version):
-    data = {"ClusterConfiguration": yaml.safe_dump({"kubernetesVersion": version, "dns": {}})}
+LABS_ETCD = {"local": {"imageTag": "3.4.16"}}
+
+
+async def kubeadm_config(world, version, etcd=LABS_ETCD):
+    data = {"ClusterConfiguration": yaml.safe_dump({"kubernetesVersion": version, "etcd": etcd})}
     metadata = {"name": r.KUBEADM_CONFIG, "namespace": r.SYSTEM}
     await world.kube.create(r.CONFIG_MAPS, {"metadata": metadata, "data": data})
     world.stack.push_async_callback(world.kube.delete, r.CONFIG_MAPS, r.KUBEADM_CONFIG, r.SYSTEM)
@@ -81,7 +84,7 @@ async def test_a_control_plane_joins_with_the_new_api_server_and_the_addons_are_
     manifest = yaml.safe_dump(world.manifest("cp", "ControlPlane", replicas=1, version=NEW))
     ran = await world.cli("rollout", "-f", "-", "--yes", stdin=manifest)
     assert ran.status == 0 and "kubeadm upgrade node phase addon all" in ran.text
-    assert await cluster_settings(world.kube) == {"kubernetesVersion": NEW, "dns": {}}
+    assert await cluster_settings(world.kube) == {"kubernetesVersion": NEW, "etcd": LABS_ETCD}
     assert [machine.server_version for machine in world.fleet.control_plane] == [NEW]
 
 

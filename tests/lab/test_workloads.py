@@ -84,7 +84,7 @@ async def test_a_surge_without_room_says_why_and_an_abort_after_a_crash_undoes_i
 
 @pytest.mark.faults
 async def test_local_data_holds_even_a_groups_removal_and_its_node_is_chosen_last(world):
-    await world.configure(drain={"localData": "Hold", "surge": True})
+    await world.configure(drain={"surge": True})
     with_data, without = await world.workers(2, pool="a")
     await world.app("db", with_data, **await claim(world, "data"), tolerations=[])
     warnings = kinds(await world.offramp.plan_removal([with_data.name]))
@@ -105,7 +105,8 @@ async def test_local_data_holds_even_a_groups_removal_and_its_node_is_chosen_las
 
 
 @pytest.mark.faults
-async def test_by_default_a_groups_removal_only_warns_of_local_data(world):
+async def test_with_warn_a_groups_removal_only_warns_of_local_data(world):
+    await world.configure(drain={"localData": "Warn"})
     node = await world.a_worker(pool="a")
     await world.app("db", node, **await claim(world, "data"), tolerations=[])
     await world.group("a", replicas=1)
@@ -146,9 +147,7 @@ async def test_one_pod_is_forced_and_a_limit_that_has_passed_names_the_rest_and_
 async def test_a_maintenance_waits_for_a_pod_that_asks_not_to_be_disturbed(world):
     node = await world.a_worker()
     await world.pod("job", node, {"annotations": {"karpenter.sh/do-not-disrupt": "true"}})
-    assert (
-        "evicted anyway" in kinds(await world.offramp.plan_removal([node.name]))["do-not-disrupt"]
-    )
+    assert "is awaited" in kinds(await world.offramp.plan_removal([node.name]))["do-not-disrupt"]
     await says(reboot := await world.maintain("reboot", node), "karpenter.sh/do-not-disrupt")
     assert evictions(world) == []
     await reboot.set_timeouts(drain_timeout="1ms")
@@ -157,7 +156,6 @@ async def test_a_maintenance_waits_for_a_pod_that_asks_not_to_be_disturbed(world
 
 @pytest.mark.faults
 async def test_the_next_node_waits_until_the_evicted_workloads_have_recovered(world):
-    await world.configure(drain={"awaitRecovery": True})
     first, second, third = await world.workers(3, pool="a")
     for machine in (first, second):
         await world.app(
@@ -267,7 +265,8 @@ async def test_the_plan_and_the_real_scheduler_leave_as_many_pods_without_a_node
         w.message.partition(":")[0] for w in plan.removals[0].warnings if w.kind == "no-room"
     )
     predicted = said.count("default/web-") + sum(map(int, re.findall(r"(\d+) more", said)))
-    await ended((await world.offramp.remove(plan))[0])
+    await world.offramp.remove(plan)
+    await eventually(lambda: victim.name not in world.fleet.machines)
 
     async def agrees():
         pods = await pods_of(world, "web")

@@ -76,20 +76,29 @@ def test_a_script_resets_the_machine_as_soon_as_remove_returns(bed):
         name = victim.name
         script = f"offramp remove {name} --yes && ssh {name} kubeadm reset --force"
         printed = run(*bed.operator(), "sh", "-c", script, timeout=300)
-        assert f"Now, as root on {name}, run: kubeadm reset --force" in printed
+        assert "A privileged pod on it stops its API server" in " ".join(printed.split())
 
 
-def test_a_person_follows_the_blocker(bed):
+def test_with_no_configuration_and_no_terminal_nothing_is_needed_afterwards(bed):
     with the_leader_leaves(bed) as victim:
+        printed = run(*bed.operator(), "offramp", "remove", victim.name, "--yes", timeout=300)
+        assert f"the API server of {victim.name} no longer answers" in " ".join(printed.split())
+
+
+def test_a_person_follows_the_blocker_where_the_pod_is_denied(bed):
+    enforce = "pod-security.kubernetes.io/enforce"
+    with the_leader_leaves(bed) as victim:
+        bed.kubectl("label", "namespace/kube-system", f"{enforce}=baseline")
         program, *words = map(str, [*bed.operator(), "offramp", "remove", victim.name])
+        assert subprocess.run([program, *words, "--yes"]).returncode == 3
         terminal = pexpect.spawn(program, words, encoding="utf-8", dimensions=(60, 200))
-        terminal.expect_exact("The removal waits until you have")
         terminal.expect_exact("Go ahead?")
         terminal.sendline("y")
         terminal.expect_exact("still runs without etcd", timeout=300)
         terminal.expect(r"as root on (\S+), run: ([-\w ]+\w)")
         run(*bed.operator(), "ssh", *terminal.match.groups())
         terminal.expect(pexpect.EOF, timeout=120)
+        bed.kubectl("label", "namespace/kube-system", f"{enforce}-")
         assert terminal.wait() == 0
 
 

@@ -14,7 +14,8 @@ from offramp.model.names import Target
 from offramp.model.selector import parse_selector
 from offramp.rules.node.admission import identify
 from offramp.rules.node.host_work import NextStep, after_reboot
-from offramp.rules.node.proof import Evidence, is_registered_again, pod_starts, why_node_is_not_back
+from offramp.rules.node.node_pods import as_they_are, pod_starts
+from offramp.rules.node.proof import Evidence, is_registered_again, why_node_is_not_back
 from offramp.rules.node.turn import why_another_is_out, why_it_must_not_stop
 from tests.rules.clusters import NOW, ago, control_node, stacked, worker_node
 
@@ -68,6 +69,31 @@ def test_what_proves_a_reboot(node, heartbeat, pod, why):
         VICTIM, STATE, Evidence(NOW, node, ago(heartbeat), [replace(AGENT, **pod)])
     )
     assert found is None if why is None else found.startswith(why)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "why"),
+    [
+        ({}, {"phase": "Failed", "ready": False}, "these pods are not Ready: kube-system/cni"),
+        ({}, None, "these have no running pod on it: DaemonSet kube-system/cni"),
+        ({}, {"deletion_timestamp": NOW}, "these have no running pod on it"),
+        ({}, {"name": "cni-2", "uid": "new"}, None),
+        ({"ready": False}, {"ready": False}, None),
+        ({"ready": False}, None, None),
+    ],
+)
+def test_each_daemon_set_must_be_as_well_as_it_was(before, after, why):
+    state = STATE.but(node_pods=as_they_are(BEFORE, [replace(AGENT, **before)]))
+    pods = [] if after is None else [replace(AGENT, start="second", **after)]
+    found = why_node_is_not_back(VICTIM, state, Evidence(NOW, AFTER, ago(1), pods))
+    assert found is None if why is None else found.startswith(why)
+
+
+def test_a_node_that_was_down_excuses_no_pod_and_a_deleted_daemon_set_is_not_missed():
+    pods = as_they_are(replace(BEFORE, ready=False), [replace(AGENT, ready=False)])
+    state, seen = STATE.but(node_pods=pods), Evidence(NOW, AFTER, ago(1), [])
+    assert "no running pod" in why_node_is_not_back(VICTIM, state, seen)
+    assert why_node_is_not_back(VICTIM, state, replace(seen, unwanted=pods)) is None
 
 
 @pytest.mark.parametrize(("heartbeat", "is_back"), [(2, False), (1, True)])

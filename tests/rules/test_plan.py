@@ -28,6 +28,7 @@ FRAGILE = "one more failure takes etcd and the API down"
 def plan(moves, topology=CLUSTER, victim=None, hooks=(), leaving=(), preferred=(), **workloads):
     """A move is a target to remove, or `+name` to add."""
     blank = Plan(cluster="prod", cluster_uid="uid", distribution="kubeadm", summary="")
+    blank.await_shutdown = workloads.pop("await_shutdown", None)
     config = Config.model_validate({"providers": METAL, "hooks": list(hooks)})
     planner = Planner(blank, topology, Workloads(NOW, **workloads), config)
     for move in moves.split():
@@ -105,7 +106,8 @@ def test_a_pod_under_two_budgets_can_never_be_evicted_whatever_they_allow():
 def test_a_volume_bound_to_the_victim_will_be_lost():
     bound = {"w-1": [Volume("pv-1", "shop/data")], "cp-1": [Volume("pv-2", "shop/logs")]}
     message = "volume pv-1 (claim shop/data) is bound to this node, and will be lost"
-    assert said(drain([], bound=bound)) == [("node-bound-volume", message)]
+    held = "it will wait until you give that up: offramp release w-1 local-data"
+    assert said(drain([], bound=bound)) == [("node-bound-volume", message), ("local-data", held)]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +147,8 @@ def test_without_a_provider_a_workers_machine_stays_on():
 )
 def test_without_a_provider_the_plan_says_how_to_stop_the_api_server(distribution, how):
     cluster = stacked(distribution=Distribution(distribution))
-    kind, message = said(plan("cp-1", cluster, {"provider": None}).removals[0])[0]
+    planned = plan("cp-1", cluster, {"provider": None}, await_shutdown=False)
+    kind, message = said(planned.removals[0])[0]
     assert kind == "machine" and "the machine stays on" in message
     assert message.endswith(f"does not wait for that. After step delete-node, {how}")
 

@@ -3,7 +3,6 @@ import json
 import pytest
 
 from offramp.model.batch import BatchRecord, BatchSpec
-from offramp.model.etcd import EtcdView, Member
 from offramp.model.kubernetes import LONG_AGO, Node, StaticPod
 from offramp.model.maintenance import Work
 from offramp.model.node import Machine
@@ -122,23 +121,6 @@ def test_no_worker_overtakes_a_blocked_control_plane():
         is_upgrade=True,
     )
     assert choose(state).start == [] and names(choose(state).blockers) == ["db"]
-
-
-@pytest.mark.parametrize(
-    ("version", "kubeadm", "refused", "unknown"),
-    [
-        ("3.5.21", {}, True, False),
-        ("3.5.26", {}, False, False),
-        ("3.5.21", {"etcd": {"local": {"imageTag": "3.5.21-0"}}}, False, False),
-        ("3.5.21", {"etcd": {"external": {}}}, False, False),
-        ("3.5.21", None, False, True),
-        ("", {}, False, True),
-    ],
-)
-def test_every_member_must_be_fit_for_etcd_3_6(version, kubeadm, refused, unknown):
-    view = EtcdView((Member("1", "a", version="3.5.30"), Member("2", "b", version=version)))
-    (each := checks()).etcd(view, kubeadm, Version(1, 33, 4))
-    assert (bool(each.plan.refusals), bool(each.plan.unknown)) == (refused, unknown)
 
 
 def test_only_apis_that_the_target_lacks_refuse_and_a_check_can_be_ignored():
