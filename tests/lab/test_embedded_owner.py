@@ -134,6 +134,7 @@ async def test_where_the_host_allows_it_temporals_own_ports_are_out_of_reach(wor
 async def test_a_run_keeps_its_configuration_and_an_edit_is_shown(world, embedded):
     guarded, other = await world.workers(2)
     rules = {"cluster": None, "approvals": [{"role": "Worker", "per": "Node"}]}
+    rules["hooks"] = [{"name": "new", "phase": "pre-terminate", "command": ["false"]}]
     with_file = ONLY_KUBECONFIG | {"OFFRAMP_CONFIG": world.write_config("own.yaml", **rules)}
     await world.cli("remove", guarded.name, "--yes", "--detach", env=with_file)
     await waiting_for(world, guarded, "approval")
@@ -161,10 +162,13 @@ async def test_a_run_keeps_its_configuration_and_an_edit_is_shown(world, embedde
 @pytest.mark.faults
 async def test_a_batchs_signals_reach_its_nodes_there(world, embedded):
     first, second = await world.workers(2, pool="a")
-    await world.wedge(first)
-    await world.wedge(second, "other")
+    await world.edit_node(first, annotations={"pre-drain.hook.offramp.dev/wait": ""})
     env = ONLY_KUBECONFIG | {"OFFRAMP_CONFIG": world.write_config("own.yaml", cluster=None)}
     await world.cli("reboot", "-l", "pool=a", "--yes", "--detach", env=env)
-    await waiting_for(world, first, "budget")
-    ran = await world.cli("reboot", "-l", "pool=a", "--yes", "--drain-timeout", "1s", env=env)
+
+    async def is_released():
+        return (await world.cli("release", "batch/reboot", "wait", env=env)).status == 0
+
+    await eventually(is_released)
+    ran = await world.cli("status", "batch/reboot", "--watch", env=env)
     assert ran.status == 0 and (first.reboots, second.reboots) == (1, 1)

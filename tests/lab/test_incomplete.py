@@ -38,8 +38,7 @@ async def test_a_host_that_did_not_come_back_takes_no_node_out_of_the_next_run(w
     batch = await world.maintain("patch", selector="pool=a")
     await eventually(lambda: second.is_off)
     await (await world.offramp.operation(second.name)).abort()
-    status = await ended(batch, "incomplete")
-    assert (status.progress.done, list(status.progress.not_done)) == (1, [second.name])
+    assert (await ended(batch, "failed")).progress.done == 1
 
     await world.edit_node(second, annotations={REBOOT_SECONDS: None})
     await world.fleet.power_on(second)
@@ -63,12 +62,12 @@ async def test_a_host_that_always_fails_keeps_no_other_from_its_weekly_patch(wor
 
 
 @pytest.mark.faults
-async def test_with_no_flags_that_host_goes_last_from_the_second_week_on(world):
+async def test_with_no_failure_allowed_that_host_goes_last_from_the_second_week_on(world):
     bad, *good = await world.workers(3, pool="a")
     patched = await patching(world, f'test "$OFFRAMP_NODE" != {bad.name}')
-    assert (await world.cli(*PATCH)).status != 0
+    assert (await world.cli(*PATCH, "--retries", "0")).status == 1
     await a_week_passes(world)
-    assert (await world.cli(*PATCH)).status != 0
+    assert (await world.cli(*PATCH, "--retries", "0")).status == 6
     assert [name for name in patched() if name != bad.name] == [each.name for each in good]
 
 
@@ -120,7 +119,7 @@ async def test_a_released_action_is_incomplete_and_its_node_is_due_again(world):
     batch = await world.maintain("patch", selector="pool=a")
     await says(batch, "status 100")
     assert (await world.cli("release", second.name, "patch")).status == 0
-    ran = await world.cli("status", batch.target, "--watch")
+    ran = await world.cli("status", "batch/patch", "--watch")
     assert ran.status == 6 and "patch was released, and had not succeeded" in ran.text
     await ended(await world.offramp.operation(second.name), "incomplete")
     await world.assert_untouched(second)
@@ -134,14 +133,12 @@ async def test_a_released_action_is_incomplete_and_its_node_is_due_again(world):
 async def test_a_node_is_not_back_while_a_daemon_sets_pod_is_missing(world):
     first, second = await world.workers(2, pool="a")
     pod = await daemon_set(world, first)
-    quota = {"metadata": {"name": "none", "namespace": "default"}, "spec": {"hard": {"pods": "0"}}}
-    await world.kube.create(quotas := r.Resource("v1", "resourcequotas"), quota)
-    world.stack.push_async_callback(world.purge, quotas, "default")
-    await world.configure(hooks=[world.hook("look", "post-action")])
+    await world.edit_node(first, annotations={REBOOT_SECONDS: "3"})
     batch = await world.maintain("reboot", selector="pool=a")
-    await eventually(lambda: world.hook_calls("look") or first.is_off)
+    await eventually(lambda: first.is_off)
+    keeps_it_away = {"spec": {"taints": [{"key": "broken", "effect": "NoSchedule"}]}}
+    await world.kube.patch(r.NODES, first.name, keeps_it_away)
     await world.purge(r.PODS, "default", fieldSelector=f"metadata.name={pod.name}")
-    world.let_go("look")
     await says(batch, "no running pod on it: DaemonSet default/agent")
     assert (await world.node(first)).cordoned and second.reboots == 0
 

@@ -17,13 +17,13 @@ _IDENTITY = ("cluster", "cluster_uid", "kubeconfig", "context")
 
 
 def with_edits(confirmed: Config, file: Config) -> Config:
-    hooks = {(hook.phase, hook.name): hook for hook in (*confirmed.hooks, *file.hooks)}
+    hooks = {(hook.phase, hook.name): hook for hook in file.hooks}
     gates = {gate.name: gate for gate in (*confirmed.gates, *file.gates)}
     return file.but(
         **{key: getattr(confirmed, key) for key in (*_PROTECTIONS, *_IDENTITY)},
         providers=confirmed.providers | file.providers,
         actions=file.actions | confirmed.actions,
-        hooks=list(hooks.values()),
+        hooks=[hooks.get((hook.phase, hook.name), hook) for hook in confirmed.hooks],
         gates=list(gates.values()),
         windows=confirmed.windows or file.windows,
         freezes=_both(confirmed.freezes, file.freezes),
