@@ -107,7 +107,8 @@ class Stage:
         await self.lab.kube.delete(NODES, machine.name)
 
     async def remove(self, *machines: Machine) -> list[Operation]:
-        plan = await self.offramp.plan_removal([machine.name for machine in machines])
+        names = [machine.name for machine in machines]
+        plan = await self.offramp.plan_removal(names, max_unavailable="100%")
         return await self.offramp.remove(plan)
 
     async def finished(self, operation: Operation) -> None:

@@ -28,6 +28,8 @@ async def api_server_runs(cluster: Cluster, victim: Victim, topology: Topology) 
     port = api_server_port(topology)
     urls = [address_url(address, port) for address in victim.machine.addresses if _is_ip(address)]
     others = list(api_server_urls(topology, without=victim.name))
+    # A k0s controller need not be a Node.
+    others += [url for peer in topology.peers if (url := address_url(peer, port)) not in urls]
     for dial in (_dial_from_here, _dial_from_etcd_pod(cluster, victim, topology)) if urls else ():
         with suppress(ApiError, TimeoutError):
             runs, reachable = await asyncio.gather(_dial_any(dial, urls), _dial_any(dial, others))

@@ -52,6 +52,13 @@ def offramp(bed, *words, config=None):
     return ran.returncode, " ".join(f"{ran.stdout} {ran.stderr}".split())
 
 
+def remove(bed, name, config=None):
+    machine = bed.machine(name)
+    member = machine.etcdctl("endpoint", "status")[0]["Status"]["header"]["member_id"]
+    target = name if machine.runs_pods else f"member/{member:x}"
+    return offramp(bed, "remove", target, "--yes", config=config)
+
+
 def members(machine):
     return sorted(each["name"] for each in machine.etcdctl("member", "list")["members"])
 
@@ -103,15 +110,15 @@ def test_with_etcds_keys_three_controllers_become_one(k0s, run_pods):
     last = bed.machine("cp-1")
     with a_client_writes(last):
         make_leader(bed, "cp-3")
-        assert offramp(bed, "remove", "cp-3", "--yes", config=WITH_KEYS)[0] == 0
+        assert remove(bed, "cp-3", config=WITH_KEYS)[0] == 0
         assert not runs_k0s(bed.machine("cp-3"))
         make_leader(bed, "cp-2")
-        status, text = offramp(bed, "remove", "cp-2", "--yes", config=WITH_KEYS)
+        status, text = remove(bed, "cp-2", config=WITH_KEYS)
         if not run_pods:  # No pod can stop this one, and k0s would stop it too early.
             assert status == 3 and "it has no Node on which a pod could do that" in text
             destroy = ["sh", "-c", 'ssh "$OFFRAMP_NODE" systemctl disable --now k0scontroller']
             provider = {"defaultProvider": "ssh", "providers": {"ssh": {"destroy": destroy}}}
-            status, _ = offramp(bed, "remove", "cp-2", "--yes", config=WITH_KEYS | provider)
+            status, _ = remove(bed, "cp-2", config=WITH_KEYS | provider)
         assert status == 0 and not runs_k0s(bed.machine("cp-2"))
     assert members(last) == ["cp-1"]
     for kind in ("etcdmembers", "controlnodes"):
@@ -124,8 +131,9 @@ def test_without_keys_the_last_step_is_refused_and_quorum_is_never_lost(k0s):
     last = bed.machine("cp-1")
     with a_client_writes(last):
         make_leader(bed, "cp-3")
-        assert offramp(bed, "remove", "cp-3", "--yes")[0] == 0
-        status, text = offramp(bed, "remove", "cp-2", "--yes")
+        status, text = remove(bed, "cp-3")
+        assert status == 0 and "the API server of cp-3 no longer answers" in text
+        status, text = remove(bed, "cp-2")
         assert status == 3 and "k0s may stop a controller before it removes its member" in text
     assert members(last) == ["cp-1", "cp-2"] and not runs_k0s(bed.machine("cp-3"))
 
@@ -141,10 +149,10 @@ def test_after_k0s_stop_on_one_controller_another_is_not_rebooted(k0s):
 
 def test_with_no_external_address_the_controller_that_a_worker_joined_through_stays(k0s):
     bed = k0s(controllers=3, workers=1, load_balancer=False)
-    status, text = offramp(bed, "remove", "cp-1", "--yes")
+    status, text = remove(bed, "cp-1")
     assert status == 3 and "the kubelets of w-1 reach the API only through cp-1" in text
     config = {"defaultProvider": "ssh", "providers": {"ssh": {"reboot": ["false"]}}}
     status, text = offramp(bed, "reboot", "--all", "--dry-run", config=config)
     assert status == 6 and "it has no Node" in text
-    assert offramp(bed, "remove", "cp-3", "--yes")[0] == 0
+    assert remove(bed, "cp-3")[0] == 0
     until("the worker", lambda: bed.kubectl("wait", "--for=condition=Ready", "node/w-1"))

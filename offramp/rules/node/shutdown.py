@@ -111,11 +111,11 @@ def planned_shutdown(victim: Victim, topology: Topology, await_shutdown: bool | 
             f"{stays}. A privileged pod on it stops its API server once its etcd member has gone. "
             f"If Offramp may not create that pod, {otherwise}"
         )
-    then = (
-        "The removal waits until you have"
-        if await_shutdown
-        else "The removal does not wait for that"
-    )
+    then = {
+        True: "The removal waits until you have",
+        False: "The removal does not wait for that",
+        None: "Offramp cannot do that here",
+    }[await_shutdown]
     return (
         f"{stays}, and its API server hangs once its etcd member has gone. {_CONSEQUENCE}, so be "
         f"ready to stop it. {then}. After step delete-node, {stop}"

@@ -16,7 +16,7 @@ def up(
     controllers_run_pods: bool = False,
     load_balancer: bool = True,
 ):
-    """Start a cluster, with the k0s program that OFFRAMP_TEST_K0S names."""
+    """Start a cluster, with the k0s program that REAL_K0S names."""
     bed.up(controllers, workers, controllers_run_pods, load_balancer)
 
 

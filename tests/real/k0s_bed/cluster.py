@@ -15,7 +15,7 @@ IDLE_IMAGE = f"{programs.REPOSITORY}/app:1"
 SHELL_IMAGE = f"{programs.REPOSITORY}/busybox:1"
 """It is there too, and has sh and nsenter."""
 
-_VARIABLE = "OFFRAMP_TEST_K0S"
+_VARIABLE = "REAL_K0S"
 
 
 def why_it_cannot_run():
