@@ -112,7 +112,7 @@ async def test_a_blocked_node_goes_last_and_a_vanished_one_is_skipped(world):
     await blocked(batch := (await world.offramp.maintain(plan))[0], "budget")
     assert rebooted(world) == [free.name] and not (await world.node(held)).cordoned
     await batch.set_timeouts(drain_timeout="1s")
-    assert (await ended(batch)).message == "2 nodes done, 1 skipped"
+    assert (await ended(batch, "incomplete")).progress.not_done == {gone.name: "its Node is gone"}
 
 
 async def test_workers_go_together_from_one_zone_and_controls_reach_them(world):

@@ -132,7 +132,7 @@ async def test_a_failed_test_for_a_reboot_is_unknown_and_a_lasting_need_is_a_fai
     await world.edit_node(node, annotations={NEEDS_REBOOT: "unknown"})
     await says(maintenance := await world.maintain("reboot", node, if_needed=True), "is unknown")
     await maintenance.return_to_service()
-    await ended(maintenance)
+    await ended(maintenance, "incomplete")
     assert node.reboots == 0 and await world.records() == []
 
     await world.edit_node(node, annotations={NEEDS_REBOOT: "always"})

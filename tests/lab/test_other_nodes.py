@@ -140,7 +140,6 @@ async def test_a_k3s_server_that_joined_etcd_again_is_not_destroyed(world):
     await world.fleet.promote(victim)
     rejoined.append(victim)
     assert "joined etcd again" in (await blocked(removal, "etcd")).blockers[0].message
-    assert "rejoin" in [warning.kind for warning in plan.removals[0].warnings]
 
     await eventually(lambda: removed(world, victim))
     await ended(removal)

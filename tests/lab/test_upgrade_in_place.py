@@ -7,9 +7,11 @@ import yaml
 
 from offramp.kube import resources as r
 from offramp.kube.kubeadm import cluster_settings
+from offramp.lab.workloads import pod_template
 from tests.harness.operations import ended
 from tests.harness.waiting import eventually
 from tests.lab.test_maintenance import says
+from tests.lab.test_other_nodes import privileged_pods_are_denied
 
 OLD, NEW = "v1.33.4", "v1.34.3"
 
@@ -78,12 +80,23 @@ async def test_the_control_plane_goes_first_after_a_snapshot_and_only_one_is_the
 
 @pytest.mark.faults
 @pytest.mark.lab(version=OLD, control_planes=1)
-async def test_a_control_plane_joins_with_the_new_api_server_and_the_addons_are_named(world):
+async def test_a_control_plane_joins_with_the_new_api_server_and_the_addons_are_awaited(world):
     world.spoiled = True
     await kubeadm_config(world, OLD)
     manifest = yaml.safe_dump(world.manifest("cp", "ControlPlane", replicas=1, version=NEW))
-    ran = await world.cli("rollout", "-f", "-", "--yes", stdin=manifest)
-    assert ran.status == 0 and "kubeadm upgrade node phase addon all" in ran.text
+    template = pod_template("kube-proxy", nodeSelector={"runs": "nowhere"})
+    template["spec"]["containers"][0]["image"] = f"registry.invalid/kube-proxy:{OLD}"
+    spec = {"selector": {"matchLabels": {"app": "kube-proxy"}}, "template": template}
+    metadata = {"name": "kube-proxy", "namespace": r.SYSTEM}
+    await world.kube.create(r.DAEMON_SETS, {"metadata": metadata, "spec": spec})
+    await world.cli("rollout", "-f", "-", "--yes", "--detach", stdin=manifest)
+    await eventually(lambda: world.provider_calls("destroy"))
+    await privileged_pods_are_denied(world)
+    await world.purge(r.PODS, r.SYSTEM, fieldSelector="spec.nodeName=cp-1")
+    status = await says(rollout := await world.offramp.operation("group/cp"), "must still be")
+    assert "kubeadm upgrade node phase addon all" in status.blockers[0].remedy
+    await rollout.release("addons")
+    await ended(rollout)
     assert await cluster_settings(world.kube) == {"kubernetesVersion": NEW, "etcd": LABS_ETCD}
     assert [machine.server_version for machine in world.fleet.control_plane] == [NEW]
 
