@@ -179,6 +179,21 @@ async def test_a_node_whose_upgrade_failed_can_be_returned_and_doctor_says_what_
     assert "went on without the check removed-apis" in str(runs)
 
 
+async def test_a_node_whose_kubelet_stayed_old_is_returned_as_it_is(world):
+    node, cloud = await world.a_worker(version=OLD), world.lab.cloud
+    answer = cloud.answer
+
+    async def installs_no_kubelet(request):
+        return (0, {}) if request["action"] == "upgrade" else await answer(request)
+
+    cloud.answer = installs_no_kubelet
+    (batch,) = await world.offramp.maintain(await world.offramp.plan_upgrade(NEW))
+    await says(batch, OLD)
+    assert (await world.cli("return", node.name, "--timeout", "15s")).status == 0
+    await world.assert_untouched(node)
+    await ended(batch, "incomplete")
+
+
 @pytest.mark.faults
 @pytest.mark.lab(control_planes=1)
 async def test_an_accepted_outage_is_on_record(world):

@@ -109,18 +109,22 @@ async def test_the_file_from_init_is_refused_on_another_cluster_with_the_same_co
 
 
 @pytest.mark.lab(version=OLD, control_planes=1)
-async def test_a_rollout_checks_etcds_version_and_first_binds_the_kubelets_client(world):
+async def test_a_rollout_is_refused_while_etcd_is_too_old_for_the_next(world):
     await kubeadm_config(world, OLD, etcd={})
     manifest = world.manifest("cp", "ControlPlane", replicas=1, version=NEW)
     ran = await world.cli("rollout", "-f", "-", "--yes", "--detach", stdin=json.dumps(manifest))
     assert ran.status == 3 and "needs every member on v3.5.26 or later first" in ran.text
     assert "gcr.io/etcd-development/etcd:v3.5.26" in ran.text and world.referee.writes() == []
 
-    manifest["spec"]["version"] = "v1.33.12"
+
+@pytest.mark.lab(version=OLD, control_planes=1)
+async def test_a_rollout_binds_the_kubelets_client_before_it_creates_a_machine(world):
+    await kubeadm_config(world, OLD)
+    manifest = world.manifest("cp", "ControlPlane", replicas=1, version="v1.33.12")
     await world.cli("rollout", "-f", "-", "--yes", "--detach", stdin=yaml.safe_dump(manifest))
     await eventually(lambda: world.provider_calls("create"))
     binding = await world.kube.get(BINDINGS, "kubeadm:apiserver-kubelet-client")
-    assert binding["roleRef"]["name"] == "system:kubelet-api-admin"
+    assert binding and binding["roleRef"]["name"] == "system:kubelet-api-admin"
     assert [each["name"] for each in binding["subjects"]] == ["kube-apiserver-kubelet-client"]
     world.spoiled = True
 
