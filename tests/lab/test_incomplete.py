@@ -1,5 +1,7 @@
 """Promise 18: an operation has succeeded only if its work ran on every node of its plan."""
 
+import re
+
 import pytest
 
 from offramp.kube import resources as r
@@ -26,7 +28,7 @@ async def a_week_passes(world):
     for lease in await world.kube.items(r.LEASES, r.SYSTEM):
         for key, text in lease["metadata"].get("annotations", {}).items():
             if '"endedAt"' in text:
-                older = text.replace(f'"{world.kube.now().year}-', '"2020-')
+                older = re.sub(r'"\d{4}-(\d\d-\d\dT)', r'"2020-\1', text)
                 patch = {"metadata": {"annotations": {key: older}}}
                 await world.kube.patch(r.LEASES, lease["metadata"]["name"], patch, r.SYSTEM)
 
