@@ -24,12 +24,12 @@ async def relay(
             is_owner = all(ends) and await asyncio.to_thread(peers.is_owner, *ends)
             if connect := for_owner if is_owner else for_others:
                 from_server, to_server = await connect()
-                await asyncio.gather(_copy(reader, to_server), _copy(from_server, writer))
+                await asyncio.gather(pipe(reader, to_server), pipe(from_server, writer))
 
     return await asyncio.start_server(accept, sock=listener)
 
 
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with closing(writer), suppress(OSError):
         while data := await reader.read(1 << 16):
             writer.write(data)

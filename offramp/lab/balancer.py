@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
+from offramp.host.relay import pipe
 from offramp.lab.infrastructure import Infrastructure
 from offramp.lab.machine import Machine
 
@@ -72,16 +73,6 @@ class Balancer:
                 self._connections[writer] = machine, address
                 port = self._infra.api_port
                 responses, requests = await asyncio.open_connection(machine.address, port)
-                await asyncio.gather(_pipe(reader, requests), _pipe(responses, writer))
+                await asyncio.gather(pipe(reader, requests), pipe(responses, writer))
         self._connections.pop(writer, None)
-        writer.close()
-
-
-async def _pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    try:
-        with suppress(OSError):
-            while data := await reader.read(1 << 16):
-                writer.write(data)
-                await writer.drain()
-    finally:
         writer.close()
