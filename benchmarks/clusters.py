@@ -8,7 +8,7 @@ import psutil
 from benchmarks.figures import Figures
 from benchmarks.processor import cpu_seconds
 from benchmarks.stage import Stage
-from offramp.host.processes import free_port
+from offramp.local.processes import free_port
 
 CLUSTERS = 50
 _SETTLE_SECONDS, _SECONDS = 15, 120

@@ -9,8 +9,8 @@ import psutil
 from benchmarks.figures import Figures
 from benchmarks.processor import cpu_seconds
 from benchmarks.stage import Stage
+from offramp.cluster.install import install
 from offramp.kube import parse
-from offramp.kube.install import install
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.resources import GROUPS
 from offramp.kube.watch import Scope

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from offramp.kube.api import Kube
-from offramp.kube.credentials import Kubeconfig
+from offramp.kube.connection.credentials import Kubeconfig
 from offramp.kube.pods import ALL_BUDGETS, evict, pods_on
 from offramp.kube.resources import NODES
 from offramp.kube.watch import Watches

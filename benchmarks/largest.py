@@ -12,7 +12,7 @@ from benchmarks.fleet import READY, group, peak_mebibytes
 from benchmarks.processor import cpu_per_node
 from benchmarks.stage import Stage
 from offramp.client import Operation
-from offramp.kube.install import install
+from offramp.cluster.install import install
 from offramp.kube.resources import GROUPS
 from offramp.lab.machine import Machine
 

@@ -17,7 +17,6 @@ import aiohttp
 from temporalio.client import Client
 
 from offramp.client import Offramp, Operation
-from offramp.host.processes import ChildProcess, module_command
 from offramp.kube import parse
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import ALL_BUDGETS
@@ -27,6 +26,7 @@ from offramp.lab import workloads
 from offramp.lab.infrastructure import Shape
 from offramp.lab.lab import Lab
 from offramp.lab.machine import Machine
+from offramp.local.processes import ChildProcess, module_command
 from offramp.model.kubernetes import Node, Role
 from offramp.temporal.connection import connect
 

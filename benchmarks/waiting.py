@@ -11,9 +11,9 @@ from benchmarks.figures import Figures
 from benchmarks.processor import cpu_seconds
 from benchmarks.stage import Stage, blocked, each
 from offramp.client import Operation
-from offramp.host.processes import free_port
 from offramp.kube.nodes import ALL_NODES
 from offramp.lab.machine import Machine
+from offramp.local.processes import free_port
 
 _DRAINS, _DRAINS_BESIDE = 1000, 200
 _PER_BUDGET = 50  # The API server reads all of a namespace's budgets for each eviction.

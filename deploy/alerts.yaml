@@ -26,18 +26,14 @@ groups:
           description: offramp status shows the command that stops it.
 
       - alert: OfframpNeedsAPerson
-        expr: max by (cluster, cause) (offramp_oldest_blocker_seconds{cause=~"limit|resume|overdue|approval|repair"}) > 300
+        expr: max by (cluster, cause) (offramp_oldest_blocker_seconds{needs="decision", cause!="shutdown"}) > 300
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }}: an operation will not go on until a person decides."
           description: offramp status shows the command to send.
 
       - alert: OfframpBlocked
-        # Left out: the causes above, waits on another operation, and waits that a person chose.
-        expr: |
-          max by (cluster, cause) (offramp_oldest_blocker_seconds{
-            cause!~"etcd|quorum|lock|shutdown|limit|resume|overdue|approval|repair|window|turn|child|pause|settling|out-of-service|host-work"
-          }) > 3600
+        expr: max by (cluster, cause) (offramp_oldest_blocker_seconds{needs="attention", cause!~"etcd|quorum|lock"}) > 3600
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }}: an operation has waited {{ $value | humanizeDuration }} on {{ $labels.cause }}."

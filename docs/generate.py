@@ -20,6 +20,7 @@ from offramp.cli.main import app
 from offramp.model.config import Config
 from offramp.model.duration import format_duration
 from offramp.model.group import GroupSpec
+from offramp.model.provider import ProviderConfig, built_in_types
 from offramp.model.selector import Selector
 
 PAGES = [Path(__file__).with_name(name) for name in ("commands.md", "settings.md")]
@@ -117,7 +118,8 @@ def _nested(annotation: Any) -> tuple[type[BaseModel] | None, str]:
     """Returns the model inside a field, and what stands between the field's key and its keys."""
     inner, joint = _alternatives(annotation)[0], "."
     if get_origin(inner) in (list, dict):
-        inner, joint = get_args(inner)[-1], "[]." if get_origin(inner) is list else ".NAME."
+        joint = "[]." if get_origin(inner) is list else ".NAME."
+        inner = _alternatives(get_args(inner)[-1])[0]
     return inner if _is_a(inner, BaseModel) and not _is_a(inner, Selector) else None, joint
 
 
@@ -129,8 +131,24 @@ def _rows(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str, 
         meaning = re.sub(r" Default[ :].*", "", field.description)
         yield key, _type_name(field.annotation), _default(field), meaning
         inner, joint = _nested(field.annotation)
-        if inner:
+        if inner is ProviderConfig:
+            yield from _provider_rows(key + joint)
+        elif inner:
             yield from _rows(inner, key + joint)
+
+
+def _provider_rows(prefix: str) -> Iterator[tuple[str, str, str, str]]:
+    """Gives each key once, with the built-in types that take it."""
+    types, takers = built_in_types(), dict[tuple[str, str, str, str], list[str]]()
+    for name, model in types.items():
+        for row in _rows(model, prefix):
+            takers.setdefault(row, []).append(f"`{name}`")
+    for (key, value, default, meaning), names in takers.items():
+        if key == f"{prefix}type":
+            value = f"{', '.join(names)}, or another package's"
+        elif len(names) < len(types):
+            meaning = f"For {' and '.join(names)}. {meaning}"
+        yield key, value, default, meaning
 
 
 def _describe_model(model: type[BaseModel], title: str) -> Iterator[tuple[str, str]]:

@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from temporalio.client import WorkflowExecutionStatus
 
-from offramp.connections import Connections
 from offramp.files.manifests import load_group
-from offramp.host.concurrency import gather_some
+from offramp.local.concurrency import gather_some
+from offramp.model.blocker import APPROVAL, Blocker
 from offramp.model.claim import Holder
 from offramp.model.controls import ForcePods, SetTimeouts, checked
 from offramp.model.duration import parse_duration
@@ -28,20 +28,20 @@ from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.history import History
 from offramp.model.kinds import KINDS
-from offramp.model.limits import GivenLimits, Limits
-from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE
-from offramp.model.maintenance_input import MaintenanceInput, MaintenanceOptions, NodesAtOnce
+from offramp.model.limits import GivenLimits
+from offramp.model.maintenance import DRAIN, RETURN
+from offramp.model.maintenance_input import MaintenanceInput, MaintenanceOptions
 from offramp.model.names import Target, shortened
 from offramp.model.plan import Plan
+from offramp.model.planning import PlanRequest, RemovalInput
+from offramp.model.provider import REBOOT, UPGRADE
 from offramp.model.rollout import Confirmation, RolloutRequest
-from offramp.model.status import APPROVAL, Blocker, State, Status
+from offramp.model.status import State, Status
+from offramp.operations.connections import Connections
+from offramp.operations.planning import get_plan
 from offramp.temporal import operations
-from offramp.temporal.connection import configured
 from offramp.temporal.handle import Operation
 from offramp.temporal.statuses import full_status
-
-if TYPE_CHECKING:
-    from offramp.cluster.planning import PlanOptions
 
 __all__ = [
     "BadInput",
@@ -109,18 +109,12 @@ class Offramp:
         With `await_shutdown=True` you undertake to stop an API server that Offramp cannot, and
         the removal waits for that. With False, Offramp leaves the API server alone.
         """
-        from offramp.cluster.plans import plan_removal
 
-        parsed, given = [Target.parse(target) for target in targets], checked(Limits, dict(limits))
-        at_once = checked(NodesAtOnce, {"max_unavailable": max_unavailable}).max_unavailable
-        if provider:
-            self._connections.settings.config.provider(provider)
-        cluster, options = (
-            await self._connections.cluster(),
-            self._plan_options(await_shutdown, surge),
-        )
-        plan = await plan_removal(cluster, parsed, provider, given, options)
-        return await self._with_policy(plan.but(max_unavailable=at_once or 1))
+        names = [str(Target.parse(target)) for target in targets]
+        given = {"targets": names, "provider": provider, "max_unavailable": max_unavailable}
+        removal = checked(RemovalInput, given | dict(limits))
+        request = PlanRequest(removal=removal, await_shutdown=await_shutdown, surge=surge)
+        return (await get_plan(self._connections, request)).plan
 
     async def remove(
         self,
@@ -131,7 +125,7 @@ class Offramp:
         after: Sequence[Operation] = (),
     ) -> list[Operation]:
         """Starts or joins what the plan shows, in its order. The removals in `after` go first."""
-        from offramp.starting import Asked, start_removals
+        from offramp.operations.starting import Asked, start_removals
 
         if plan.kind != "removal":
             remedy = "Pass it to rollout, which keeps capacity." if plan.kind == "rollout" else ""
@@ -143,20 +137,16 @@ class Offramp:
         self, group: NodeGroup, *, await_shutdown: bool | None = None, surge: bool = False
     ) -> RolloutPlan:
         """Changes nothing. `load_group` makes a NodeGroup from a manifest."""
-        from offramp.cluster.plans import plan_rollout
-
-        cluster, options = (
-            await self._connections.cluster(),
-            self._plan_options(await_shutdown, surge),
-        )
-        plan, seen = await plan_rollout(cluster, group, options)
-        return RolloutPlan(await self._with_policy(plan), group, seen)
+        request = PlanRequest(group=group, await_shutdown=await_shutdown, surge=surge)
+        planned = await get_plan(self._connections, request)
+        assert planned.confirmation is not None
+        return RolloutPlan(planned.plan, group, planned.confirmation)
 
     async def rollout(
         self, planned: RolloutPlan, *, reason: str | None = None, ignore_window: bool = False
     ) -> Operation:
         """Stores the spec in the cluster, and starts the group's rollout or updates it."""
-        from offramp.starting import Asked, start_rollout
+        from offramp.operations.starting import Asked, start_rollout
 
         asked = await Asked.of(self._connections, reason, ignore_window)
         return await start_rollout(
@@ -191,7 +181,8 @@ class Offramp:
         self, action: str, nodes: Sequence[str] = (), **options: Unpack[MaintenanceOptions]
     ) -> Plan:
         """`action` is one of the `actions` in offramp.yaml."""
-        self._connections.settings.config.action(action)
+        if action in (DRAIN, RETURN, REBOOT, UPGRADE):  # These are never the names of actions.
+            self._connections.settings.config.action(action)
         return await self._plan(action, nodes, **options)
 
     async def plan_upgrade(
@@ -220,7 +211,7 @@ class Offramp:
 
         With a plan from `plan_return`, `force` skips the proof, and needs a reason.
         """
-        from offramp.starting import Asked, start_batch, start_maintenances
+        from offramp.operations.starting import Asked, start_batch, start_maintenances
 
         if plan.kind != "maintenance":
             raise BadInput(f"that is a {plan.kind}'s plan", "Pass it to remove or to rollout.")
@@ -346,41 +337,17 @@ class Offramp:
 
     async def unlock(self) -> list[Holder]:
         """Frees the cluster's locks, once any attempt in flight has had time to end."""
-        from offramp.ownership import free_locks
+        from offramp.operations.ownership import free_locks
 
         cluster, session = await self._connections.cluster(), await self._connections.session()
         client = await session.client() if session.may_have_open_operations else None
         return await free_locks(cluster, client)
 
     async def _plan(self, action: str, nodes: Sequence[str], **options: object) -> Plan:
-        from offramp.cluster.maintenance_plan import plan_maintenance
 
         given = checked(MaintenanceInput, {"action": action, "nodes": nodes, **options})
-        if given.provider:
-            self._connections.settings.config.provider(given.provider)
-        cluster = await self._connections.cluster()
-        return await self._with_policy(
-            await plan_maintenance(cluster, given, self._plan_options(None, given.surge))
-        )
-
-    async def _with_policy(self, plan: Plan) -> Plan:
-        if not self._connections.settings.config.restricts_nodes:
-            return plan
-        from offramp.cluster.policy_plan import with_policy
-
-        return await with_policy(await self._connections.cluster(), plan)
-
-    def _plan_options(self, await_shutdown: bool | None, surge: bool) -> "PlanOptions":
-        from offramp.cluster.planning import PlanOptions
-        from offramp.service_facts import ServiceFacts
-
-        given = self._connections.settings.config.await_shutdown
-        address = str((configured() or {}).get("target_host", "127.0.0.1"))
-        waits = False if given is False else await_shutdown
-        service = ServiceFacts(self._connections)
-        return PlanOptions(
-            address, waits, service.runs_here, service.batch_ended, service.snapshot_place, surge
-        )
+        request = PlanRequest(maintenance=given, surge=given.surge)
+        return (await get_plan(self._connections, request)).plan
 
     async def _start_rollout(self, group: str) -> None:
         """A group at rest has no workflow, and needs one to receive a control."""

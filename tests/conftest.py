@@ -4,13 +4,14 @@ import signal
 
 import pytest
 
-from offramp.host.folders import cache_folder
+from offramp.local.folders import cache_folder
 
 pytest.register_assert_rewrite("tests.harness")
 
 
 def pytest_addoption(parser):
     parser.addoption("--record", metavar="FOLDER", help="keep workflow histories there, for replay")
+    parser.addoption("--seeds", type=int, default=200, help="how many the simulation runs")
 
 
 def pytest_configure(config):

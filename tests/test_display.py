@@ -2,7 +2,8 @@ from datetime import UTC, datetime
 
 from markdown_it import MarkdownIt
 
-from offramp.model.status import Blocker, Override, Status
+from offramp.model.blocker import Blocker
+from offramp.model.status import Override, Status
 from workflows.runtime.display import details
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)

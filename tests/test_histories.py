@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_type_hints
 
 import pytest
+from pydantic.alias_generators import to_camel
 from temporalio.client import WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
@@ -15,6 +16,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from activities.runtime.definition import ACTIVITIES
 from offramp.kube import records
 from offramp.kube.records import Records
+from offramp.model.earlier_releases import OLD_KEYS
 from worker.cluster import WORKFLOWS
 from workflows.batch.batch import BatchWorkflowState
 from workflows.group.rollout import RolloutState
@@ -33,6 +35,8 @@ STEPS_OF_0_1 = {
         pre-terminate-hooks remove-etcd-member destroy-machine delete-node""",
     "addition": "create-machine join min-ready",
 }
+
+RENAMED = {old: to_camel(field) for field, old in OLD_KEYS.items()}
 
 
 def load(path):
@@ -106,7 +110,8 @@ def activity_payloads():
 def lost(stored, read, path=""):
     """Where reading and writing again has dropped or changed something."""
     if isinstance(stored, dict) and isinstance(read, dict):
-        return [p for key in stored for p in lost(stored[key], read.get(key, ...), f"{path}.{key}")]
+        now = {key: read.get(key, read.get(RENAMED.get(key), ...)) for key in stored}
+        return [p for key in stored for p in lost(stored[key], now[key], f"{path}.{key}")]
     if isinstance(stored, list) and isinstance(read, list) and len(stored) == len(read):
         return [p for pair in zip(stored, read, strict=True) for p in lost(*pair, f"{path}[]")]
     return [path] * (stored != read)

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from offramp.host.peers import Peers, held_by_own_process
+from offramp.local.peers import Peers, held_by_own_process
 from tests.harness.other_user import their_socket
 
 

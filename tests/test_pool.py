@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from offramp.kube.connection.pool import Pool
 from offramp.kube.errors import ApiError
-from offramp.kube.pool import Pool
 from tests.harness.gateways import serving
 from tests.harness.kubeconfigs import client, kubeconfig, save
 

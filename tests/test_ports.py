@@ -2,7 +2,7 @@
 
 import socket
 
-from offramp.host.processes import free_port
+from offramp.local.processes import free_port
 
 
 def test_no_port_is_one_that_the_kernel_gives_to_connections():

@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from offramp.cli.render_status import ProgressLog, describe_all, describe_status
-from offramp.model.status import Blocker, Note, Override, Status
+from offramp.model.blocker import Blocker
+from offramp.model.status import Note, Override, Status
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 

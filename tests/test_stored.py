@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from offramp.host.jobs import Job, location
-from offramp.host.locks import is_held
-from offramp.host.processes import module_command
 from offramp.kube import records
+from offramp.local.jobs import Job, location
+from offramp.local.locks import is_held
+from offramp.local.processes import module_command
 from offramp.temporal.embedded import Embedded
 from tests.harness.commands import run
 from tests.harness.waiting import eventually

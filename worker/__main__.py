@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from offramp.files.settings import load_settings
-from offramp.host.memory import collect_seldom
+from offramp.local.memory import collect_seldom
 from offramp.model.errors import OfframpError
 from offramp.tracing import exporting
 from worker import logs, service

@@ -20,9 +20,7 @@ from temporalio.worker import (
 from activities.runtime.definition import ACTIVITIES, CONTEXT, ActivityContext
 from activities.runtime.first_passes import FirstPasses
 from offramp.cluster.cluster import Cluster
-from offramp.cluster.snapshots import own_place
 from offramp.model.names import task_queue, waits_queue
-from offramp.temporal.operations import SNAPSHOTS_IN
 from worker.inquiry_controller import InquiryController
 from worker.slots import tuner
 from workflows.batch.batch import Batch
@@ -30,6 +28,7 @@ from workflows.group.rollout import Rollout
 from workflows.node.addition import Addition
 from workflows.node.maintenance import Maintenance
 from workflows.node.removal import Removal
+from workflows.planning import Planning
 
 WORKFLOWS = (Removal, Addition, Rollout, Maintenance, Batch)
 ClusterOfActivity = Callable[[], Awaitable[Cluster]]
@@ -76,17 +75,15 @@ async def run_workers(
     main = Worker(
         client,
         task_queue=task_queue(name),
-        workflows=WORKFLOWS,
+        workflows=[*WORKFLOWS, Planning],
         activities=[each.function for each in ACTIVITIES if not each.waits_long],
         # The sandbox imports the workflows anew for each run. The replay tests use it instead.
         workflow_runner=UnsandboxedWorkflowRunner(),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         **shared | with_own_slots(),
     )
-    place = own_place(context.cluster.config.etcd)
     waits = Worker(
         client,
-        identity=client.identity + (SNAPSHOTS_IN + place if place else ""),
         task_queue=waits_queue(name),
         activities=[each.function for each in ACTIVITIES if each.waits_long],
         **shared | with_own_slots(),

@@ -26,11 +26,17 @@ class GroupController(Controller):
         super().__init__(cluster, client)
         self._signalled: dict[str, object] | None = None
         """The facts last signalled for each group. They are updated only after a signal is sent."""
+        self._must_start_over = False
         self._resynced = time.monotonic()
         self._probed_at = 0.0
         self._failing_members: list[str] = []
 
+    def start_over(self) -> None:
+        self._must_start_over = True
+
     async def reconcile(self) -> None:
+        if self._must_start_over:
+            self._signalled, self._must_start_over = None, False
         read = self.reader(self.cluster.watches)
         groups: list[NodeGroup] = await read(ALL_GROUPS)
         if self._signalled is None:

@@ -1,7 +1,7 @@
 """Tells operators on other Temporal servers whether a run here is still open."""
 
 from offramp.kube.records import INQUIRIES, Stored
-from offramp.ownership import answer_for
+from offramp.operations.ownership import answer_for
 from worker.controller import Controller
 
 

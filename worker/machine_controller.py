@@ -7,7 +7,7 @@ from offramp.kube.nodes import ALL_NODES, set_finalizer
 from offramp.model.cluster_api import NODE_FINALIZER, ClusterApiObject
 from offramp.model.grant import FROM_PARENT
 from offramp.model.node import RemovalRequest
-from offramp.providers.cluster_api import ManagementCluster
+from offramp.providers.cluster_api.management import ManagementCluster
 from offramp.rules.cluster_api import (
     awaits_our_removal,
     hook_changes,
@@ -25,6 +25,9 @@ class MachineController(Controller):
         super().__init__(cluster, client)
         self._management = management
         self._signalled: set[str] = set()
+
+    def start_over(self) -> None:
+        self._signalled = set()
 
     async def reconcile(self) -> None:
         management, provider = self._management, self._management.provider

@@ -52,7 +52,7 @@ async def count(runtime: Runtime, client: Client, clusters: Collection[str]) -> 
     operations = meter.create_gauge("offramp_operations", "Open operations")
     oldest = meter.create_gauge_float("offramp_oldest_blocker_seconds", "The longest current wait")
     states = [state for state in State if not state.is_final]
-    causes: dict[str, set[str]] = defaultdict(set)
+    causes: dict[str, set[tuple[str, str]]] = defaultdict(set)
     while True:
         found: dict[str, list[Status]] = {}
         with suppress(TemporalError):
@@ -65,14 +65,16 @@ async def count(runtime: Runtime, client: Client, clusters: Collection[str]) -> 
                     operations.set(counts[kind, state], labels)
             waits = _longest_waits(statuses)
             causes[cluster].update(waits)  # A cause that has ended must go back to zero.
-            for cause in causes[cluster]:
-                oldest.set(waits.get(cause, 0.0), {"cluster": cluster, "cause": cause})
+            for cause, needs in causes[cluster]:
+                labels = {"cluster": cluster, "cause": cause, "needs": needs}
+                oldest.set(waits.get((cause, needs), 0.0), labels)
         await asyncio.sleep(_EVERY_SECONDS)
 
 
-def _longest_waits(statuses: list[Status]) -> dict[str, float]:
-    now, waits = datetime.now(UTC), dict[str, float]()
+def _longest_waits(statuses: list[Status]) -> dict[tuple[str, str], float]:
+    now, waits = datetime.now(UTC), dict[tuple[str, str], float]()
     for blocker in (blocker for status in statuses for blocker in status.blockers):
         waited = (now - (blocker.since or now)).total_seconds()
-        waits[blocker.kind] = max(waited, waits.get(blocker.kind, 0.0))
+        key = blocker.kind, str(blocker.needs)
+        waits[key] = max(waited, waits.get(key, 0.0))
     return waits

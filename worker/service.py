@@ -7,16 +7,18 @@ from contextlib import AsyncExitStack, suppress
 
 from temporalio.client import Client
 
-from activities.runtime.definition import ActivityContext
+from activities.runtime.definition import ActivityContext, log_unexpected
 from offramp.cluster.cluster import Cluster
 from offramp.files.settings import Settings
 from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.temporal.connection import configured, connect
 from offramp.temporal.operations import pollers
-from worker import health, metrics, search_attributes
+from worker import health, metrics
 from worker.cluster import run_workers
+from worker.controller import Controller
 from worker.group_controller import GroupController
 from worker.machine_controller import MachineController
+from worker.namespace import Namespace
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,8 @@ class _Service:
         self.cluster_count = cluster_count
         self.served: set[str] = set()
         self.stop = stop
-        self.attributes = search_attributes.Attributes(client)
+        self.namespace = Namespace(client)
+        self._controllers: list[Controller] = []
         self.clusters: dict[str, str] = {}
         """The state of each cluster, keyed by its file until it is served and then by its name."""
 
@@ -40,7 +43,7 @@ class _Service:
             tasks: list[asyncio.Task[object]] = []
             if cluster.management:
                 machines = MachineController(cluster, cluster.management, self.client)
-                tasks.append(asyncio.create_task(machines.run()))
+                tasks.append(self._run(machines))
                 cleanup.callback(tasks[0].cancel)
             if not await self._await_api(cluster, str(settings.file or "the cluster")):
                 return
@@ -50,11 +53,11 @@ class _Service:
             self.clusters[cluster.name] = health.SERVING
             tasks.append(asyncio.create_task(self._monitor_api(cluster)))
             address = self.client.service_client.config.target_host
-            context = ActivityContext(cluster, address, lambda: self.attributes.usable)
+            context = ActivityContext(cluster, address, lambda: self.namespace.is_searchable)
             polls = 2 if self.cluster_count <= _FEW_CLUSTERS else 1
             async with run_workers(self.client, context, activity_polls=polls):
                 log.info("serving", extra={"cluster": cluster.name})
-                tasks.append(asyncio.create_task(GroupController(cluster, self.client).run()))
+                tasks.append(self._run(GroupController(cluster, self.client)))
                 self.served.add(cluster.name)
                 tasks.append(asyncio.create_task(self.stop.wait()))
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -63,6 +66,15 @@ class _Service:
             for task in done:
                 task.result()
 
+    def start_over(self) -> None:
+        for controller in self._controllers:
+            controller.start_over()
+            controller.wake()
+
+    def _run(self, controller: Controller) -> asyncio.Task[object]:
+        self._controllers.append(controller)
+        return asyncio.create_task(controller.run())
+
     async def _monitor_api(self, cluster: Cluster) -> None:
         while True:
             try:
@@ -70,6 +82,9 @@ class _Service:
                 self.clusters[cluster.name] = health.SERVING
             except OfframpError as error:
                 self.clusters[cluster.name] = str(error)
+            except Exception as error:
+                log_unexpected(error, cluster.name)
+                self.clusters[cluster.name] = f"unexpected {type(error).__name__}"
             is_serving = self.clusters[cluster.name] == health.SERVING
             await asyncio.sleep(_CHECK_SECONDS if is_serving else 2)
 
@@ -109,8 +124,8 @@ async def serve(
     client = await connect(options, runtime)
     await pollers(client, "check")  # This reports a wrong namespace or API key at startup.
     service = _Service(client, len(clusters), stop)
-    await service.attributes.check()
-    background = [asyncio.create_task(service.attributes.register())]
+    await service.namespace.check()
+    background = [asyncio.create_task(service.namespace.keep(service.start_over))]
     if metrics_address is not None:
         background.append(asyncio.create_task(metrics.count(runtime, client, service.served)))
     async with health.serving(health_address, client, service.clusters, stop):

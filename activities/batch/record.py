@@ -2,26 +2,26 @@
 
 from temporalio import activity
 
+from activities.node.admission import require_same_service
 from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
 from activities.runtime.messages import StartResult
 from activities.runtime.runs import latest_run
 from activities.runtime.starts import require_start
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.snapshots import why_snapshot_cannot_be_kept
-from offramp.host.concurrency import gather_some
 from offramp.kube.nodes import ALL_NODES, set_taint
 from offramp.kube.records import BATCH_RECORDS
+from offramp.local.concurrency import gather_some
 from offramp.model.batch import MAX_NODES, BatchRecord, BatchRequest
 from offramp.model.controls import require_reasons
 from offramp.model.errors import BadInput, Refused
 from offramp.model.kinds import MAINTENANCE
-from offramp.model.maintenance import DRAIN, HOOK_PHASES, RETURN
+from offramp.model.maintenance import HOOK_PHASES
 from offramp.model.names import BATCH_TAINT
-from offramp.ownership import refuse_if_owned
+from offramp.operations.ownership import refuse_if_owned
 from offramp.rules.batch.children import own_run
 from offramp.rules.batch.repeating import filled, is_worth_keeping
-from offramp.rules.node.admission import why_not_this_worker
-from offramp.rules.node.repeating import why_action_has_changed
+from offramp.work.kinds import kind_of
 
 
 class OpenInput(ActivityInput):
@@ -35,13 +35,10 @@ class CloseInput(ActivityInput):
 @define_activity("open-batch")
 async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) -> StartResult:
     request, spec, run = params.request, params.request.spec, params.envelope.run
-    await cluster.identify()
-    hooks = [[hook.name for hook in cluster.config.hooks_in(phase)] for phase in HOOK_PHASES]
-    if refusal := why_not_this_worker(spec.expected, cluster.name, cluster.uid, hooks):
+    await require_same_service(cluster, spec.expected, HOOK_PHASES)
+    if refusal := kind_of(spec.work).why_not_configured(cluster.config):
         raise refusal
-    if refusal := why_action_has_changed(spec.work, cluster.config):
-        raise refusal
-    if spec.work.action in (DRAIN, RETURN) or len(request.nodes) > MAX_NODES:
+    if not kind_of(spec.work).touches_host or len(request.nodes) > MAX_NODES:
         raise Refused(f"a batch reboots or maintains up to {MAX_NODES} nodes")
     try:
         require_reasons(request.waived)
@@ -66,7 +63,7 @@ async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) ->
             )
             still_running += [uid] if child and child.open else []
     record = filled(record, request.nodes, earlier, request.done_before, still_running)
-    loop.fence()
+    await loop.confirm()
     loop.again_in(0)
     written = await BATCH_RECORDS.write(cluster.kube, request.name, record, stored)
     return StartResult(done=written is not None, is_verified=is_verified)

@@ -12,12 +12,14 @@ from activities.runtime.definition import CONTEXT
 from activities.runtime.runs import latest_run, worker_boots
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.hosting import hosts_of_offramp
-from offramp.host.concurrency import gather_some
+from offramp.kube.groups import read_groups
 from offramp.kube.nodes import ALL_NODES, set_taint
 from offramp.kube.pods import ALL_BUDGETS, ALL_PODS
 from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS
+from offramp.kube.resources import SYSTEM
 from offramp.kube.watch import Scope
-from offramp.model.batch import BatchRecord, RunningNode
+from offramp.local.concurrency import gather_some
+from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim
 from offramp.model.controls import Control
 from offramp.model.errors import Superseded
@@ -31,7 +33,7 @@ from offramp.model.names import BATCH_TAINT, shortened
 from offramp.model.node import ForcedPod
 from offramp.model.status import Progress
 from offramp.rules.batch import children
-from offramp.rules.batch.order import BatchState, Choice, choose
+from offramp.rules.batch.order import Choice, choose
 from offramp.rules.batch.state import BatchObservation, batch_state
 from offramp.rules.group.children import Run, child_blocker
 from offramp.rules.topology import Topology
@@ -83,7 +85,9 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
         cluster, {u: e.name for u, e in known.value.running.items()} if known else {}
     )
     stored = await BATCH_RECORDS.read(kube, params.name)
-    if stored is None or stored.value.run != params.envelope.run:
+    if stored is None:
+        raise await _record_is_lost(cluster, params.name)
+    if stored.value.run != params.envelope.run:
         raise Superseded(f"another run has taken over batch/{params.name}")
     record = stored.value.model_copy(deep=True)
     is_only_waiting = children.is_only_waiting(record, watched_nodes, params.max_unavailable)
@@ -95,9 +99,7 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     notes = children.settle(record, runs, present, by_name, goes_on, kube.now())
     notes += children.follow_versions(record, topology, by_name)
     ours = {uid: children.own_run(entry, runs.get(uid)) for uid, entry in record.running.items()}
-    is_halted = any(entry.in_trouble for entry in record.running.values())
-    may_start = params.may_start and not record.stopped and not is_halted
-
+    may_start = params.may_start and children.may_start_more(record)
     seen = await _observe(cluster, record, topology, claims, loop)
     seen = replace(
         seen, forced=params.forced, surges=record.spec.surge or cluster.config.drain.surge
@@ -106,20 +108,17 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     choice = choose(state) if may_start and not is_only_waiting else Choice()
     if etcd_error := seen.topology.etcd_error:  # Without etcd, the leader might not go last.
         raise etcd_error
-    reasons = await _record_choice(cluster, record, state, choice)
+    earlier = await _runs(cluster, {node.name: node.name for node, _ in choice.start})
+    reasons = children.record_choice(record, state, choice, earlier, kube.now())
     await _taint_pending(cluster, record, topology.nodes)
-    loop.fence()
+    await loop.confirm()
     if record != stored.value and not await BATCH_RECORDS.write(kube, record.name, record, stored):
         loop.again_in(0)
         return SelectResult()
     loop.notes += notes
 
     result = SelectResult(stopped=record.stopped, blockers=choice.blockers)
-    result.done = not record.running and (
-        not (record.pending or record.spec.later_versions)
-        or params.aborting
-        or bool(record.stopped)
-    )
+    result.done = children.is_over(record, params.aborting)
     for uid in record.running:
         run = runs.get(uid)
         if may_start and not ours.get(uid) and not (run and run.open):
@@ -135,6 +134,20 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     result.progress = children.progress(record, state.control_plane, state.max_unavailable)
     result.changed = (result.children, result.progress) != (params.children, params.progress)
     return result
+
+
+async def _record_is_lost(cluster: Cluster, name: str) -> Superseded:
+    """Also takes off the taints, which nothing else would now."""
+    kube = cluster.kube
+    pending = {uid for each in await BATCH_RECORDS.all(kube) if each.run for uid in each.pending}
+    tainted = [n for n in await ALL_NODES.fetch(kube) if BATCH_TAINT in n.taints]
+    tainted = [node for node in tainted if node.uid not in pending]
+    await gather_some(set_taint(kube, node, BATCH_TAINT, False) for node in tainted)
+    return Superseded(
+        f"the Lease {SYSTEM}/{BATCH_RECORDS.lease_name(name)} was deleted, and with it the "
+        "record of which nodes are done, so no more are started",
+        "See what has become of those that were under way: offramp status",
+    )
 
 
 async def _runs(cluster: Cluster, names: Mapping[str, str]) -> dict[str, Run | None]:
@@ -164,25 +177,8 @@ async def _observe(
     hosts = await hosts_of_offramp(cluster, pending, CONTEXT.get().temporal_address, boots)
     budgets = await loop.watch(ALL_BUDGETS)
     pods = await loop.watch(ALL_PODS, lambda _: False) if budgets else []
-    return BatchObservation(cluster.kube.now(), topology, claims, pods, budgets, hosts, maintained)
-
-
-async def _record_choice(
-    cluster: Cluster, record: BatchRecord, state: BatchState, choice: Choice
-) -> dict[str, str]:
-    """Returns why each node was chosen, by its UID in the record."""
-    uids, reasons = {name: uid for uid, name in record.pending.items()}, {}
-    earlier = await _runs(cluster, {node.name: node.name for node, _ in choice.start})
-    for node, why in choice.start:
-        uid, run = uids[node.name], earlier[node.name]
-        reasons[uid] = why
-        record.running[uid] = RunningNode(
-            name=record.pending.pop(uid),
-            started_at=cluster.kube.now(),
-            control_plane=node.name in state.control_plane,
-            earlier_run=run.first if run else "",
-        )
-    return reasons
+    about = cluster.kube.now(), topology, claims, pods, budgets, hosts, maintained
+    return BatchObservation(*about, groups=(await read_groups(cluster.kube)).values())
 
 
 async def _taint_pending(cluster: Cluster, record: BatchRecord, nodes: Sequence[Node]) -> None:

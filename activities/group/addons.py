@@ -1,25 +1,22 @@
-"""Upgrading CoreDNS and kube-proxy at the end of a rollout, as `kubeadm upgrade apply` would."""
+"""Upgrading CoreDNS and kube-proxy at the end of a rollout, as an upgrade in place would."""
 
 import time
 
 from activities.runtime import ActivityLoop
 from offramp.cluster.cluster import Cluster
-from offramp.kube.kubeadm import addon_versions
+from offramp.hosts.pod import HostPod
+from offramp.hosts.script import Answer
 from offramp.kube.pods import static_pods
 from offramp.kube.records import GROUP_RECORDS
-from offramp.model.config import ProviderType
+from offramp.model.blocker import ADDONS, Blocker
+from offramp.model.host_provider import HostProviderConfig
 from offramp.model.kubernetes import Node, Role
 from offramp.model.node import Machine
-from offramp.model.status import ADDONS, Blocker
-from offramp.model.version import Version
-from offramp.providers.built_in.host_pod import HostPod
-from offramp.providers.built_in.script import Answer, program
-from offramp.providers.provider import Action, Reply
+from offramp.model.reply import Reply
 from offramp.rules.group.decision import GroupDecision, GroupObservation
 from offramp.rules.group.inventory import provider_of
 from offramp.rules.node.hooks import release_command
 
-_BY_HAND = "On a control-plane machine, run: kubeadm upgrade node phase addon all"
 _RETRY_SECONDS = 30
 
 
@@ -43,41 +40,42 @@ async def _why_not_upgraded(
     cluster: Cluster, seen: GroupObservation, decision: GroupDecision, loop: ActivityLoop
 ) -> Blocker | None:
     assert decision.inventory is not None
-    tags, nodes = await addon_versions(cluster.kube), decision.inventory.nodes
-    if not (tags and nodes) or Version.read(tags.get("kube-proxy", "")) == Version.read(
-        nodes[0].version
-    ):
+    distribution, nodes = cluster.distribution_of(seen.topology), decision.inventory.nodes
+    if not (nodes and (outdated := await distribution.outdated_addons(nodes[0].version))):
         return None
-    # kubeadm skips the addons while it sees an old API server, even a removed Node's pod.
+    # The addons are skipped while an old API server shows, even as a removed Node's pod.
     servers = [pod for pod in await static_pods(cluster.kube) if pod.component == "kube-apiserver"]
     if any(seen.topology.node(pod.node) is None for pod in servers):
         return _under_way("the addons are upgraded once the old machines' pods have been deleted")
     failure = loop.keep(_Failure, _Failure)
     if failure.reply is None or time.monotonic() - failure.at > _RETRY_SECONDS:
-        loop.fence()
-        reply = await _run_kubeadm(cluster, seen, nodes[0])
+        await loop.confirm()
+        reply = await _run_on_host(cluster, seen, nodes[0])
         if reply.outcome == "running":
-            return _under_way("kubeadm is upgrading the addons")
-        if reply.done:  # kubeadm leaves alone an addon that its configuration disables.
+            return _under_way("the addons are being upgraded")
+        if reply.done:  # A disabled addon stays as it is.
             return None
         failure.reply, failure.at = reply, time.monotonic()
     release = release_command(f"group/{seen.record.name}", ADDONS)
     return Blocker(
         kind=ADDONS,
         name=ADDONS,
-        message=f"{' and '.join(tags)} must still be upgraded: {failure.reply.message}",
-        remedy=f"{_BY_HAND}. If that does not end this wait: {release}",
+        message=f"{' and '.join(outdated)} must still be upgraded: {failure.reply.message}",
+        remedy=f"{distribution.facts.how_to_upgrade_addons}. "
+        f"If that does not end this wait: {release}",
     )
 
 
-async def _run_kubeadm(cluster: Cluster, seen: GroupObservation, node: Node) -> Reply:
+async def _run_on_host(cluster: Cluster, seen: GroupObservation, node: Node) -> Reply:
     name = provider_of(cluster.config, seen.group) or ""
-    provider = cluster.config.providers.get(name)
-    if provider and provider.type is ProviderType.SSH_KUBEADM:
-        action = Action("upgrade-addons", Machine.of(node, Role.CONTROL_PLANE))
-        return await cluster.provider(name, seen.record.run).start(action)
+    if name in cluster.config.providers:
+        machine = Machine.of(node, Role.CONTROL_PLANE)
+        if reply := await cluster.provider(name, seen.record.run).upgrade_addons(machine):
+            return reply
     pod = HostPod(cluster.kube, f"{node.uid}-addons", "the addons' upgrade")
-    manifest = await pod.manifest(node.name, program("upgrade-addons"))
+    manifest = await pod.manifest(
+        node.name, (await cluster.host_steps(HostProviderConfig())).upgrade_addons()
+    )
     if why := await pod.why_it_is_denied(manifest):
         return Reply("failed", why)
     if (found := await pod.read()) is None:

@@ -28,4 +28,5 @@ async def read_children(cluster: Cluster, record: GroupRecord) -> Children:
         max((claim.voters_after for claim in ours if not claim.committed), default=0),
         unreadable,
         [claim for claim in listed if claim.is_maintenance],
+        [claim.victim.target for claim in claims if claim.is_waiting],
     )

@@ -12,6 +12,7 @@ from offramp.kube import groups as group_api
 from offramp.kube.groups import read_groups
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.records import GROUP_RECORDS
+from offramp.model.blocker import ADDONS
 from offramp.model.config import Phase
 from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.errors import Refused
@@ -19,7 +20,6 @@ from offramp.model.grant import NEED_NO_GRANT
 from offramp.model.kinds import ROLLOUT
 from offramp.model.limits import Limits
 from offramp.model.rollout import GroupRecord
-from offramp.model.status import ADDONS
 from offramp.rules.drain.workloads import WORKLOADS
 from offramp.rules.group.children import Children
 from offramp.rules.group.inventory import resume

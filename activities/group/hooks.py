@@ -8,10 +8,10 @@ from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, defi
 from activities.runtime.definition import SLOW_COMMAND
 from offramp.cluster.cluster import Cluster
 from offramp.kube.records import GROUP_RECORDS
+from offramp.model.blocker import Blocker
 from offramp.model.config import Phase
 from offramp.model.errors import OfframpError, Superseded
 from offramp.model.rollout import GroupRecord
-from offramp.model.status import Blocker
 from offramp.rules.node.hooks import still_running
 
 
@@ -52,7 +52,7 @@ async def run_between_nodes_hooks(
     for hook in cluster.config.hooks_in(Phase.BETWEEN_NODES):
         if hook.name in params.released:
             continue
-        loop.fence()
+        await loop.confirm()
         slow = asyncio.create_task(show_if_slow(hook.name))
         try:
             reply = await commands.run_hook(

@@ -17,14 +17,13 @@ from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, defi
 from activities.runtime.runs import latest_run
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from
-from offramp.host.concurrency import gather_some
 from offramp.kube.groups import ALL_GROUPS, read_groups, write_status
-from offramp.kube.kubeadm import bind_kubelets
 from offramp.kube.nodes import ALL_NODES, set_finalizer, set_taint
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS, Stored, UnreadableRecord
 from offramp.kube.resources import GROUPS
 from offramp.kube.watch import Scope
 from offramp.kube.workloads import not_recovered
+from offramp.local.concurrency import gather_some
 from offramp.model.base import Request
 from offramp.model.errors import RetryableError
 from offramp.model.group import NodeGroup
@@ -36,10 +35,9 @@ from offramp.model.names import OUTDATED_TAINT, shortened
 from offramp.model.node import RemovalRequest
 from offramp.model.rollout import AdditionRequest, GroupRecord
 from offramp.model.status import InvolvedObject
-from offramp.ownership import refuse_if_owned
+from offramp.operations.ownership import refuse_if_owned
 from offramp.rules.group.conditions import group_status
 from offramp.rules.group.decision import GroupDecision, GroupObservation, decide
-from offramp.rules.group.kubeadm import brings_kubelet_binding
 from offramp.rules.group.moves import moves_to_come
 from offramp.rules.group.node_changes import node_changes
 from offramp.rules.node.limits import applied_limits
@@ -65,7 +63,7 @@ class ReconcileResult(ActivityResult):
     purpose: str = ""
     by: str = ""
     refused: str = ""
-    progressing: bool = Field(False, alias="goingOn")
+    progressing: bool = False
     limits: AppliedLimits | None = None
     removals: list[RemovalRequest] = Field(default_factory=list)
     additions: list[AdditionRequest] = Field(default_factory=list)
@@ -154,9 +152,9 @@ async def _observe(cluster: Cluster, record: GroupRecord) -> GroupObservation:
                 raise UnreadableRecord(lease)
         if group.spec and group.spec.role is Role.CONTROL_PLANE:
             topology = await cluster.with_etcd(topology)
-        if group.spec and brings_kubelet_binding(group.spec, topology):
-            may_bind = await bind_kubelets(cluster.kube, dry_run=True)
-            topology = replace(topology, may_not_bind_kubelets=not may_bind)
+        if group.spec:
+            obstacle = await cluster.distribution_of(topology).join_obstacle(group.spec, topology)
+            topology = replace(topology, join_obstacle=obstacle)
         topology = await cluster.with_local_data(topology)
     behind = await not_recovered(cluster.kube, record.recovering)
     about = cluster.name, cluster.uid, cluster.config, cluster.kube.now()
@@ -196,7 +194,7 @@ async def _apply(
     await _change_nodes(cluster, group, seen, decision)
     must_write = stored.value != record if stored else inventory
     if must_write:
-        loop.fence()
+        await loop.confirm()
         loop.again_in(0)
         if not await GROUP_RECORDS.write(kube, record.name, record, stored):
             return False

@@ -1,44 +1,40 @@
 """The start of a maintenance: identify the node, claim it, and tell other tools to keep off."""
 
 import uuid
+from dataclasses import replace
 
 from temporalio import activity
 
-from activities.node.admission import AdmissionInput, AdmitResult, describe_victim, read_topology
+from activities.node.admission import (
+    AdmissionInput,
+    AdmitResult,
+    as_candidate,
+    describe_victim,
+    read_topology,
+    require_same_service,
+)
 from activities.node.sequence import why_another_goes_first
 from activities.runtime import ActivityLoop, define_activity
 from activities.runtime.starts import require_start
+from offramp.cluster.checks import first_objection
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from, management_of
 from offramp.cluster.victims import identify_for_maintenance, with_etcd_if_needed
 from offramp.kube.groups import read_groups
 from offramp.kube.nodes import set_metadata
-from offramp.kube.pods import pods_on
 from offramp.kube.records import NODE_CLAIMS
-from offramp.kube.workloads import workloads_of
 from offramp.model.claim import Claim
 from offramp.model.controls import require_reasons
 from offramp.model.errors import BadInput, Refused, RetryableError
 from offramp.model.kubernetes import Node
-from offramp.model.maintenance import (
-    HOOK_PHASES,
-    RETURN,
-    UPGRADE,
-    MaintenanceRequest,
-    MaintenanceState,
-)
+from offramp.model.maintenance import HOOK_PHASES, MaintenanceRequest, MaintenanceState
 from offramp.model.names import Target
-from offramp.model.node import MachineRef, Victim, Workload
-from offramp.model.upgrade import UpgradeCheck
-from offramp.model.version import Version
-from offramp.ownership import refuse_if_owned
+from offramp.model.node import MachineRef, Victim
+from offramp.operations.ownership import refuse_if_owned
 from offramp.providers.provider import Action
 from offramp.rules.cluster_api import machine_of
-from offramp.rules.etcd.versions import why_etcd_cannot_follow
 from offramp.rules.node.admission import (
-    why_etcd_is_unreachable,
     why_not_as_planned,
-    why_not_this_worker,
     why_provider_cannot,
 )
 from offramp.rules.node.claims import (
@@ -48,11 +44,9 @@ from offramp.rules.node.claims import (
     taken_by,
     why_not_maintained,
 )
-from offramp.rules.node.protections import configured_protections
-from offramp.rules.node.repeating import begun_again, is_new_work, taken_up, why_action_has_changed
-from offramp.rules.node.turn import why_outage_is_refused
+from offramp.rules.node.repeating import begun_again, is_new_work, taken_up
 from offramp.rules.topology import Topology
-from offramp.rules.upgrade.versions import why_path_is_unsafe
+from offramp.work.kinds import kind_of
 
 
 class AdmitInput(AdmissionInput):
@@ -69,10 +63,7 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
 
 async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> AdmitResult:
     request, run, kube = params.request, params.envelope.run, cluster.kube
-    await cluster.identify()
-    hooks = {phase: [hook.name for hook in cluster.config.hooks_in(phase)] for phase in HOOK_PHASES}
-    if refusal := why_not_this_worker(request.expected, cluster.name, cluster.uid, hooks.values()):
-        raise refusal
+    hooks = await require_same_service(cluster, request.expected, HOOK_PHASES)
     require_reasons(request.waived)
     is_verified = await require_start(cluster, request, run)
     awaits_recovery = params.awaits_recovery(cluster.config)
@@ -93,13 +84,13 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
         )
     )
     refusal = why_not_maintained(victim, node, claim, request.work)
-    if refusal := refusal or why_action_has_changed(request.work, cluster.config):
+    if refusal := refusal or kind_of(request.work).why_not_configured(cluster.config):
         raise refusal
-    if claim is None and request.work.action == RETURN:
+    if claim is None and kind_of(request.work).only_returns:
         return AdmitResult(skipped="it is in service already")
     if claim is None:
         assert node is not None
-        _check_safety(request, victim, topology)
+        await _check_safety(cluster, request, victim, topology)
         claim, note = await _new_claim(cluster, request, victim, node), "admitted"
     elif claim.run != run:
         if claim.run != request.expected.abandoned_run:
@@ -113,9 +104,9 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
     else:
         note = "admitted"
     await _check_commands(cluster, request, claim)
-    loop.fence()
-    claim = taken_by(claim, run, request.by, cluster.config)
-    claim.awaits_permission &= request.work.action != RETURN
+    await loop.confirm()
+    claim = taken_by(claim, run, request.by, cluster.config, kube.now())
+    claim.awaits_permission &= not kind_of(request.work).only_returns
     if not await NODE_CLAIMS.write(kube, target.name, claim, stored):
         loop.again_in(0)
         return AdmitResult()
@@ -135,37 +126,27 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
     )
 
 
-def _check_safety(request: MaintenanceRequest, victim: Victim, topology: Topology) -> None:
+async def _check_safety(
+    cluster: Cluster, request: MaintenanceRequest, victim: Victim, topology: Topology
+) -> None:
     """Whatever may mend itself is waited for later, when the node asks for its turn."""
-    if victim.control_plane and (problem := topology.etcd_error) and request.is_unattended:
-        raise problem
-    if refusal := (
-        (why_etcd_is_unreachable(topology) if victim.control_plane else None)
-        or why_not_as_planned(victim, request.expected)
-        or why_outage_is_refused(victim, topology, request.work.accept_outage)
-    ):
+    candidate = replace(as_candidate(cluster, victim, topology), work=request.work)
+    if objection := await first_objection(cluster, candidate):
+        waits = objection.may_pass and request.is_unattended
+        raise topology.etcd_error if waits and topology.etcd_error else objection.refusal
+    if refusal := why_not_as_planned(victim, request.expected):
         raise refusal
-    if request.work.action == UPGRADE:
-        if (target := Version.read(request.work.version)) is None:
-            raise Refused("an upgrade needs a version, such as v1.34.3")
-        if why := why_path_is_unsafe([request.work.version], [victim.name], topology):
-            raise Refused(why)
-        is_checked = UpgradeCheck.ETCD_VERSION not in request.work.ignored_checks
-        if (
-            victim.control_plane
-            and is_checked
-            and (why := why_etcd_cannot_follow(topology, target))
-        ):
-            raise Refused(why)
 
 
 async def _check_commands(cluster: Cluster, request: MaintenanceRequest, claim: Claim) -> None:
     work, victim, checks = request.work, claim.victim, []
-    if problem := why_provider_cannot(cluster.config, victim.provider, work.provider_actions):
+    if problem := why_provider_cannot(
+        cluster.config, victim.provider, kind_of(work).provider_actions
+    ):
         raise problem
-    if victim.provider and work.provider_actions:
+    if victim.provider and kind_of(work).provider_actions:
         provider = cluster.provider(victim.provider, claim.operation_id)
-        checks.append(await provider.check(victim.machine, work.provider_actions))
+        checks.append(await provider.check(victim.machine, kind_of(work).provider_actions))
     if work.has_command and not work.on_host:
         cluster.config.action(work.action)
         checks.append(
@@ -192,14 +173,7 @@ async def _for_new_work(
     if state.uncordoned_at:
         victim = begun_again(claim, request).victim
         return await _new_claim(cluster, request, victim, node)
-    workloads = {each.uid: each for each in (*claim.workloads, *await _workloads(cluster, node))}
-    return begun_again(claim, request).but(workloads=list(workloads.values()))
-
-
-async def _workloads(cluster: Cluster, node: Node) -> list[Workload]:
-    if not configured_protections(cluster.config).awaits_recovery:
-        return []
-    return await workloads_of(cluster.kube, await cluster.fresh(pods_on(node.name)))
+    return begun_again(claim, request)
 
 
 async def _new_claim(
@@ -224,7 +198,6 @@ async def _new_claim(
         victim=victim,
         maintenance=state,
         is_repair=request.is_repair,
-        workloads=await _workloads(cluster, node),
     )
 
 

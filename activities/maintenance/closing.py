@@ -2,7 +2,7 @@
 
 from activities.node.recovery import pending_warnings
 from activities.node.turn import release_locks
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.kube.nodes import restore_node
@@ -10,6 +10,7 @@ from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS, Stored
 from offramp.model.batch import Missed
 from offramp.model.claim import Claim
 from offramp.rules.node.claims import SKIP_REMEDIATION
+from offramp.work.kinds import kind_of
 
 
 class CloseInput(VictimInput):
@@ -18,7 +19,7 @@ class CloseInput(VictimInput):
     """Why the node's work was not done, if it was due."""
 
 
-@define_activity("close-maintenance")
+@define_activity("close-maintenance", after=After.CLAIM)
 async def close_maintenance(
     cluster: Cluster, params: CloseInput, loop: ActivityLoop
 ) -> ActivityResult:
@@ -47,7 +48,7 @@ async def end_maintenance(
         record, uid = batch.value.model_copy(deep=True), state.batch.node_uid
         # The claim may be older than the batch that has this name now.
         is_own = uid in record.running or not (record.run or missed)
-        if is_own and record.spec.work.is_same(state.work):
+        if is_own and kind_of(record.spec.work).is_same(state.work):
             record.finish(uid, was_done=bool(state.host_work) and not missed, missed=missed)
         if record == batch.value or await BATCH_RECORDS.write(kube, record.name, record, batch):
             break

@@ -2,14 +2,15 @@
 
 from activities.node.claim import read_victim_node, require_maintenance, update_claim
 from activities.node.cordon import cordon
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.node.permission import require_permission
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.model.wording import join_some
 from offramp.rules.drain.workloads import budget_demands
 
 
-@define_activity("cordon-dead-node")
+@define_activity("cordon-dead-node", after=After.PERMISSION)
 async def cordon_if_dead(
     cluster: Cluster, params: VictimInput, loop: ActivityLoop
 ) -> ActivityResult:
@@ -24,6 +25,7 @@ async def cordon_if_dead(
     if short := [each.key for each in budgets if demand.get(each.key, 0) > each.allowed]:
         why = f"these budgets cannot spare its Ready pods: {join_some(short)}"
         return ActivityResult(skipped=f"it is drained, because {why}")
+    await require_permission(cluster, params, claim, loop)
     await cordon(cluster, params, claim, node, loop)
     await update_claim(cluster, params, drained=True, maintenance=state.but(skips_drain=True))
     return ActivityResult(done=True)

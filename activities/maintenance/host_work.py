@@ -10,30 +10,31 @@ from activities.maintenance.last_checks import (
 )
 from activities.node.claim import require_maintenance, update_claim
 from activities.node.etcd import MemberInput
-from activities.runtime import ActivityLoop, ActivityResult, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.etcd.errors import EtcdError
 from offramp.kube.nodes import last_heartbeat, lift_fence, read_node
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
 from offramp.model.errors import RetryableError, Superseded
 from offramp.model.grant import releasing
-from offramp.model.maintenance import POWER_ON, REBOOT, UPGRADE_KUBELET, HostWork, MaintenanceState
-from offramp.model.status import Blocker
-from offramp.providers.provider import Action, ManualProvider, Provider, Reply
+from offramp.model.maintenance import HostWork, MaintenanceState
+from offramp.model.provider import POWER_ON, REBOOT, UPGRADE_KUBELET
+from offramp.model.reply import Reply
+from offramp.providers.manual.provider import ManualProvider
+from offramp.providers.provider import Action, Provider
 from offramp.rules.node.hooks import release_command
 from offramp.rules.node.host_work import (
-    RETRY_AFTER,
-    UPGRADE_RETRY_AFTER,
     NextStep,
     after_action,
     after_reboot,
-    has_failed_for_good,
     out_of_reach,
     work_blockers,
 )
 from offramp.rules.node.last_checks import FRESH_SECONDS
 from offramp.rules.node.proof import has_rebooted
-from offramp.rules.node.repeating import why_action_has_changed
+from offramp.work.kind import WorkKind
+from offramp.work.kinds import kind_of
 
 _HAND_OVER_SECONDS = 10
 
@@ -62,12 +63,16 @@ class HostWorkResult(ActivityResult):
         return super().is_urgent or self.again or bool(self.failure)
 
 
-@define_activity("run-host-work", waits_long=True)
+@define_activity("run-host-work", waits_long=True, after=After.DRAIN)
 async def run_host_work(
     cluster: Cluster, params: HostWorkInput, loop: ActivityLoop
 ) -> HostWorkResult:
     claim, state = await require_maintenance(cluster, params)
-    if params.name not in (*state.work.steps, *state.work.provider_actions, *state.host_work):
+    if params.name not in (
+        *kind_of(state.work).steps,
+        *kind_of(state.work).provider_actions,
+        *state.host_work,
+    ):
         raise Superseded(f"{params.name} is no part of the maintenance of {params.victim.name}")
     provider = cluster.runner(params.name, params.victim.provider, params.operation_id)
     result = await _Pass(cluster, params, loop, provider, claim, state).run()
@@ -83,9 +88,16 @@ class _Pass:
     claim: Claim
     state: MaintenanceState
 
+    @property
+    def kind(self) -> WorkKind:
+        return kind_of(self.state.work)
+
     async def run(self) -> HostWorkResult:
-        name, providers = self.params.name, self.cluster.config.providers
-        if name == UPGRADE_KUBELET and not providers[self.params.victim.provider or ""].is_built_in:
+        name, config, victim = self.params.name, self.cluster.config, self.params.victim
+        if (
+            name == UPGRADE_KUBELET
+            and not config.provider(victim.provider or "").upgrades_kubelet_apart
+        ):
             return await self._finish(HostWork(started_at=self.cluster.kube.now()))  # It did both.
         if (work := self.state.host_work.get(name)) is None:
             attempt = self.state.attempts_before + 1
@@ -122,13 +134,12 @@ class _Pass:
             heartbeat = await last_heartbeat(kube, params.victim.name)
             step = after_reboot(reply.outcome, work.ended_at, heartbeat, kube.now())
         else:
-            delay = UPGRADE_RETRY_AFTER if self.state.work.version else RETRY_AFTER
-            step = after_action(reply.outcome, kube.now() - work.ended_at, delay)
+            step = after_action(reply.outcome, kube.now() - work.ended_at, self.kind.retry_after)
         if step is NextStep.GO_ON or params.is_released:
             return await self._finish(work.but(released=step is not NextStep.GO_ON))
         await self._save(work)
-        if params.name != REBOOT and has_failed_for_good(self.state.work, work, reply.outcome):
-            return HostWorkResult(failure=reply.message, may_be_well=not self.state.work.version)
+        if params.name != REBOOT and self.kind.has_failed_for_good(work, reply.outcome):
+            return HostWorkResult(failure=reply.message, may_be_well=not self.kind.changes_version)
         if step is NextStep.START_AGAIN or not params.may_start:
             return await self._start(work.but(attempt=work.attempt + 1, ended_at=None))
         self.loop.again_in(1)
@@ -138,9 +149,7 @@ class _Pass:
         cluster, params = self.cluster, self.params
         if not params.may_start:
             return HostWorkResult(skipped="it was told to start nothing more")
-        if params.name != REBOOT and (
-            why := why_action_has_changed(self.state.work, cluster.config)
-        ):
+        if params.name != REBOOT and (why := self.kind.why_not_configured(cluster.config)):
             remedy = f"To run the new one, end this first: offramp abort {params.victim.name}"
             raise RetryableError(why.cause, remedy)
         if params.name == POWER_ON:  # This can only help, so nothing is checked.
@@ -161,14 +170,15 @@ class _Pass:
         cluster, params = self.cluster, self.params
         if not work.location and self.provider.location:
             work = work.but(location=self.provider.location, started_at=cluster.kube.now())
+        await self.loop.confirm()  # Once the work is recorded, an abort can no longer undo it.
         await self._save(work)
+        await self.loop.confirm()
         if (
             params.victim.control_plane
             and checked_at
             and time.monotonic() - checked_at > FRESH_SECONDS
         ):
             raise EtcdError("the API server is too slow for a verdict on quorum to stay fresh")
-        self.loop.fence()
         reply = await self.provider.start(self._action(work))
         if reply.outcome == "needs-a-person":
             self.loop.back_off(most=5)
@@ -229,7 +239,7 @@ class _Pass:
         config, name = self.cluster.config, self.params.name
         limit = config.actions[name].timeout if name in config.actions else config.return_timeout
         node, now = self.params.victim.name, self.cluster.kube.now()
-        return work_blockers(node, name, work, outcome, limit, now)
+        return work_blockers(node, name, self.kind.describe_step(name), work, outcome, limit, now)
 
 
 class _HandOver:

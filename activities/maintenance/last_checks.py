@@ -3,8 +3,8 @@
 from activities.node.claim import read_victim_node
 from activities.node.cordon import changes_since_drain
 from activities.node.etcd import MemberInput, move_leadership_away
+from activities.node.permission import require_permission
 from activities.node.turn import try_for_turn
-from activities.node.windows import require_open_window
 from activities.runtime import ActivityLoop, ActivityResult
 from offramp.cluster.cluster import Cluster
 from offramp.kube.pods import pods_on
@@ -30,7 +30,7 @@ async def check_before_stopping(
     node = await read_victim_node(cluster, victim)
     if node is None or not is_same_machine(victim.machine, node):
         raise Superseded(f"the Node {victim.name} is gone, or is now another machine's")
-    require_open_window(cluster, params, claim)
+    await require_permission(cluster, params, claim, loop)
     if blockers := await changes_since_drain(cluster, params, claim, loop):
         loop.back_off(most=5)
         return ActivityResult(blockers=blockers)

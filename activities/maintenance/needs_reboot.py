@@ -1,10 +1,10 @@
 """Asking the provider whether a machine needs a reboot."""
 
 from activities.node.claim import require_maintenance
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
-from offramp.model.maintenance import NEEDS_REBOOT
-from offramp.model.status import Blocker
+from offramp.model.blocker import Blocker
+from offramp.model.provider import NEEDS_REBOOT
 from offramp.rules.node.hooks import release_command
 
 
@@ -16,7 +16,7 @@ class NeedsRebootResult(ActivityResult):
     needed: bool | None = None
 
 
-@define_activity("ask-if-reboot-is-needed", waits_long=True)
+@define_activity("ask-if-reboot-is-needed", waits_long=True, after=After.CLAIM)
 async def ask_if_reboot_is_needed(
     cluster: Cluster, params: NeedsRebootInput, loop: ActivityLoop
 ) -> NeedsRebootResult:
@@ -29,11 +29,12 @@ async def ask_if_reboot_is_needed(
     if reply.done or (params.once and reply.outcome != "not-yet"):
         return NeedsRebootResult(done=True, needed=reply.fields["needed"] if reply.done else None)
     loop.back_off(most=min(reply.retry_within, 30))
+    release = release_command(victim.target, NEEDS_REBOOT)
+    remedy = f"To reboot it anyway: {release}. To leave it as it is: offramp return {victim.target}"
     blocker = Blocker(
         kind="provider",
         name=NEEDS_REBOOT,
         message=f"whether {victim.name} needs a reboot is unknown: {reply.message}",
-        remedy=f"To reboot it anyway: {release_command(victim.target, NEEDS_REBOOT)}. "
-        f"To leave it as it is: offramp return {victim.target}",
+        remedy=f"It has rebooted. To put it back: {release}" if params.once else remedy,
     )
     return NeedsRebootResult(blockers=[blocker])

@@ -9,14 +9,14 @@ from activities.node.claim import require_maintenance, update_claim, watch_claim
 from activities.node.cordon import cordon
 from activities.node.etcd import MemberInput
 from activities.node.recovery import pending_warnings
-from activities.runtime import ActivityLoop, ActivityResult, blocked, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, blocked, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node
+from offramp.model.blocker import OUT_OF_SERVICE
 from offramp.model.duration import format_duration
-from offramp.model.status import OUT_OF_SERVICE
 
 
-@define_activity("stay-out-of-service", waits_long=True)
+@define_activity("stay-out-of-service", waits_long=True, after=After.DRAIN)
 async def stay_out_of_service(
     cluster: Cluster, params: MemberInput, loop: ActivityLoop
 ) -> ActivityResult:

@@ -3,14 +3,21 @@
 from activities.maintenance.closing import unmark_machine
 from activities.node.claim import require_maintenance, update_claim
 from activities.node.recovery import check_recovery
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
+from activities.runtime import (
+    ActivityLoop,
+    ActivityResult,
+    After,
+    VictimInput,
+    blocked,
+    define_activity,
+)
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, restore_node
 from offramp.model.duration import format_duration
 from offramp.model.maintenance import MaintenanceState
 from offramp.model.names import REBOOT_ANNOTATION
 from offramp.rules.node.outcome import why_work_was_not_done
-from offramp.rules.upgrade.versions import why_not_upgraded
+from offramp.work.kinds import kind_of
 
 
 class UncordonInput(VictimInput):
@@ -21,13 +28,13 @@ class UncordonResult(ActivityResult):
     not_done: str = ""
 
 
-@define_activity("uncordon")
+@define_activity("uncordon", after=After.PERMISSION)
 async def uncordon(cluster: Cluster, params: UncordonInput, loop: ActivityLoop) -> UncordonResult:
     name, (claim, state) = params.victim.name, await require_maintenance(cluster, params)
     if state.uncordoned_at:
         return UncordonResult(done=True, not_done=state.not_done)
     result = UncordonResult(done=True, not_done=await _why_not_done(cluster, params, state) or "")
-    loop.fence()
+    await loop.confirm()
     await restore_node(cluster.kube, claim, *([REBOOT_ANNOTATION] if state.must_reboot else []))
     await unmark_machine(cluster, claim)
     # The claim forgets these changes, so that nothing takes back somebody else's later cordon.
@@ -47,12 +54,12 @@ async def _why_not_done(
 ) -> str | None:
     node = await read_node(cluster.kube, params.victim.name)
     why = why_work_was_not_done(state, node, params.needs_no_reboot)
-    if node and state.work.version and not why:
-        return why_not_upgraded(node, await cluster.topology([node]), state.work.version)
+    if node and kind_of(state.work).changes_version and not why:
+        return kind_of(state.work).why_not_proved(node, await cluster.topology([node]))
     return why
 
 
-@define_activity("soak", waits_long=True)
+@define_activity("soak", waits_long=True, after=After.PERMISSION)
 async def soak(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> ActivityResult:
     name, kube = params.victim.name, cluster.kube
     claim, state = await require_maintenance(cluster, params)

@@ -1,28 +1,34 @@
 """Preparing a control-plane node's upgrade: whether it is the first, and etcd's snapshot."""
 
 from activities.node.claim import require_maintenance, update_claim
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
+from activities.runtime import (
+    ActivityLoop,
+    ActivityResult,
+    After,
+    VictimInput,
+    blocked,
+    define_activity,
+)
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.snapshots import routes_by_place
 from offramp.etcd.errors import EtcdError
 from offramp.etcd.snapshot import ANY_NAME, snapshot_name
-from offramp.kube.kubeadm import cluster_settings
 from offramp.model.errors import RetryableError
-from offramp.model.maintenance import UPGRADE
+from offramp.model.provider import UPGRADE
 from offramp.rules.node.hooks import release_command
-from offramp.rules.upgrade.versions import goes_first
+from offramp.work.upgrade.versions import goes_first
 
 SNAPSHOT = "snapshot"
 
 
-@define_activity("prepare-upgrade", waits_long=True)
+@define_activity("prepare-upgrade", waits_long=True, after=After.PERMISSION)
 async def prepare_upgrade(
     cluster: Cluster, params: VictimInput, loop: ActivityLoop
 ) -> ActivityResult:
     victim, (_, state) = params.victim, await require_maintenance(cluster, params)
     topology, version = await cluster.topology(), state.work.version
-    if not state.first:  # Once it is the first it stays so, until `apply` has succeeded on it.
-        configured = (await cluster_settings(cluster.kube) or {}).get("kubernetesVersion")
+    if not state.first:  # Once it is the first it stays so, until its upgrade has succeeded.
+        configured = await cluster.distribution_of(topology).configured_version()
         state = state.but(first=goes_first(victim.name, topology, version, configured))
         await update_claim(cluster, params, maintenance=state)
     is_too_late = state.snapshot or UPGRADE in state.host_work

@@ -2,19 +2,19 @@
 
 from activities.node.claim import require_maintenance, update_claim
 from activities.node.cordon import cordon
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from offramp.cluster.api_servers import api_server_runs
 from offramp.cluster.cluster import Cluster
 from offramp.kube.daemon_sets import not_wanted_on
 from offramp.kube.nodes import last_heartbeat, read_node
 from offramp.kube.pods import pods_on
 from offramp.model.base import digest
+from offramp.model.blocker import Blocker
 from offramp.model.duration import format_duration
 from offramp.model.grant import SKIP_PROOF
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import MaintenanceState
 from offramp.model.node import Victim
-from offramp.model.status import Blocker
 from offramp.rules.node.node_pods import missing_pods, pod_starts
 from offramp.rules.node.proof import (
     NO_NEW_HEARTBEAT,
@@ -24,7 +24,7 @@ from offramp.rules.node.proof import (
     why_control_plane_is_not_back,
     why_node_is_not_back,
 )
-from offramp.rules.upgrade.versions import why_not_upgraded
+from offramp.work.kinds import kind_of
 
 _SETTLING = "its etcd and API server may restart once more under the new kubelet"
 
@@ -46,7 +46,7 @@ class VerifyResult(ActivityResult):
     not_proved: str = ""
 
 
-@define_activity("verify", waits_long=True)
+@define_activity("verify", waits_long=True, after=After.PERMISSION)
 async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> VerifyResult:
     name, kube = params.victim.name, cluster.kube
     await loop.watch_node(name)
@@ -75,7 +75,7 @@ async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> V
         why = await _why_control_plane_is_not_back(cluster, victim, node)
     if node and state.is_upgraded:
         if not params.at_any_version:
-            why = why or why_not_upgraded(node, await cluster.topology([node]), state.work.version)
+            why = why or kind_of(state.work).why_not_proved(node, await cluster.topology([node]))
         why = await _why_not_settled(cluster, params, state, seen, why)
     if node and not why:
         rebooted = f", with the new boot ID {node.boot_id}" if has_rebooted(state, node) else ""

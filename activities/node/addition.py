@@ -1,14 +1,13 @@
 """Creating a machine for a group, waiting for it to join, and rolling back if it does not."""
 
-from pydantic import Field
-
-from activities.group.kubeadm import restore_join_version, set_join_version
+from activities.group.join_version import restore_join_version, set_join_version
 from activities.node.claim import require_group
 from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, set_metadata
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
 from offramp.model.base import Json, digest
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
 from offramp.model.duration import format_duration
 from offramp.model.errors import Refused, RetryableError, Superseded
@@ -16,8 +15,9 @@ from offramp.model.grant import releasing
 from offramp.model.kubernetes import Node, Role
 from offramp.model.names import ZONE_LABEL, is_object_name
 from offramp.model.node import MachineState, RemovalRequest
+from offramp.model.provider import CREATE
 from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, RecordedNode
-from offramp.model.status import Blocker, InvolvedObject
+from offramp.model.status import InvolvedObject
 from offramp.providers.provider import Action, Provider
 from offramp.rules.node.hooks import release_command
 from offramp.rules.node.joining import (
@@ -28,12 +28,10 @@ from offramp.rules.node.joining import (
     why_not_joined,
 )
 
-CREATE = "create"
-
 
 class AdditionInput(ActivityInput):
     request: AdditionRequest
-    timed_out: bool = Field(False, alias="last")
+    timed_out: bool = False
     """The join timed out. One more check is made, since the Offramp service may have been down."""
 
 
@@ -99,7 +97,7 @@ async def create_machine(cluster: Cluster, params: CreateInput, loop: ActivityLo
         return _timed_out(request, "it was never created")
     await set_join_version(cluster, request, loop)
     await _update_entry(cluster, request, asked=True)
-    loop.fence()
+    await loop.confirm()
     reply = await provider.start(action)
     if reply.done:
         return await _record_creation(cluster, request, reply.fields)
@@ -241,7 +239,7 @@ async def prepare_rollback(
     except Refused as refusal:
         raise RetryableError(refusal.cause, refusal.remedy) from None
     await restore_join_version(cluster, request, victim.name, loop)
-    claim = Claim(operation_id=request.operation_id, victim=victim, is_rollback=True, any_time=True)
+    claim = Claim(operation_id=request.operation_id, victim=victim, is_rollback=True)
     await NODE_CLAIMS.update(cluster.kube, victim.target, lambda old: old or claim)
     reason = "it failed to join"
     rollback = RemovalRequest(

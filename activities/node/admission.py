@@ -1,6 +1,9 @@
 """The start of a removal: identify the victim, check that it may go, and claim it."""
 
 import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from pydantic import Field
 from temporalio import activity
@@ -8,7 +11,6 @@ from temporalio import activity
 from activities.node.claim import read_victim_machine
 from activities.node.local_data import data_to_lose
 from activities.node.sequence import why_another_goes_first
-from activities.node.shutdown import why_nothing_would_stop_it
 from activities.runtime import (
     ActivityInput,
     ActivityLoop,
@@ -18,15 +20,13 @@ from activities.runtime.definition import CONTEXT
 from activities.runtime.messages import StartResult
 from activities.runtime.runs import worker_boots
 from activities.runtime.starts import require_start
+from offramp.cluster.checks import Candidate, first_objection
 from offramp.cluster.cluster import Cluster
-from offramp.cluster.hosting import why_offramp_needs
 from offramp.cluster.owners import inherited_from, management_of
 from offramp.cluster.victims import identify_victim, with_etcd_if_needed
-from offramp.host.processes import boot_id
 from offramp.kube.nodes import ALL_NODES, read_node
-from offramp.kube.pods import pods_on
 from offramp.kube.records import NODE_CLAIMS
-from offramp.kube.workloads import workloads_of
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import ABORTED, PRE_TERMINATE_HOOK
 from offramp.model.config import Config, Phase
@@ -36,14 +36,12 @@ from offramp.model.grant import releasing
 from offramp.model.group import NodeGroup
 from offramp.model.limits import InheritedLimits
 from offramp.model.names import Target
-from offramp.model.node import NodeRequest, RemovalRequest, Victim
-from offramp.model.status import Blocker
-from offramp.ownership import refuse_if_owned
+from offramp.model.node import Expected, NodeRequest, RemovalRequest, Victim
+from offramp.operations.ownership import refuse_if_owned
 from offramp.rules.cluster_api import inherit
 from offramp.rules.drain.local_data import will_be_lost
 from offramp.rules.drain.workloads import WORKLOADS
 from offramp.rules.node.admission import (
-    why_control_plane_needs,
     why_not_as_planned,
     why_not_this_worker,
     why_refused_outright,
@@ -52,6 +50,7 @@ from offramp.rules.node.claims import as_removal, may_take_over, taken_by
 from offramp.rules.node.control_plane import unknowns
 from offramp.rules.node.last_checks import quorum_blocker
 from offramp.rules.node.protections import configured_protections, protections_of
+from offramp.rules.policy.differences import why_it_would_not_wait
 from offramp.rules.topology import Topology
 
 
@@ -71,7 +70,7 @@ class AdmitInput(AdmissionInput):
 
 
 class AdmitResult(StartResult):
-    claim: Claim | None = Field(None, alias="record")
+    claim: Claim | None = None
     inherited: InheritedLimits = Field(default_factory=InheritedLimits)
     hooks: dict[Phase, list[str]] = Field(default_factory=dict)
     holds_local_data: bool = False
@@ -80,11 +79,7 @@ class AdmitResult(StartResult):
 @define_activity("admit")
 async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> AdmitResult:
     request, expected = params.request, params.request.expected
-    await cluster.identify()
-    phases = (Phase.PRE_DRAIN, Phase.PRE_TERMINATE)
-    hooks = {phase: [hook.name for hook in cluster.config.hooks_in(phase)] for phase in phases}
-    if refusal := why_not_this_worker(expected, cluster.name, cluster.uid, hooks.values()):
-        raise refusal
+    hooks = await require_same_service(cluster, expected, (Phase.PRE_DRAIN, Phase.PRE_TERMINATE))
     is_verified = await require_start(cluster, request, params.envelope.run)
     awaits_recovery = params.awaits_recovery(cluster.config)
     if blocker := await why_another_goes_first(cluster, request, awaits_recovery, loop):
@@ -112,23 +107,17 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
         victim = identified.victim.but(group=request.group or identified.victim.group)
         if request.machine and not victim.node_uid:
             victim = victim.but(machine=request.machine)
-        refusal = why_refused_outright(victim, request, topology)
-        if refusal := refusal or await _why_offramp_needs(cluster, victim, topology):
+        if refusal := why_refused_outright(victim, request, topology):
             raise refusal
-        if refusal := why_control_plane_needs(victim, topology):
-            if not request.is_unattended:
-                raise refusal
+        candidate = replace(
+            as_candidate(cluster, victim, topology), await_shutdown=request.await_shutdown
+        )
+        if objection := await first_objection(cluster, candidate):
+            if not (objection.may_pass and request.is_unattended):
+                raise objection.refusal
             loop.again_in(1)
-            return AdmitResult(blockers=[quorum_blocker(victim, refusal)])
-        if refusal := await why_nothing_would_stop_it(cluster, request, victim, topology):
-            if not request.is_unattended:
-                raise refusal
-            raise RetryableError(refusal.cause, refusal.remedy)
+            return AdmitResult(blockers=[quorum_blocker(victim, objection.refusal)])
         claim = _new_claim(request, victim, topology, identified.group)
-        if configured_protections(cluster.config).awaits_recovery and victim.node_uid:
-            claim.workloads = await workloads_of(
-                cluster.kube, await cluster.fresh(pods_on(victim.name))
-            )
         notes = [f"admitted {describe_victim(victim)}", *unknowns(victim, topology).values()]
         notes += ["took it over from its maintenance"] if identified.maintenance else []
     elif refusal := why_not_as_planned(claim.victim, expected):
@@ -151,7 +140,7 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
             raise checked.refusal
         notes += filter(None, [checked.warning])
 
-    loop.fence()
+    await loop.confirm()
     inherited = inherited_from(identified.group)
     if machine := await read_victim_machine(cluster, claim.victim):
         management, owner = management_of(cluster), claim.victim.owner
@@ -177,6 +166,23 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
     )
 
 
+async def require_same_service(
+    cluster: Cluster, expected: Expected, phases: Sequence[Phase]
+) -> dict[Phase, list[str]]:
+    """Refuses unless this service is as the plan showed. Returns the names of its hooks."""
+    await cluster.identify()
+    hooks = {phase: [hook.name for hook in cluster.config.hooks_in(phase)] for phase in phases}
+    refusal = why_not_this_worker(expected, cluster.name, cluster.uid, hooks.values())
+    if refusal := refusal or why_it_would_not_wait(expected, cluster.config):
+        raise refusal
+    return hooks
+
+
+def as_candidate(cluster: Cluster, victim: Victim, topology: Topology) -> Candidate:
+    address, boots = CONTEXT.get().temporal_address, partial(worker_boots, cluster.name)
+    return Candidate(victim, topology, address, worker_boots=boots, may_try_writes=True)
+
+
 def _new_claim(
     request: NodeRequest, victim: Victim, topology: Topology, group: NodeGroup | None
 ) -> Claim:
@@ -199,7 +205,8 @@ async def _take_claim(cluster: Cluster, params: AdmitInput, seen: Claim) -> Clai
             current = as_removal(current, seen)
         if current and current.run not in (seen.run, run):
             return current  # Another run has taken the claim since we read it.
-        mine = taken_by(current or seen, run, request.by, cluster.config)
+        mine = taken_by(current or seen, run, request.by, cluster.config, cluster.kube.now())
+        mine.max_unavailable = request.max_unavailable
         mine.is_attended = bool(request.await_shutdown)
         if mine.protections and request.await_shutdown is False:
             mine.protections = mine.protections.but(stops_api_server=False)
@@ -215,14 +222,6 @@ async def read_topology(cluster: Cluster, target: Target, loop: ActivityLoop) ->
         return await cluster.topology()
     others = [other for other in await loop.watch(ALL_NODES) if other.name != node.name]
     return await cluster.topology([node, *others])
-
-
-async def _why_offramp_needs(
-    cluster: Cluster, victim: Victim, topology: Topology
-) -> Refused | None:
-    node = topology.node_of(victim)
-    boots = await worker_boots(cluster.name) if node and node.boot_id == boot_id() else ()
-    return await why_offramp_needs(cluster, node, CONTEXT.get().temporal_address, boots)
 
 
 def describe_victim(victim: Victim) -> str:

@@ -2,13 +2,13 @@
 
 from temporalio import activity
 
-from activities.node.windows import require_open_window
 from activities.runtime.loop import ActivityLoop
 from activities.runtime.messages import VictimInput
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of, why_paused
 from offramp.kube.nodes import read_node
 from offramp.kube.records import NODE_CLAIMS
+from offramp.kube.resources import SYSTEM
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import ClusterApiObject
 from offramp.model.errors import Superseded, TakenOver
@@ -18,6 +18,7 @@ from offramp.model.maintenance import MaintenanceState
 from offramp.model.names import Target
 from offramp.model.node import Victim
 from offramp.model.rollout import GroupRecord
+from offramp.rules.node.claims import what_is_left
 from offramp.temporal.operations import is_open
 
 
@@ -29,14 +30,10 @@ async def require_claim(cluster: Cluster, params: VictimInput) -> Claim:
 async def update_claim(cluster: Cluster, params: VictimInput, **changes: object) -> Claim:
 
     def change(claim: Claim | None) -> Claim:
-        is_over = claim is None or claim.operation_id != params.operation_id or claim.aborting
-        if is_over and _in_maintenance():
-            raise TakenOver(f"this maintenance no longer has {params.victim.target}")
-        if claim is None or is_over:
-            raise Superseded(
-                f"this removal of {params.victim.target} has already been finished or aborted",
-                "To remove it anew, run offramp remove.",
-            )
+        if claim is None:
+            raise _NoClaim
+        if claim.operation_id != params.operation_id or claim.aborting:
+            raise _is_over(params.victim.target)
         if claim.run != params.envelope.run:
             raise taken_over(claim)
         return claim.but(**changes)
@@ -45,7 +42,34 @@ async def update_claim(cluster: Cluster, params: VictimInput, **changes: object)
         management = management_of(cluster)
         if paused := why_paused(machine, await management.cluster(management.fresh)):
             raise paused
-    return await NODE_CLAIMS.update(cluster.kube, params.victim.target, change)
+    try:
+        return await NODE_CLAIMS.update(cluster.kube, params.victim.target, change)
+    except _NoClaim:
+        await cluster.places.give_up(params.operation_id)
+        lost = await why_lost(cluster, params.victim.target)
+        raise (Superseded(lost) if lost else _is_over(params.victim.target)) from None
+
+
+class _NoClaim(Exception):
+    pass
+
+
+def _is_over(target: str) -> Superseded:
+    if _in_maintenance():
+        return TakenOver(f"this maintenance no longer has {target}")
+    return Superseded(
+        f"this removal of {target} has already been finished or aborted, or its Lease was deleted",
+        "To remove it anew, run offramp remove.",
+    )
+
+
+async def why_lost(cluster: Cluster, target: str) -> str | None:
+    """For a node with no claim. An operation that ends takes its marks off first."""
+    node = await read_node(cluster.kube, target) if Target.parse(target).kind == "node" else None
+    if node is None or not (left := what_is_left(node)):
+        return None
+    lease = f"{SYSTEM}/{NODE_CLAIMS.lease_name(target)}"
+    return f"the Lease {lease} was deleted, and with it the record of what was done. {left}"
 
 
 def taken_over(claim: Claim) -> Superseded:
@@ -76,14 +100,6 @@ async def watch_claim(target: str, loop: ActivityLoop) -> None:
     await loop.watch(
         NODE_CLAIMS.scope, lambda each: isinstance(each, str) or each.value.victim.target == target
     )
-
-
-async def commit(cluster: Cluster, params: VictimInput) -> None:
-    """Passes the point of no return, unless removing the etcd member already did."""
-    if not (claim := await require_claim(cluster, params)).committed:
-        require_open_window(cluster, params, claim)
-        await read_victim_node(cluster, params.victim)
-        await update_claim(cluster, params, committed=True)
 
 
 async def require_group(cluster: Cluster, claim: GroupRecord) -> None:

@@ -3,13 +3,20 @@
 from dataclasses import replace
 
 from activities.maintenance.closing import end_maintenance, unmark_machine
-from activities.node.claim import read_victim_machine, require_claim, taken_over, update_claim
+from activities.node.claim import (
+    read_victim_machine,
+    require_claim,
+    taken_over,
+    update_claim,
+    why_lost,
+)
 from activities.node.recovery import pending_warnings
 from activities.node.turn import release_locks
 from activities.runtime import (
     ActivityInput,
     ActivityLoop,
     ActivityResult,
+    After,
     VictimInput,
     define_activity,
 )
@@ -41,7 +48,7 @@ class UndoResult(ActivityResult):
     """If a maintenance could not be undone, how its node was left."""
 
 
-@define_activity("close-removal")
+@define_activity("close-removal", after=After.CLAIM)
 async def close_removal(
     cluster: Cluster, params: VictimInput, loop: ActivityLoop
 ) -> ActivityResult:
@@ -69,6 +76,8 @@ async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoR
     if params.admitted and stored and stored.value.run != params.envelope.run:
         raise taken_over(stored.value)
     if stored is None or stored.value.run != params.envelope.run:
+        if stored is None and params.admitted and (lost := await why_lost(cluster, params.target)):
+            return UndoResult(done=True, left=lost)
         notes = []
         if params.owner_uid and cluster.management:
             for owner in await cluster.management.machines(cluster.management.fresh):
@@ -76,7 +85,7 @@ async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoR
                     notes.append(await _mark_aborted(cluster, owner, params.target))
         return UndoResult(done=True, notes=notes, not_ours=stored is not None)
     claim, victim = stored.value, stored.value.victim
-    if claim.is_maintenance and (claim.committed or _is_unproved(claim)):
+    if claim.is_maintenance and (claim.committed or claim.is_unproved):
         return await _leave_as_it_is(cluster, stored)
     if claim.committed:
         return UndoResult(done=True, too_late=True)
@@ -120,27 +129,23 @@ async def undo(cluster: Cluster, params: UndoInput, loop: ActivityLoop) -> UndoR
     )
 
 
-@define_activity("give-back")
+@define_activity("give-back", after=After.CLAIM)
 async def give_back(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> UndoResult:
-    """Puts the node back as an abort would, but keeps the claim for the next window."""
+    """Puts the node back as an abort would, but keeps the claim until it may begin again."""
     claim, name = await require_claim(cluster, params), params.victim.name
     if claim.committed:
         return UndoResult(done=True, too_late=True)
-    changes: Json = {"drained": False, "awaits_permission": True}
-    if not _is_unproved(claim):
-        loop.fence()
+    permit = claim.permit.but(is_given=False) if claim.permit else None
+    changes: Json = {"drained": False, "awaits_permission": True, "permit": permit}
+    if not claim.is_unproved:
+        await loop.confirm()
         await nodes.restore_node(cluster.kube, claim.but(maintenance=None))
         await surge.undo(cluster.kube, await cluster.fresh(pods_on(name)))
         changes |= {"cordoned": False, "left_load_balancers": False, "cordoned_at": None}
     await release_locks(cluster, claim.operation_id, claim.victim.control_plane)
     drain = claim.drain.but(timeout_start=None, paused_at=None) if claim.drain else None
     await update_claim(cluster, params, drain=drain, **changes)
-    return UndoResult(done=True, notes=[f"the window has closed, so {name} waits for the next one"])
-
-
-def _is_unproved(claim: Claim) -> bool:
-    """Whether an earlier maintenance has left the node out, so that it must stay cordoned."""
-    return claim.maintenance is not None and claim.maintenance.is_unproved
+    return UndoResult(done=True, notes=[f"{name} waits in service"] * bool(claim.cordoned_at))
 
 
 async def _leave_as_it_is(cluster: Cluster, stored: Stored[Claim]) -> UndoResult:

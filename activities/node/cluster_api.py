@@ -1,13 +1,22 @@
 """Handing a drained machine over to Cluster API, and waiting until its Machine is deleted."""
 
-from activities.node.claim import commit, read_victim_machine
+from activities.node.claim import read_victim_machine, read_victim_node, require_claim, update_claim
+from activities.node.permission import require_permission
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.model.cluster_api import PRE_DRAIN_HOOK
-from offramp.providers.cluster_api_provider import ClusterApiProvider
+from offramp.providers.cluster_api.provider import ClusterApiProvider
 from offramp.providers.provider import Action, Provider
 from offramp.rules.cluster_api import provider_removes_member, we_are_last
+
+
+async def _commit(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> None:
+    """Passes the point of no return, unless removing the etcd member already did."""
+    if not (claim := await require_claim(cluster, params)).committed:
+        await require_permission(cluster, params, claim, loop)
+        await read_victim_node(cluster, params.victim)
+        await update_claim(cluster, params, committed=True)
 
 
 class _Deletion:
@@ -21,8 +30,8 @@ async def _delete_and_poll(
     action = Action("destroy", victim.machine, victim.owner)
     assert victim.owner is not None
     if not deletion.is_started:
-        await commit(cluster, params)
-        loop.fence()
+        await _commit(cluster, params, loop)
+        await loop.confirm()
         loop.notes += filter(None, [(await provider.start(action)).message])
         deletion.is_started = True
     await management_of(cluster).machine(victim.owner, loop.watch_management)

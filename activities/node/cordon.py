@@ -3,16 +3,16 @@
 from activities.node.claim import read_victim_node, require_claim, update_claim
 from activities.node.hooks import annotation_blockers
 from activities.node.local_data import data_to_remember, local_data_blockers
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, set_out_of_service
 from offramp.kube.pods import pods_on
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
 from offramp.model.config import Phase
 from offramp.model.errors import RetryableError
 from offramp.model.kubernetes import Node
 from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
-from offramp.model.status import Blocker
 from offramp.rules.drain.new_pods import NEW_PODS, why_drain_no_longer_holds
 
 _MAX_RECORDONS = 10
@@ -42,7 +42,7 @@ async def cordon(
         local_data=await data_to_remember(cluster, claim),
     )
     if cordons or excludes:
-        loop.fence()
+        await loop.confirm()
         await set_out_of_service(cluster.kube, node.name, node.uid, True, cordons, excludes)
     if was_uncordoned:  # Counted only now, since an attempt may die before it has cordoned.
         claim = await update_claim(cluster, params, recordons=claim.recordons + 1)
@@ -67,7 +67,7 @@ async def changes_since_drain(
     if node is None or node.uid != victim.node_uid:
         return []
     phase = Phase.PRE_ACTION if claim.is_maintenance else Phase.PRE_TERMINATE
-    blockers = annotation_blockers(victim, node, phase, params.released)
+    blockers = annotation_blockers(victim, node, phase, params.released_hooks)
     if not (claim.is_maintenance or claim.committed):
         blockers += await local_data_blockers(cluster, params, claim, loop)
     if victim.owner:  # Cluster API drains once more by itself.
@@ -86,7 +86,7 @@ async def changes_since_drain(
     return blockers
 
 
-@define_activity("check-drained", waits_long=True)
+@define_activity("check-drained", waits_long=True, after=After.PERMISSION)
 async def check_drained(
     cluster: Cluster, params: VictimInput, loop: ActivityLoop
 ) -> ActivityResult:

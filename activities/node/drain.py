@@ -13,16 +13,18 @@ from activities.node.claim import read_victim_node, require_claim, update_claim,
 from activities.node.cordon import cordon
 from activities.node.fencing import fence_if_off
 from activities.node.machine_state import MachinePoller
+from activities.node.permission import require_permission
 from activities.node.surge import Surges
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import OwnerSettings, read_owner_settings
 from offramp.kube import pods as pod_api
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import ALL_BUDGETS, pods_on
+from offramp.kube.workloads import workloads_of
 from offramp.model.claim import Claim
 from offramp.model.grant import FORCE, forcing
-from offramp.model.kubernetes import LONG_AGO, Budget, Node, Pod
+from offramp.model.kubernetes import LONG_AGO, Budget, Node, Owner, Pod
 from offramp.model.limits import InheritedLimits, Limits
 from offramp.model.node import ForcedPod
 from offramp.model.wording import count, join_some
@@ -37,6 +39,7 @@ from offramp.rules.drain.decision import (
 from offramp.rules.drain.eviction import EvictionOutcome
 from offramp.rules.drain.pods import RETURNING, DrainContext, is_daemon, is_protected
 from offramp.rules.drain.surge import SURGE, wants_surge
+from offramp.rules.drain.workloads import merged
 from offramp.rules.node.limits import applied_limits
 from offramp.rules.node.protections import protections_of
 
@@ -48,7 +51,7 @@ _CHECK_CLAIM_SECONDS = 1.0  # The claim is checked this often. A takeover takes 
 class DrainStepInput(VictimInput):
     inherited: InheritedLimits = Field(default_factory=InheritedLimits)
     """The limits from the NodeGroup or Machine, as the workflow last saw them."""
-    recreated_at: dict[str, datetime] = Field(default_factory=dict, alias="cameBack")
+    recreated_at: dict[str, datetime] = Field(default_factory=dict)
 
 
 class DrainInput(DrainStepInput):
@@ -72,10 +75,12 @@ class DrainInput(DrainStepInput):
 class DrainResult(ActivityResult):
     inherited: InheritedLimits | None = None
     """This is set only if the inherited limits have changed."""
-    recreated_at: dict[str, datetime] = Field(default_factory=dict, alias="cameBack")
+    recreated_at: dict[str, datetime] = Field(default_factory=dict)
     evicted: int = 0
     evicted_owners: list[str] = Field(default_factory=list)
     machine_is_off: bool = False
+    has_workloads: bool = False
+    """True if the claim has evicted workloads whose recovery is to be awaited."""
     again: bool = False
     """A pod has arrived since the drain, so the drain must run again."""
 
@@ -116,6 +121,7 @@ class _Evictor:
         self._surges = Surges(cluster.kube, loop)
         self._is_orphaned: dict[str, bool] = {}
         self._forced: list[str] = []
+        self._counted: set[Owner | None] = set()
         self._claim_checked_at = time.monotonic()
 
     @property
@@ -181,19 +187,30 @@ class _Evictor:
         if decision.send and time.monotonic() - self._claim_checked_at > _CHECK_CLAIM_SECONDS:
             await require_claim(self._cluster, self._params)
             self._claim_checked_at = time.monotonic()
+        await self._record_workloads([pod for pod, _ in decision.send])
         self.queue.extend(decision.send)
         if decision.send:
             self._loop.again_in(1)  # A request that hangs causes no other pass, and must show.
         for _ in range(min(len(decision.send), _MAX_CONCURRENT_EVICTIONS - len(self._in_flight))):
-            self._loop.fence()
+            await self._loop.confirm()
             self._loop.spawn(self._work_queue())
+
+    async def _record_workloads(self, pods: list[Pod]) -> None:
+        """Each is counted just before its first eviction, however long the node has waited."""
+        assert self.claim is not None
+        cluster, new = self._cluster, [pod for pod in pods if pod.owner not in self._counted]
+        if new and protections_of(self.claim, cluster.config).awaits_recovery:
+            workloads = merged(self.claim.workloads, await workloads_of(cluster.kube, new))
+            if workloads != self.claim.workloads:
+                self.claim = await update_claim(cluster, self._params, workloads=workloads)
+        self._counted |= {pod.owner for pod in new}
 
     async def _work_queue(self) -> None:
         """A refusal empties the queue, so that a new decision is made before more is sent."""
         try:
             while self.queue:
-                self._loop.fence()
-                if not await self._remove(*self.queue.popleft()):
+                await self._loop.confirm()
+                if self.queue and not await self._remove(*self.queue.popleft()):
                     self.queue.clear()
         finally:
             self._note_forced()
@@ -238,7 +255,7 @@ class _Evictor:
             self._forced = []
 
 
-@define_activity("drain", waits_long=True)
+@define_activity("drain", waits_long=True, after=After.PERMISSION)
 async def drain(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> DrainResult:
     """Makes one pass, which is repeated whenever a watch changes or an eviction is answered."""
     victim, evictor = params.victim, loop.keep(_Evictor, lambda: _Evictor(cluster, params, loop))
@@ -255,6 +272,8 @@ async def drain(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> Dra
         cluster.watches.warm(ALL_NODES, pods_on(victim.name), ALL_BUDGETS)
         if (claim := await require_claim(cluster, params)).drained:
             return DrainResult(skipped="it was drained before")
+        if not claim.cordoned_at:
+            await require_permission(cluster, params, claim, loop)
         node = await read_victim_node(cluster, victim)
         evictor.claim = await cordon(cluster, params, claim, node, loop) if node else claim
 
@@ -290,12 +309,12 @@ async def drain(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> Dra
     return result
 
 
-@define_activity("end-draining")
+@define_activity("end-draining", after=After.PERMISSION)
 async def end_draining(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> DrainResult:
     """Checks for pods one last time. No drain follows, since the kubelet may lose its API."""
     victim = params.victim
     if (claim := await require_claim(cluster, params)).drained:
-        return DrainResult(done=True)
+        return DrainResult(done=True, has_workloads=bool(claim.workloads))
     node, evictor = await read_victim_node(cluster, victim), _Evictor(cluster, params, loop)
     evictor.claim = claim
     if victim.node_uid:
@@ -313,4 +332,4 @@ async def end_draining(cluster: Cluster, params: DrainInput, loop: ActivityLoop)
         volumes_left=volumes,
         evicted_owners=params.evicted_owners[:_MAX_OWNERS],
     )
-    return DrainResult(done=True)
+    return DrainResult(done=True, has_workloads=bool(claim.workloads))

@@ -8,17 +8,17 @@ from temporalio import activity
 
 from activities.node.claim import require_claim, update_claim
 from activities.node.cordon import changes_since_drain
+from activities.node.permission import require_permission
 from activities.node.shutdown import prepare_shutdown
-from activities.node.windows import require_open_window
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from activities.runtime.runs import as_holder, is_closed
 from offramp.cluster.cluster import Cluster
 from offramp.etcd.cluster import EtcdObservation
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
+from offramp.model.blocker import SEPARATE_ETCD, Blocker
 from offramp.model.claim import Claim
 from offramp.model.node import Victim
-from offramp.model.status import SEPARATE_ETCD, Blocker
 from offramp.rules.etcd.leadership import successors
 from offramp.rules.node.last_checks import (
     FRESH_SECONDS,
@@ -35,7 +35,7 @@ class MemberInput(VictimInput):
     successors: list[str] = Field(default_factory=list)
 
 
-@define_activity("transfer-leadership")
+@define_activity("transfer-leadership", after=After.PERMISSION)
 async def transfer_leadership(
     cluster: Cluster, params: MemberInput, loop: ActivityLoop
 ) -> ActivityResult:
@@ -70,7 +70,7 @@ async def move_leadership_away(
         return False
     leaving = [claim.victim.member_id or "" for claim in await NODE_CLAIMS.readable(cluster.kube)]
     for candidate in successors(view, member.id, leaving, params.successors):
-        loop.fence()
+        await loop.confirm()
         try:
             await observation.move_leader(candidate.id)
         except EtcdRequestError as error:
@@ -91,7 +91,7 @@ async def move_leadership_away(
     )
 
 
-@define_activity("check-etcd-member")
+@define_activity("check-etcd-member", after=After.PERMISSION)
 async def check_member(cluster: Cluster, params: MemberInput, loop: ActivityLoop) -> ActivityResult:
     """Waits until the member could be removed safely. An abort is still possible meanwhile."""
     victim, claim = params.victim, await require_claim(cluster, params)
@@ -99,7 +99,7 @@ async def check_member(cluster: Cluster, params: MemberInput, loop: ActivityLoop
         if victim.member_id:
             return ActivityResult(done=True)
         return ActivityResult(skipped="it has no member")
-    require_open_window(cluster, params, claim)
+    await require_permission(cluster, params, claim, loop)
     blockers = await changes_since_drain(cluster, params, claim, loop)
     topology = await cluster.with_etcd(await cluster.topology(), victim)
     group = await GROUP_RECORDS.read(cluster.kube, victim.group) if victim.group else None
@@ -142,7 +142,7 @@ async def remove_member(
     claim = await require_claim(cluster, params)
     request = loop.keep(_Request, lambda: _Request(time.monotonic() if claim.committed else None))
     if not claim.member_gone:
-        require_open_window(cluster, params, claim)
+        await require_permission(cluster, params, claim, loop)
         changes = [] if claim.committed else await changes_since_drain(cluster, params, claim, loop)
         if changes:
             await cluster.membership_lock.release(run)
@@ -153,15 +153,15 @@ async def remove_member(
             return result
         await update_claim(cluster, params, committed=True, member_gone=True)
         loop.notes.append(f"removed etcd member {victim.member_id}")
-    warnings = []
-    for other in await cluster.etcd.separate(await cluster.topology()):
+    warnings, topology = [], await cluster.topology()
+    for other in await cluster.etcd.separate(topology):
         try:
-            loop.fence()
+            await loop.confirm()
             loop.notes += filter(None, [await other.remove_member(victim)])
         except EtcdError as problem:  # The machine's API server hangs now, so nothing may wait.
             warnings.append(other.by_hand(victim, problem))
     await cluster.membership_lock.release(run)
-    await cluster.etcd.tidy(victim)
+    await cluster.etcd.tidy(topology, victim)
     return ActivityResult(done=True, warnings=warnings)
 
 
@@ -222,9 +222,9 @@ async def _try_to_remove(
     await update_claim(cluster, params, committed=True)
     if not await cluster.membership_lock.renew(holder, held):
         return ActivityResult()
+    await loop.confirm()
     if time.monotonic() - probed_at > FRESH_SECONDS:
         raise EtcdError("the API server is too slow for a verdict on quorum to stay fresh")
-    loop.fence()
     earlier, request.sent_at = request.sent_at, time.monotonic()
     try:
         await observation.remove(victim, stops_by_leaving(victim, topology))
@@ -250,7 +250,7 @@ def _distribution_blocker(victim: Victim, topology: Topology, progress: str) -> 
     message = f"{topology.distribution} has been asked to remove {victim.name}'s member"
     return Blocker(
         kind="distribution",
-        name=topology.distribution,
+        name=topology.distribution.name,
         message=f"{message}: {progress[:300]}" if progress else message,
         remedy=f"If this lasts, read {topology.distribution}'s log on the other servers.",
     )

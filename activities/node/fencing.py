@@ -8,16 +8,24 @@ from datetime import timedelta
 
 from activities.node.claim import read_victim_node, require_claim, update_claim
 from activities.node.machine_state import MachinePoller
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
+from activities.runtime import (
+    ActivityLoop,
+    ActivityResult,
+    After,
+    VictimInput,
+    blocked,
+    define_activity,
+)
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import kubelet_is_alive, lift_fence, set_taint
 from offramp.kube.pods import pods_on
 from offramp.kube.volumes import ALL_ATTACHMENTS
+from offramp.model.blocker import Blocker
 from offramp.model.kubernetes import Node
-from offramp.model.maintenance import FENCE, POWER_OFF
+from offramp.model.maintenance import FENCE
 from offramp.model.names import OUT_OF_SERVICE_TAINT
 from offramp.model.node import MachineState
-from offramp.model.status import Blocker
+from offramp.model.provider import POWER_OFF
 from offramp.model.wording import join_some
 from offramp.providers.provider import Action
 from offramp.rules.drain.pods import is_daemon
@@ -50,7 +58,7 @@ async def fence_if_off(
     return []
 
 
-@define_activity("fence", waits_long=True)
+@define_activity("fence", waits_long=True, after=After.DRAIN)
 async def fence(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> ActivityResult:
     """Between switching a machine off and on, this waits until its pods and volumes have left."""
     victim, name = params.victim, params.victim.name
@@ -87,7 +95,7 @@ async def fence(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> Ac
 async def _fence(cluster: Cluster, params: VictimInput, node: Node, loop: ActivityLoop) -> None:
     if OUT_OF_SERVICE_TAINT not in node.taints:
         await update_claim(cluster, params, is_fenced=True)
-        loop.fence()
+        await loop.confirm()
         await set_taint(cluster.kube, node, OUT_OF_SERVICE_TAINT, True)
         note = (
             f"{node.name} is off, so it was tainted out-of-service to release its pods and volumes"

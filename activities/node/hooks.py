@@ -8,14 +8,14 @@ from activities.node.claim import (
     require_claim,
     watch_victim_node,
 )
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
+from offramp.model.blocker import Blocker
 from offramp.model.config import Phase
 from offramp.model.kubernetes import Node
 from offramp.model.node import Victim
-from offramp.model.status import Blocker
-from offramp.providers.provider import Reply
+from offramp.model.reply import Reply
 from offramp.rules.cluster_api import others_hooks
 from offramp.rules.node.hooks import holding_annotations, release_command
 
@@ -29,12 +29,12 @@ class AnnotationsInput(VictimInput):
     phase: Phase
 
 
-@define_activity("run-hook", waits_long=True)
+@define_activity("run-hook", waits_long=True, after=After.PERMISSION)
 async def run_hook(cluster: Cluster, params: HookInput, loop: ActivityLoop) -> ActivityResult:
     if (await require_claim(cluster, params)).drained and params.phase is Phase.PRE_DRAIN:
         return ActivityResult(skipped="the drain is over")
     await read_victim_node(cluster, params.victim)
-    loop.fence()
+    await loop.confirm()
     commands = cluster.commands(params.operation_id)
     reply = await commands.run_hook(params.phase, params.name, params.victim.machine)
     if reply.done:
@@ -49,7 +49,7 @@ def unfinished_hook(reply: Reply, target: str, name: str, loop: ActivityLoop) ->
     return Blocker(kind="hook", name=name, message=reply.message, remedy=remedy)
 
 
-@define_activity("await-hook-annotations", waits_long=True)
+@define_activity("await-hook-annotations", waits_long=True, after=After.PERMISSION)
 async def await_annotations(
     cluster: Cluster, params: AnnotationsInput, loop: ActivityLoop
 ) -> ActivityResult:
@@ -58,10 +58,10 @@ async def await_annotations(
         return ActivityResult(blockers=blockers)
     # A watch can lag, so only a fresh read can show that no annotation is left.
     node = await read_victim_node(cluster, victim)
-    if not annotation_blockers(victim, node, params.phase, params.released):
+    if not annotation_blockers(victim, node, params.phase, params.released_hooks):
         return ActivityResult(done=True)
     node = await watch_victim_node(cluster, victim, loop)
-    if not (blockers := annotation_blockers(victim, node, params.phase, params.released)):
+    if not (blockers := annotation_blockers(victim, node, params.phase, params.released_hooks)):
         loop.back_off(most=1)
     return ActivityResult(blockers=blockers)
 
@@ -76,7 +76,7 @@ async def _machine_blockers(
     await management_of(cluster).machine(owner, loop.watch_management)
     machine = await read_victim_machine(cluster, params.victim)
     hooks = others_hooks(machine, params.phase) if machine and machine.deletion_timestamp else {}
-    return _hook_blockers(params.victim, str(machine), hooks, params.released)
+    return _hook_blockers(params.victim, str(machine), hooks, params.released_hooks)
 
 
 def annotation_blockers(

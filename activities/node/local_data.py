@@ -1,14 +1,13 @@
 """Holding a removal whose machine has local data, until a person gives that up."""
 
 from activities.node.claim import require_claim
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import pods_on
 from offramp.kube.volumes import ALL_VOLUMES
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
-from offramp.model.maintenance import DRAIN
-from offramp.model.status import Blocker
 from offramp.rules.drain.local_data import (
     LOCAL_DATA,
     data_of_pods,
@@ -17,6 +16,7 @@ from offramp.rules.drain.local_data import (
 )
 from offramp.rules.drain.volumes import bound_to_one_node
 from offramp.rules.node.protections import protections_of
+from offramp.work.kinds import kind_of
 
 _MAX_RECORDED = 20
 
@@ -35,7 +35,7 @@ async def data_to_lose(cluster: Cluster, claim: Claim, loop: ActivityLoop) -> li
 
 async def data_to_remember(cluster: Cluster, claim: Claim) -> list[str]:
     """Call this before the first eviction. A drained node may yet be removed."""
-    is_held_out = claim.maintenance is not None and claim.maintenance.work.action == DRAIN
+    is_held_out = claim.maintenance is not None and kind_of(claim.maintenance.work).stays_out
     if not (is_held_out if claim.is_maintenance else claim.victim.is_destroyed):
         return claim.local_data
     pods = await cluster.fresh(pods_on(claim.victim.name))
@@ -52,7 +52,7 @@ async def local_data_blockers(
     return [local_data_blocker(params.victim.target, data)] if data else []
 
 
-@define_activity("hold-local-data", waits_long=True)
+@define_activity("hold-local-data", waits_long=True, after=After.CLAIM)
 async def hold_local_data(
     cluster: Cluster, params: VictimInput, loop: ActivityLoop
 ) -> ActivityResult:

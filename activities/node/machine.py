@@ -2,17 +2,16 @@
 
 from activities.node.claim import require_claim, update_claim
 from activities.node.cordon import changes_since_drain
-from activities.node.windows import require_open_window
+from activities.node.permission import require_permission
 from activities.runtime import ActivityLoop, ActivityResult, VictimInput, blocked, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube import nodes
 from offramp.model.node import MachineState
+from offramp.model.provider import DESTROY
 from offramp.providers.provider import Action
 from offramp.rules.node.hooks import release_command
 from offramp.rules.node.last_checks import machine_is_gone, rejoined
 from offramp.rules.node.shutdown import left_running
-
-DESTROY = "destroy"
 
 
 async def _commit_if_unchanged(
@@ -20,7 +19,7 @@ async def _commit_if_unchanged(
 ) -> ActivityResult | None:
     """Checks again what earlier steps established. Returns None if it is safe to go on."""
     victim, claim = params.victim, await require_claim(cluster, params)
-    require_open_window(cluster, params, claim)
+    await require_permission(cluster, params, claim, loop)
     blockers = await changes_since_drain(cluster, params, claim, loop)
     if claim.committed:  # A hook can no longer block the removal, but a new pod still does.
         blockers = [blocker for blocker in blockers if blocker.kind != "hook"]
@@ -54,7 +53,7 @@ async def destroy_machine(
         message = f"another Node now has the name {victim.name}, so the provider is not called"
         remedy = f"Destroy the old machine by hand, then: {release}"
         return blocked("provider", DESTROY, message, remedy)
-    loop.fence()
+    await loop.confirm()
     reply = await provider.start(action)
     polled = reply if reply.state is MachineState.ABSENT else await provider.poll(action)
     alive = node is not None and not reply.done and await nodes.kubelet_is_alive(cluster.kube, node)
@@ -80,7 +79,7 @@ async def delete_node(cluster: Cluster, params: VictimInput, loop: ActivityLoop)
         await update_claim(cluster, params, committed=True)
     elif obstacle := await _commit_if_unchanged(cluster, params, loop):
         return obstacle
-    loop.fence()
+    await loop.confirm()
     if node := await nodes.delete_node(cluster.kube, victim.name, victim.node_uid):
         message = f"Node {victim.name} is held by the finalizer {', '.join(node.finalizers)}"
         remedy = "Let its owner finish, or remove it with kubectl edit node."

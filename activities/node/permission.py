@@ -1,34 +1,48 @@
-"""Waiting until the approvals, windows and gates let a node's disruption begin."""
+"""Judging a node's disruption, and taking its place among the nodes that are out."""
 
 import asyncio
-import time
-from datetime import timedelta
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from pydantic import Field
 
-from activities.node.claim import read_victim_node, require_claim, update_claim, watch_claim
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.node.claim import require_claim, update_claim, watch_claim
+from activities.node.situation import ask_parent, is_active, read_situation
+from activities.node.turn import release_locks
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
+from activities.runtime.messages import NotNow
 from offramp.cluster.cluster import Cluster
-from offramp.cluster.gates import why_gate_is_closed
-from offramp.kube.groups import read_groups
-from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS
+from offramp.cluster.others import read_others
+from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS, PLACES
+from offramp.model.base import Json
 from offramp.model.batch import BatchRecord
+from offramp.model.blocker import APPROVAL, AVAILABILITY, MAX_UNAVAILABLE, Blocker
 from offramp.model.claim import Claim
 from offramp.model.controls import Approve, Control
-from offramp.model.duration import format_duration
+from offramp.model.errors import RetryableError, TakenOver
 from offramp.model.grant import approving
 from offramp.model.limits import AppliedLimits
-from offramp.model.policy import WINDOW, Gate, Per
+from offramp.model.policy import WINDOW
 from offramp.model.rollout import GroupRecord
-from offramp.model.status import Blocker
-from offramp.rules.node.hooks import release_command
-from offramp.rules.node.last_checks import may_overtake
-from offramp.rules.node.protections import protections_of
-from offramp.rules.policy import approvals
-from offramp.rules.policy.windows import why_closed
+from offramp.rules.disruption.exemptions import follows_on
+from offramp.rules.disruption.parents import why_it_must_end
+from offramp.rules.disruption.places import must_look_at_others, with_place
+from offramp.rules.disruption.situation import Situation
+from offramp.rules.disruption.verdict import (
+    GateReading,
+    Verdict,
+    gates_to_read,
+    judge,
+    judge_alone,
+    needed_approval,
+    requesters,
+    why_it_needs_approval,
+)
+from offramp.rules.policy.approvals import why_approval_is_refused
 
 _POLL_SECONDS = 2
-_UNWATCHED_SECONDS = 15  # A gate that was not looked at for longer may have failed meanwhile.
+Parent = TypeVar("Parent", BatchRecord, GroupRecord)
 
 
 class PermissionInput(VictimInput):
@@ -49,141 +63,167 @@ class PermissionResult(ActivityResult):
     """The exceptions that people have made for the node's whole group."""
 
 
-@define_activity("await-permission", waits_long=True)
+async def require_permission(
+    cluster: Cluster, params: VictimInput, claim: Claim, loop: ActivityLoop
+) -> None:
+    """Call this just before the first cordon, a step on the host, or the point of no return.
+
+    If the node may not go on, the workflow goes back to `await_permission`.
+    """
+    if _must_finish(claim) or follows_on(claim, cluster.kube.now()):
+        return
+    seen = await read_situation(cluster, claim)
+    verdict = Verdict(gives_back=True)
+    if not why_it_must_end(seen):
+        verdict = await _judge_and_reserve(cluster, params, seen, loop)
+        if not verdict.blockers:
+            return
+    if claim.victim.member_id:
+        await cluster.membership_lock.release(params.envelope.run)
+    raise NotNow(
+        gives_back=_may_go_back(claim) and (verdict.gives_back or not claim.has_begun),
+        reversible=not claim.committed,
+        why=next((each.message for each in verdict.blockers), "it is no longer wanted"),
+    )
+
+
+@define_activity("await-permission", waits_long=True, after=After.CLAIM)
 async def await_permission(
     cluster: Cluster, params: PermissionInput, loop: ActivityLoop
 ) -> PermissionResult:
     await watch_claim(params.victim.target, loop)
     await loop.watch_node(params.victim.name)
-    if (claim := await require_claim(cluster, params)).committed:
+    if _must_finish(claim := await require_claim(cluster, params)):
         return PermissionResult(done=True)
-    parent, result = await _parent(cluster, claim, loop), PermissionResult()
-    group = parent if isinstance(parent, GroupRecord) else None
-    result.requesters = [by for by in (group.by if group else "", claim.by) if by]
-    result.waived = group.waived if group else {}
-    result.blockers = await _approval_blockers(cluster, params, claim, parent, result)
+    seen = await _with_peoples_word(cluster, params, await read_situation(cluster, claim))
+    result = PermissionResult(requesters=requesters(seen), waived=seen.waived_by_group)
+    result.is_approved = needed_approval(seen) is not None
     if params.only_approval:
-        return result.but(done=not result.blockers)
-    waived, config = {*params.released, *result.waived}, cluster.config
-    if is_dead := bool(config.waivable) and await _is_dead(cluster, claim):
-        waived |= set(config.waivable)
-    now, target = cluster.kube.now(), params.victim.target
-    closed = None if WINDOW in waived else why_closed(config.windows, config.freezes, now, target)
-    if closed and closed.until:
-        result.blockers.append(closed)
-        loop.again_in(min((closed.until - now).total_seconds(), 60))
-    elif not result.blockers:  # Gates come last, so that they have held until the very start.
-        checks = (
-            _gate_blocker(cluster, params, g, loop) for g in config.gates if g.name not in waived
-        )
-        result.blockers += filter(None, await asyncio.gather(*checks))
+        await update_claim(cluster, params, permit=seen.permit)
+        result.blockers += filter(None, [why_it_needs_approval(seen)])
+    else:
+        await _end_if_unwanted(cluster, seen)
+        verdict = await _judge_and_reserve(cluster, params, seen, loop)
+        result.blockers = verdict.blockers
+        if verdict.gives_back and claim.cordoned_at and _may_go_back(claim):
+            raise NotNow(gives_back=True, reversible=True, why=verdict.blockers[-1].message)
     if result.blockers:
-        if params.victim.control_plane:  # A node that must wait keeps no other one waiting.
-            await cluster.control_plane_lock.release(params.envelope.run)
-        return result
-    await update_claim(cluster, params, awaits_permission=False, any_time=WINDOW in waived)
-    result.notes += ["the node is broken, so no window or gate delays it"] * is_dead
-    return result.but(done=True)
+        await _wait_for_a_change(seen, result.blockers, loop)
+    return result.but(done=not result.blockers)
 
 
-async def _parent(
-    cluster: Cluster, claim: Claim, loop: ActivityLoop
-) -> BatchRecord | GroupRecord | None:
-    """A group is the parent only of what it has started itself."""
-    batch = claim.maintenance.batch if claim.maintenance and claim.is_maintenance else None
-    if batch:
-        await loop.watch(BATCH_RECORDS.scope)
-        found = await BATCH_RECORDS.read(cluster.kube, batch.name)
-        return found.value if found else None
-    if claim.victim.group and claim.by == f"group/{claim.victim.group}":
-        await loop.watch(GROUP_RECORDS.scope)
-        group = await GROUP_RECORDS.read(cluster.kube, claim.victim.group)
-        return group.value if group else None
-    return None
+def _must_finish(claim: Claim) -> bool:
+    return claim.is_rollback or (claim.committed and not claim.is_maintenance)
 
 
-async def _approval_blockers(
-    cluster: Cluster,
-    params: PermissionInput,
-    claim: Claim,
-    parent: BatchRecord | GroupRecord | None,
-    result: PermissionResult,
-) -> list[Blocker]:
-    per = approvals.approval_per(cluster.config.approvals, claim.victim.machine.role)
-    # Taking the rule out of offramp.yaml is no approval.
-    if (per := per or protections_of(claim, cluster.config).approval) is None:
-        return []
-    proposal, parent = (
-        approvals.for_node(claim, params.limits),
-        parent if per is Per.OPERATION else None,
+def _may_go_back(claim: Claim) -> bool:
+    return not (claim.committed or claim.is_unproved)
+
+
+async def _judge_and_reserve(
+    cluster: Cluster, params: VictimInput, seen: Situation, loop: ActivityLoop
+) -> Verdict:
+    claim, verdict = seen.claim, judge_alone(seen)
+    if not verdict.blockers:
+        wanted = gates_to_read(seen)
+        reading = (cluster.gates.read(gate, claim.operation_id) for gate in wanted)
+        readings = await asyncio.gather(*reading)
+        gates = {gate.name: each for gate, each in zip(wanted, readings, strict=True)}
+        seen = replace(seen, parent_word=await ask_parent(cluster, claim))
+        verdict = judge(seen, gates, None)
+        if not verdict.blockers or claim.cordoned_at:  # A drained node may have to go back.
+            verdict = await _reserve(cluster, seen, gates)
+
+    changes: Json = {"permit": seen.permit, "any_time": claim.any_time}
+    if not verdict.blockers:
+        changes |= {"permit": seen.permit.but(is_given=True), "awaits_permission": False}
+        loop.exceptions |= verdict.exceptions
+    elif not claim.cordoned_at:  # A node that must wait keeps no other one waiting.
+        await release_locks(cluster, claim.operation_id, claim.victim.control_plane)
+        changes |= {"permit": seen.permit.but(is_given=False), "awaits_permission": True}
+    await update_claim(cluster, params, **changes)
+    return verdict
+
+
+async def _reserve(cluster: Cluster, seen: Situation, gates: dict[str, GateReading]) -> Verdict:
+    """The verdict counts only if no other operation has taken a place since it was read."""
+    claim, topology = seen.claim, None
+    while True:
+        async with cluster.places.one_at_a_time:
+            (places, stored), others = await cluster.places.read(), None
+            if topology:
+                others = await read_others(
+                    cluster, claim, topology, places, partial(is_active, cluster)
+                )
+            if others or not must_look_at_others(claim, places):
+                verdict = judge(replace(seen, now=cluster.kube.now()), gates, others)
+                if verdict.blockers or await cluster.places.replace(
+                    stored, with_place(places, claim)
+                ):
+                    return verdict
+        # Listing the Nodes takes long in a large cluster, so others do not wait for it.
+        topology = await cluster.shared_topology()
+        if claim.victim.member_id and claim.victim.group:
+            topology = await cluster.with_etcd(topology, claim.victim)
+
+
+async def _with_peoples_word(
+    cluster: Cluster, params: PermissionInput, seen: Situation
+) -> Situation:
+    """Puts the run's exceptions and approvals in its permit, where the later checks find them."""
+    gates = [gate.name for gate in seen.config.gates if gate.name in params.released_hooks]
+    permit = seen.permit.but(
+        limits=params.limits,
+        released_gates=gates,
+        beyond_limits=MAX_UNAVAILABLE in params.released,
     )
-    if isinstance(parent, BatchRecord):
-        proposal = approvals.for_batch(parent, params.limits)
-    elif parent and (group := (await read_groups(cluster.kube)).get(parent.name)) and group.spec:
-        proposal = approvals.for_group(group, params.limits)
-    given = params.approvals.get(proposal.plan)
-    if given and not approvals.why_approval_is_refused(given.by, result.requesters):
-        if parent:
+    seen = replace(seen, claim=seen.claim.but(permit=permit, any_time=WINDOW in params.released))
+    proposal, parent = needed_approval(seen) or (None, None)
+    given = params.approvals.get(proposal.plan) if proposal else None
+    if proposal and given and not why_approval_is_refused(given.by, requesters(seen)):
+        permit.approved = proposal.plan
+        if parent and proposal.plan not in parent.approved:
             await _share_approval(cluster, parent, {proposal.plan: given.by or ""})
-    elif parent is None or proposal.plan not in parent.approved:
-        return [proposal.blocker(params.victim.target, next(iter(result.requesters), ""))]
-    result.is_approved = True
-    return []
+    return seen
 
 
 async def _share_approval(
     cluster: Cluster, parent: BatchRecord | GroupRecord, approved: dict[str, str]
 ) -> None:
-    kube, name = cluster.kube, parent.name
+    def share(old: Parent | None) -> Parent:
+        if old is None:
+            raise RetryableError(f"the record of {parent.name} is gone")
+        return old.but(approved=old.approved | approved)
+
     if isinstance(parent, BatchRecord):
-        batch = parent
-        await BATCH_RECORDS.update(
-            kube, name, lambda old: (old or batch).but(approved=parent.approved | approved)
-        )
+        await BATCH_RECORDS.update(cluster.kube, parent.name, share)
     else:
-        group = parent
-        await GROUP_RECORDS.update(
-            kube, name, lambda old: (old or group).but(approved=parent.approved | approved)
-        )
+        await GROUP_RECORDS.update(cluster.kube, parent.name, share)
 
 
-async def _is_dead(cluster: Cluster, claim: Claim) -> bool:
-    victim = claim.victim
-    if claim.is_maintenance or claim.is_repair:
-        return claim.is_repair
-    node = await read_victim_node(cluster, victim)
-    if victim.node_uid and not (node and node.ready):
-        return True
-    if not victim.member_id:
-        return not victim.node_uid
-    return may_overtake(victim, await cluster.with_etcd(await cluster.topology(), victim))
+async def _end_if_unwanted(cluster: Cluster, seen: Situation) -> None:
+    if not (why := why_it_must_end(seen)):
+        return
+    ref = seen.claim.batch
+    while ref and (stored := await BATCH_RECORDS.read(cluster.kube, ref.name)):
+        record = stored.value.model_copy(deep=True)
+        if entry := record.running.get(ref.node_uid):
+            entry.stood_back = True
+        if not entry or await BATCH_RECORDS.write(cluster.kube, ref.name, record, stored):
+            break
+    raise TakenOver(why)
 
 
-async def _gate_blocker(
-    cluster: Cluster, params: VictimInput, gate: Gate, loop: ActivityLoop
-) -> Blocker | None:
-    why, now, passing = (
-        await why_gate_is_closed(cluster.kube, gate),
-        time.monotonic(),
-        cluster.gates_passing,
-    )
-    for key in [key for key, (_, last) in passing.items() if now - last > _UNWATCHED_SECONDS]:
-        del passing[key]
-    since, _ = passing.pop(key := (params.operation_id, gate.name), (now, now))
-    loop.again_in(_POLL_SECONDS)
-    if not why:
-        passing[key] = since, now
-        if timedelta(seconds=now - since) >= gate.holds_for:
-            return None
-    state = (
-        f"is closed: {why}" if why else f"must keep passing for {format_duration(gate.holds_for)}"
-    )
-    remedy = (
-        f"To go on without it: {release_command(params.victim.target, gate.name)} --reason <why>"
-    )
-    return Blocker(
-        kind="gate" if why else "settling",
-        name=gate.name,
-        message=f"gate {gate.name} {state}",
-        remedy=remedy,
-    )
+async def _wait_for_a_change(seen: Situation, blockers: list[Blocker], loop: ActivityLoop) -> None:
+    if seen.batch:
+        await loop.watch(BATCH_RECORDS.scope)
+    if seen.group_record:
+        await loop.watch(GROUP_RECORDS.scope)
+    if any(each.kind == AVAILABILITY for each in blockers):
+        await loop.watch(PLACES.scope)
+    # A closed window may last for weeks. Only a node's failure can end that wait sooner.
+    is_well = seen.node and seen.node.ready and not seen.claim.victim.member_id
+    only_waits = all(each.kind in (WINDOW, APPROVAL) for each in blockers)
+    loop.again_in(_POLL_SECONDS if not only_waits else 60 if is_well else 10)
+    for until in filter(None, (each.until for each in blockers)):
+        loop.again_in((until - seen.now).total_seconds())

@@ -1,7 +1,7 @@
 """Whether the workloads that a drain evicted have recovered."""
 
 from activities.node.claim import require_claim
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.pods import unscheduled_pods
 from offramp.kube.workloads import not_recovered
@@ -22,7 +22,7 @@ async def check_recovery(cluster: Cluster, params: VictimInput, claim: Claim) ->
     return ActivityResult(done=not behind, blockers=blockers)
 
 
-@define_activity("await-recovery", waits_long=True)
+@define_activity("await-recovery", waits_long=True, after=After.CLAIM)
 async def await_recovery(
     cluster: Cluster, params: VictimInput, loop: ActivityLoop
 ) -> ActivityResult:

@@ -10,12 +10,13 @@ from activities.runtime import ActivityLoop
 from offramp.cluster.cluster import Cluster
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
 from offramp.kube.workloads import not_recovered
+from offramp.model.blocker import Blocker
 from offramp.model.kinds import WorkflowId
-from offramp.model.maintenance import DRAIN
 from offramp.model.node import NodeRequest, Workload
-from offramp.model.status import Blocker, State
+from offramp.model.status import State
 from offramp.rules.drain.workloads import recovery_blocker
 from offramp.temporal.operations import describe, remembered_status, request_of
+from offramp.work.kinds import kind_of
 
 
 @dataclass
@@ -49,7 +50,13 @@ async def _what_it_has_evicted(
     is_own = run is not None and before.first_run in (None, run.raw_info.first_run_id)
     stored = await NODE_CLAIMS.read(cluster.kube, name)
     claim, state = (stored.value, stored.value.maintenance) if stored else (None, None)
-    if claim and claim.is_maintenance and state and state.work.action == DRAIN and claim.committed:
+    if (
+        claim
+        and claim.is_maintenance
+        and state
+        and kind_of(state.work).stays_out
+        and claim.committed
+    ):
         return claim.workloads
     if run and is_own and run.close_time is None:
         message, remedy = f"{name} goes first", f"See how it goes: offramp status {name}"

@@ -3,38 +3,20 @@
 import time
 
 from activities.node.claim import require_claim, update_claim
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from offramp.cluster.api_server_stop import stopping_manifest, stopping_pod
 from offramp.cluster.api_servers import api_server_runs
 from offramp.cluster.cluster import Cluster
+from offramp.hosts.script import Answer
 from offramp.kube.records import NODE_CLAIMS
 from offramp.model.claim import Claim
-from offramp.model.errors import Refused
-from offramp.model.node import RemovalRequest, Victim
-from offramp.providers.built_in.script import Answer
 from offramp.rules.node import shutdown
 from offramp.rules.node.last_checks import rejoined
-from offramp.rules.node.protections import configured_protections, protections_of
+from offramp.rules.node.protections import protections_of
 from offramp.rules.topology import Topology
 
 _RESTART_SECONDS = 15  # k3s exits when its member is removed, and systemd soon starts it again.
 _STOP_SECONDS = 15  # A pod needs a second or two, and that is no wait to tell anybody of.
-
-
-async def why_nothing_would_stop_it(
-    cluster: Cluster, request: RemovalRequest, victim: Victim, topology: Topology
-) -> Refused | None:
-    """For admission, so that such a removal changes nothing."""
-    is_wanted = configured_protections(cluster.config).stops_api_server
-    if not is_wanted or request.await_shutdown is not None:
-        return None
-    if not shutdown.needs_somebody(victim, topology, cluster.config):
-        return None
-    if why := shutdown.why_no_pod_can_stop_it(victim, topology):
-        return shutdown.nobody_would_stop_it(victim, why)
-    pod = stopping_pod(cluster.kube, "admission")
-    why = await pod.why_it_is_denied(await stopping_manifest(pod, victim, topology))
-    return shutdown.nobody_would_stop_it(victim, why, lacks_a_right=True) if why else None
 
 
 async def prepare_shutdown(
@@ -78,7 +60,7 @@ async def _start_pod(
             return why, True
         loop.keep(_Pod, _Pod).is_allowed = True
     if (found := await pod.read()) is None:
-        loop.fence()
+        await loop.confirm()
         manifest = await stopping_manifest(pod, victim, topology)
         await pod.create(manifest, NODE_CLAIMS.lease_name(victim.target))
         return None, False
@@ -106,7 +88,7 @@ class ShutdownInput(VictimInput):
     """True if a person is there to stop it, and False if it is left to them without a wait."""
 
 
-@define_activity("await-shutdown", waits_long=True)
+@define_activity("await-shutdown", waits_long=True, after=After.CLAIM)
 async def await_shutdown(
     cluster: Cluster, params: ShutdownInput, loop: ActivityLoop
 ) -> ActivityResult:

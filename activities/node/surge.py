@@ -43,7 +43,7 @@ class Surges:
                     for p in on_node
                     if p.surge and pod.owner and p.surge.uid == pod.owner.uid
                 ]
-                self._loop.fence()
+                await self._loop.confirm()
                 await surge.begin(self._kube, pod, found.deployment, max([found.ready, *earlier]))
                 self._begun[pod.uid] = _BEGUN
                 self._loop.note_later(f"started a replacement for {pod.key} before evicting it")

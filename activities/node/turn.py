@@ -1,12 +1,12 @@
 """The control plane's turn, which one removal or maintenance has at a time."""
 
 from activities.node.claim import require_claim
-from activities.runtime import ActivityLoop, ActivityResult, VictimInput, define_activity
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from activities.runtime.runs import as_holder, is_closed
 from offramp.cluster.cluster import Cluster
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
-from offramp.model.status import Blocker
 from offramp.rules.node.last_checks import (
     may_overtake,
     quorum_blocker,
@@ -18,7 +18,7 @@ from offramp.rules.node.turn import CORDON, why_another_is_out, why_it_must_not_
 from offramp.rules.topology import Topology
 
 
-@define_activity("take-turn")
+@define_activity("take-turn", after=After.CLAIM)
 async def take_turn(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> ActivityResult:
     claim = await require_claim(cluster, params)
     topology = await cluster.with_etcd(await cluster.topology(), params.victim)
@@ -69,7 +69,8 @@ async def _why_unsafe(cluster: Cluster, claim: Claim, topology: Topology) -> Blo
 
 
 async def release_locks(cluster: Cluster, operation_id: str, control_plane: bool) -> None:
-    """Releases earlier runs' locks too: they removed the member, or never asked etcd to."""
+    """And its place. Earlier runs' locks go too: they removed the member, or never asked to."""
+    await cluster.places.give_up(operation_id)
     for lock in (cluster.membership_lock, cluster.control_plane_lock) if control_plane else ():
         if (held := await lock.read()) and held.value.operation_id == operation_id:
             await lock.release(held.value.run)

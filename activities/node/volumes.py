@@ -4,17 +4,18 @@ from activities.node.claim import read_victim_node, require_claim
 from activities.node.cordon import cordon
 from activities.node.drain import DrainResult, DrainStepInput, watch_owner_settings
 from activities.node.fencing import fence_if_off
+from activities.runtime import After
 from activities.runtime.definition import define_activity
 from activities.runtime.loop import ActivityLoop
 from offramp.cluster.cluster import Cluster
 from offramp.kube.pods import pods_on
 from offramp.kube.volumes import ALL_ATTACHMENTS, read_volumes
-from offramp.model.status import Blocker
+from offramp.model.blocker import Blocker
 from offramp.rules.drain.pods import DrainContext, PodAction, classify
 from offramp.rules.drain.volumes import still_attached
 
 
-@define_activity("detach-volumes", waits_long=True)
+@define_activity("detach-volumes", waits_long=True, after=After.PERMISSION)
 async def detach_volumes(
     cluster: Cluster, params: DrainStepInput, loop: ActivityLoop
 ) -> DrainResult:

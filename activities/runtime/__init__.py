@@ -1,5 +1,6 @@
 """What every activity shares: its definition, its messages and its way of waiting."""
 
+from activities.runtime.authorization import After
 from activities.runtime.definition import define_activity
 from activities.runtime.loop import ActivityLoop
 from activities.runtime.messages import ActivityInput, ActivityResult, VictimInput, blocked
@@ -8,6 +9,7 @@ __all__ = [
     "ActivityInput",
     "ActivityLoop",
     "ActivityResult",
+    "After",
     "VictimInput",
     "blocked",
     "define_activity",

@@ -4,6 +4,8 @@ Whoever can signal a workflow can also pose as its worker, and schedule any acti
 input. So the input is compared with what the cluster holds, and the workflow is not believed.
 """
 
+from enum import IntEnum
+
 from temporalio import activity
 
 from activities.runtime.grants import allowed_to
@@ -13,26 +15,14 @@ from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS
 from offramp.model.claim import Claim
 from offramp.model.errors import RetryableError
 
-_DESTROY = (
-    "remove-etcd-member",
-    "destroy-machine",
-    "delete-node",
-    "delete-machine",
-    "await-cluster-api",
-)
-_AFTER_DRAIN = (*_DESTROY, "run-host-work", "stay-out-of-service", "fence")
-_DISRUPT = (
-    *_AFTER_DRAIN,
-    "transfer-leadership",
-    "run-hook",
-    "drain",
-    "end-draining",
-    "detach-volumes",
-    "check-drained",
-    "check-etcd-member",
-    "verify",
-    "cordon-dead-node",
-)
+
+class After(IntEnum):
+    """How far the claim must have got, before an activity may act on its node."""
+
+    CLAIM = 0
+    PERMISSION = 1
+    DRAIN = 2
+    DRAIN_FOR_REMOVAL = 3
 
 
 class NotGranted(RetryableError):
@@ -44,13 +34,13 @@ class NotGranted(RetryableError):
         super().__init__(f"nothing in the cluster allows this operation to {what}", remedy)
 
 
-async def require_authorization(cluster: Cluster, params: ActivityInput) -> None:
+async def require_authorization(cluster: Cluster, params: ActivityInput, after: After) -> None:
     runs, overrides = {params.envelope.run}, params.overrides()
     if isinstance(params, VictimInput):
         stored = await NODE_CLAIMS.read(cluster.kube, params.victim.target)
         if stored is None or stored.value.run != params.envelope.run:
             return  # Each effect needs the claim, and its activity says why it has none.
-        _compare(stored.value, params, activity.info().activity_type)
+        _compare(stored.value, params, after)
         state = stored.value.maintenance
         if (
             state
@@ -62,15 +52,15 @@ async def require_authorization(cluster: Cluster, params: ActivityInput) -> None
         raise NotGranted(min(missing))
 
 
-def _compare(claim: Claim, params: VictimInput, name: str) -> None:
+def _compare(claim: Claim, params: VictimInput, after: After) -> None:
     victim = params.victim
     if claim.is_maintenance:  # Its Node may have registered again.
         victim = victim.but(node_uid=claim.victim.node_uid)
     if victim != claim.victim:
         raise NotGranted(f"act on another machine than {claim.victim.name}")
     if (
-        (name in _DISRUPT and claim.awaits_permission)
-        or (name in _AFTER_DRAIN and not claim.drained)
-        or (name in _DESTROY and claim.is_maintenance)
+        (after >= After.PERMISSION and claim.awaits_permission)
+        or (after >= After.DRAIN and not claim.drained)
+        or (after >= After.DRAIN_FOR_REMOVAL and claim.is_maintenance)
     ):
-        raise NotGranted(f"run {name} now")
+        raise NotGranted(f"run {activity.info().activity_type} now")

@@ -14,17 +14,25 @@ from typing import Any, Generic, TypeVar, get_type_hints
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from activities.runtime import After
 from activities.runtime.authorization import require_authorization
 from activities.runtime.first_passes import FirstPasses
 from activities.runtime.heartbeats import QUIET_SECONDS, Heartbeats
 from activities.runtime.loop import ActivityLoop
-from activities.runtime.messages import ActivityInput, ActivityResult, Envelope, WorkerSettings
+from activities.runtime.messages import (
+    ActivityInput,
+    ActivityResult,
+    Envelope,
+    NotNow,
+    WorkerSettings,
+)
 from offramp.cluster.cluster import Cluster
 from offramp.kube.events import publish_event
 from offramp.kube.records import NODE_CLAIMS
+from offramp.model.blocker import Blocker, fingerprint
 from offramp.model.config import Phase
 from offramp.model.errors import OfframpError, Refused, RetryableError, Superseded, TakenOver
-from offramp.model.status import Blocker, State, fingerprint
+from offramp.model.status import State
 
 In = TypeVar("In", bound=ActivityInput)
 Out = TypeVar("Out", bound=ActivityResult)
@@ -60,15 +68,28 @@ Pass = Callable[[Cluster, In, ActivityLoop], Awaitable[Out]]
 
 
 def define_activity(
-    name: str, waits_long: bool = False, reports: bool = True
+    name: str,
+    waits_long: bool = False,
+    reports: bool = True,
+    after: After = After.DRAIN_FOR_REMOVAL,
 ) -> Callable[[Pass[In, Out]], ActivityDefinition[In, Out]]:
-    """With `reports=False`, the activity does not return to report a change of blockers."""
+    """With `reports=False`, the activity does not return to report a change of blockers.
+
+    `after` matters only for an activity on one node, and its default is the strictest.
+    """
 
     def define(one_pass: Pass[In, Out]) -> ActivityDefinition[In, Out]:
         hints = get_type_hints(one_pass)
 
+        async def guarded(cluster: Cluster, params: In, loop: ActivityLoop) -> Out:
+            if cluster.config.needs_grants and not loop.is_authorized:
+                await require_authorization(cluster, params, after)
+                loop.is_authorized = True
+            await _save_drain_state(cluster, params.envelope)
+            return await one_pass(cluster, params, loop)
+
         async def function(params: In) -> Out:
-            return await _repeat(one_pass, hints["return"], params, reports)
+            return await _repeat(guarded, hints["return"], params, reports)
 
         function.__annotations__ = {"params": hints["params"], "return": hints["return"]}
         decorated = activity.defn(name=name)(function)
@@ -110,6 +131,7 @@ async def _repeat(
                 raise asyncio.CancelledError
             result = await run_pass()
     result.notes += loop.later_notes + loop.notes
+    result.exceptions = loop.exceptions
     if envelope.wants_settings:
         config = context.cluster.config
         after = config.blocked_after if config.hooks_in(Phase.BLOCKED) else None
@@ -147,11 +169,9 @@ async def _run_pass(
 ) -> Out:
     try:
         loop.begin_pass()
-        if cluster.config.needs_grants and not loop.is_authorized:
-            await require_authorization(cluster, params)
-            loop.is_authorized = True
-        await _save_drain_state(cluster, params.envelope)
         return await one_pass(cluster, params, loop)
+    except NotNow as stop:
+        return result_type(**stop.result())
     except (Refused, Superseded) as ending:
         states = {Refused: State.REFUSED, TakenOver: State.ABORTED}
         raise ApplicationError(
@@ -167,13 +187,17 @@ async def _run_pass(
         problem = RetryableError(error.cause, error.remedy)
         loop.back_off(most=2)
     except Exception as error:
-        # The error's text could quote a secret, so only its type and stack leave this process.
-        name, stack = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-        logging.getLogger(__name__).error("unexpected %s\n%s", name, stack)
-        cause = f"Offramp met an unexpected {name}, and keeps trying"
+        log_unexpected(error, cluster.name)
+        cause = f"Offramp met an unexpected {type(error).__name__}, and keeps trying"
         problem = RetryableError(cause, "The worker's log shows where.")
         loop.back_off(least=2, most=10)
     return result_type(blockers=[Blocker.of(problem)])
+
+
+def log_unexpected(error: Exception, cluster: str) -> None:
+    """The error's text could quote a secret, so only its type and stack leave this process."""
+    name, stack = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+    logging.getLogger(__name__).error("unexpected %s\n%s", name, stack, extra={"cluster": cluster})
 
 
 async def _save_drain_state(cluster: Cluster, envelope: Envelope) -> None:

@@ -8,6 +8,7 @@ arrives at once.
 """
 
 import asyncio
+import math
 import time
 from contextlib import ExitStack, suppress
 from datetime import timedelta
@@ -15,12 +16,13 @@ from typing import Any, ClassVar
 
 from temporalio import activity
 from temporalio.api.enums.v1 import PendingActivityState
-from temporalio.client import WorkflowExecutionStatus
+from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from offramp.kube.records import HEARTBEAT_REQUESTS, Stored
 from offramp.kube.watch import Watches
 from offramp.model.claim import HeartbeatRequest
+from offramp.temporal.operations import TemporalError
 
 HEARTBEAT_TIMEOUT_SECONDS = 8.0
 QUIET_SECONDS = 15.0
@@ -28,6 +30,7 @@ QUIET_SECONDS = 15.0
 _SHORTEST = 0.25
 _MARGIN = 10.0  # The time between the latest heartbeat that is on time and the longer timeout.
 _ANSWER_WITHIN = timedelta(seconds=1)
+_FRESH_SECONDS, _CONFIRM_WITHIN_SECONDS = 0.5, 4.0
 
 
 def frequent_interval(running: int) -> float:
@@ -53,7 +56,11 @@ class Heartbeats:
         self._watches = watches
         self._run = info.workflow_run_id
         self._timeout = (info.heartbeat_timeout or timedelta.max).total_seconds()
-        self._started_at = self._sent_at = self._confirmed_at = time.monotonic()
+        self._started_at = self._sent_at = self._looked_at = time.monotonic()
+        # The workflow has only just asked for a first attempt that did not wait in the queue.
+        waited = (info.started_time - info.scheduled_time).total_seconds()
+        self._confirmed_at = self._started_at - waited if info.attempt == 1 else -math.inf
+        self._confirming = asyncio.Lock()
         self._prompted = asyncio.Event()
         self._undo = ExitStack()
 
@@ -89,17 +96,47 @@ class Heartbeats:
 
         Describing a workflow writes nothing and is not billed.
         """
-        age = time.monotonic() - self._confirmed_at
+        age = time.monotonic() - self._looked_at
         if not self._are_rare or age < frequent_interval(len(self._running)):
             return True
-        info = activity.info()
-        handle = activity.client().get_workflow_handle(info.workflow_id or "", run_id=self._run)
         try:
-            described = await handle.describe(rpc_timeout=_ANSWER_WITHIN)
+            return self._is_wanted(await self._describe(_ANSWER_WITHIN))
         except RPCError:
-            return True  # A heartbeat would not get through either, and that stops no activity.
+            return True  # It may go on looking. `confirm` keeps it from acting.
         finally:
+            self._looked_at = time.monotonic()
+
+    async def confirm(self) -> None:
+        """Returns once Temporal has just said that the workflow still wants this activity.
+
+        A heartbeat cannot show that, since nothing says whether it has arrived.
+        """
+        async with self._confirming:
+            if time.monotonic() - self._confirmed_at < _FRESH_SECONDS:
+                return
+            try:
+                async with asyncio.timeout(_CONFIRM_WITHIN_SECONDS):
+                    # A workflow that has a task to do may not have read a stored signal yet.
+                    while (run := await self._describe(None)).raw_description.HasField(
+                        "pending_workflow_task"
+                    ):
+                        await asyncio.sleep(0.02)
+            except (RPCError, TimeoutError):
+                cause = "Temporal has not confirmed that this step is still wanted"
+                raise TemporalError(cause, "Nothing is changed until it has.") from None
+            if not self._is_wanted(run):
+                self._prompted.set()  # Its answer cancels this activity in the usual way.
+                await asyncio.sleep(_ANSWER_WITHIN.total_seconds())
+                raise asyncio.CancelledError
             self._confirmed_at = time.monotonic()
+
+    async def _describe(self, timeout: timedelta | None) -> WorkflowExecutionDescription:
+        client, workflow_id = activity.client(), activity.info().workflow_id or ""
+        handle = client.get_workflow_handle(workflow_id, run_id=self._run)
+        return await handle.describe(rpc_timeout=timeout)
+
+    def _is_wanted(self, described: WorkflowExecutionDescription) -> bool:
+        info = activity.info()
         return described.status is WorkflowExecutionStatus.RUNNING and any(
             (each.activity_id, each.attempt) == (info.activity_id, info.attempt)
             and each.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED

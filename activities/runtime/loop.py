@@ -27,6 +27,7 @@ class ActivityLoop:
         self.notes: list[str] = []
         self.report_by: float | None = None
         self.later_notes: list[str] = []
+        self.exceptions: dict[str, str] = {}
         self.is_authorized = False
         self._cluster = cluster
         self._heartbeats = heartbeats
@@ -110,8 +111,15 @@ class ActivityLoop:
             self._failure = task.exception() or self._failure
         self._changed.set()
 
-    def fence(self) -> None:
-        """Call this before each effect. If the process was frozen, a retry may have taken over."""
+    async def confirm(self) -> None:
+        """Call this before each effect. A pause may have been stored while this process was cut
+        off from Temporal, and a retry may have taken over while it was frozen.
+        """
+        self._stop_if_cancelled()
+        await self._heartbeats.confirm()
+        self._stop_if_cancelled()
+
+    def _stop_if_cancelled(self) -> None:
         if self._closed or self._heartbeats.have_timed_out or activity.is_cancelled():
             raise asyncio.CancelledError
 

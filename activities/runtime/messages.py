@@ -3,18 +3,19 @@
 Being blocked is a result, not an error. An activity keeps trying, and returns only when it is
 done or when its blockers differ from those that the workflow already shows. So the history
 records changes, and a wait of weeks in which nothing changes adds no event.
-
-The aliases are the keys under which released histories store these fields.
 """
+
+from dataclasses import dataclass
 
 from pydantic import Field
 
-from offramp.model.base import Model
+from offramp.model.base import Json, Model
+from offramp.model.blocker import Blocker
 from offramp.model.claim import DrainState
 from offramp.model.duration import Duration
 from offramp.model.grant import releasing
 from offramp.model.node import Victim
-from offramp.model.status import Blocker, InvolvedObject
+from offramp.model.status import InvolvedObject
 
 
 class Event(Model):
@@ -30,13 +31,13 @@ class Envelope(Model):
 
     run: str = ""
     """The ID of the workflow's first run, which continue-as-new and reset both keep."""
-    known_blockers: str = Field("", alias="known")
+    known_blockers: str = ""
     """The fingerprint of the blockers that the workflow already shows."""
-    report_delay: float = Field(0, alias="patience")
+    report_delay: float = 0
     """How many seconds a change of blockers must last before it is reported."""
     subject: InvolvedObject | None = None
-    events: list[Event] = Field(default_factory=list, alias="news")
-    wants_settings: bool = Field(False, alias="first")
+    events: list[Event] = Field(default_factory=list)
+    wants_settings: bool = False
     may_ask_for_timeout: bool = False
     """Whether the workflow would start the activity again with a longer heartbeat timeout."""
     target: str = ""
@@ -56,10 +57,11 @@ class VictimInput(ActivityInput):
     operation_id: str
     victim: Victim
     released: list[str] = Field(default_factory=list)
-    """The names of the blockers that a person has released."""
+    released_hooks: list[str] = Field(default_factory=list)
+    """What a person has released. Hooks and gates are apart, because users choose their names."""
 
     def overrides(self) -> set[str]:
-        return set(map(releasing, self.released))
+        return set(map(releasing, (*self.released, *self.released_hooks)))
 
 
 class WorkerSettings(Model):
@@ -82,16 +84,38 @@ class ActivityResult(Model):
     blockers: list[Blocker] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
-    reversible_again: bool = Field(False, alias="withdrawn")
+    reversible_again: bool = False
     """The activity stopped short of the point of no return, so an abort is possible again."""
-    settings: WorkerSettings | None = Field(None, alias="setup")
+    must_ask: bool = False
+    must_give_back: bool = False
+    """The check before a disruption has failed, so the node waits: as it is, or in service."""
+    exceptions: dict[str, str] = Field(default_factory=dict)
+    """What that check has let a broken node go past, and why."""
+    settings: WorkerSettings | None = None
     heartbeat_timeout: float | None = None
     """If set, the seconds of heartbeat timeout with which the activity wants to go on waiting."""
 
     @property
     def is_urgent(self) -> bool:
         """Whether the workflow must act on this result, and not only show it."""
-        return self.done or self.reversible_again or bool(self.skipped)
+        return self.done or self.reversible_again or self.must_ask or bool(self.skipped)
+
+
+@dataclass
+class NotNow(Exception):
+    """Ends an activity whose node may not be disrupted now."""
+
+    gives_back: bool
+    reversible: bool
+    why: str
+
+    def result(self) -> Json:
+        return {
+            "must_ask": True,
+            "must_give_back": self.gives_back,
+            "reversible_again": self.reversible,
+            "notes": [f"stopped, as {self.why}"],
+        }
 
 
 class StartResult(ActivityResult):

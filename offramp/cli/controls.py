@@ -11,7 +11,6 @@ from offramp.cli.dialogue import agreed_to, say
 from offramp.cli.options import GlobalOptions, LimitOptions, StartOptions
 from offramp.cli.text import field, print_json, wrapped
 from offramp.client import Offramp
-from offramp.connections import Connections
 from offramp.model.base import Json, first_error
 from offramp.model.controls import SetTimeouts, checked
 from offramp.model.errors import BadInput, RetryableError
@@ -19,7 +18,7 @@ from offramp.model.kinds import MAINTENANCE, WorkflowId
 from offramp.model.limits import Limits
 from offramp.model.status import State, Status, describe_user
 from offramp.model.wording import count, join_some
-from offramp.rules.policy.approvals import NEEDS_APPROVAL
+from offramp.operations.connections import Connections
 from offramp.temporal.statuses import NO_WORKER
 
 
@@ -141,7 +140,7 @@ async def approve(options: GlobalOptions, target: str, reason: str | None, yes: 
         for operation, blocker in wanted.values():
             status = await operation.status()
             who = describe_user(status.by or "an unknown user", status.by_claimed)
-            lines = wrapped(blocker.message.partition(f"{NEEDS_APPROVAL}: ")[2])
+            lines = wrapped(blocker.message[0].upper() + blocker.message[1:])
             lines += field("Asked by", who)
             lines += field("Next", status.summary)
             lines += [

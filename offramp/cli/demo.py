@@ -10,8 +10,6 @@ from pathlib import Path
 
 from rich.console import Console
 
-from offramp.host import programs
-from offramp.host.processes import module_command
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import ALL_BUDGETS, pods_on
 from offramp.kube.resources import BUDGETS, GROUPS
@@ -19,6 +17,8 @@ from offramp.lab import workloads
 from offramp.lab.infrastructure import Shape, until
 from offramp.lab.lab import Lab
 from offramp.lab.writer import Writer
+from offramp.local import programs
+from offramp.local.processes import module_command
 from offramp.model.base import Json
 from offramp.model.errors import OfframpError, RetryableError
 

@@ -9,31 +9,31 @@ from offramp.cli.text import print_json, wrapped
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.gates import why_gate_is_closed
 from offramp.cluster.planning import if_allowed
-from offramp.connections import Connections
 from offramp.files.settings import Settings
-from offramp.host import programs
-from offramp.host.commands import why_it_cannot_start
-from offramp.host.folders import require_room
 from offramp.kube.api import Kube
 from offramp.kube.authorization import POLICY
 from offramp.kube.grants import own_name
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS, UnreadableRecord
 from offramp.kube.resources import POLICIES
-from offramp.kube.rights import KUBEADM_RIGHTS, RIGHTS, missing_verbs
+from offramp.kube.rights import K0S_RIGHTS, KUBEADM_RIGHTS, RIGHTS, missing_verbs
+from offramp.local import programs
+from offramp.local.commands import why_it_cannot_start
+from offramp.local.folders import require_room
 from offramp.model.base import Model
-from offramp.model.config import ProviderType
 from offramp.model.errors import OfframpError
-from offramp.model.etcd import Distribution, describe_access
+from offramp.model.etcd import describe_access
 from offramp.model.kubernetes import Role
 from offramp.model.node import Machine
+from offramp.model.provider import STATUS
 from offramp.model.wording import count, join_some
+from offramp.operations.connections import Connections
 from offramp.rules.etcd.alarms import DISARM, describe_alarm
 from offramp.rules.etcd.quorum import count_voters
 from offramp.rules.group.version_skew import api_server_versions
 from offramp.rules.policy.windows import why_closed
 from offramp.rules.topology import Topology
-from offramp.rules.upgrade.versions import what_is_half_upgraded
 from offramp.temporal.operations import pollers
+from offramp.work.upgrade.versions import what_is_half_upgraded
 
 
 class Check(Model):
@@ -95,10 +95,10 @@ async def run(options: GlobalOptions) -> int:
 async def _check_cluster(connections: Connections, report: Report) -> AsyncIterator[Check]:
     cluster = await connections.cluster()
     topology = await cluster.with_etcd(await cluster.topology())
-    report.cluster, report.distribution = cluster.name, topology.distribution
+    report.cluster, report.distribution = cluster.name, topology.distribution.name
     report.etcd_access = "external" if cluster.etcd.external else topology.etcd_access or None
     server = (await cluster.kube.credentials()).server
-    flavour = topology.distribution.replace("unknown", "an unknown distribution")
+    flavour = topology.distribution.name.replace("unknown", "an unknown distribution")
     size = f"{topology.server_version}, {count(len(topology.nodes), 'Node')}"
     yield _ok("kubernetes", f"cluster {cluster.name} at {server}: {flavour} {size}")
     if cluster.settings.file and not cluster.config.cluster_uid:
@@ -107,9 +107,11 @@ async def _check_cluster(connections: Connections, report: Report) -> AsyncItera
     for message in what_is_half_upgraded(topology):
         remedy = f"To finish: offramp upgrade {max(api_server_versions(topology))}"
         yield _warning("versions", f"an upgrade is half done: {message}", remedy)
-    if topology.distribution is Distribution.TALOS:
-        message = "Talos has no shell, so the providers ssh-kubeadm and pod do not work there"
-        yield _warning("talos", message, "Give a provider commands that run talosctl.")
+    if not topology.distribution.has_shell:
+        name = topology.distribution.name
+        what = "the providers ssh-kubeadm and pod do not work there"
+        remedy = "Give a provider commands that run the distribution's own tool."
+        yield _warning(name, f"{name.capitalize()} has no shell, so {what}", remedy)
     rights = await _check_rights(cluster, topology)
     for check in [*rights, *_check_etcd(cluster, topology)]:
         yield check
@@ -170,11 +172,11 @@ async def _check_providers(cluster: Cluster, topology: Topology) -> AsyncIterato
     node = next((node for node in topology.nodes if node.ready), None)
     for name, config in cluster.config.providers.items():
         folder, commands = cluster.settings.folder, config.commands.values()
-        can_say = config.status or config.type is ProviderType.SSH_KUBEADM
+        can_say = config.can(STATUS)
         if not node or not can_say or any(why_it_cannot_start(c, folder) for c in commands):
             continue
         role = Role.CONTROL_PLANE if topology.may_be_control_plane(node) else Role.WORKER
-        check = await cluster.provider(name, "doctor").check(Machine.of(node, role), ["destroy"])
+        check = await cluster.provider(name, "doctor").check(Machine.of(node, role), [STATUS])
         if check.refusal:
             yield _error("providers", check.refusal)
         elif check.warning:
@@ -184,9 +186,8 @@ async def _check_providers(cluster: Cluster, topology: Topology) -> AsyncIterato
 
 
 async def _check_rights(cluster: Cluster, topology: Topology) -> list[Check]:
-    is_k0s = topology.distribution is Distribution.K0S
-    needed = [right for right in RIGHTS if is_k0s or "k0s" not in right.why]
-    needed += KUBEADM_RIGHTS if topology.distribution.uses_kubeadm else ()
+    needed = [right for right in RIGHTS if right not in K0S_RIGHTS]
+    needed += cluster.distribution_of(topology).rights
     missing = await asyncio.gather(*(missing_verbs(cluster.kube, right) for right in needed))
     checks = []
     for right, verbs in zip(needed, missing, strict=True):

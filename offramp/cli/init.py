@@ -14,7 +14,7 @@ from offramp.files import schemas
 from offramp.files.settings import DEFAULT_FILE, Settings, with_flags
 from offramp.model.config import Config
 from offramp.model.errors import BadInput, RetryableError
-from offramp.model.etcd import Distribution, describe_access
+from offramp.model.etcd import describe_access
 from offramp.model.names import CLUSTER_API_MACHINE
 from offramp.model.wording import count, one_line
 from offramp.rules.topology import Topology
@@ -50,7 +50,7 @@ async def run(options: ConnectionOptions) -> None:
         raise exists from None
     except OSError as error:
         raise BadInput(f"cannot write {file}: {error.strerror}", "Check the path.") from None
-    flavour = topology.distribution.replace("unknown", "Kubernetes")
+    flavour = topology.distribution.name.replace("unknown", "Kubernetes")
     size = f"{topology.server_version}, {count(len(topology.nodes), 'Node')}"
     print("\n".join(wrapped(f"Wrote {file}, for {flavour} {size}, as cluster {name}.")))
     flag = "".join(f" {each}" for each in ConnectionOptions(options.config).flags())
@@ -100,5 +100,4 @@ def _lines(config: Config, topology: Topology) -> Iterator[str]:
 def _likely(topology: Topology) -> str:
     if any(CLUSTER_API_MACHINE in node.annotations for node in topology.nodes):
         return "cluster-api"
-    known = {Distribution.KUBEADM: "ssh", Distribution.TALOS: "command"}
-    return known.get(topology.distribution, "pod")
+    return topology.distribution.usual_provider

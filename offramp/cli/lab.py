@@ -8,18 +8,18 @@ import shlex
 import shutil
 import signal
 
-from offramp.host.folders import make_private
-from offramp.host.locks import is_held
-from offramp.host.processes import last_lines, module_command, start_detached
 from offramp.lab import background
 from offramp.lab.background import DATA, HOME, LOCK, LOG, PID, READY
+from offramp.lab.flavour import Flavour
 from offramp.lab.lab import install
 from offramp.lab.machines import ask
+from offramp.local.folders import make_private
+from offramp.local.locks import is_held
+from offramp.local.processes import last_lines, module_command, start_detached
 from offramp.model.errors import BadInput, OfframpError
-from offramp.model.etcd import Distribution
 from offramp.model.wording import count
 
-_FLAVOURS = [flavour for flavour in Distribution if flavour not in ("talos", "unknown")]
+_FLAVOURS = list(Flavour)
 
 
 async def up(control_planes: int, workers: int, version: str, flavour: str, worker: bool) -> None:

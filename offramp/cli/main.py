@@ -30,7 +30,7 @@ from offramp.cli.options import (
     option,
     with_options,
 )
-from offramp.host.memory import collect_seldom
+from offramp.local.memory import collect_seldom
 from offramp.model.errors import OfframpError
 
 
@@ -414,7 +414,7 @@ async def worker(
     context: Context = None,
 ) -> None:
     """Run the service: Temporal worker and controller."""
-    from offramp.host.processes import module_command, module_environment
+    from offramp.local.processes import module_command, module_environment
 
     files = config if isinstance(config, list) else [config]  # Before the command, there is one.
     flags: list[tuple[str, object]] = [("config", file) for file in files]
@@ -535,7 +535,7 @@ def main() -> None:
         print(f"offramp: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
-        from offramp.host.folders import DiskFull, is_disk_full, state_folder
+        from offramp.local.folders import DiskFull, is_disk_full, state_folder
 
         if not is_disk_full(error):
             raise

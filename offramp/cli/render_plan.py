@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from offramp.cli.text import field, wrapped
 from offramp.model.etcd import describe_access
-from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE
+from offramp.model.maintenance import DRAIN, RETURN
 from offramp.model.plan import EtcdPlan, Plan, PlannedCommand, PlannedDrain, PlannedRemoval, Voters
+from offramp.model.provider import REBOOT, UPGRADE
 from offramp.model.wording import count, join_some
 
 _MAX_IN_FULL = 10

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from offramp.cli.text import field, wrapped
+from offramp.model.blocker import Blocker
 from offramp.model.duration import describe_local_time, format_elapsed
-from offramp.model.status import Blocker, State, Status, StepRecord, describe_user
+from offramp.model.status import State, Status, StepRecord, describe_user
 from offramp.model.wording import join_some
 
 _MAX_NOTES = 12

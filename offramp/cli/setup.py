@@ -6,10 +6,10 @@ from contextlib import suppress
 import yaml
 
 from offramp.cli.options import ConnectionOptions
+from offramp.cluster import install as installation
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.files.settings import load_settings
-from offramp.kube import install as installation
 from offramp.model.cluster_api import ABORTED, PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK
 from offramp.model.errors import Refused, RetryableError
 

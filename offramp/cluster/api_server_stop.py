@@ -1,12 +1,11 @@
 """The pod that stops a control-plane machine's API server once its etcd member has gone."""
 
+from offramp.hosts.pod import HostPod
+from offramp.hosts.script import FOLDER, script_with
 from offramp.kube.api import Kube
 from offramp.model.base import Json
 from offramp.model.names import STOPS_API_SERVER_LABEL
 from offramp.model.node import Victim
-from offramp.providers.built_in.host_pod import HostPod
-from offramp.providers.built_in.script import script_with
-from offramp.rules.node.shutdown import UNITS
 from offramp.rules.topology import Topology
 
 
@@ -16,8 +15,11 @@ def stopping_pod(kube: Kube, operation_id: str) -> HostPod:
 
 async def stopping_manifest(pod: HostPod, victim: Victim, topology: Topology) -> Json:
     ready = f"/run/{pod.name}"
-    variables = {"UNIT": UNITS[topology.distribution], "DATA": _etcd_folder(victim, topology)}
-    work = script_with("stop_api_server.sh", variables | {"READY": ready})
+    variables = {
+        "UNIT": topology.distribution.api_server_unit or "",
+        "DATA": _etcd_folder(victim, topology),
+    }
+    work = script_with([FOLDER / "stop_api_server.sh"], variables | {"READY": ready})
     manifest = await pod.manifest(victim.name, work, ready_file=ready)
     manifest["metadata"]["labels"][STOPS_API_SERVER_LABEL] = "true"
     return manifest
@@ -31,4 +33,4 @@ def _etcd_folder(victim: Victim, topology: Topology) -> str:
         pod for pod in topology.static_pods if (pod.node, pod.component) == (victim.name, "etcd")
     )
     config = next((pod.flags.get("config-file", "") for pod in own), "")
-    return config.rpartition("/")[0] or f"/var/lib/rancher/{topology.distribution}/server/db/etcd"
+    return config.rpartition("/")[0] or topology.distribution.etcd_folder

@@ -8,42 +8,39 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from offramp.cluster.gates import Gates
+from offramp.distributions.detection import DISTRIBUTIONS, detect
+from offramp.distributions.distribution import Distribution, Signs
 from offramp.etcd.cluster import Etcd
-from offramp.etcd.distributions import K0s
 from offramp.files.settings import Settings
+from offramp.hosts.steps import HostSteps
 from offramp.kube.api import Kube
-from offramp.kube.credentials import Kubeconfig
-from offramp.kube.endpoints import control_plane_endpoint, own_server
+from offramp.kube.connection.credentials import Kubeconfig
+from offramp.kube.endpoints import own_server
 from offramp.kube.errors import ApiError
-from offramp.kube.kubeadm import cluster_settings_or_403
-from offramp.kube.kubelets import KubeletServers, nodes_with_a_balancer, published_addresses
 from offramp.kube.lock import Lock
 from offramp.kube.nodes import ALL_NODES
+from offramp.kube.places import PlaceStore
 from offramp.kube.pods import static_pods
 from offramp.kube.resources import NAMESPACES, SYSTEM
-from offramp.kube.rights import READ_KUBEADM_CONFIG, may_try
 from offramp.kube.volumes import ALL_VOLUMES
 from offramp.kube.watch import Scope, Watches
-from offramp.model.config import ProviderType
+from offramp.local.concurrency import SharedRead
 from offramp.model.errors import Refused, RetryableError
-from offramp.model.etcd import Distribution
+from offramp.model.host_provider import HostProviderConfig
 from offramp.model.kubernetes import Node, Volume
-from offramp.model.maintenance import POWER_OFF, POWER_ON, REBOOT, UPGRADE, UPGRADE_KUBELET
 from offramp.model.node import Machine, Victim
-from offramp.providers.built_in.pod import PodProvider
-from offramp.providers.built_in.ssh_kubeadm import SshKubeadmProvider
-from offramp.providers.cluster_api import ManagementCluster
-from offramp.providers.cluster_api_provider import ClusterApiProvider
-from offramp.providers.command_provider import ActionCommand, CommandProvider
+from offramp.model.provider import POWER_OFF, POWER_ON, REBOOT, UPGRADE, UPGRADE_KUBELET
+from offramp.providers.cluster_api.management import ManagementCluster
+from offramp.providers.command.provider import ActionCommand
 from offramp.providers.commands import Commands, not_configured
-from offramp.providers.provider import ManualProvider, Provider, ProviderCheck
+from offramp.providers.provider import Provider, ProviderCheck, ProviderContext
 from offramp.rules.drain.volumes import bound_to_one_node
 from offramp.rules.node.admission import why_provider_cannot
 from offramp.rules.node.last_checks import ATTEMPT_SECONDS
-from offramp.rules.topology import Topology, detect
+from offramp.rules.topology import Topology
 
 _CACHE_SECONDS = 10.0
-_MAX_KUBELETS_ASKED = 48
 
 
 class Cluster:
@@ -53,23 +50,26 @@ class Cluster:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.config = settings.config
-        managers = (ManagementCluster(n, p) for n, p in self.config.providers.items() if p.cluster)
-        self.management = next(managers, None)
+        cluster_api = self.config.cluster_api
+        self.management = ManagementCluster(*cluster_api) if cluster_api else None
         # With Cluster API, $KUBECONFIG is more likely the management cluster's, so it is ignored.
         use_secret = self.management and not self.config.kubeconfig
         fetch = self.management.workload_kubeconfig if self.management and use_secret else None
         self.kube = Kube(Kubeconfig(self.config.kubeconfig, self.config.context, fetch))
         self.watches = Watches(self.kube)
-        self.etcd = Etcd(self.kube, settings, self.management)
+        self._distributions = {each.facts.name: each(self.kube) for each in DISTRIBUTIONS}
+        self._detected: Distribution | None = None
+        self.etcd = Etcd(
+            self.kube, settings, self.management, lambda seen: self.distribution_of(seen).members
+        )
         self.control_plane_lock = Lock(self.kube, "turn", settle=0)
         self.membership_lock = Lock(self.kube, "membership", settle=ATTEMPT_SECONDS)
-        self.gates_passing: dict[tuple[str, str], tuple[float, float]] = {}
-        """When each gate was first and last seen to pass, by operation ID and gate."""
+        self.gates = Gates(self.kube)
+        self.places = PlaceStore(self.kube)
+        self.shared_topology = SharedRead(self.topology)
         self.groups_watched: dict[str, tuple[datetime, datetime]] = {}
         """When each group was first and last observed without a break."""
-        self._reads_kubeadm_config = False
-        self._kubelets = KubeletServers(self.kube)
-        self._ssh_destinations: dict[str, str] = {}
+        self._provider_memory: dict[str, dict[str, str]] = {}
         self._volumes: tuple[float, list[Volume]] | None = None
         self._cached: tuple[float, Topology] | None = None
 
@@ -116,20 +116,12 @@ class Cluster:
     def provider(self, name: str, operation_id: str) -> Provider:
         if (config := self.config.providers.get(name)) is None:
             raise not_configured(f"provider {name}")
-        match config.type:
-            case ProviderType.COMMAND:
-                return CommandProvider(name, config, self.commands(operation_id))
-            case ProviderType.SSH_KUBEADM:
-                power = CommandProvider(name, config, self.commands(operation_id))
-                known = self._ssh_destinations
-                return SshKubeadmProvider(name, config, self.kube, operation_id, power, known)
-            case ProviderType.POD:
-                return PodProvider(name, config, self.kube, operation_id)
-            case ProviderType.MANUAL:
-                return ManualProvider()
-            case ProviderType.CLUSTER_API:
-                assert self.management is not None
-                return ClusterApiProvider(self.management)
+        memory = self._provider_memory.setdefault(name, {})
+        about = name, operation_id, self.kube, self.commands(operation_id)
+        return config.build(ProviderContext(*about, self.host_steps, memory, self.management))
+
+    async def host_steps(self, options: HostProviderConfig) -> HostSteps:
+        return (await self.distribution()).host_steps(options)
 
     async def check_provider(
         self, name: str, machine: Machine | None, actions: Collection[str], operation_id: str
@@ -141,11 +133,7 @@ class Cluster:
 
     def runner(self, work: str, provider: str | None, operation_id: str) -> Provider:
         """Returns what does a reboot, one part of an upgrade, or one of the `actions`."""
-        if work in (POWER_OFF, POWER_ON) and provider in self.config.providers:
-            return CommandProvider(
-                provider, self.config.providers[provider], self.commands(operation_id)
-            )
-        if work not in (REBOOT, UPGRADE, UPGRADE_KUBELET):
+        if work not in (REBOOT, POWER_OFF, POWER_ON, UPGRADE, UPGRADE_KUBELET):
             if (config := self.config.actions.get(work)) is None:
                 raise not_configured(f"action {work}")
             if config.command:
@@ -158,19 +146,26 @@ class Cluster:
         async def all_nodes() -> Sequence[Node]:
             return await ALL_NODES.fetch(self.kube) if nodes is None else nodes
 
-        found, pods, version, controllers = await asyncio.gather(
+        distributions = self._distributions.values()
+        found, pods, version, lists = await asyncio.gather(
             all_nodes(),
             static_pods(self.kube),
             self.kube.request("GET", "/version"),
-            K0s(self.kube).members(),
+            asyncio.gather(*(each.controllers() for each in distributions)),
         )
         # A mirror pod outlives its Node for up to a minute.
         names = {node.name for node in found}
         pods = [pod for pod in pods if pod.node in names]
+        listed = {name: each for name, each in zip(self._distributions, lists, strict=True) if each}
+        labelled = [node for node in found if node.labelled_control_plane]
+        signs = Signs(labelled, pods, version["gitVersion"], listed.keys())
+        distribution = detect(distributions, signs)
+        self._detected = distribution if nodes is None else self._detected
+        controllers = listed.get(distribution.facts.name, [])
         return Topology(
             found,
             pods,
-            detect(found, pods, version["gitVersion"], k0s=bool(controllers)),
+            distribution.facts,
             version["gitVersion"],
             controllers=[each.member.name for each in controllers],
             peers=[host for each in controllers for host in each.member.hosts],
@@ -178,9 +173,16 @@ class Cluster:
             declared=self.config.etcd.members,
         )
 
+    def distribution_of(self, topology: Topology) -> Distribution:
+        return self._distributions[topology.distribution.name]
+
+    async def distribution(self) -> Distribution:
+        return self._detected or self.distribution_of(await self.topology())
+
     async def with_etcd(self, topology: Topology, victim: Victim | None = None) -> Topology:
         """Adds etcd's state and the API endpoints, which only a control-plane machine needs."""
-        topology = await self._with_endpoints(topology)
+        topology = replace(topology, own_server=await own_server(self.kube))
+        topology = await self.distribution_of(topology).with_settings(topology)
         if self.etcd.external:
             return topology
         try:
@@ -189,40 +191,10 @@ class Cluster:
             return replace(topology, etcd_error=problem)
         return replace(topology, etcd=observation.view, etcd_access=observation.access)
 
-    async def _with_endpoints(self, topology: Topology) -> Topology:
-        topology = replace(topology, own_server=await own_server(self.kube))
-        if not topology.distribution.uses_kubeadm:
-            return topology
-        if not self._reads_kubeadm_config:
-            self._reads_kubeadm_config = await may_try(self.kube, READ_KUBEADM_CONFIG)
-        if not self._reads_kubeadm_config:
-            return replace(topology, endpoint_is_hidden=True)
-        try:
-            kubeadm = await cluster_settings_or_403(self.kube)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            self._reads_kubeadm_config = False
-            return replace(topology, endpoint_is_hidden=True)
-        endpoint = await control_plane_endpoint(kubeadm)
-        return replace(topology, kubeadm=kubeadm, control_plane_endpoint=endpoint)
-
     async def with_kubelets(self, topology: Topology) -> Topology:
         """Adds where the kubelets reach the API, which shows who depends on one machine."""
-        nodes = sorted((node for node in topology.nodes if node.ready), key=lambda n: n.created)
-        if topology.distribution.uses_kubeadm:
-            # The oldest may have joined before controlPlaneEndpoint became what it is now.
-            found = await self._kubelets.of(nodes[:_MAX_KUBELETS_ASKED])
-            return replace(topology, kubelet_servers={k: v for k, v in found.items() if v})
-        if topology.distribution is not Distribution.K0S:  # k3s and RKE2 balance on each node.
-            return topology
-        published = await published_addresses(self.kube)
-        addresses = (a for n in nodes if n.name in topology.control_plane for a in n.addresses)
-        if published and published.isdisjoint({*topology.peers, *addresses}):
-            return topology
-        left_out = topology.control_plane | await nodes_with_a_balancer(self.kube)
-        workers = [node for node in nodes if node.name not in left_out]
-        return replace(topology, kubelet_servers=await self._kubelets.of(workers))
+        servers = await self.distribution_of(topology).kubelet_servers(topology)
+        return replace(topology, kubelet_servers=servers)
 
     async def with_members(self, topology: Topology) -> Topology:
         """Adds a cached member list if etcd access is configured, to find a member on a worker."""

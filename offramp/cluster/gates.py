@@ -1,6 +1,8 @@
 """Reading what a gate asks about. No answer is never a pass."""
 
 import ssl
+import time
+from datetime import timedelta
 
 import aiohttp
 
@@ -11,9 +13,29 @@ from offramp.model.base import Json
 from offramp.model.errors import RetryableError
 from offramp.model.policy import Gate, Objects, PrometheusQuery
 from offramp.model.wording import one_line
+from offramp.rules.disruption.verdict import GateReading
 from offramp.rules.policy.gates import why_objects_fail, why_series_fail
 
 _TIMEOUT = aiohttp.ClientTimeout(total=5)
+_UNWATCHED_SECONDS = 15  # A gate that was not looked at for longer may have failed meanwhile.
+_HARMLESS = "PromQL info"  # Prometheus 2.48 to 2.53 lists these notes among its warnings.
+
+
+class Gates:
+    """Remembers since when each gate has been seen to pass."""
+
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._passing: dict[tuple[str, str], tuple[float, float]] = {}
+
+    async def read(self, gate: Gate, operation_id: str) -> GateReading:
+        """Each operation counts for itself, since the node before may have closed the gate."""
+        why, now = await why_gate_is_closed(self._kube, gate), time.monotonic()
+        self._passing = {k: v for k, v in self._passing.items() if now - v[1] < _UNWATCHED_SECONDS}
+        since, _ = self._passing.pop(key := (operation_id, gate.name), (now, now))
+        if not why:
+            self._passing[key] = since, now
+        return GateReading(why, timedelta(seconds=now - since))
 
 
 async def why_gate_is_closed(kube: Kube, gate: Gate) -> str | None:
@@ -63,9 +85,10 @@ async def _series(prometheus: PrometheusQuery) -> list[Json]:
             answer = await reply.json()
         if answer["status"] != "success":
             raise RetryableError(f"Prometheus refuses the query: {answer['error']}")
-        if answer.get("warnings"):  # Thanos, for one, answers in part when a store is down.
-            raise RetryableError(f"the answer may be incomplete: {answer['warnings'][0]}")
+        warnings = [each for each in answer.get("warnings") or () if not each.startswith(_HARMLESS)]
+        if warnings:  # Thanos, for one, answers in part when a store is down.
+            raise RetryableError(f"the answer may be incomplete: {warnings[0]}")
         is_series = answer["data"]["resultType"] in ("vector", "matrix")
         return list(answer["data"]["result"]) if is_series else [{}]
-    except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
+    except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError, AttributeError):
         raise RetryableError(f"{url} does not answer as Prometheus would") from None

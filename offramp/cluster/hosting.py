@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 from urllib.parse import urlsplit
 
 from offramp.cluster.cluster import Cluster
-from offramp.host.processes import boot_id
 from offramp.kube import parse
 from offramp.kube.resources import PODS
 from offramp.kube.watch import Scope
+from offramp.local.processes import boot_id
 from offramp.model.errors import Refused
 from offramp.model.etcd import LOOPBACK
 from offramp.model.kubernetes import Node, Pod

@@ -1,5 +1,6 @@
 """The plan for a drain, a return, a reboot or an action, of one node or of a batch."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -9,6 +10,7 @@ from offramp.cluster.hosting import hosts_of_offramp
 from offramp.cluster.owners import inherited_from
 from offramp.cluster.planning import (
     PlanOptions,
+    check_node,
     check_provider,
     if_allowed,
     new_plan,
@@ -20,19 +22,19 @@ from offramp.cluster.planning import (
 from offramp.cluster.upgrade_plan import check_upgrade
 from offramp.cluster.victims import identify_for_maintenance, with_etcd_if_needed
 from offramp.cluster.without_nodes import machines_left_out
-from offramp.host.concurrency import gather_some
 from offramp.kube.groups import read_groups
 from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS
+from offramp.local.concurrency import gather_some
 from offramp.model.batch import BatchRecord, BatchSpec
 from offramp.model.claim import Claim
-from offramp.model.config import RebootPolicy
 from offramp.model.duration import format_duration
 from offramp.model.errors import Refused
-from offramp.model.maintenance import DRAIN, GOES_ON_WITHIN, NEEDS_REBOOT, RETURN, UPGRADE, Work
+from offramp.model.maintenance import GOES_ON_WITHIN, Work
 from offramp.model.maintenance_input import MaintenanceInput
 from offramp.model.names import Target
 from offramp.model.node import Victim
 from offramp.model.plan import Finding, Plan, PlannedBatch
+from offramp.model.provider import NEEDS_REBOOT
 from offramp.model.wording import count, join_some
 from offramp.providers.provider import PLAN
 from offramp.rules.batch.order import forecast
@@ -47,7 +49,8 @@ from offramp.rules.node.maintenance_findings import control_plane_findings
 from offramp.rules.node.repeating import is_new_work
 from offramp.rules.plan import Planner
 from offramp.rules.topology import Topology
-from offramp.rules.upgrade.versions import has_reached, why_not_upgraded
+from offramp.work.kinds import kind_of
+from offramp.work.upgrade.versions import has_reached, why_not_upgraded
 
 
 async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: PlanOptions) -> Plan:
@@ -57,10 +60,10 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
     claims = {claim.victim.name: claim for claim in listed}
     names = select_names(given, topology, claims)
     versions, left_out = given.versions, await machines_left_out(cluster, given, names, topology)
-    if work.action == UPGRADE:
+    if kind_of(work).changes_version:
         names, versions = _still_to_upgrade(names, versions, topology, claims)
         work = work.but(version=versions[0])
-    if work.action != RETURN:
+    if not kind_of(work).only_returns:
         topology = await with_etcd_if_needed(cluster, [Target("node", n) for n in names], topology)
     plan = await new_plan(cluster, topology, work.describe(join_some(names, 5)), options)
     plan.kind, plan.work, plan.unknown = "maintenance", work, plan.unknown + unknown
@@ -98,11 +101,12 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
         workloads.budgets,
         hosts,
         surges=options.surge or cluster.config.drain.surge,
+        groups=groups.values(),
     )
 
     planner, reasons = (
         Planner(plan, topology, workloads, cluster.config),
-        planning.order(victims, record, seen),
+        await asyncio.to_thread(planning.order, victims, record, seen),
     )
     for name, reason in reasons.items():
         victim, claim = victims[name], claims.get(name)
@@ -112,7 +116,14 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
             given.only_limits(), inherited_from(groups.get(victim.group or "")), earlier
         )
         planner.maintain(victim, reason, limits, work).resumes = claim is not None
-    if work.action != RETURN:
+        await asyncio.sleep(0)  # The service has other work too.
+    if not kind_of(work).only_returns:
+        for victim in (victims[name] for name in reasons if name not in claims):
+            if not plan.refusals:
+                candidate = options.candidate(
+                    victim, topology, is_forecast=kind_of(work).changes_version
+                )
+                await check_node(cluster, plan, replace(candidate, work=work))
         control_plane_findings(
             plan, [victims[name] for name in reasons], topology, listed, cluster.config
         )
@@ -120,7 +131,7 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
         planning.warn_of_side_effects(
             replace(seen, pods=[p for p in pods if p.key not in surged]), list(victims)
         )
-    if work.action == UPGRADE and plan.batch:
+    if kind_of(work).changes_version and plan.batch:
         plan.batch.later_versions = versions[1:]
         plan.summary = plan.summary.replace(versions[0], ", then to ".join(versions), 1)
         if ordered := [victims[name] for name in reasons]:
@@ -163,12 +174,12 @@ class _Planning:
         if refusal := why_not_maintained(victim, self.topology.node(name), claim, self.work):
             if self.given.batch_name and claim:
                 return True  # The batch waits for that operation to end, and its plan says so.
-            if self.work.action == RETURN and not self.given.nodes:
+            if kind_of(self.work).only_returns and not self.given.nodes:
                 self._warn("skipped", name, f"{refusal.cause}")
             else:
                 refuse(self.plan, name, refusal)
             return False
-        if claim is None and self.work.action == RETURN:
+        if claim is None and kind_of(self.work).only_returns:
             if self.given.nodes:
                 self._warn("skipped", name, f"{name} is not out of service. See: offramp status")
             return False
@@ -178,7 +189,7 @@ class _Planning:
         return True
 
     async def check_commands(self, victims: Iterable[Victim]) -> None:
-        cluster, plan, actions = self.cluster, self.plan, self.work.provider_actions
+        cluster, plan, actions = self.cluster, self.plan, kind_of(self.work).provider_actions
         for name, victim in {victim.provider: victim for victim in victims}.items():
             if problem := why_provider_cannot(cluster.config, name, actions):
                 raise problem
@@ -188,13 +199,13 @@ class _Planning:
                     cluster,
                     plan,
                     name,
-                    None if self.work.version else victim,
+                    None if kind_of(self.work).changes_version else victim,
                     actions,
                     self.options,
                 )
         if self.work.has_command and not self.work.on_host:
             checked = await cluster.runner(self.work.action, None, PLAN).check(None, ())
-            await note_check(plan, self.work.action, checked, self.options)
+            note_check(plan, self.work.action, checked, self.options)
 
     async def batch_record(self, victims: dict[str, Victim]) -> BatchRecord | None:
         """Returns the record that the batch would start with."""
@@ -233,10 +244,10 @@ class _Planning:
         """Each maintenance asks again, so an unknown answer keeps its node in the plan."""
         if record:
             victims = {name: victims[name] for name in record.pending.values()}
-        if self.work.has_command or self.work.reboot is not RebootPolicy.IF_NEEDED:
+        if not kind_of(self.work).only_reboots_if_needed:
             return victims
         asked = [victim for victim in victims.values() if victim.name not in self.claims]
-        asked = asked if await self.options.service_runs_here() else []
+        asked = asked if self.options.service_runs_here else []
         providers = [self.cluster.provider(victim.provider or "", PLAN) for victim in asked]
         replies = await gather_some(
             p.needs_reboot(v.machine) for p, v in zip(providers, asked, strict=True)
@@ -274,7 +285,7 @@ class _Planning:
             plan.max_unavailable = given.max_unavailable or 1
             begun = (
                 "is put back once it is proved well"
-                if self.work.action == RETURN
+                if kind_of(self.work).only_returns
                 else "began earlier and goes on"
             )
             now = self.cluster.kube.now()
@@ -313,7 +324,7 @@ class _Planning:
                 f"these run on one node only, and are down while they move: {join_some(down, 8)}"
             )
             self._warn("downtime", "workloads", message)
-        for name in seen.hosts_offramp if self.work.action != DRAIN else ():
+        for name in seen.hosts_offramp if not kind_of(self.work).stays_out else ():
             message = f"Offramp runs on {name}. If nothing restarts it, repeat this command"
             self._warn("hosting", name, message)
 

@@ -19,7 +19,7 @@ from offramp.model.errors import RetryableError
 from offramp.model.group import NodeGroup
 from offramp.model.limits import InheritedLimits
 from offramp.model.node import Victim
-from offramp.providers.cluster_api import ManagementCluster, Reader
+from offramp.providers.cluster_api.management import ManagementCluster, Reader
 from offramp.rules.cluster_api import inherit, is_paused, rules_for
 
 _NAMESPACES = Scope(NAMESPACES, parse.labelled)

@@ -3,24 +3,25 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TypeVar
 
+from offramp.cluster.checks import Candidate, first_objection
 from offramp.cluster.cluster import Cluster
 from offramp.etcd.errors import NotPermitted
-from offramp.host.concurrency import gather_some
 from offramp.kube import surge
 from offramp.kube.errors import ApiError
 from offramp.kube.pods import ALL_BUDGETS, ALL_PODS, orphaned, pods_on
 from offramp.kube.scheduling import ALL_NEEDS
 from offramp.kube.volumes import ALL_VOLUMES
+from offramp.local.concurrency import gather_some
 from offramp.model.batch import BatchRecord
+from offramp.model.blocker import Blocker
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Pod
 from offramp.model.node import MachineState, Victim
 from offramp.model.plan import Finding, Plan
-from offramp.model.status import Blocker
 from offramp.providers.provider import PLAN, ProviderCheck
 from offramp.rules.drain.planning import Workloads
 from offramp.rules.drain.surge import wants_surge
@@ -41,13 +42,20 @@ class PlanOptions:
     """The facts about how the operation will be run that affect its plan."""
 
     temporal_address: str
-    await_shutdown: bool | None
-    service_runs_here: Callable[[], Awaitable[bool]]
     batch_ended: Callable[[BatchRecord], Awaitable[datetime | None]]
     """When its workflow closed, or the present if that is open, or None if that is not known."""
-    place_of_service: Callable[[], Awaitable[str]]
-    """Where the service can keep a snapshot of etcd itself, or an empty string."""
+    service_runs_here: bool = True
+    has_own_disk: bool = True
+    """False if the snapshot of etcd may be taken on another host than this."""
+    worker_boots: Callable[[], Awaitable[Collection[str]]] | None = None
+    await_shutdown: bool | None = None
     surge: bool = False
+
+    def candidate(self, victim: Victim, topology: Topology, is_forecast: bool = False) -> Candidate:
+        if isinstance(topology.etcd_error, NotPermitted):  # The plan lists that as unknown.
+            topology = replace(topology, etcd_error=None)
+        about = victim, topology, self.temporal_address, None, self.await_shutdown
+        return Candidate(*about, self.worker_boots, is_forecast)
 
 
 async def new_plan(
@@ -56,7 +64,7 @@ async def new_plan(
     plan = Plan(
         cluster=await cluster.identify(),
         cluster_uid=cluster.uid,
-        distribution=topology.distribution,
+        distribution=topology.distribution.name,
         summary=summary,
         await_shutdown=options.await_shutdown,
         surge=options.surge,
@@ -65,6 +73,11 @@ async def new_plan(
         message = f"etcd's members, leader and quorum: {problem}"
         plan.unknown.append(Finding(kind="etcd", name="etcd", message=message))
     return plan
+
+
+async def check_node(cluster: Cluster, plan: Plan, candidate: Candidate) -> None:
+    if objection := await first_objection(cluster, candidate):
+        refuse(plan, candidate.victim.target, objection.refusal)
 
 
 async def check_provider(
@@ -78,14 +91,14 @@ async def check_provider(
     if problem := why_provider_cannot(cluster.config, name, actions):
         raise problem
     checked = await cluster.provider(name, PLAN).check(victim.machine if victim else None, actions)
-    await note_check(plan, name, checked, options)
+    note_check(plan, name, checked, options)
     if victim and victim.node_uid and checked.state is MachineState.ABSENT:
         message = f"provider {name} says that {victim.name} is absent; is it the right provider?"
         plan.warnings.append(Finding(kind="provider", name=name, message=message))
 
 
-async def note_check(plan: Plan, name: str, checked: ProviderCheck, options: PlanOptions) -> None:
-    if checked.refusal and await options.service_runs_here():
+def note_check(plan: Plan, name: str, checked: ProviderCheck, options: PlanOptions) -> None:
+    if checked.refusal and options.service_runs_here:
         refuse(plan, name, checked.refusal)
     elif checked.refusal:
         message = f"{checked.refusal.cause}. The service runs elsewhere, and checks its own copy"
@@ -95,7 +108,8 @@ async def note_check(plan: Plan, name: str, checked: ProviderCheck, options: Pla
 
 
 def refuse(plan: Plan, name: str, refusal: Refused) -> None:
-    plan.refusals.append(Finding(kind="unsafe", name=name, message=str(refusal)))
+    if all(each.message != str(refusal) for each in plan.refusals):
+        plan.refusals.append(Finding(kind="unsafe", name=name, message=str(refusal)))
 
 
 def wait_warning(blocker: Blocker) -> Finding:

@@ -6,8 +6,8 @@ from offramp.etcd.client import Route
 from offramp.etcd.etcdctl import InPod
 from offramp.etcd.snapshot import ANY_NAME, has_lasting_disk, local_place
 from offramp.kube.rights import EXEC_IN_ETCD, missing_verbs
-from offramp.model.config import Access, EtcdConfig
 from offramp.model.errors import Refused
+from offramp.model.etcd_config import Access, EtcdConfig
 from offramp.rules.topology import Topology
 
 

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.planning import PlanOptions, if_allowed
-from offramp.cluster.snapshots import routes_by_place
+from offramp.cluster.snapshots import own_place, routes_by_place
 from offramp.etcd.snapshot import ANY_NAME, local_place, snapshot_name
-from offramp.host.concurrency import gather_some
 from offramp.kube.deprecated_apis import deprecated_apis
-from offramp.kube.kubeadm import cluster_settings
+from offramp.local.concurrency import gather_some
 from offramp.model.maintenance_input import MaintenanceInput
 from offramp.model.node import Victim
 from offramp.model.plan import Finding, Plan
@@ -17,8 +16,8 @@ from offramp.model.version import Version
 from offramp.providers.provider import PLAN
 from offramp.rules.group.version_skew import api_server_version
 from offramp.rules.topology import Topology
-from offramp.rules.upgrade.checks import UpgradeChecks
-from offramp.rules.upgrade.versions import goes_first, why_path_is_unsafe
+from offramp.work.upgrade.checks import UpgradeChecks
+from offramp.work.upgrade.versions import goes_first, why_path_is_unsafe
 
 
 async def check_upgrade(
@@ -37,7 +36,7 @@ async def check_upgrade(
     assert target is not None and plan.work is not None
     checks, runs_here = (
         UpgradeChecks(plan, target, given.ignore_checks),
-        await options.service_runs_here(),
+        options.service_runs_here,
     )
 
     async def inspect(victim: Victim) -> HostFacts | None:
@@ -51,16 +50,15 @@ async def check_upgrade(
 
     facts = zip(victims, await gather_some(map(inspect, victims)), strict=True)
     hosts = {victim.name: found for victim, found in facts}
-    checks.hosts(hosts, topology.control_plane)
+    checks.hosts(hosts)
+    distribution = cluster.distribution_of(topology)
+    await distribution.check_hosts(checks, hosts, topology)
     if (first := next((victim for victim in victims if victim.control_plane), None)) is None:
         return
-    kubeadm = await cluster_settings(cluster.kube)
     checks.removed_apis(await if_allowed(deprecated_apis(cluster.kube), "/metrics", []))
     checks.etcd(topology)
-    if kubeadm:
-        checks.etcd_edits(topology.static_pods, kubeadm, hosts)
     version = plan.work.version
-    is_due = goes_first(first.name, topology, version, (kubeadm or {}).get("kubernetesVersion"))
+    is_due = goes_first(first.name, topology, version, await distribution.configured_version())
     if not (is_due or (plan.batch and plan.batch.later_versions)):
         return
     if not (topology.etcd and topology.etcd.probed) or UpgradeCheck.SNAPSHOT in given.ignore_checks:
@@ -71,7 +69,8 @@ async def check_upgrade(
     # A place on this host's disk is of no use unless it is the service's.
     routes = await routes_by_place(cluster, topology, first.name)
     places = [place for place in routes if place != local_place(ANY_NAME)]
-    if not (place := await options.place_of_service() or next(iter(places), "")):
+    own = own_place(cluster.config.etcd) if options.has_own_disk else ""
+    if not (place := own or next(iter(places), "")):
         checks.no_place_for_a_snapshot()
         return
     plan.work.snapshot_place = place

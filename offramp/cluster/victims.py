@@ -7,6 +7,7 @@ from offramp.cluster.cluster import Cluster
 from offramp.kube.groups import read_groups
 from offramp.kube.records import NODE_CLAIMS, Stored
 from offramp.model.claim import Claim
+from offramp.model.cluster_api import ClusterApiOptions
 from offramp.model.config import Config
 from offramp.model.errors import BadInput, Refused
 from offramp.model.group import NodeGroup
@@ -104,9 +105,9 @@ async def _identify(
     group = group_of(node, victim.machine.role, groups.values()) if node else None
     if provider is None:
         provider = provider_of(cluster.config, group)
-    if provider and (cluster_name := cluster.config.provider(provider).cluster):
+    if provider and isinstance(options := cluster.config.provider(provider), ClusterApiOptions):
         raise Refused(
-            f"no Machine of Cluster {cluster_name} matches {victim.name}",
+            f"no Machine of Cluster {options.cluster} matches {victim.name}",
             "Name another provider with --provider, or --provider '' to leave the machine on.",
         )
     victim = victim.but(provider=provider or None, group=group.name if group else None)

@@ -4,8 +4,6 @@ from collections.abc import Collection
 
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.planning import if_allowed
-from offramp.etcd.distributions import K0s
-from offramp.model.etcd import Distribution
 from offramp.model.maintenance_input import MaintenanceInput
 from offramp.rules.batch.left_out import left_out
 from offramp.rules.topology import Topology
@@ -16,9 +14,7 @@ async def machines_left_out(
 ) -> dict[str, str]:
     if given.batch_name is None:
         return {}
-    builds = None
-    if topology.distribution is Distribution.K0S:
-        builds = await if_allowed(K0s(cluster.kube).versions(), "ControlNodes", [])
-    elif topology.distribution is Distribution.KUBESPRAY and given.all_nodes:
+    builds = await if_allowed(cluster.distribution_of(topology).builds(), "their versions", [])
+    if topology.distribution.may_have_hosts_for_etcd_alone and given.all_nodes:
         topology = await cluster.with_etcd(topology)
     return left_out(given, names, topology, builds or {})

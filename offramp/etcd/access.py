@@ -10,8 +10,8 @@ from offramp.etcd.errors import EtcdError
 from offramp.etcd.etcdctl import ByCommand, InPod
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
-from offramp.model.config import Access, EtcdConfig
 from offramp.model.etcd import LOOPBACK, Member, address_url
+from offramp.model.etcd_config import Access, EtcdConfig
 from offramp.model.kubernetes import StaticPod
 from offramp.rules.topology import Topology
 

@@ -1,22 +1,23 @@
 """Observing and changing a cluster's etcd, independent of the access method."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from offramp.etcd.access import access_method, ways_to_try
 from offramp.etcd.client import Route
 from offramp.etcd.credentials import FROM_CLUSTER_API, TlsCredentials, read_credentials
-from offramp.etcd.distributions import K0s, Rancher, member_manager
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
 from offramp.etcd.heartbeats import Heartbeats
+from offramp.etcd.member_manager import MemberManager
 from offramp.etcd.probe import ClusterMarker, Prober, ProbeResult
 from offramp.etcd.separate import SeparateEtcd
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
 from offramp.kube.resources import NAMESPACES, SYSTEM
-from offramp.model.config import Access, EtcdConfig
-from offramp.model.etcd import Distribution, EtcdView, Member
+from offramp.model.etcd import EtcdView, Member
+from offramp.model.etcd_config import Access, EtcdConfig
 from offramp.model.node import Victim
-from offramp.providers.cluster_api import ManagementCluster
+from offramp.providers.cluster_api.management import ManagementCluster
 from offramp.rules.topology import Topology
 
 
@@ -27,7 +28,7 @@ class EtcdObservation:
     view: EtcdView
     access: str
     probed: ProbeResult | None
-    member_manager: K0s | Rancher | None
+    member_manager: MemberManager | None
 
     async def move_leader(self, to: str) -> None:
         assert self.probed is not None
@@ -37,9 +38,10 @@ class EtcdObservation:
         """A distribution removes a member asynchronously. `standing_request` reports progress."""
         member = self.view.member(victim.member_id)
         assert member is not None
-        # k3s and RKE2 keep their own account of a live member. k0s may stop one to remove it.
         manager = self.member_manager
-        is_theirs = member.answers if isinstance(manager, Rancher) else stops_by_leaving
+        is_theirs = stops_by_leaving or (
+            manager and manager.must_remove_live_members and member.answers
+        )
         if manager and (is_theirs or not self.probed) and await manager.ask_to_leave(victim):
             return
         if not self.probed:
@@ -66,8 +68,13 @@ class EtcdObservation:
 
 class Etcd:
     def __init__(
-        self, kube: Kube, settings: Settings, management: ManagementCluster | None
+        self,
+        kube: Kube,
+        settings: Settings,
+        management: ManagementCluster | None,
+        manager_of: Callable[[Topology], MemberManager | None],
     ) -> None:
+        self._manager_of = manager_of
         self._management = management
         self._kube = kube
         self._settings = settings
@@ -82,7 +89,7 @@ class Etcd:
 
         Without a way to etcd, that one then shows a host that has died in the last few seconds.
         """
-        manager = member_manager(self._kube, topology.distribution)
+        manager = self._manager_of(topology)
         if manager and self._answered is None and not self.external:
             has_certificate = (await self._credentials()).cert is not None
             ways = ways_to_try(self._settings.config.etcd, topology, has_certificate)
@@ -91,7 +98,7 @@ class Etcd:
 
     async def observe(self, topology: Topology, victim: Victim | None = None) -> EtcdObservation:
         config, credentials = self._settings.config.etcd, await self._credentials()
-        manager = member_manager(self._kube, topology.distribution)
+        manager = self._manager_of(topology)
         ways = ways_to_try(config, topology, has_certificate=credentials.cert is not None)
         failures: list[EtcdError] = []
         # Once a way has answered, silence means that etcd is down, and no other is tried.
@@ -108,14 +115,12 @@ class Etcd:
         has_no_way = not ways or (was_a_guess and self._answered is None)
         if manager and has_no_way and (view := await self._heartbeats.view(manager)).members:
             self._goes_by_heartbeats = True
-            return EtcdObservation(view, topology.distribution, None, manager)
+            return EtcdObservation(view, topology.distribution.name, None, manager)
         if failures:
             raise failures[0]
-        if topology.distribution is Distribution.TALOS:
-            raise EtcdError(
-                "cannot reach etcd: Talos runs it outside Kubernetes",
-                "Give etcd.certFile and keyFile that its etcd CA has signed; see docs/etcd.md.",
-            )
+        if remedy := topology.distribution.how_to_reach_etcd:
+            name = topology.distribution.name.capitalize()
+            raise EtcdError(f"cannot reach etcd: {name} runs it outside Kubernetes", remedy)
         raise EtcdError(
             "cannot reach etcd: kube-system has no etcd pods, and no other way is configured",
             "Set etcd.endpoints with a certificate, or etcd.command; "
@@ -128,9 +133,9 @@ class Etcd:
         credentials = await self._credentials()
         return [SeparateEtcd(*each, credentials) for each in topology.separate_etcd.items()]
 
-    async def tidy(self, victim: Victim) -> None:
-        """Deletes the objects that describe a removed member. Only k0s has any."""
-        await K0s(self._kube).tidy(victim)
+    async def tidy(self, topology: Topology, victim: Victim) -> None:
+        if manager := self._manager_of(topology):
+            await manager.tidy(victim)
 
     async def _credentials(self) -> TlsCredentials:
         config = self._settings.config.etcd

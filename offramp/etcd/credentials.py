@@ -10,8 +10,8 @@ from functools import lru_cache
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
 from offramp.kube.api import Kube
 from offramp.kube.resources import SECRETS
-from offramp.model.config import EtcdConfig
-from offramp.providers.cluster_api import ManagementCluster
+from offramp.model.etcd_config import EtcdConfig
+from offramp.providers.cluster_api.management import ManagementCluster
 
 FROM_CLUSTER_API = "Cluster API's etcd Secrets"
 

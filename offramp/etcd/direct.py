@@ -16,7 +16,7 @@ from etcd3aio.maintenance import MaintenanceService
 
 from offramp.etcd.client import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, MemberClient, Value
 from offramp.etcd.credentials import TlsCredentials, tls_context
-from offramp.etcd.errors import EtcdErrorKind, EtcdRequestError, read_error
+from offramp.etcd.errors import SILENT, EtcdErrorKind, EtcdRequestError, read_error
 from offramp.etcd.snapshot import SNAPSHOT_SECONDS, local_place, save_locally
 from offramp.kube.api import Kube
 from offramp.kube.streams import forward
@@ -74,7 +74,7 @@ def translated() -> Iterator[None]:
     try:
         yield
     except (ClientError, grpc.aio.AioRpcError, TimeoutError) as error:
-        raise read_error(str(error), "does not answer") from None
+        raise read_error(str(error), SILENT) from None
 
 
 @dataclass(frozen=True)

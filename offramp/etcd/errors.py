@@ -4,6 +4,8 @@ from enum import Enum, auto
 
 from offramp.model.errors import RetryableError
 
+SILENT = "does not answer"
+
 
 class EtcdErrorKind(Enum):
     NOT_NOW = auto()

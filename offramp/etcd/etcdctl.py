@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from offramp.etcd.client import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, MemberClient, Value
-from offramp.etcd.errors import EtcdRequestError, read_error
+from offramp.etcd.errors import SILENT, EtcdRequestError, read_error
 from offramp.etcd.snapshot import SNAPSHOT_SECONDS
-from offramp.host.running import run
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.streams import execute
+from offramp.local.running import run
 from offramp.model.base import Json
 from offramp.model.etcd import Member, MemberStatus
 from offramp.model.kubernetes import StaticPod
@@ -147,14 +147,14 @@ class InPod:
                 async with asyncio.timeout(seconds):
                     ok, stdout, stderr = await execute(self.kube, pod.name, pod.container, command)
             except TimeoutError:
-                failure = EtcdRequestError("does not answer")
+                failure = EtcdRequestError(SILENT)
             except ApiError as error:
                 failure = error
             else:
                 self.pods.insert(0, self.pods.pop(self.pods.index(pod)))
                 if ok:
                     return stdout
-                raise read_error(stderr.decode(errors="replace"), "does not answer")
+                raise read_error(stderr.decode(errors="replace"), SILENT)
         raise failure
 
 
@@ -184,5 +184,5 @@ class ByCommand:
         result = await run([*words, *arguments], self.folder, timedelta(seconds=seconds))
         if result.status != 0:
             stderr = result.stderr.decode(errors="replace")
-            raise read_error(stderr, f"does not answer: etcd.command {result.fault}")
+            raise read_error(stderr, f"{SILENT}: etcd.command {result.fault}")
         return result.stdout

@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from offramp.etcd.distributions import K0s, ListedMember, Rancher
+from offramp.etcd.member_manager import ListedMember, MemberManager
 from offramp.kube.api import Kube
 from offramp.kube.nodes import renewed_at
 from offramp.kube.resources import LEASES, NODE_LEASES
@@ -33,7 +33,7 @@ class Heartbeats:
         self._kube = kube
         self._seen: dict[str, _Seen] = {}
 
-    async def view(self, of: K0s | Rancher, only_new: bool = False) -> EtcdView:
+    async def view(self, of: MemberManager, only_new: bool = False) -> EtcdView:
         """Waits until each member has renewed or is overdue. With `only_new`, from now on."""
         listed = await of.members()
         since = time.monotonic() - (0 if only_new else _COUNTS_FOR_SECONDS)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from offramp.etcd.access import AccessMethod
 from offramp.etcd.client import Route, Value
-from offramp.etcd.errors import EtcdError, EtcdRequestError, NotPermitted
+from offramp.etcd.errors import SILENT, EtcdError, EtcdRequestError, NotPermitted
 from offramp.kube.errors import ApiError
 from offramp.model.errors import RetryableError
 from offramp.model.etcd import EtcdView, Member, describe_access
@@ -95,7 +95,7 @@ async def _probe_route(route: Route, marker: ClusterMarker) -> _Reply | Retryabl
                 # The linearizable read comes first, so that the member list is up to date.
                 has_marker, fault = marker.seen_in(await client.read(marker.key)), ""
             except EtcdRequestError as error:
-                silent = error.cause.startswith("does not answer")
+                silent = error.cause.startswith(SILENT)
                 has_marker, fault = False, _NO_QUORUM if silent else error.cause
             try:
                 members = await client.members()

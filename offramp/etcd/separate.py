@@ -8,11 +8,11 @@ from offramp.etcd.client import Value
 from offramp.etcd.credentials import TlsCredentials
 from offramp.etcd.errors import EtcdError
 from offramp.etcd.probe import ClusterMarker, Prober, ProbeResult
-from offramp.model.config import Access
+from offramp.model.blocker import SEPARATE_ETCD, Blocker
 from offramp.model.errors import Refused
 from offramp.model.etcd import Member
+from offramp.model.etcd_config import Access
 from offramp.model.node import Victim
-from offramp.model.status import SEPARATE_ETCD, Blocker
 from offramp.rules.etcd.leadership import successors
 from offramp.rules.etcd.quorum import why_member_must_stay
 from offramp.rules.node.hooks import release_command

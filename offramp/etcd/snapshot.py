@@ -5,7 +5,7 @@ import socket
 from collections.abc import AsyncIterable
 from pathlib import Path
 
-from offramp.host.folders import make_private, state_folder
+from offramp.local.folders import make_private, state_folder
 
 SNAPSHOT_SECONDS = 900.0
 ANY_NAME = "{name}"

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offramp.files.documents import Document, read_documents
-from offramp.model.config import Config, EtcdConfig
+from offramp.model.config import Config
 from offramp.model.errors import BadInput
+from offramp.model.etcd_config import EtcdConfig
 
 DEFAULT_FILE = "offramp.yaml"
 _ETCDCTL = {"caFile": "ETCDCTL_CACERT", "certFile": "ETCDCTL_CERT", "keyFile": "ETCDCTL_KEY"}

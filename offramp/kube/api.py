@@ -14,11 +14,11 @@ from typing import Any
 
 import aiohttp
 
-from offramp.kube.credentials import Credentials, Kubeconfig
+from offramp.kube.connection.credentials import Credentials, Kubeconfig
+from offramp.kube.connection.pool import Pool
+from offramp.kube.connection.proxy import http_proxy, without_password
+from offramp.kube.connection.renewal import Renewal
 from offramp.kube.errors import ApiError
-from offramp.kube.pool import Pool
-from offramp.kube.proxy import http_proxy, without_password
-from offramp.kube.renewal import Renewal
 from offramp.kube.resources import ETCD_MEMBERS, EVENTS, LEASES, NAMESPACES, SYSTEM, Resource
 from offramp.model.base import Json
 from offramp.model.errors import OfframpError

@@ -2,11 +2,9 @@
 
 import asyncio
 import socket
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 from offramp.kube.api import Kube
-from offramp.model.base import Json
 from offramp.rules.topology import Endpoint
 
 _RESOLVE_SECONDS = 2
@@ -14,14 +12,6 @@ _RESOLVE_SECONDS = 2
 
 async def own_server(kube: Kube) -> Endpoint:
     return await resolve((await kube.credentials()).server)
-
-
-async def control_plane_endpoint(kubeadm: Json | None) -> Endpoint | None:
-    """Returns kubeadm's controlPlaneEndpoint, or None if the cluster has none."""
-    with suppress(ValueError):
-        if endpoint := (kubeadm or {}).get("controlPlaneEndpoint"):
-            return await resolve(f"https://{endpoint}")
-    return None
 
 
 async def resolve(url: str) -> Endpoint:

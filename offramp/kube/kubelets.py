@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import aiohttp
 
-from offramp.host.concurrency import gather_some
 from offramp.kube.api import Kube
 from offramp.kube.endpoints import resolve
 from offramp.kube.errors import ApiError
 from offramp.kube.resources import ENDPOINT_SLICES, NODES, PODS, SYSTEM
 from offramp.kube.rights import READ_API_ENDPOINTS, READ_KUBELET_METRICS, may_try
+from offramp.local.concurrency import gather_some
 from offramp.model.kubernetes import Node
 from offramp.rules.topology import Endpoint
 

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 
 from offramp.kube.api import Kube
 from offramp.kube.records import LOCKS, Stored
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Holder
 from offramp.model.kinds import WorkflowId
-from offramp.model.status import Blocker
 
 
 class Lock:

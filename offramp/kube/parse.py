@@ -5,7 +5,6 @@ import re
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from offramp.kube.quantities import amounts
 from offramp.model.base import Json
 from offramp.model.duration import parse_duration
 from offramp.model.kubernetes import (
@@ -88,7 +87,7 @@ def node(raw: Json) -> Node:
         ),
         os_image=info.get("osImage", ""),
         unusable=_why_unusable(spec, status),
-        allocatable=amounts(status.get("allocatable", {})),
+        allocatable=status.get("allocatable", {}),
         repelling=tuple(
             Taint(taint["key"], taint.get("value", ""), taint["effect"])
             for taint in spec.get("taints", ())

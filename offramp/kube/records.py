@@ -18,7 +18,7 @@ from offramp.kube.resources import LEASES, SYSTEM
 from offramp.kube.watch import Scope
 from offramp.model.base import NEWEST_FORMAT, Json, Record, digest
 from offramp.model.batch import BatchRecord
-from offramp.model.claim import Claim, HeartbeatRequest, Holder, Inquiry, Spare
+from offramp.model.claim import Claim, HeartbeatRequest, Holder, Inquiry, Places, Spare
 from offramp.model.errors import OfframpError, RetryableError
 from offramp.model.rollout import GroupRecord
 
@@ -168,3 +168,4 @@ LOCKS = Records("lock", Holder)
 INQUIRIES = Records("inquiry", Inquiry)
 SPARES = Records("spare", Spare)
 HEARTBEAT_REQUESTS = Records("heartbeat", HeartbeatRequest)
+PLACES = Records("places", Places)

@@ -44,6 +44,12 @@ READ_KUBELET_METRICS = Right(r.NODES, "get", "ask a kubelet for its server", sub
 """`install` does not grant this, because it also lets its holder run commands in any pod."""
 EXEC_IN_ETCD = Right(r.PODS, "get create", "run etcdctl in etcd's pods", r.SYSTEM, "exec")
 
+K0S_RIGHTS = (
+    Right(r.ETCD_MEMBERS, "list get patch delete", "remove k0s controllers"),
+    Right(r.CONTROL_NODES, "get delete", "remove k0s controllers"),
+    Right(r.CONTROL_NODES, "list", "see which version each k0s controller runs", optional=True),
+    READ_API_ENDPOINTS,
+)
 RIGHTS = (
     Right(r.NAMESPACES, "get", "know the cluster", name=r.SYSTEM),
     Right(r.NAMESPACES, "list watch", "apply a MachineDrainRule's namespaceSelector"),
@@ -52,21 +58,18 @@ RIGHTS = (
     Right(r.PODS, "create", "evict", subresource="eviction"),
     Right(r.BUDGETS, "list watch", "respect disruption budgets"),
     Right(r.DAEMON_SETS, "get", "tell a DaemonSet's pods from orphans"),
-    Right(r.REPLICA_SETS, "get", "see a workload recover after a maintenance", optional=True),
-    Right(r.STATEFUL_SETS, "get", "see a workload recover after a maintenance", optional=True),
+    Right(r.REPLICA_SETS, "get", "see a workload recover after a drain"),
+    Right(r.STATEFUL_SETS, "get", "see a workload recover after a drain"),
     Right(r.DEPLOYMENTS, "get", "see whether a pod can be surged", optional=True),
     Right(r.ATTACHMENTS, "list watch", "wait for volumes"),
     Right(r.VOLUMES, "get list", "wait for volumes"),
     Right(r.VOLUME_CLAIMS, "get", "wait for volumes"),
     Right(r.GROUPS, "get list watch patch", "follow NodeGroups"),
     Right(r.GROUPS, "patch", "report on NodeGroups", subresource="status"),
-    Right(r.ETCD_MEMBERS, "list get patch delete", "remove k0s controllers"),
-    Right(r.CONTROL_NODES, "get delete", "remove k0s controllers"),
-    Right(r.CONTROL_NODES, "list", "see which version each k0s controller runs", optional=True),
+    *K0S_RIGHTS,
     Right(r.LEASES, "get list watch create patch delete", "keep locks and records", r.SYSTEM),
     Right(r.LEASES, "get", "see whether a kubelet is alive", r.NODE_LEASES),
     Right(r.EVENTS, "create", "publish Events", "default"),
-    READ_API_ENDPOINTS,
     Right(
         r.CLUSTER_ROLE_BINDINGS,
         "get",

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from offramp.kube import parse
-from offramp.kube.quantities import amounts
 from offramp.kube.resources import PODS
 from offramp.kube.watch import Scope
 from offramp.model.base import Json
+from offramp.model.quantities import amounts
 from offramp.model.scheduling import Needs, Toleration
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

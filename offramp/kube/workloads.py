@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from offramp.kube import parse
 from offramp.kube.api import Kube
-from offramp.kube.errors import ApiError
 from offramp.kube.resources import PODS, REPLICA_SETS, STATEFUL_SETS
 from offramp.kube.watch import Scope
 from offramp.model.kubernetes import Pod
@@ -37,12 +36,7 @@ async def not_recovered(kube: Kube, workloads: Sequence[Workload]) -> list[str]:
 async def count_pods(kube: Kube, workload: Workload) -> tuple[int, int]:
     """Returns how many of its pods are Ready, and how many it should have now."""
     if resource := _COUNTING.get(workload.kind):
-        try:
-            raw = await kube.get(resource, workload.name, workload.namespace)
-        except ApiError as error:
-            if error.status != 403:  # The roles of release 0.1 do not allow this.
-                raise
-            raw = None
+        raw = await kube.get(resource, workload.name, workload.namespace)
         if raw and raw["metadata"]["uid"] == workload.uid:
             return raw["status"].get("readyReplicas", 0), raw["spec"]["replicas"]
     # Another kind of controller does not say how many it wants, so its pods are counted.

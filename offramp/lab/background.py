@@ -7,12 +7,12 @@ import shutil
 import signal
 import sys
 
-from offramp.host.folders import state_folder, write_whole
-from offramp.host.locks import locked
+from offramp.lab.flavour import Flavour
 from offramp.lab.infrastructure import Shape
 from offramp.lab.lab import Lab
+from offramp.local.folders import state_folder, write_whole
+from offramp.local.locks import locked
 from offramp.model.errors import OfframpError
-from offramp.model.etcd import Distribution
 
 # No cluster name starts with an underscore, so this cannot be an embedded Temporal's folder.
 HOME = state_folder() / "_lab"
@@ -40,7 +40,7 @@ async def _serve(shape: Shape, worker: bool) -> None:
 if __name__ == "__main__":
     control_planes, workers, version, flavour, worker = sys.argv[1:]
     try:
-        shape = Shape(int(control_planes), int(workers), version, Distribution(flavour))
+        shape = Shape(int(control_planes), int(workers), version, Flavour(flavour))
         asyncio.run(_serve(shape, worker == "True"))
     except OfframpError as error:
         sys.exit(str(error))

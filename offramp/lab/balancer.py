@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
-from offramp.host.relay import pipe
 from offramp.lab.infrastructure import Infrastructure
 from offramp.lab.machine import Machine
+from offramp.local.relay import pipe
 
 _HEALTH_CHECK_SECONDS = 3.0
 

@@ -11,13 +11,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from offramp.host.programs import KUBERNETES_VERSIONS
-from offramp.kube.kubeadm import cluster_settings
+from offramp.distributions.kubeadm.objects import cluster_settings
 from offramp.kube.nodes import read_node
 from offramp.kube.resources import NODES
 from offramp.lab.fleet import Fleet
 from offramp.lab.infrastructure import Infrastructure, until
 from offramp.lab.machine import Machine
+from offramp.local.programs import KUBERNETES_VERSIONS
 from offramp.model.base import Json
 from offramp.model.errors import OfframpError
 from offramp.model.kubernetes import Role

@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from offramp.kube import parse
 from offramp.kube.resources import NODES
+from offramp.lab.flavour import Flavour
 from offramp.lab.infrastructure import Infrastructure
 from offramp.lab.k0s import K0sControllers, OnMachine
 from offramp.lab.machine import Machine
 from offramp.model.base import Json
 from offramp.model.errors import RetryableError
-from offramp.model.etcd import Distribution
 
 
 class MemberController:
@@ -21,7 +21,7 @@ class MemberController:
         self._flavour = infra.shape.flavour
         self._remove = remove
         self._joined: set[Machine] = set()
-        is_k0s = self._flavour is Distribution.K0S
+        is_k0s = self._flavour is Flavour.K0S
         self.k0s = K0sControllers(infra, remove, power_off) if is_k0s else None
 
     async def install(self) -> None:
@@ -35,7 +35,7 @@ class MemberController:
 
     async def run(self) -> None:
         reconcile = self.k0s.reconcile if self.k0s else self._reconcile_rancher
-        while self.k0s or self._flavour.node_deletion_removes_member:
+        while self.k0s or self._flavour.is_rancher:
             for machine in list(self._joined):
                 with suppress(RetryableError):
                     if await reconcile(machine):

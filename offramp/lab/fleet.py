@@ -8,16 +8,17 @@ from aiohttp import web
 
 from offramp.etcd.direct import translated
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
-from offramp.host import programs
 from offramp.kube.resources import NODES
 from offramp.lab import manifests
+from offramp.lab.flavour import Flavour
 from offramp.lab.flavours import MemberController
 from offramp.lab.infrastructure import Infrastructure, until
 from offramp.lab.k0s import lease_name
 from offramp.lab.kubelet import Kubelets
 from offramp.lab.machine import Machine
 from offramp.lab.streaming import serve_streams
-from offramp.model.etcd import Distribution, Member
+from offramp.local import programs
+from offramp.model.etcd import Member
 from offramp.model.kubernetes import Role
 
 
@@ -125,7 +126,7 @@ class Fleet:
         key = machine.name if control_plane else ""
         if key not in self.kubelets:
             self.kubelets[key] = Kubelets(machine.kube, shape, key)
-        if control_plane and shape.flavour is Distribution.K0S and key not in self._k0s_leases:
+        if control_plane and shape.flavour is Flavour.K0S and key not in self._k0s_leases:
             beat = self.kubelets[key].beat(lease_name(machine))
             self._k0s_leases[key] = asyncio.create_task(beat)
         if machine.has_node:

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from offramp.etcd.credentials import TlsCredentials
-from offramp.host.folders import make_private
-from offramp.host.processes import ChildProcess, free_port, last_lines
 from offramp.kube.api import Kube
-from offramp.kube.credentials import Kubeconfig
+from offramp.kube.connection.credentials import Kubeconfig
+from offramp.lab.flavour import Flavour
 from offramp.lab.pki import Authority, Pair
+from offramp.local.folders import make_private
+from offramp.local.processes import ChildProcess, free_port, last_lines
 from offramp.model.base import Json
 from offramp.model.errors import OfframpError, RetryableError
-from offramp.model.etcd import Distribution
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Shape:
     control_planes: int = 3
     workers: int = 2
     version: str = "v1.34.3"
-    flavour: Distribution = Distribution.KUBEADM
+    flavour: Flavour = Flavour.KUBEADM
     k0s_leave: K0sLeave = K0sLeave.STOPS_FIRST
     pod_seconds: float = 1.0
     """How long a pod takes to start, and to stop."""

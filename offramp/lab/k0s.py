@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from offramp.cluster.install import until_established
 from offramp.kube import resources as r
-from offramp.kube.install import until_established
 from offramp.lab.infrastructure import Infrastructure, K0sLeave
 from offramp.lab.machine import Machine
 from offramp.lab.manifests import open_definition

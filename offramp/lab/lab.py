@@ -10,18 +10,18 @@ from typing import Any
 
 import yaml
 
-from offramp.host import programs
-from offramp.host.processes import ChildProcess, free_port, module_command, module_environment
 from offramp.kube.resources import NODES
 from offramp.lab.balancer import Balancer
 from offramp.lab.cloud import Cloud
+from offramp.lab.flavour import Flavour
 from offramp.lab.fleet import Fleet
 from offramp.lab.infrastructure import Infrastructure, Shape, until
 from offramp.lab.machine import Machine
 from offramp.lab.storage import provision
+from offramp.local import programs
+from offramp.local.processes import ChildProcess, free_port, module_command, module_environment
 from offramp.model.base import Json
 from offramp.model.errors import BadInput, RetryableError
-from offramp.model.etcd import Distribution
 from offramp.model.kubernetes import Role
 from offramp.temporal.server import start_server
 
@@ -137,7 +137,7 @@ class Lab:
         self._run_in_background(self.balancer.run())
         self._run_in_background(self.cloud.run())
         control_plane = self._make_machines("cp", Role.CONTROL_PLANE, shape.control_planes)
-        if shape.flavour in (Distribution.KUBESPRAY, Distribution.K0S) and len(control_plane) > 2:
+        if shape.flavour in (Flavour.KUBESPRAY, Flavour.K0S) and len(control_plane) > 2:
             # Kubespray's etcd hosts and k0s's controllers may run no kubelet.
             control_plane[-1].has_node = False
         await self.start_temporal()

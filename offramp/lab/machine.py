@@ -7,12 +7,12 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from offramp.etcd.direct import Direct, GrpcClient
-from offramp.host import programs
-from offramp.host.processes import ChildProcess
 from offramp.kube.api import Kube
-from offramp.kube.credentials import Kubeconfig
+from offramp.kube.connection.credentials import Kubeconfig
+from offramp.lab.flavour import Flavour
 from offramp.lab.infrastructure import Infrastructure, until
-from offramp.model.etcd import Distribution
+from offramp.local import programs
+from offramp.local.processes import ChildProcess
 from offramp.model.kubernetes import Role
 
 _AUDIT_POLICY = {
@@ -39,9 +39,9 @@ class Machine:
         self.peer_url = f"https://{self.address}:{infra.peer_port}"
         flavour = infra.shape.flavour
         self.member_name = name
-        if flavour.node_deletion_removes_member:
+        if flavour.is_rancher:
             self.member_name = f"{name}-{secrets.token_hex(4)}"
-        elif flavour is Distribution.KUBESPRAY:
+        elif flavour is Flavour.KUBESPRAY:
             self.member_name = f"etcd{self.address.rpartition('.')[2]}"
         self.member_id = ""
         self.is_off = False
@@ -76,7 +76,7 @@ class Machine:
     async def start_etcd(self, peers: dict[str, str], state: str = "existing") -> None:
         infra, pair = self.infra, self.etcd_pair
         advertised = self.client_url
-        if infra.shape.flavour is Distribution.K0S:
+        if infra.shape.flavour is Flavour.K0S:
             advertised = f"https://127.0.0.1:{infra.etcd_port}"
         flags = {
             "name": self.member_name,

@@ -1,16 +1,16 @@
 """The objects that the lab creates: each flavour's Node and mirror pods, and definitions."""
 
 from offramp.kube.resources import DEFINITIONS, Resource
+from offramp.lab.flavour import Flavour
 from offramp.lab.machine import Machine
 from offramp.model.base import Json
-from offramp.model.etcd import Distribution
 from offramp.model.kubernetes import Role
 from offramp.model.names import ZONE_LABEL
 
 _VERSION_SUFFIXES = {
-    Distribution.K0S: "+k0s",
-    Distribution.K3S: "+k3s1",
-    Distribution.RKE2: "+rke2r1",
+    Flavour.K0S: "+k0s",
+    Flavour.K3S: "+k3s1",
+    Flavour.RKE2: "+rke2r1",
 }
 _KUBEADM_PKI = "/etc/kubernetes/pki/etcd"
 _KUBESPRAY_CA_FLAG = "--etcd-cafile=/etc/ssl/etcd/ssl/ca.pem"
@@ -28,7 +28,7 @@ def node(machine: Machine) -> Json:
     else:
         labels["node-role.kubernetes.io/control-plane"] = ""
         taints.append({"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"})
-        if flavour.node_deletion_removes_member:
+        if flavour.is_rancher:
             labels["node-role.kubernetes.io/etcd"] = "true"
             annotations[f"etcd.{flavour}.cattle.io/node-name"] = machine.member_name
             annotations[f"etcd.{flavour}.cattle.io/node-address"] = machine.address
@@ -62,7 +62,7 @@ def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json
     port = f"--secure-port={machine.infra.api_port}"
     api_server = [f"--etcd-servers={local}", port]
     commands = {
-        Distribution.KUBEADM: {
+        Flavour.KUBEADM: {
             "kube-apiserver": api_server,
             "etcd": [
                 f"--name={machine.member_name}",
@@ -75,10 +75,10 @@ def mirror_pods(machine: Machine, node_uid: str, etcd_servers: str) -> list[Json
                 f"--peer-key-file={_KUBEADM_PKI}/peer.key",
             ],
         },
-        Distribution.KUBESPRAY: {
+        Flavour.KUBESPRAY: {
             "kube-apiserver": [f"--etcd-servers={etcd_servers}", _KUBESPRAY_CA_FLAG, port]
         },
-        Distribution.RKE2: {
+        Flavour.RKE2: {
             "kube-apiserver": api_server,
             "etcd": [f"--config-file={_RKE2_SERVER}/db/etcd/config"],
         },
@@ -112,7 +112,7 @@ def files_in_etcd_pod(machine: Machine) -> dict[str, str]:
     """Maps the certificate paths in this distribution's etcd pod to the lab's own files."""
     ca, pair = machine.infra.etcd_ca.cert, machine.etcd_pair
     folder, ca_name, names = _KUBEADM_PKI, "ca", ("server", "peer")
-    if machine.infra.shape.flavour is Distribution.RKE2:
+    if machine.infra.shape.flavour is Flavour.RKE2:
         folder, ca_name, names = _RKE2_PKI, "server-ca", ("server-client", "peer-server-client")
     files = {f"{folder}/{ca_name}.crt": str(ca)}
     for name in names:

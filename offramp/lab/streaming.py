@@ -9,10 +9,10 @@ from datetime import timedelta
 import aiohttp
 from aiohttp import web
 
-from offramp.host import programs
-from offramp.host.running import run
 from offramp.lab.machine import Machine
 from offramp.lab.manifests import files_in_etcd_pod
+from offramp.local import programs
+from offramp.local.running import run
 
 _PROTOCOLS = ("v4.channel.k8s.io",)
 

@@ -6,10 +6,11 @@ import json
 from enum import StrEnum
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AliasGenerator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
+from offramp.model.earlier_releases import keys_to_read
 from offramp.model.kinds import Kind
 
 Json = dict[str, Any]
@@ -20,7 +21,7 @@ class Model(BaseModel):
     """Data that Offramp wrote. Unknown keys are ignored, so two releases can run side by side."""
 
     model_config = ConfigDict(
-        alias_generator=to_camel,
+        alias_generator=AliasGenerator(to_camel, validation_alias=keys_to_read),
         validate_by_name=True,
         serialize_by_alias=True,
         defer_build=True,  # Most commands use few models; building all would slow every start.

@@ -71,6 +71,8 @@ class RunningNode(Model):
     control_plane: bool = False
     in_trouble: bool = False
     """True from when it was overdue or its action failed, until it is proved back."""
+    stood_back: bool = False
+    """True if its maintenance has ended before it began, to let a repair have the node."""
     earlier_run: str = ""
     """An earlier run with the same workflow ID, which must not be mistaken for this node's."""
 
@@ -98,6 +100,8 @@ class BatchRecord(Record):
     spec: BatchSpec
     started_at: datetime
     ended_at: datetime | None = None
+    max_unavailable: int | None = None
+    """The limit under which `running` was chosen. Release 0.2 stored none."""
     pending: dict[str, str] = Field(default_factory=dict)
     running: dict[str, RunningNode] = Field(default_factory=dict)
     done: list[str] = Field(default_factory=list)
@@ -119,6 +123,10 @@ class BatchRecord(Record):
     @property
     def uids(self) -> set[str]:
         return {*self.pending, *self.running, *self.done, *self.skipped}
+
+    @property
+    def limit(self) -> int:
+        return self.max_unavailable or max(len(self.running), 1)
 
     def finish(self, uid: str, was_done: bool, missed: Missed | None = None) -> None:
         """A node that was neither done nor missed did not need the work."""

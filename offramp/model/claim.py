@@ -8,8 +8,8 @@ from pydantic import Field
 from offramp.model.base import Model, Record
 from offramp.model.controls import Control
 from offramp.model.kinds import KINDS
-from offramp.model.limits import Limits
-from offramp.model.maintenance import MaintenanceState
+from offramp.model.limits import AppliedLimits, Limits
+from offramp.model.maintenance import BatchRef, MaintenanceState
 from offramp.model.node import Victim, Workload
 from offramp.model.policy import Per
 
@@ -34,6 +34,21 @@ class Protections(Model):
     heeds_cordons: bool
     stops_api_server: bool
     approval: Per | None = None
+
+
+class Permit(Model):
+    """What one run's checks before a disruption remember, from one to the next."""
+
+    asked_at: datetime
+    is_given: bool = False
+    """True from when the node may begin, until it is given back."""
+    limits: AppliedLimits = AppliedLimits()
+    approved: str = ""
+    """The digest of what a second person has approved for this node."""
+    released_gates: list[str] = Field(default_factory=list)
+    beyond_limits: bool = False
+    """True if a person has let it pass the limits of other operations."""
+    member_down_since: datetime | None = None
 
 
 class Claim(Record):
@@ -61,9 +76,13 @@ class Claim(Record):
     is_rollback: bool = False
     """True if it removes what a failed join has left."""
     awaits_permission: bool = False
-    """True until the windows, gates and approvals have let the operation begin."""
+    """True while the node has no place among those that may be out."""
+    permit: Permit | None = None
+    """None in a claim of release 0.1 or 0.2."""
+    max_unavailable: int | None = None
+    """If one command removes several nodes, how many it lets be out at once."""
     any_time: bool = False
-    """True if the windows do not apply, because of a person's word or because the node is dead."""
+    """True if the windows do not apply, because a person has said so."""
     drain: DrainState | None = None
     cordoned: bool = False
     left_load_balancers: bool = Field(False, alias="excluded")
@@ -97,8 +116,46 @@ class Claim(Record):
     def is_maintenance(self) -> bool:
         return self.purpose == "maintenance"
 
+    @property
+    def is_waiting(self) -> bool:
+        """True while its node is still in service, perhaps for days."""
+        return self.awaits_permission and self.cordoned_at is None
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.cordoned_at and (self.permit is None or self.permit.is_given))
+
+    @property
+    def is_unproved(self) -> bool:
+        """Whether work on the host has left the node out, so that it must stay cordoned."""
+        return self.maintenance is not None and self.maintenance.is_unproved
+
+    @property
+    def batch(self) -> BatchRef | None:
+        return self.maintenance.batch if self.maintenance and self.is_maintenance else None
+
+    @property
+    def chosen_by_group(self) -> str | None:
+        """A group is the parent only of what it has started itself."""
+        return self.victim.group if self.by == f"group/{self.victim.group}" else None
+
     def workflow_id(self, cluster: str) -> str:
         return KINDS[self.purpose].workflow_id(cluster, self.victim.target)
+
+
+class Place(Model):
+    operation_id: str
+    has_limit: bool = False
+    """True if its operation has a maxUnavailable, which others must then look up."""
+
+
+class Places(Record):
+    """The nodes that operations have out. All write this one record, so two cannot both take the
+    last place.
+    """
+
+    taken: dict[str, Place] = Field(default_factory=dict)
+    """The keys are the operations' targets."""
 
 
 class Holder(Record):

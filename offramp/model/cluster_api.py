@@ -3,9 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Self
 
+from pydantic import Field, model_validator
+
+from offramp.model.config_values import File, Name
 from offramp.model.kubernetes import Owner
 from offramp.model.limits import Limits
+from offramp.model.provider import ProviderConfig
 from offramp.model.selector import Selector
 
 PRE_DRAIN_HOOK = "pre-drain.delete.hook.machine.cluster.x-k8s.io/offramp"
@@ -15,6 +20,28 @@ NODE_FINALIZER = "offramp.dev/machine"
 PAUSED = "cluster.x-k8s.io/paused"
 EXCLUDE_DRAIN = "machine.cluster.x-k8s.io/exclude-node-draining"
 EXCLUDE_VOLUMES = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"
+
+REMOVE_THEIR_OWN_MEMBERS = ("KubeadmControlPlane", "RKE2ControlPlane", "KThreesControlPlane")
+
+
+class ClusterApiOptions(ProviderConfig):
+    kubeconfig: File | None = Field(None, description="The management cluster's kubeconfig.")
+    context: str | None = Field(None, description="The context in that kubeconfig.")
+    namespace: Name = Field("default", description="The namespace of the Cluster object.")
+    cluster: Name | None = Field(None, description="The name of the Cluster object. It is needed.")
+    on_node_delete: bool = Field(False, description="Deleting a worker's Node deletes its Machine.")
+    hold_deletions: bool = Field(
+        False, description="Offramp drains every Machine that Cluster API deletes."
+    )
+    remove_etcd_members: bool = Field(
+        False, description="Offramp removes etcd members, for a control plane that does not."
+    )
+
+    @model_validator(mode="after")
+    def _names_a_cluster(self) -> Self:
+        if self.cluster is None:
+            raise ValueError("cluster, the Cluster object's name, goes with type: cluster-api")
+        return self
 
 
 @dataclass(frozen=True, slots=True)

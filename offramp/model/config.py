@@ -4,224 +4,24 @@ from datetime import timedelta
 from typing import Self
 
 from pydantic import Field, model_validator
-from pydantic.alias_generators import to_camel
 
 from offramp.model.base import LenientEnum, UserInput, digest
-from offramp.model.config_values import Arguments, Destination, EtcdUrl, File, Name, Uid, WebAddress
+from offramp.model.cluster_api import ClusterApiOptions
+from offramp.model.config_values import Arguments, File, Name, Uid, WebAddress
 from offramp.model.duration import Duration
 from offramp.model.errors import BadInput
+from offramp.model.etcd_config import EtcdConfig
 from offramp.model.policy import WINDOW, ApprovalRule, Authorization, Freeze, Gate, Window
-
-
-class Access(LenientEnum):
-    AUTO = "auto"
-    DIRECT = "direct"
-    EXEC = "exec"
-    PORT_FORWARD = "port-forward"
-    COMMAND = "command"
-    EXTERNAL = "external"
-
-
-class SecretRef(UserInput):
-    """A Secret with the keys ca.crt, tls.crt and tls.key."""
-
-    name: str = Field(description="The Secret's name.")
-    namespace: str = Field("kube-system", description="The Secret's namespace.")
-
-
-class EtcdConfig(UserInput):
-    access: Access = Field(
-        Access.AUTO,
-        description="How Offramp reaches etcd. With auto, it chooses from the other keys.",
-    )
-    endpoints: list[EtcdUrl] = Field(
-        default_factory=list, description="Members' client addresses. One live member is enough."
-    )
-    ca_file: File | None = Field(
-        None, description="The certificate of the authority that signed the members' certificates."
-    )
-    cert_file: File | None = Field(None, description="A client certificate. It goes with keyFile.")
-    key_file: File | None = Field(None, description="The key of the client certificate.")
-    secret: SecretRef | None = Field(
-        None, description="A Secret with ca.crt, tls.crt and tls.key, in place of the three files."
-    )
-    command: Arguments | None = Field(
-        None,
-        description="A command that runs etcdctl on a member's host. {host} and {name} are that "
-        "member's.",
-    )
-    hosts: list[str] = Field(
-        default_factory=list,
-        description="The hosts that `command` first asks for members. They default to the control"
-        " plane's.",
-    )
-    prefix: str = Field(
-        "/registry", description="The prefix under which the API server keeps its keys."
-    )
-    members: dict[str, str] = Field(
-        default_factory=dict,
-        description="Maps a Node's name to a member's name, or to none, where Offramp cannot "
-        "match them.",
-    )
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if bool(self.cert_file) != bool(self.key_file):
-            raise ValueError("give certFile and keyFile together")
-        if self.access is Access.COMMAND and not self.command:
-            raise ValueError("access: command needs a command, such as [ssh, '{host}', etcdctl]")
-        return self
-
-
-class ProviderType(LenientEnum):
-    COMMAND = "command"
-    MANUAL = "manual"
-    CLUSTER_API = "cluster-api"
-    SSH_KUBEADM = "ssh-kubeadm"
-    POD = "pod"
-
-
-ON_HOST = "onHost"
-_HOST_WORK = {"reboot", "needsReboot", "upgrade", ON_HOST}
-_POWER = {"status", "power_off", "power_on"}
-_KEYS_BY_TYPE = {
-    ProviderType.COMMAND: {"create", "destroy", "reboot", "needs_reboot", "upgrade", *_POWER},
-    ProviderType.SSH_KUBEADM: {"user", "hosts", "spares", "install", "kubeadm_args", *_POWER},
-    ProviderType.POD: {"image", "install", "kubeadm_args"},
-}
-
-
-class KubeadmArgs(UserInput):
-    upgrade: list[str] = Field(
-        default_factory=list, description="More arguments for `kubeadm upgrade`."
-    )
-    join: list[str] = Field(default_factory=list, description="More arguments for `kubeadm join`.")
-    reset: list[str] = Field(
-        default_factory=list, description="More arguments for `kubeadm reset`."
-    )
-
-
-class ProviderConfig(UserInput):
-    type: ProviderType = Field(
-        ProviderType.COMMAND,
-        description="The kind of provider, which decides which other keys it takes.",
-    )
-    create: Arguments | None = Field(
-        None, description="For command: makes a machine and joins it to the cluster."
-    )
-    destroy: Arguments | None = Field(None, description="For command: destroys a machine.")
-    status: Arguments | None = Field(
-        None,
-        description="For command and ssh-kubeadm: prints whether a machine is running, off or "
-        "absent.",
-    )
-    reboot: Arguments | None = Field(None, description="For command: reboots a machine.")
-    needs_reboot: Arguments | None = Field(
-        None, description="For command: prints whether a machine needs a reboot."
-    )
-    upgrade: Arguments | None = Field(
-        None, description="For command: brings a machine to a version of Kubernetes."
-    )
-    power_off: Arguments | None = Field(
-        None, description="For command and ssh-kubeadm: cuts a machine's power, during a repair."
-    )
-    power_on: Arguments | None = Field(
-        None,
-        description="For command and ssh-kubeadm: switches a machine on again, during a repair.",
-    )
-    timeout: Duration = Field(
-        timedelta(minutes=15),
-        description="How long one call of create, destroy or status may take.",
-    )
-    user: Destination | None = Field(
-        None, description="For ssh-kubeadm: the user to log in as. Any user but root needs sudo."
-    )
-    hosts: dict[str, Destination] = Field(
-        default_factory=dict,
-        description="For ssh-kubeadm: maps a Node to its host, where neither its name nor its "
-        "address works.",
-    )
-    spares: list[Destination] = Field(
-        default_factory=list,
-        description="For ssh-kubeadm: hosts that Offramp may join to the cluster as new machines.",
-    )
-    install: Arguments | None = Field(
-        None,
-        description="For ssh-kubeadm and pod: installs packages on the host, in place of apt or "
-        "dnf.",
-    )
-    kubeadm_args: KubeadmArgs = Field(
-        KubeadmArgs(), description="For ssh-kubeadm and pod: more arguments for kubeadm."
-    )
-    image: str = Field(
-        "busybox", description="For pod: the privileged pod's image, which needs sh and nsenter."
-    )
-    kubeconfig: File | None = Field(
-        None, description="For cluster-api: the management cluster's kubeconfig."
-    )
-    context: str | None = Field(
-        None, description="For cluster-api: the context in that kubeconfig."
-    )
-    namespace: Name = Field(
-        "default", description="For cluster-api: the namespace of the Cluster object."
-    )
-    cluster: Name | None = Field(
-        None, description="For cluster-api, which needs it: the name of the Cluster object."
-    )
-    on_node_delete: bool = Field(
-        False, description="For cluster-api: deleting a worker's Node deletes its Machine."
-    )
-    hold_deletions: bool = Field(
-        False, description="For cluster-api: Offramp drains every Machine that Cluster API deletes."
-    )
-    remove_etcd_members: bool = Field(
-        False,
-        description="For cluster-api: Offramp removes etcd members, for a control plane that does"
-        " not.",
-    )
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.type is ProviderType.COMMAND and not self.commands:
-            raise ValueError("a command provider needs destroy, reboot or another command")
-        given = self.model_dump(exclude_defaults=True, by_alias=False).keys()
-        for kind, keys in _KEYS_BY_TYPE.items():
-            if foreign := (given & keys) - _KEYS_BY_TYPE.get(self.type, set()):
-                what = "runs no commands" if kind is ProviderType.COMMAND else "takes no such key"
-                key = to_camel(min(foreign))
-                raise ValueError(f"a {self.type} provider {what}; for {key}, use type: {kind}")
-        if (self.type is ProviderType.CLUSTER_API) != (self.cluster is not None):
-            raise ValueError("cluster, the Cluster object's name, goes with type: cluster-api")
-        needs_cluster_api = self.on_node_delete or self.hold_deletions or self.remove_etcd_members
-        if needs_cluster_api and not self.cluster:
-            raise ValueError("onNodeDelete, holdDeletions and removeEtcdMembers need cluster-api")
-        if not self.timeout:
-            raise ValueError("timeout must be more than zero")
-        return self
-
-    @property
-    def commands(self) -> dict[str, list[str]]:
-        commands = {"create": self.create, "destroy": self.destroy, "status": self.status}
-        commands |= {"reboot": self.reboot, "needsReboot": self.needs_reboot}
-        commands |= {"upgrade": self.upgrade, "powerOff": self.power_off, "powerOn": self.power_on}
-        return {action: command for action, command in commands.items() if command}
-
-    @property
-    def is_built_in(self) -> bool:
-        return self.type in (ProviderType.SSH_KUBEADM, ProviderType.POD)
-
-    def can(self, action: str) -> bool:
-        own = {
-            ProviderType.MANUAL: {"create", "destroy", *_HOST_WORK} - {ON_HOST},
-            ProviderType.CLUSTER_API: {"destroy"},
-            ProviderType.SSH_KUBEADM: {
-                "destroy",
-                *_HOST_WORK,
-                *(["create"] if self.spares else []),
-            },
-            ProviderType.POD: _HOST_WORK,
-        }
-        return action in own.get(self.type, ()) or action in self.commands
+from offramp.model.provider import (
+    CREATE,
+    DESTROY,
+    POWER_OFF,
+    POWER_ON,
+    STATUS,
+    UPGRADE_KUBELET,
+    AnyProviderConfig,
+    ProviderConfig,
+)
 
 
 class RebootPolicy(LenientEnum):
@@ -332,7 +132,7 @@ class Config(UserInput):
     default_provider: Name | None = Field(
         None, description="The provider to use when neither --provider nor a group names one."
     )
-    providers: dict[Name, ProviderConfig] = Field(
+    providers: dict[Name, AnyProviderConfig] = Field(
         default_factory=dict,
         description="The providers, by name. A provider reboots, upgrades, creates and destroys "
         "machines.",
@@ -395,16 +195,10 @@ class Config(UserInput):
             raise ValueError(f"defaultProvider {self.default_provider} is not under providers")
         if taken := self.actions.keys() & {"drain", "return", "reboot", "upgrade"}:
             raise ValueError(f"offramp {min(taken)} is a command; give that action another name")
-        if taken := self.actions.keys() & {
-            "upgrade-kubelet",
-            "create",
-            "destroy",
-            "status",
-            "powerOff",
-            "powerOn",
-        }:
+        own = {UPGRADE_KUBELET, CREATE, DESTROY, STATUS, POWER_OFF, POWER_ON}
+        if taken := self.actions.keys() & own:
             raise ValueError(f"{min(taken)} is a provider's action; give yours another name")
-        if sum(bool(provider.cluster) for provider in self.providers.values()) > 1:
+        if sum(isinstance(each, ClusterApiOptions) for each in self.providers.values()) > 1:
             raise ValueError("a cluster has one Cluster object, so one cluster-api provider")
         names = [(hook.phase, hook.name) for hook in self.hooks]
         for phase, name in names:
@@ -430,6 +224,12 @@ class Config(UserInput):
     @property
     def needs_grants(self) -> bool:
         return self.authorization is Authorization.CLUSTER
+
+    @property
+    def cluster_api(self) -> tuple[str, ClusterApiOptions] | None:
+        """The name and the settings of the provider of that type."""
+        found = ((n, p) for n, p in self.providers.items() if isinstance(p, ClusterApiOptions))
+        return next(found, None)
 
     def hooks_in(self, phase: Phase) -> list[Hook]:
         return [hook for hook in self.hooks if hook.phase is phase]

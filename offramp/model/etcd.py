@@ -1,7 +1,6 @@
 """The state of etcd after one round of probes. IDs are hexadecimal, as etcdctl prints them."""
 
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from urllib.parse import urlsplit
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -21,29 +20,6 @@ def describe_access(access: str) -> str:
     }.get(access, f"only through {access}'s own objects")
 
 
-class Distribution(StrEnum):
-    KUBEADM = "kubeadm"
-    KUBESPRAY = "kubespray"
-    K0S = "k0s"
-    K3S = "k3s"
-    RKE2 = "rke2"
-    TALOS = "talos"
-    UNKNOWN = "unknown"
-
-    @property
-    def uses_kubeadm(self) -> bool:
-        return self in (Distribution.KUBEADM, Distribution.KUBESPRAY)
-
-    @property
-    def node_deletion_removes_member(self) -> bool:
-        return self in (Distribution.K3S, Distribution.RKE2)
-
-    @property
-    def rejoins(self) -> bool:
-        """A removed server writes a tombstone file, and joins as a new member when it restarts."""
-        return self in (Distribution.K3S, Distribution.RKE2)
-
-
 @dataclass(frozen=True, slots=True)
 class Member:
     id: str
@@ -56,6 +32,7 @@ class Member:
     fault: str = ""
     """Why the member is unhealthy. It is empty if the member is caught up and has no alarm."""
     version: str = ""
+    has_alarm: bool = False
 
     @property
     def healthy(self) -> bool:

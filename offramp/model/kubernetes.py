@@ -42,8 +42,7 @@ class Node:
     volumes: tuple[str, ...] = ()
     unusable: str = ""
     """If set, why the Node accepts no ordinary pod even when it is Ready and not cordoned."""
-    allocatable: Mapping[str, int] = field(default_factory=dict)
-    """The amounts are in thousandths of each resource's unit."""
+    allocatable: Mapping[str, str] = field(default_factory=dict)
     repelling: tuple["Taint", ...] = ()
     """The taints that keep new pods away."""
     os_image: str = ""

@@ -5,16 +5,18 @@ from datetime import datetime, timedelta
 from pydantic import Field
 
 from offramp.model.base import Model
-from offramp.model.config import ON_HOST, Phase, RebootPolicy
+from offramp.model.config import Phase, RebootPolicy
 from offramp.model.controls import Return
 from offramp.model.duration import Duration
 from offramp.model.kinds import MAINTENANCE
 from offramp.model.node import MachineRef, NodeRequest
+from offramp.model.provider import (
+    POWER_ON,
+    REBOOT,
+    UPGRADE,
+)
 
-DRAIN, REBOOT, RETURN = "drain", "reboot", "return"
-NEEDS_REBOOT = "needsReboot"
-UPGRADE, UPGRADE_KUBELET = "upgrade", "upgrade-kubelet"
-POWER_OFF, POWER_ON = "powerOff", "powerOn"
+DRAIN, RETURN = "drain", "return"
 FENCE = "fence"
 GOES_ON_WITHIN = timedelta(hours=12)
 """A command that is repeated later than this means new work, such as the next week's patches."""
@@ -48,35 +50,14 @@ class Work(Model):
 
     @property
     def has_command(self) -> bool:
-        return self.action not in (DRAIN, REBOOT, RETURN, UPGRADE)
-
-    @property
-    def steps(self) -> list[str]:
-        """The work on the host that comes before any reboot. Quorum is checked before each."""
-        if self.action == UPGRADE:
-            return [UPGRADE, UPGRADE_KUBELET]
-        if self.by_power:
-            return [POWER_OFF, POWER_ON]
-        return [self.action] if self.has_command else []
-
-    @property
-    def provider_actions(self) -> list[str]:
-        if self.action == UPGRADE:
-            return [UPGRADE]
-        if self.by_power:
-            return self.steps
-        reboot = {RebootPolicy.IF_NEEDED: [REBOOT, NEEDS_REBOOT], RebootPolicy.ALWAYS: [REBOOT]}
-        return [ON_HOST] * self.on_host + reboot.get(self.reboot, [])
+        """True for one of the user's actions, whatever Offramp later gives its name to."""
+        return bool(self.command) or self.action not in (DRAIN, REBOOT, RETURN, UPGRADE)
 
     @property
     def exceptions(self) -> list[str]:
         """The refusals that a person has overridden, as they are recorded."""
         outage = ["went on with an outage accepted"] * self.accept_outage
         return outage + [f"went on without the check {name}" for name in self.ignored_checks]
-
-    def is_same(self, other: "Work") -> bool:
-        fields = ("action", "reboot", "by_power", "version", "command")
-        return all(getattr(self, name) == getattr(other, name) for name in fields)
 
     def describe(self, nodes: str) -> str:
         if self.action == UPGRADE:
@@ -165,7 +146,7 @@ class MaintenanceState(Model):
     skips_drain: bool = False
     """True if a repair found the kubelet dead, so that no pod could have been stopped."""
     first: bool = False
-    """True if this node is the one on which an upgrade runs `kubeadm upgrade apply`."""
+    """True if this node is the one on which an upgrade also upgrades the cluster itself."""
     snapshot: str = ""
     well_since: datetime | None = None
     well_pods: str = ""
@@ -183,7 +164,3 @@ class MaintenanceState(Model):
     def is_unproved(self) -> bool:
         """True from when the host may have been touched, until the node is put back."""
         return bool(self.out_since and not self.uncordoned_at)
-
-    @property
-    def has_run_every_step(self) -> bool:
-        return all(name in self.host_work and self.host_work[name].done for name in self.work.steps)

@@ -11,8 +11,9 @@ from offramp.model.config import Config, RebootPolicy
 from offramp.model.duration import Duration
 from offramp.model.group import Amount
 from offramp.model.limits import GivenLimits, Limits
-from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE, Work
+from offramp.model.maintenance import DRAIN, RETURN, Work
 from offramp.model.names import PLAIN_NAME
+from offramp.model.provider import REBOOT, UPGRADE
 from offramp.model.upgrade import UpgradeCheck
 from offramp.model.version import VersionText
 

@@ -121,6 +121,8 @@ class Expected(Model):
     member_id: str | None = None
     voters_after: int | None = None
     hooks: list[str] = Field(default_factory=list)
+    restrictions: dict[str, str] = Field(default_factory=dict)
+    """If the service did not make the plan, the windows, gates and approvals that it assumed."""
     abandoned_run: str | None = None
     """An earlier run that the client has already found to be closed."""
 
@@ -196,6 +198,8 @@ class RemovalRequest(NodeRequest):
 
     await_shutdown: bool | None = None
     """None means that the service's configuration decides."""
+    max_unavailable: int | None = None
+    """If one command removes several nodes, how many it lets be out at once."""
 
     @property
     def summary(self) -> str:

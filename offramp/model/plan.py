@@ -41,6 +41,8 @@ class PlannedCommand(Model):
     """The command is empty for an annotation hook, or for a step that a user confirms."""
     how: str = ""
     """For a built-in provider, what it does in place of a command."""
+    digest: str = ""
+    """If set, `command` has only the program, and this stands for it with its arguments."""
 
 
 class PlannedDrain(Model):
@@ -109,6 +111,8 @@ class Plan(Model):
     batch: PlannedBatch | None = None
     left_out: dict[str, str] = Field(default_factory=dict)
     """The machines that were asked for and cannot be done, each with the reason."""
+    assumed: dict[str, str] = Field(default_factory=dict)
+    """If no service has answered, the restrictions in the command's own file, by their digests."""
     etcd: EtcdPlan | None = None
     snapshot: str | None = None
     """Where an upgrade saves a snapshot of etcd."""

@@ -148,6 +148,11 @@ class Gate(UserInput):
     holds_for: Duration = Field(
         timedelta(0), alias="for", description="How long the gate must have passed."
     )
+    once: bool = Field(
+        False,
+        description="With true, it is not checked again once a node has begun. That is for a gate "
+        "which the node's own hooks or drain close.",
+    )
 
     @model_validator(mode="after")
     def _has_one_test(self) -> Self:

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from offramp.model.base import Model, Record, Request
+from offramp.model.blocker import Blocker
 from offramp.model.controls import Control
 from offramp.model.duration import Duration
 from offramp.model.group import GroupSpec
@@ -14,7 +15,6 @@ from offramp.model.kinds import ADDITION, ROLLOUT
 from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.node import Machine, RemovalRequest, Workload
 from offramp.model.repair import RepairMemory
-from offramp.model.status import Blocker
 
 _MAX_RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
 _BYTES_PER_CHILD = 1500
@@ -153,7 +153,7 @@ class GroupRecord(Record):
     departures: int = 0
     """Counts the machines that have left, so that hooks started before the last one are ignored."""
     addons_due: bool = False
-    """True from when kubeadm's ConfigMap got a new version until the addons have it too."""
+    """True from when the cluster's settings got a new version until the addons have it too."""
     repair: RepairMemory = Field(default_factory=RepairMemory)
     hook_blocker: Blocker | None = None
     released: list[str] = Field(default_factory=list)

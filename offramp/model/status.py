@@ -1,24 +1,16 @@
 """An operation's status, as the `status` query and `offramp status -o json` return it."""
 
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 from enum import StrEnum
 
 from pydantic import Field
 
-from offramp.model.base import Model, digest
+from offramp.model.base import Model
+from offramp.model.blocker import ADDONS, OUT_OF_SERVICE, Blocker
 from offramp.model.duration import format_duration
-from offramp.model.errors import RetryableError
 from offramp.model.kinds import KINDS, KindName
 from offramp.model.limits import AppliedLimits
-from offramp.model.wording import join_some, one_line
-
-OUT_OF_SERVICE, APPROVAL = "out-of-service", "approval"
-SEPARATE_ETCD, ADDONS = "separate-etcd", "addons"
-_RELEASABLE = (
-    *("hook", "provider", "new-pods", "shutdown", "action", "cordon", "workloads"),
-    *("snapshot", "surge", "local-data", "window", "gate", "fence", SEPARATE_ETCD),
-)
+from offramp.model.wording import join_some
 
 
 class State(StrEnum):
@@ -39,29 +31,6 @@ class State(StrEnum):
     def exit_status(self) -> int:
         statuses = {State.FAILED: 1, State.REFUSED: 3, State.ABORTED: 4, State.INCOMPLETE: 6}
         return statuses.get(self, 0)
-
-
-class Blocker(Model):
-    kind: str
-    name: str
-    message: str
-    remedy: str = ""
-    since: datetime | None = None
-    until: datetime | None = None
-    """When it ends by itself, if that is known."""
-
-    @staticmethod
-    def of(problem: RetryableError) -> "Blocker":
-        return Blocker(
-            kind=problem.kind,
-            name=problem.subject,
-            message=one_line(problem.cause, 500),
-            remedy=problem.remedy,
-        )
-
-
-def fingerprint(blockers: Iterable[Blocker]) -> str:
-    return digest(sorted((b.kind, b.name, b.message) for b in blockers))
 
 
 class StepRecord(Model):
@@ -172,12 +141,13 @@ class Status(Model):
     @property
     def is_out_of_service(self) -> bool:
         """True once `offramp drain` has emptied the node, and until it is returned."""
-        return any(blocker.name == OUT_OF_SERVICE for blocker in self.blockers)
+        return any(b.name == OUT_OF_SERVICE and not b.is_named_by_user for b in self.blockers)
 
     def releasable(self) -> list[Blocker]:
         """A group's `provider` blocker is left out, because only an edit to the spec clears it."""
-        kinds = _RELEASABLE if self.has_one_node else ("hook", "workloads", ADDONS)
-        return [b for b in self.blockers if b.kind in kinds]
+        if self.has_one_node:
+            return [b for b in self.blockers if b.is_releasable]
+        return [b for b in self.blockers if b.kind in ("hook", "workloads", ADDONS)]
 
     def brief(self) -> "Status":
         """Returns the part that is kept in the memo, which can be read while no worker runs."""

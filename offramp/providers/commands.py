@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from offramp.files.settings import Settings
-from offramp.host import error_logs
-from offramp.host.jobs import Job
-from offramp.host.running import ProcessResult, run
+from offramp.local import error_logs
+from offramp.local.jobs import Job
+from offramp.local.running import ProcessResult, run
 from offramp.model.base import Json
 from offramp.model.config import Phase
 from offramp.model.errors import RetryableError
 from offramp.model.node import Machine
+from offramp.model.reply import Reply
 from offramp.model.wording import one_line
-from offramp.providers.provider import Action, Reply
+from offramp.providers.provider import Action
 from offramp.tracing import span
 
 _NOT_YET = 75  # EX_TEMPFAIL
@@ -68,7 +69,7 @@ class Commands:
         return self._reply(label, result) if (result := job.result()) else None
 
     def job(self, action: Action) -> Job:
-        return Job(f"{self.operation_id}-{action.name}-{action.attempt}")
+        return Job(action.job(self.operation_id))
 
     def _reply(self, label: str, result: ProcessResult) -> Reply:
         reply, name = _reply(label, result), f"{self.cluster} {self.operation_id[:8]} {label}"

@@ -1,13 +1,24 @@
 """What Offramp asks of whatever creates, reboots and destroys machines."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from offramp.hosts.script import program
+from offramp.hosts.steps import HostSteps
 from offramp.model.base import Json
 from offramp.model.errors import Refused
+from offramp.model.host_provider import HostProviderConfig
 from offramp.model.node import Machine, MachineRef, MachineState
+from offramp.model.provider import REBOOT
+from offramp.model.reply import Reply
 from offramp.model.upgrade import HostFacts
+
+# Reading offramp.yaml imports this module, and these are slow to import.
+if TYPE_CHECKING:
+    from offramp.kube.api import Kube
+    from offramp.providers.cluster_api.management import ManagementCluster
+    from offramp.providers.commands import Commands
 
 PLAN = "plan"
 """The operation ID under which a plan asks a provider, which must then change nothing."""
@@ -25,38 +36,37 @@ class Action:
     attempt: int = 0
     """For work on a host, a number above zero. Each attempt is started at most once."""
     first: bool = False
-    """For an upgrade, true on the node that runs `kubeadm upgrade apply`."""
+    """For an upgrade, true on the control-plane node that also upgrades the cluster itself."""
     on_host: Sequence[str] = ()
+    """For one of the user's actions, its command. `name` is then theirs, and means nothing."""
+
+    def job(self, operation_id: str) -> str:
+        return f"{operation_id}-{self.name}-{self.attempt}"
+
+    def program(self, steps: HostSteps) -> str:
+        """Returns what a host runs for a user's action, a reboot, or one part of an upgrade."""
+        if self.on_host:
+            return program("run", *self.on_host)
+        if self.name == REBOOT:
+            return program("reboot", self.boot_id)
+        return steps.upgrade(self.name, self.machine.version, self.first)
 
 
 @dataclass(frozen=True)
-class Reply:
-    """A provider's or a hook's answer."""
+class ProviderContext:
+    """What a provider is built with. It is built anew for each call."""
 
-    outcome: Literal[
-        "done",
-        "running",
-        "not-yet",
-        "needs-a-person",
-        "failed",
-        "not-started",
-        "cut-short",
-        "unreachable",
-    ]
-    """After "cut-short" or "unreachable", it is unknown what the command did."""
-    message: str = ""
-    """This goes into status and history, so it must hold no secret."""
-    fields: Json = field(default_factory=dict, repr=False)
-    state: MachineState = MachineState.UNKNOWN
-    """What a poll found."""
-
-    @property
-    def done(self) -> bool:
-        return self.outcome == "done"
-
-    @property
-    def retry_within(self) -> float:
-        return {"not-yet": 5, "needs-a-person": 3600}.get(self.outcome, 30)
+    name: str
+    """Its name in offramp.yaml."""
+    operation_id: str
+    """This is the same on every retry, or else `PLAN`."""
+    kube: "Kube"
+    commands: "Commands"
+    host_steps: Callable[[HostProviderConfig], Awaitable[HostSteps]]
+    """Gives what the cluster's distribution runs on a host."""
+    memory: dict[str, str]
+    """This lasts as long as the process, so it may only save work."""
+    management: "ManagementCluster | None" = None
 
 
 @dataclass(frozen=True)
@@ -96,16 +106,6 @@ class Provider(Protocol):
         """Looks at a host before an upgrade, and changes nothing. Returns None if it cannot."""
         return None
 
-
-class ManualProvider(Provider):
-    """A person does the work. A reboot is proved; the rest is confirmed by `offramp release`."""
-
-    async def start(self, action: Action) -> Reply:
-        machine = action.machine
-        which = f"({machine.identity or 'no provider ID'})"
-        if action.name == "upgrade":
-            which = f"to {machine.version}" + (", as the first of the control plane" * action.first)
-        if action.name == "create":
-            zone = f" in zone {machine.zone}" if machine.zone else ""
-            which = f"({machine.role} {machine.version}){zone}"
-        return Reply("needs-a-person", f"a person must {action.name} {machine.node} {which}")
+    async def upgrade_addons(self, machine: Machine) -> Reply | None:
+        """At the end of a rollout, on a control-plane machine. Returns None if it cannot."""
+        return None

@@ -12,11 +12,13 @@ from offramp.model.cluster_api import (
     PAUSED,
     PRE_DRAIN_HOOK,
     PRE_TERMINATE_HOOK,
+    REMOVE_THEIR_OWN_MEMBERS,
     ClusterApiCluster,
     ClusterApiObject,
+    ClusterApiOptions,
     DrainRule,
 )
-from offramp.model.config import Phase, ProviderConfig
+from offramp.model.config import Phase
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node, Role
 from offramp.model.limits import InheritedLimits, Limits
@@ -28,8 +30,6 @@ from offramp.rules.group.waiting import why_deletions_wait
 from offramp.rules.node.admission import identify
 from offramp.rules.node.hooks import holding_annotations
 from offramp.rules.topology import Topology
-
-_REMOVE_THEIR_OWN_MEMBERS = ("KubeadmControlPlane", "RKE2ControlPlane", "KThreesControlPlane")
 
 
 def machine_of(node: Node, machines: Iterable[ClusterApiObject]) -> ClusterApiObject | None:
@@ -50,7 +50,7 @@ def machine_of(node: Node, machines: Iterable[ClusterApiObject]) -> ClusterApiOb
 
 def victim_of(
     name: str,
-    provider: ProviderConfig,
+    provider: ClusterApiOptions,
     machine: ClusterApiObject,
     target: Target,
     topology: Topology,
@@ -92,13 +92,13 @@ def others_hooks(machine: ClusterApiObject, phase: Phase) -> dict[str, str]:
 
 def provider_removes_member(machine: ClusterApiObject) -> bool:
     """Such a provider waits to be the last hook, so it would deadlock if Offramp did the same."""
-    if machine.owner and machine.owner.kind in _REMOVE_THEIR_OWN_MEMBERS:
+    if machine.owner and machine.owner.kind in REMOVE_THEIR_OWN_MEMBERS:
         return True
     names = others_hooks(machine, Phase.PRE_TERMINATE).values()
     return any("cleanup" in name or "etcd" in name for name in names)
 
 
-def we_remove_member(machine: ClusterApiObject, provider: ProviderConfig) -> bool:
+def we_remove_member(machine: ClusterApiObject, provider: ClusterApiOptions) -> bool:
     enabled = provider.remove_etcd_members and machine.control_plane
     return enabled and not provider_removes_member(machine)
 
@@ -116,7 +116,7 @@ def is_paused(machine: ClusterApiObject, cluster: ClusterApiCluster) -> bool:
 
 
 def hook_changes(
-    machine: ClusterApiObject, cluster: ClusterApiCluster | None, provider: ProviderConfig
+    machine: ClusterApiObject, cluster: ClusterApiCluster | None, provider: ClusterApiOptions
 ) -> dict[str, str | None]:
     """Returns a patch for the hook annotations. None are added to a Machine being deleted."""
     if not is_alive(cluster):

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from offramp.model.config import Config, Phase, ProviderType
+from offramp.model.config import Config, Phase
 from offramp.model.etcd import EtcdView, Member
 from offramp.model.limits import AppliedLimits
-from offramp.model.maintenance import DRAIN, REBOOT, RETURN, UPGRADE, Work
+from offramp.model.maintenance import Work
 from offramp.model.node import Step, Victim
 from offramp.model.plan import (
     EtcdPlan,
@@ -18,6 +18,7 @@ from offramp.model.plan import (
     PlannedDrain,
     PlannedRemoval,
 )
+from offramp.model.provider import REBOOT, UPGRADE
 from offramp.rules.drain.planning import Workloads, plan_drain, plan_local_data, plan_room, warn
 from offramp.rules.drain.pods import DrainContext
 from offramp.rules.etcd.alarms import DISARM, describe_alarm
@@ -35,13 +36,7 @@ from offramp.rules.node.shutdown import (
     without_provider,
 )
 from offramp.rules.topology import Topology
-
-_BUILT_IN = {
-    "create": "kubeadm join on a spare",
-    "destroy": "kubeadm reset",
-    REBOOT: "reboot",
-    UPGRADE: "kubeadm upgrade and then the kubelet",
-}
+from offramp.work.kinds import kind_of
 
 
 class Planner:
@@ -119,7 +114,7 @@ class Planner:
     ) -> PlannedDrain:
         planned = PlannedDrain(victim=victim, reason=reason, limits=limits)
         self._plan.maintenances.append(planned)
-        if work.action == RETURN:
+        if kind_of(work).only_returns:
             return planned
         self._drain(planned, DrainContext(self._workloads.now))
         node, pods = self._topology.node(victim.name), self._workloads.pods.get(victim.name, ())
@@ -131,7 +126,7 @@ class Planner:
                 )
                 warn(planned, "not-ready-before", name, message)
         planned.commands += self._hooks(victim, Phase.PRE_DRAIN)
-        if work.action != DRAIN:
+        if not kind_of(work).stays_out:
             planned.commands += self._hooks(victim, Phase.PRE_ACTION)
             if action := self._config.actions.get(work.action):
                 planned.commands += [
@@ -142,7 +137,7 @@ class Planner:
                         how="on the host" if action.on_host else "",
                     )
                 ]
-            shown = [each for each in work.provider_actions if each in (REBOOT, UPGRADE)]
+            shown = [each for each in kind_of(work).provider_actions if each in (REBOOT, UPGRADE)]
             planned.commands += self._provider_commands(victim, shown)
             planned.commands += self._hooks(victim, Phase.POST_ACTION)
         if (view := self.etcd) and (member := view.member(victim.member_id)):
@@ -226,14 +221,10 @@ class Planner:
             yield from (self._provider_command(victim.provider or "", each) for each in actions)
 
     def _provider_command(self, name: str, action: str) -> PlannedCommand:
-        provider, planned = (
-            self._config.providers.get(name),
-            PlannedCommand(phase=action, name=name),
-        )
-        if provider and provider.is_built_in:
-            way = "in a privileged pod" if provider.type is ProviderType.POD else "by ssh"
-            return planned.but(how=f"{_BUILT_IN[action]}, {way}")
-        return planned.but(command=provider.commands.get(action, []) if provider else [])
+        planned = PlannedCommand(phase=action, name=name)
+        if (provider := self._config.providers.get(name)) is None:
+            return planned
+        return planned.but(command=provider.commands.get(action, []), how=provider.describe(action))
 
 
 def _etcd_warnings(etcd: EtcdPlan, view: EtcdView, removes: bool) -> Iterator[Finding]:

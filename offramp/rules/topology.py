@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import urlsplit
 
-from offramp.model.base import Json
+from offramp.model.distribution import DistributionFacts, Installation
 from offramp.model.errors import RetryableError
-from offramp.model.etcd import LOOPBACK, Distribution, EtcdView, Member
+from offramp.model.etcd import LOOPBACK, EtcdView, Member
 from offramp.model.kubernetes import Node, StaticPod
 from offramp.model.node import Victim
+from offramp.model.plan import Finding
 from offramp.rules.etcd.membership import MemberMatcher
 
 
@@ -31,7 +32,7 @@ class Topology:
 
     nodes: Sequence[Node]
     static_pods: Sequence[StaticPod] = ()
-    distribution: Distribution = Distribution.UNKNOWN
+    distribution: DistributionFacts = field(default_factory=DistributionFacts)
     server_version: str = ""
     controllers: Collection[str] = ()
     peers: Sequence[str] = ()
@@ -45,14 +46,11 @@ class Topology:
     own_server: Endpoint | None = None
     """The server in Offramp's kubeconfig."""
     control_plane_endpoint: Endpoint | None = None
-    kubeadm: Json | None = None
-    """kubeadm's ClusterConfiguration, if the cluster has one and it may be read."""
+    installation: Installation = field(default_factory=Installation)
     kubelet_servers: Mapping[str, Endpoint | None] = field(default_factory=dict)
     """Where each kubelet that was asked reaches the API. None: that matters, and is unknown."""
-    may_not_bind_kubelets: bool = False
-    """True if a new API server would need a binding that Offramp cannot create."""
-    endpoint_is_hidden: bool = False
-    """True if Offramp's credentials may not read kubeadm's configuration."""
+    join_obstacle: Finding | None = None
+    """Why the distribution could not give a group's new machines their version."""
     local_data: Collection[str] = ()
     """The names of the Nodes that have local volumes. Only a group reads these."""
 
@@ -131,22 +129,3 @@ class Topology:
     @cached_property
     def _by_name(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}
-
-
-def detect(
-    nodes: Sequence[Node], pods: Sequence[StaticPod], server: str, k0s: bool
-) -> Distribution:
-    """Prefers the API server's version to the kubelets', because a kubelet can report anything."""
-    nodes = [node for node in nodes if node.labelled_control_plane]
-    for distribution in (Distribution.K0S, Distribution.K3S, Distribution.RKE2):
-        annotation = f"etcd.{distribution}.cattle.io/node-name"
-        annotated = (annotation in node.annotations for node in nodes)
-        if f"+{distribution}" in server or any(annotated):
-            return distribution
-    if k0s:
-        return Distribution.K0S
-    if any(node.os_image.startswith("Talos") for node in nodes):
-        return Distribution.TALOS
-    if any("/etc/ssl/etcd/" in pod.flags.get("etcd-cafile", "") for pod in pods):
-        return Distribution.KUBESPRAY
-    return Distribution.KUBEADM if pods else Distribution.UNKNOWN

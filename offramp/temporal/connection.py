@@ -12,7 +12,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import PayloadLimitsConfig
 
-from offramp.host.processes import this_host
+from offramp.local.processes import this_host
 from offramp.model.errors import BadInput
 from offramp.model.wording import one_line
 from offramp.temporal.operations import TemporalError

@@ -20,10 +20,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from offramp.host import programs
-from offramp.host.folders import make_private, require_room, state_folder, write_whole
-from offramp.host.locks import is_held, locked
-from offramp.host.processes import last_lines, module_command, start_detached
+from offramp.local import programs
+from offramp.local.folders import make_private, require_room, state_folder, write_whole
+from offramp.local.locks import is_held, locked
+from offramp.local.processes import last_lines, module_command, start_detached
 from offramp.model.base import Model, digest
 from offramp.model.config import Config
 from offramp.model.errors import OfframpError, Refused

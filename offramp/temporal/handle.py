@@ -17,8 +17,9 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from offramp.host.folders import DiskFull
+from offramp.local.folders import DiskFull
 from offramp.model.base import Json
+from offramp.model.blocker import Blocker
 from offramp.model.controls import (
     Approve,
     Control,
@@ -33,7 +34,7 @@ from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.grant import NEED_NO_GRANT, for_control
 from offramp.model.kinds import BATCH
 from offramp.model.limits import GivenLimits
-from offramp.model.status import Blocker, State, Status
+from offramp.model.status import State, Status
 from offramp.temporal.operations import CALL, TemporalError, describe, unanswered
 from offramp.temporal.session import TemporalSession
 from offramp.temporal.statuses import final_status, full_status

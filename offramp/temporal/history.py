@@ -13,7 +13,7 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError
 
-from offramp.host.concurrency import gather_some
+from offramp.local.concurrency import gather_some
 from offramp.model.base import Json
 from offramp.model.history import History, Run
 from offramp.model.kinds import ROLLOUT, WorkflowId

@@ -21,20 +21,19 @@ from temporalio.service import RPCError, RPCStatusCode
 from offramp.model.base import Request
 from offramp.model.errors import RetryableError
 from offramp.model.kinds import WorkflowId
-from offramp.model.names import shortened, task_queue, waits_queue
+from offramp.model.names import shortened, task_queue
+from offramp.model.planning import PLANNING
 from offramp.model.status import State, Status
 from offramp.model.wording import as_markdown
 from offramp.temporal.attributes import MEMO
 
 CHANGED = "changed"
-SNAPSHOTS_IN = " keeps snapshots as "
-"""In the identity of a worker on the queue for waits, this comes before that place."""
 OPEN = "ExecutionStatus = 'Running'"
 FINISHED = "ExecutionStatus NOT IN ('Running', 'ContinuedAsNew')"
 
 CALL = timedelta(seconds=10)
 # After a Temporal worker is killed, another one can take over its workflow task after this long.
-_TASK_TIMEOUT = timedelta(seconds=6)
+TASK_TIMEOUT = timedelta(seconds=6)
 
 
 class TemporalError(RetryableError):
@@ -53,7 +52,7 @@ async def start(
         task_queue=task_queue(request.cluster),
         id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         start_signal=signal,
-        task_timeout=_TASK_TIMEOUT,
+        task_timeout=TASK_TIMEOUT,
         static_summary=as_markdown(request.summary, 90),
         rpc_timeout=CALL,
     )
@@ -163,6 +162,7 @@ def executions(
 
 
 async def _search(client: Client, query: str, most: int | None) -> AsyncIterator[WorkflowExecution]:
+    query += f" AND WorkflowType != '{PLANNING}'"
     try:
         async for execution in client.list_workflows(query, limit=most, rpc_timeout=CALL):
             yield execution
@@ -170,11 +170,11 @@ async def _search(client: Client, query: str, most: int | None) -> AsyncIterator
         raise unanswered(client, error) from None
 
 
-async def pollers(client: Client, cluster: str, waits: bool = False) -> list[str]:
+async def pollers(client: Client, cluster: str) -> list[str]:
     """Returns the identities of the Temporal workers that recently polled this cluster's queue."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
-        task_queue=TaskQueue(name=(waits_queue if waits else task_queue)(cluster)),
+        task_queue=TaskQueue(name=task_queue(cluster)),
         task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
     )
     try:

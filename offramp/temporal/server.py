@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from offramp.host.processes import ChildProcess, last_lines, module_command, module_environment
+from offramp.local.processes import ChildProcess, last_lines, module_command, module_environment
 from offramp.model.errors import OfframpError
 from offramp.temporal.attributes import TYPES
 from offramp.temporal.connection import connect
@@ -39,7 +39,7 @@ async def start_server(
     ]
     env = {"PATH": os.defpath, "HOME": str(folder)}
     if private:
-        command = [*module_command("offramp.host.private_network", f"{port},{ui_port}"), *command]
+        command = [*module_command("offramp.local.private_network", f"{port},{ui_port}"), *command]
         env["PYTHONPATH"] = module_environment().get("PYTHONPATH", "")
     server = ChildProcess(command, folder / "temporal.log", env)
     try:

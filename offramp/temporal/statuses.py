@@ -10,7 +10,8 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError
 
-from offramp.model.status import Blocker, State, Status
+from offramp.model.blocker import Blocker
+from offramp.model.status import State, Status
 from offramp.temporal.operations import CALL, describe, remembered_status, unanswered
 
 _QUERY_TIMEOUT = timedelta(seconds=4)

@@ -8,8 +8,8 @@ from pathlib import Path
 from offramp.files.settings import Settings, load_settings
 from offramp.model.config import Config
 from offramp.model.node import Machine
+from offramp.model.reply import Reply
 from offramp.providers.commands import Commands
-from offramp.providers.provider import Reply
 
 ROOT = Path(__file__).parents[2]
 LIMIT = timedelta(seconds=120)

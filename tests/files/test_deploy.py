@@ -11,9 +11,9 @@ import pytest
 import yaml
 from aiohttp import web
 
-from offramp.host import programs
-from offramp.host.processes import ChildProcess, free_port
-from offramp.kube.install import manifests
+from offramp.cluster.install import manifests
+from offramp.local import programs
+from offramp.local.processes import ChildProcess, free_port
 from offramp.model.base import Json
 from offramp.temporal.server import start_server
 from tests.files.calling import ROOT, until

@@ -8,13 +8,15 @@ import pytest
 from aiohttp import web
 
 from offramp.files.settings import load_settings
-from offramp.host import programs
-from offramp.host.processes import ChildProcess, free_port
+from offramp.local import programs
+from offramp.local.processes import ChildProcess, free_port
+from offramp.model.blocker import Blocker
 from offramp.model.config import Phase
 from offramp.model.kubernetes import Role
 from offramp.model.node import Machine
-from offramp.model.status import Blocker, Status
-from offramp.providers.commands import Commands, Reply
+from offramp.model.reply import Reply
+from offramp.model.status import Status
+from offramp.providers.commands import Commands
 from tests.files.calling import ask, until
 from tests.harness.gateways import serving
 

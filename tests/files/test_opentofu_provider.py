@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from offramp.host.programs import Package, provide
+from offramp.local.programs import Package, provide
 from offramp.model.node import Machine
-from offramp.providers.commands import Reply
+from offramp.model.reply import Reply
 from tests.files.calling import ask, provider_command, until
 
 OPENTOFU = Package("opentofu", "1.11.5", ("tofu",), r"OpenTofu v1\.11\.")

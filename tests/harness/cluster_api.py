@@ -8,8 +8,8 @@ import base64
 import json
 from contextlib import asynccontextmanager, suppress
 
+from offramp.cluster.install import until_established
 from offramp.kube import resources as r
-from offramp.kube.install import until_established
 from offramp.kube.pods import evict
 from offramp.lab.manifests import open_definition
 from offramp.model.errors import RetryableError

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from temporalio.api.enums.v1 import EventType
 
-from offramp.host.processes import whoami
 from offramp.kube.records import KEY
+from offramp.local.processes import whoami
 from offramp.temporal.connection import configured, connect
 from worker.cluster import WORKFLOWS
 

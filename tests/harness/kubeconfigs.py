@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import yaml
 
 from offramp.kube.api import Kube
-from offramp.kube.credentials import Kubeconfig
+from offramp.kube.connection.credentials import Kubeconfig
 
 V1 = "client.authentication.k8s.io/v1"
 

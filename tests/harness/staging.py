@@ -2,9 +2,9 @@
 
 import itertools
 
+from offramp.cluster.install import install, resource_of
 from offramp.kube import parse
 from offramp.kube import resources as r
-from offramp.kube.install import install, resource_of
 from offramp.kube.pods import ALL_BUDGETS
 from offramp.lab import workloads
 from offramp.model.kubernetes import Role

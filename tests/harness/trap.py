@@ -13,9 +13,9 @@ from temporalio.api.failure.v1 import Failure
 from temporalio.api.workflowservice.v1 import RespondActivityTaskFailedByIdRequest
 from temporalio.service import RPCError
 
-from offramp.host.running import run
 from offramp.kube.api import Kube
-from offramp.kube.credentials import Kubeconfig
+from offramp.kube.connection.credentials import Kubeconfig
+from offramp.local.running import run
 
 # What differs between two tries at the same effect.
 _INCIDENTAL = re.compile(

@@ -12,15 +12,15 @@ import yaml
 from temporalio.service import RPCError
 
 from offramp.client import Offramp
-from offramp.connections import Connections
-from offramp.host.processes import ChildProcess, module_command
 from offramp.kube import resources as r
 from offramp.kube.errors import ApiError
 from offramp.kube.nodes import set_out_of_service, set_taint
 from offramp.kube.records import KEY
 from offramp.lab import workloads
+from offramp.local.processes import ChildProcess, module_command
 from offramp.model.kubernetes import Role
 from offramp.model.names import BATCH_TAINT
+from offramp.operations.connections import Connections
 from offramp.rules.node.claims import LEAVE_ALONE_ANNOTATIONS, LEAVE_ALONE_LABELS
 from offramp.temporal.connection import connect
 from tests.harness.commands import run

@@ -12,11 +12,11 @@ import pexpect
 import pytest
 from aiohttp import web
 
-from offramp.host.processes import free_port, module_command
-from offramp.kube import merging, plugin
-from offramp.kube.credentials import Kubeconfig
+from offramp.kube.connection import merging, plugin
+from offramp.kube.connection.credentials import Kubeconfig
 from offramp.kube.errors import ApiError
 from offramp.kube.streams import execute
+from offramp.local.processes import free_port, module_command
 from offramp.model.errors import BadInput, OfframpError
 from tests.harness import kubeconfigs
 from tests.harness.gateways import Gateways, id_token, issue, issuer, server_tls, serving

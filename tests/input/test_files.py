@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from offramp.files.documents import parse_documents
 from offramp.files.manifests import read_group
 from offramp.files.settings import load_settings
-from offramp.model.config import Access, Config, Phase
+from offramp.model.config import Config, Phase
 from offramp.model.errors import BadInput
+from offramp.model.etcd_config import Access
 from offramp.model.group import GroupSpec
 from tests.input.seeded import seeded
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from offramp.kube.proxy import proxy_for
+from offramp.kube.connection.proxy import proxy_for
 
 PROXY = "http://proxy.example:3128"
 

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from offramp.host.locks import is_held
 from offramp.lab.infrastructure import Shape
 from offramp.lab.lab import Lab
+from offramp.local.locks import is_held
 from offramp.temporal.embedded import Embedded
 from tests.harness import histories
 from tests.harness.world import World

@@ -10,9 +10,9 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from activities.node.drain import DrainInput
 from activities.runtime.messages import Envelope, VictimInput
+from offramp.cluster.install import install, resource_of
 from offramp.kube import authorization
 from offramp.kube import resources as r
-from offramp.kube.install import install, resource_of
 from offramp.kube.records import NODE_CLAIMS
 from offramp.model.names import task_queue, waits_queue
 from offramp.model.node import RemovalRequest

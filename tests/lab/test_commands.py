@@ -8,8 +8,8 @@ import signal
 
 import pytest
 
-from offramp.host.processes import free_port, module_command
 from offramp.lab.pki import Authority
+from offramp.local.processes import free_port, module_command
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 

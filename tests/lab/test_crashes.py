@@ -11,9 +11,9 @@ import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
-from offramp.host.locks import is_held
-from offramp.host.processes import free_port
 from offramp.kube.resources import GROUPS, PODS
+from offramp.local.locks import is_held
+from offramp.local.processes import free_port
 from offramp.temporal.server import start_server
 from tests.harness.operations import blocked, ended, last_deadline
 from tests.harness.trap import Trap, declare_dead

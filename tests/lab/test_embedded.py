@@ -17,7 +17,7 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.client import WorkflowFailureError
 from uv import find_uv_bin
 
-from offramp.host.locks import is_held
+from offramp.local.locks import is_held
 from offramp.model.node import RemovalRequest
 from offramp.temporal import operations
 from offramp.temporal.connection import connect

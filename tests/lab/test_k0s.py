@@ -3,12 +3,12 @@
 import pytest
 
 from offramp.kube import resources as r
+from offramp.lab.flavour import Flavour
 from offramp.lab.infrastructure import K0sLeave
-from offramp.model.etcd import Distribution
 from tests.harness.operations import ended
 from tests.lab.test_reaching_etcd import by_command, k0s_objects
 
-K0S = pytest.mark.lab(flavour=Distribution.K0S)
+K0S = pytest.mark.lab(flavour=Flavour.K0S)
 
 
 @K0S
@@ -47,7 +47,7 @@ async def test_a_stopped_controller_is_no_live_member_however_fresh_its_lease(wo
     [
         pytest.param(K0sLeave.STOPS_FIRST, marks=K0S),
         *(
-            pytest.param(each, marks=pytest.mark.lab(flavour=Distribution.K0S, k0s_leave=each))
+            pytest.param(each, marks=pytest.mark.lab(flavour=Flavour.K0S, k0s_leave=each))
             for each in (K0sLeave.REMOVES, K0sLeave.REMOVES_ITSELF)
         ),
     ],

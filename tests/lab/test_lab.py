@@ -8,9 +8,9 @@ import sys
 import psutil
 import pytest
 
-from offramp.host.processes import module_command, module_environment
 from offramp.kube import parse
 from offramp.kube.resources import PODS, SYSTEM
+from offramp.local.processes import module_command, module_environment
 from tests.harness.commands import run
 from tests.harness.waiting import eventually
 from tests.lab.test_embedded import is_over

@@ -7,7 +7,7 @@ import pytest
 
 from offramp.kube import resources as r
 from offramp.kube.api import Kube
-from offramp.kube.credentials import Kubeconfig
+from offramp.kube.connection.credentials import Kubeconfig
 from offramp.kube.errors import ApiError
 from offramp.kube.nodes import set_out_of_service
 from offramp.kube.pods import ALL_BUDGETS

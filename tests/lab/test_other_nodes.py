@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from offramp.kube import resources as r
-from offramp.model.etcd import Distribution
+from offramp.lab.flavour import Flavour
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 from tests.lab.test_commands import Terminal
@@ -118,7 +118,7 @@ async def test_the_machine_with_the_last_working_scheduler_is_refused(world):
 
 
 @pytest.mark.faults
-@pytest.mark.lab(flavour=Distribution.K3S)
+@pytest.mark.lab(flavour=Flavour.K3S)
 async def test_a_k3s_server_that_joined_etcd_again_is_not_destroyed(world):
     _, victim, _ = await world.control_plane()
     answer, rejoined = world.lab.cloud.answer, []
@@ -147,7 +147,7 @@ async def test_a_k3s_server_that_joined_etcd_again_is_not_destroyed(world):
 
 
 @pytest.mark.faults
-@pytest.mark.lab(flavour=Distribution.K3S)
+@pytest.mark.lab(flavour=Flavour.K3S)
 async def test_the_lease_of_a_k3s_server_with_only_etcd_is_no_proof_of_health(world):
     _, victim, only_etcd = await world.control_plane()
     await world.configure(etcd=None)

@@ -8,11 +8,11 @@ import pytest
 
 from offramp.client import Refused
 from offramp.etcd.direct import Direct
-from offramp.host.processes import ChildProcess, free_port
 from offramp.kube import resources as r
 from offramp.lab import manifests
+from offramp.lab.flavour import Flavour
 from offramp.lab.infrastructure import until
-from offramp.model.etcd import Distribution
+from offramp.local.processes import ChildProcess, free_port
 from tests.harness.cluster_api import ClusterApi
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
@@ -121,7 +121,7 @@ async def test_external_is_never_inferred_and_leaves_etcd_alone(world):
     await world.fleet.start_kubelet(leader)
 
 
-@pytest.mark.lab(flavour=Distribution.KUBESPRAY)
+@pytest.mark.lab(flavour=Flavour.KUBESPRAY)
 async def test_kubespray_matches_members_by_address_and_removes_an_etcd_host_with_no_node(world):
     node, _, host = world.fleet.control_plane
     await remove_leader(world, node, "direct", "kubespray")
@@ -137,7 +137,7 @@ async def k0s_objects(world):
     ]
 
 
-@pytest.mark.lab(flavour=Distribution.K3S)
+@pytest.mark.lab(flavour=Flavour.K3S)
 async def test_k3s_removes_by_annotation_and_its_node_is_deleted_only_afterwards(world):
     leader, second, _ = world.fleet.control_plane
     await world.group("cp", "ControlPlane", replicas=3, deletion={"onNodeDelete": True})
@@ -176,7 +176,7 @@ async def withdrawn(removal):
     )
 
 
-@pytest.mark.lab(flavour=Distribution.RKE2)
+@pytest.mark.lab(flavour=Flavour.RKE2)
 async def test_rke2_is_reached_by_exec_with_only_a_kubeconfig(world):
     await world.configure(etcd=None)
     await remove_leader(world, world.fleet.control_plane[0], "exec", "rke2")
@@ -190,7 +190,7 @@ async def test_auto_takes_another_way_if_the_first_does_not_answer(world):
     assert (await world.offramp.plan_removal([leader.name])).etcd.access == "exec"
 
 
-@pytest.mark.lab(flavour=Distribution.K0S)
+@pytest.mark.lab(flavour=Flavour.K0S)
 async def test_cluster_apis_secret_is_not_trusted_to_lead_to_an_etcd_that_does_not_answer(world):
     async with ClusterApi(world, "v1beta2").running() as cluster_api:
         await cluster_api.configure()
@@ -244,7 +244,7 @@ async def start_events_etcd(world):
     return processes, members
 
 
-@pytest.mark.lab(flavour=Distribution.KUBESPRAY)
+@pytest.mark.lab(flavour=Flavour.KUBESPRAY)
 async def test_kubesprays_events_etcd_loses_the_member_too_and_never_its_quorum(world):
     world.spoiled, (victim, *_) = True, world.fleet.control_plane
     processes, members = await start_events_etcd(world)

@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
+from offramp.cluster.install import install
 from offramp.kube import resources as r
-from offramp.kube.install import install
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 from tests.lab.test_maintenance import says

@@ -14,11 +14,11 @@ import yaml
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from offramp.host.processes import free_port, module_command
 from offramp.kube import resources as r
 from offramp.kube.api import Kube
-from offramp.kube.credentials import Kubeconfig
+from offramp.kube.connection.credentials import Kubeconfig
 from offramp.lab.pki import Authority
+from offramp.local.processes import free_port, module_command
 from tests.harness.commands import run
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
@@ -375,7 +375,7 @@ async def test_a_rotated_in_cluster_token_is_picked_up(world, monkeypatch):
     monkeypatch.delenv("KUBECONFIG")
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", infra.address)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(infra.api_port))
-    monkeypatch.setattr("offramp.kube.merging.SERVICE_ACCOUNT", world.folder)
+    monkeypatch.setattr("offramp.kube.connection.merging.SERVICE_ACCOUNT", world.folder)
     shutil.copy(infra.kube_ca.cert, world.folder / "ca.crt")
     kube = Kube(Kubeconfig())
     world.stack.push_async_callback(kube.close)

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from offramp.host.processes import free_port
+from offramp.local.processes import free_port
 from offramp.temporal.server import start_server
 from tests.harness.operations import ended
 from tests.harness.waiting import eventually

@@ -12,11 +12,11 @@ import yaml
 
 from offramp.client import BadInput, Refused
 from offramp.cluster.gates import why_gate_is_closed
-from offramp.host import programs
-from offramp.host.processes import ChildProcess, free_port
+from offramp.cluster.install import until_established
 from offramp.kube import resources as r
-from offramp.kube.install import until_established
 from offramp.lab.manifests import open_definition
+from offramp.local import programs
+from offramp.local.processes import ChildProcess, free_port
 from offramp.model.config import Config
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually

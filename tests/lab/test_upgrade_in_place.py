@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from offramp.distributions.kubeadm.objects import cluster_settings
 from offramp.kube import resources as r
-from offramp.kube.kubeadm import cluster_settings
 from offramp.lab.workloads import pod_template
 from tests.harness.operations import ended
 from tests.harness.waiting import eventually

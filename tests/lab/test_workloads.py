@@ -8,12 +8,12 @@ import re
 import pexpect
 import pytest
 
-from offramp.host.processes import module_command
 from offramp.kube import parse
 from offramp.kube import resources as r
 from offramp.kube.pods import ALL_PODS
 from offramp.lab import workloads
 from offramp.lab.kubelet import STOP_SECONDS
+from offramp.local.processes import module_command
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 from tests.lab.test_drain import evictions

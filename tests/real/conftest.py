@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from offramp.host import programs
+from offramp.local import programs
 from tests.real.bed.cluster import Bed, why_it_cannot_run
 from tests.real.bed.processes import run, until
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from offramp.providers.built_in.script import Answer, program
+from offramp.distributions.kubeadm.host_steps import KubeadmSteps
+from offramp.hosts.script import Answer, program
+from offramp.model.host_provider import HostProviderConfig
 from tests.real.bed.cluster import Bed
 from tests.real.bed.processes import until, write
 from tests.stored import unpack
@@ -38,7 +40,11 @@ def machine():
 
 
 def ask(machine, *words, text="", hide=""):
-    script = program(*words, text=text).replace(f"has {hide};", "false;")
+    script = (
+        KubeadmSteps(None, HostProviderConfig())
+        .program(*words, text=text)
+        .replace(f"has {hide};", "false;")
+    )
     return Answer.read(machine.run("sh", "-c", "sh; true", input=script))
 
 

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from offramp.distributions.detection import DISTRIBUTIONS
 from offramp.model.etcd import EtcdView, Member
 from offramp.model.group import GroupSpec
 from offramp.model.kubernetes import Node, StaticPod
@@ -52,7 +53,7 @@ def etcd(states):
     facts = {
         "h": {},
         "d": DEAD,
-        "a": {"fault": "has a NOSPACE alarm"},
+        "a": {"fault": "has a NOSPACE alarm", "has_alarm": True},
         "u": {"name": "", "answers": False, "fault": "has not started"},
         "l": {"learner": True},
     }
@@ -96,3 +97,6 @@ def machine(
     why = "its etcd member does not answer" if dead else "not Ready" if unhealthy else ""
     facts = {"outdated": "runs an old version" if outdated else "", "available": not why}
     return GroupMachine(node, unhealthy=why, member_is_dead=dead, **facts | changes)
+
+
+FACTS = {each.facts.name: each.facts for each in DISTRIBUTIONS}

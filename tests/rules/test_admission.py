@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from offramp.model.errors import BadInput, Refused, RetryableError
-from offramp.model.etcd import Distribution, EtcdView
+from offramp.model.etcd import EtcdView
 from offramp.model.kubernetes import Pod, Role, StaticPod
 from offramp.model.names import CLUSTER_API_MACHINE, Target
 from offramp.model.node import Expected, RemovalRequest
@@ -19,6 +19,7 @@ from offramp.rules.node.admission import (
 from offramp.rules.topology import Topology
 from tests.rules.clusters import (
     DEAD,
+    FACTS,
     control_node,
     etcd,
     member,
@@ -129,7 +130,7 @@ NO_API_SERVER = "no other working API server would remain without cp-1"
         ),
         (
             "cp-1",
-            stacked(etcd=UNPROBED, distribution=Distribution.K0S),
+            stacked(etcd=UNPROBED, distribution=FACTS["k0s"]),
             "k0s lists no etcd member for cp-1, which proves nothing",
         ),
         ("cp-1", stacked(etcd=UNPROBED, declared={"cp-1": "none"}), None),
@@ -139,7 +140,7 @@ NO_API_SERVER = "no other working API server would remain without cp-1"
         # k0s controllers need not be Nodes, so its members stand for its API servers.
         (
             "cp-1",
-            Topology([control_node(1)], distribution=Distribution.K0S, etcd=etcd("hhh")),
+            Topology([control_node(1)], distribution=FACTS["k0s"], etcd=etcd("hhh")),
             None,
         ),
     ],

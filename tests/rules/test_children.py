@@ -1,8 +1,9 @@
 import pytest
 
+from offramp.model.blocker import Blocker
 from offramp.model.node import Expected, Machine, RemovalRequest, Victim
 from offramp.model.rollout import GroupRecord, Leaving
-from offramp.model.status import Blocker, State, Status
+from offramp.model.status import State, Status
 from offramp.rules.group.children import Children, Run
 from tests.rules.clusters import NOW, worker_node
 

@@ -9,9 +9,9 @@ from offramp.model.cluster_api import (
     PRE_TERMINATE_HOOK,
     ClusterApiCluster,
     ClusterApiObject,
+    ClusterApiOptions,
     DrainRule,
 )
-from offramp.model.config import ProviderConfig
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node, Owner, Pod
 from offramp.model.limits import InheritedLimits, Limits
@@ -77,7 +77,7 @@ def test_a_machine_that_shares_nothing_is_not_the_nodes():
     ],
 )
 def test_which_hooks_a_machine_carries(facts, cluster, changes):
-    provider = ProviderConfig(
+    provider = ClusterApiOptions(
         type="cluster-api", cluster="prod", hold_deletions=True, remove_etcd_members=True
     )
     assert hook_changes(machine(**facts), ClusterApiCluster(**cluster), provider) == changes

@@ -1,5 +1,6 @@
 import pytest
 
+from offramp.model.distribution import Installation
 from offramp.model.kubernetes import StaticPod
 from offramp.model.names import Target
 from offramp.rules.node.admission import identify, why_control_plane_needs
@@ -58,7 +59,7 @@ def test_an_address_of_the_api_must_not_lead_only_to_the_victim(field, host, add
 
 
 def test_what_cannot_be_seen_is_called_unknown_and_refuses_nothing():
-    topology = stacked(endpoint_is_hidden=True)
+    topology = stacked(installation=Installation(hidden="the ConfigMap kube-system/kubeadm-config"))
     victim = identify(Target.parse("cp-1"), topology)
     assert list(unknowns(victim, topology)) == [*CONTROLLERS, "controlPlaneEndpoint"]
     assert (refusal(topology), unknowns(victim, cluster())) == (None, {})

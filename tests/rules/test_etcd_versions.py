@@ -4,21 +4,22 @@ from dataclasses import replace
 
 import pytest
 
-from offramp.model.etcd import Distribution, EtcdView
+from offramp.distributions.kubeadm.distribution import Kubeadm
+from offramp.distributions.kubeadm.kubelet_binding import needs_kubelet_binding
+from offramp.model.etcd import EtcdView
 from offramp.model.version import Version
 from offramp.rules.etcd.versions import doubt_about_etcd, why_etcd_cannot_follow
-from offramp.rules.group.kubeadm import needs_kubelet_binding
-from tests.rules.clusters import member, stacked
+from tests.rules.clusters import FACTS, member, stacked
 
 
 def cluster(kubernetes, *members, kubeadm=(), distribution="kubeadm", probed=True):
-    found = stacked(distribution=Distribution(distribution))
+    found = stacked(distribution=FACTS[distribution])
     return replace(
         found,
         nodes=[replace(node, version=kubernetes) for node in found.nodes],
         static_pods=[replace(pod, image=f"r/k:{kubernetes}") for pod in found.static_pods],
         etcd=EtcdView(tuple(member(n, version=v) for n, v in enumerate(members, 1)), probed=probed),
-        kubeadm=dict(kubeadm) if distribution == "kubeadm" else None,
+        installation=Kubeadm.installation(dict(kubeadm) if distribution == "kubeadm" else None),
     )
 
 

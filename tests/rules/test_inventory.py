@@ -1,19 +1,19 @@
 import pytest
 
+from offramp.model.blocker import Blocker
 from offramp.model.config import Config
 from offramp.model.errors import RetryableError
-from offramp.model.etcd import Distribution
 from offramp.model.group import NodeGroup
 from offramp.model.kubernetes import Role
 from offramp.model.names import CLUSTER_API_MACHINE, FINALIZER
 from offramp.model.node import Machine, Victim
 from offramp.model.rollout import GroupRecord, Joining
-from offramp.model.status import Blocker
 from offramp.rules.group.conditions import group_status
 from offramp.rules.group.inventory import confirmation, group_of, take_inventory
 from offramp.rules.group.validation import why_group_is_invalid
 from offramp.rules.topology import Topology
 from tests.rules.clusters import (
+    FACTS,
     NEW,
     NOW,
     OLD,
@@ -282,7 +282,7 @@ OWNED = worker_node(1, annotations={CLUSTER_API_MACHINE: "m-1"})
         (control_spec(1, rollout={"maxSurge": 0}), CLUSTER, "InvalidRollout", "at least 3"),
         (
             control_spec(**GUARDED),
-            stacked(distribution=Distribution.K3S),
+            stacked(distribution=FACTS["k3s"]),
             "InvalidDeletion",
             "switch onNodeDelete off",
         ),

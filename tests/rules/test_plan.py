@@ -3,7 +3,6 @@ from dataclasses import replace
 import pytest
 
 from offramp.model.config import Config
-from offramp.model.etcd import Distribution
 from offramp.model.kubernetes import Volume
 from offramp.model.limits import AppliedLimits
 from offramp.model.names import Target
@@ -12,7 +11,7 @@ from offramp.model.plan import Plan
 from offramp.rules.drain.planning import Workloads
 from offramp.rules.node.admission import identify
 from offramp.rules.plan import Planner
-from tests.rules.clusters import NEW, NOW, ago, etcd, stacked, worker_node
+from tests.rules.clusters import FACTS, NEW, NOW, ago, etcd, stacked, worker_node
 from tests.rules.test_admission import CLUSTER, EXTERNAL, UNREACHABLE, WITH_A_STRAY
 from tests.rules.test_drain import AGENT, DELETED_AGENT, budget, labelled, pod
 
@@ -146,7 +145,7 @@ def test_without_a_provider_a_workers_machine_stays_on():
     ],
 )
 def test_without_a_provider_the_plan_says_how_to_stop_the_api_server(distribution, how):
-    cluster = stacked(distribution=Distribution(distribution))
+    cluster = stacked(distribution=FACTS[distribution])
     planned = plan("cp-1", cluster, {"provider": None}, await_shutdown=False)
     kind, message = said(planned.removals[0])[0]
     assert kind == "machine" and "the machine stays on" in message

@@ -116,7 +116,12 @@ def test_what_is_repaired(seen, memory, expected):
         ({"cordoned": True}, "somebody has cordoned it"),
         ({"taints": (OUT_OF_SERVICE_TAINT,)}, f"it is marked {OUT_OF_SERVICE_TAINT}"),
         ({"annotations": {CLUSTER_API_MACHINE: "m"}}, f"it is marked {CLUSTER_API_MACHINE}"),
-        ({"taints": ("medik8s.io/remediation",)}, "it is marked medik8s.io/remediation"),
+        ({"taints": ("medik8s.io/remediation",)}, "medik8s is working on it"),
+        ({"taints": ("remediation.medik8s.io/self-node-remediation",)}, "medik8s is working on it"),
+        (
+            {"taints": ("remediation.medik8s.io/fence-agents-remediation",)},
+            "medik8s is working on it",
+        ),
     ],
 )
 def test_what_belongs_to_somebody_else_is_left_alone(marks, why):

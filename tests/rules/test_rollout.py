@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from offramp.model.status import Blocker
+from offramp.model.blocker import Blocker
 from offramp.rules.group.forecast import forecast
 from offramp.rules.group.moves import GroupState, next_moves, purpose, surge_and_unavailable
 from tests.rules.clusters import NEW, control_spec, etcd, machine, worker_spec

@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from offramp.distributions.kubeadm.hand_edits import lost_kubelet_settings, will_accept_cgroup_v1
+from offramp.distributions.kubeadm.host_checks import HostChecks
+from offramp.hosts.script import Answer
 from offramp.model.batch import BatchRecord, BatchSpec
 from offramp.model.kubernetes import LONG_AGO, Node, StaticPod
 from offramp.model.maintenance import Work
@@ -9,14 +12,12 @@ from offramp.model.node import Machine
 from offramp.model.plan import Plan
 from offramp.model.upgrade import DeprecatedApi, HostFacts, UpgradeCheck
 from offramp.model.version import Version, is_same_version
-from offramp.providers.built_in.script import Answer
-from offramp.providers.built_in.ssh import why_another_host
+from offramp.providers.ssh.host import why_another_host
 from offramp.rules.batch.children import follow_versions
 from offramp.rules.batch.order import BatchState, choose
 from offramp.rules.topology import Topology
-from offramp.rules.upgrade.checks import UpgradeChecks
-from offramp.rules.upgrade.hand_edits import lost_kubelet_settings, will_accept_cgroup_v1
-from offramp.rules.upgrade.versions import goes_first, why_not_upgraded, why_path_is_unsafe
+from offramp.work.upgrade.checks import UpgradeChecks
+from offramp.work.upgrade.versions import goes_first, why_not_upgraded, why_path_is_unsafe
 
 
 def cluster(**versions):
@@ -33,6 +34,11 @@ def cluster(**versions):
 def checks(minor=34, ignored=()):
     plan = Plan(cluster="c", cluster_uid="u", distribution="kubeadm", summary="")
     return UpgradeChecks(plan, Version(1, minor, 0), ignored)
+
+
+def check_hosts(checks, hosts, control_plane):
+    checks.hosts(hosts)
+    HostChecks(checks).hosts(hosts, control_plane)
 
 
 def names(findings):
@@ -159,7 +165,7 @@ WELL = {"has_package": True, "has_images": True, "certificates": certificates(10
     ],
 )
 def test_what_a_host_shows_refuses_or_is_unknown(facts, minor, refused, unknown):
-    (each := checks(minor)).hosts({"a": HostFacts(**WELL | facts)}, {"a"})
+    check_hosts(each := checks(minor), {"a": HostFacts(**WELL | facts)}, {"a"})
     assert (names(each.plan.refusals), names(each.plan.unknown)) == (refused, unknown)
     assert "SECRET" not in each.plan.model_dump_json()
 
@@ -210,7 +216,7 @@ def test_a_flag_of_etcd_that_kubeadm_would_not_write_again_refuses(flags, local,
         [StaticPod("etcd", "a", "a", True, flags=usual | flags)],
         {"etcd": {"local": local}},
     )
-    (each := checks()).etcd_edits(pods, kubeadm, {"a": HostFacts(patched_flags=patched)})
+    HostChecks(each := checks()).etcd_edits(pods, kubeadm, {"a": HostFacts(patched_flags=patched)})
     assert [f"on a: {lost}." in found.message for found in each.plan.refusals] == [True] * bool(
         lost
     )
@@ -218,7 +224,7 @@ def test_a_flag_of_etcd_that_kubeadm_would_not_write_again_refuses(flags, local,
 
 def test_etcds_flags_only_warn_where_the_patches_cannot_be_seen():
     pods = [StaticPod("etcd", "a", "a", True, flags=QUOTA)]
-    (each := checks()).etcd_edits(pods, {"etcd": {}}, {"a": None})
+    HostChecks(each := checks()).etcd_edits(pods, {"etcd": {}}, {"a": None})
     assert (each.plan.refusals, names(each.plan.warnings)) == ([], ["a"])
 
 
@@ -228,7 +234,7 @@ def test_a_kubelets_settings_are_lost_unless_the_cluster_or_a_patch_has_them():
     on_host = shared | edits | {"syncFrequency": "0s", "resolvConf": "/run/resolv.conf"}
     lost = lost_kubelet_settings(on_host, shared, patches="maxPods: 250")
     assert lost == {"failSwapOn", "authorization.mode"}
-    (each := checks()).hosts({"a": HostFacts(**WELL, kubelet_edits=lost)}, set())
+    check_hosts(each := checks(), {"a": HostFacts(**WELL, kubelet_edits=lost)}, set())
     assert "on a: authorization.mode, failSwapOn." in each.plan.warnings[0].message
 
 

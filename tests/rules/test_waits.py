@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import pytest
 
+from offramp.model.blocker import Blocker
 from offramp.model.config import Phase
 from offramp.model.controls import SetTimeouts
 from offramp.model.kubernetes import Attachment, Volume
 from offramp.model.limits import InheritedLimits, Limits
 from offramp.model.selector import Selector
-from offramp.model.status import Blocker
 from offramp.rules.drain.volumes import bound_to_one_node, still_attached
 from offramp.rules.node.hooks import holding_annotations, release_command
 from offramp.rules.node.limits import applied_limits, responsible_for, setters

@@ -11,7 +11,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from activities.runtime.definition import ACTIVITIES
 from offramp.files.settings import Settings
-from offramp.host import programs
+from offramp.local import programs
 from offramp.model.config import Config
 from offramp.model.names import task_queue, waits_queue
 from offramp.temporal.server import TUNING

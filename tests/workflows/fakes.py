@@ -8,10 +8,10 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from activities.runtime.messages import WorkerSettings
+from offramp.model.blocker import Blocker, fingerprint
 from offramp.model.claim import Claim
 from offramp.model.maintenance import MaintenanceRequest, MaintenanceState, Work
 from offramp.model.node import Machine, RemovalRequest, Victim
-from offramp.model.status import Blocker, fingerprint
 from offramp.temporal.handle import Operation
 
 _names = itertools.count()

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from offramp.client import BadInput
+from offramp.model.blocker import Blocker
 from offramp.model.limits import Limits
-from offramp.model.status import Blocker
 from tests.harness.operations import blocked, ended, last_deadline
 from tests.harness.waiting import eventually
 

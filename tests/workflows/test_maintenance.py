@@ -3,7 +3,7 @@
 import pytest
 
 from offramp.client import Refused
-from offramp.model.status import Blocker
+from offramp.model.blocker import Blocker
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 from tests.workflows.test_removal import EMPTY, TURN, first_runs

@@ -6,7 +6,6 @@ from temporalio import activity
 
 from offramp.cluster.cluster import Cluster
 from offramp.files.settings import Settings
-from offramp.model.config import Config
 from offramp.temporal.embedded import Embedded, Launch, RunConfig
 
 
@@ -26,7 +25,8 @@ class Clusters:
 
     async def under(self, stored: RunConfig) -> Cluster:
         config, latest = stored.config.but(cluster=self._embedded.cluster), self._launch.config
-        if not _has_cluster_api(config) and not _has_cluster_api(latest):
+        # With Cluster API, the kubeconfig may come from the provider, and then goes with it.
+        if not (config.cluster_api or latest.cluster_api):
             # The run's own may have expired, or lead to a machine that has gone since.
             config = config.but(kubeconfig=latest.kubeconfig, context=latest.context)
         settings = Settings(config, stored.file)
@@ -36,8 +36,3 @@ class Clusters:
         cluster.uid = self._launch.cluster_uid
         self._open.append(cluster)
         return cluster
-
-
-def _has_cluster_api(config: Config) -> bool:
-    """Then the kubeconfig may come from the management cluster, and goes with the provider."""
-    return any(provider.cluster for provider in config.providers.values())

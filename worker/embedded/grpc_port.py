@@ -13,8 +13,8 @@ from typing import Any
 import grpc
 from temporalio.api.workflowservice import v1 as api
 
-from offramp.host.peers import Peers
-from offramp.host.relay import Connect, listen, relay
+from offramp.local.peers import Peers
+from offramp.local.relay import Connect, listen, relay
 from worker.embedded.controls import HEADER, Signer
 
 _SERVICE = "/temporal.api.workflowservice.v1.WorkflowService/"

@@ -15,10 +15,10 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from activities.runtime.definition import ActivityContext
-from offramp.host import programs
-from offramp.host.folders import DiskFull, has_room, require_room, write_whole
-from offramp.host.locks import try_lock
-from offramp.host.processes import ChildProcess, free_port
+from offramp.local import programs
+from offramp.local.folders import DiskFull, has_room, require_room, write_whole
+from offramp.local.locks import try_lock
+from offramp.local.processes import ChildProcess, free_port
 from offramp.model.errors import OfframpError
 from offramp.temporal.connection import connect
 from offramp.temporal.embedded import Address, Embedded, RunConfig

@@ -14,8 +14,8 @@ from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from temporalio.api.common.v1 import Header, Payloads
 from yarl import URL
 
-from offramp.host.peers import Peers
-from offramp.host.relay import Connect, listen, relay
+from offramp.local.peers import Peers
+from offramp.local.relay import Connect, listen, relay
 from worker.embedded.controls import HEADER, Signer
 
 _CONTROL = re.compile(r"/api/v1/namespaces/[^/]+/workflows/(.+)/(signal|update)/([^/]+)")

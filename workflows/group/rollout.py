@@ -14,15 +14,17 @@ from offramp.model.base import Model
 from offramp.model.batch import Timing
 from offramp.model.controls import Control
 from offramp.model.kinds import ROLLOUT, WorkflowId
-from offramp.model.maintenance import REBOOT
+from offramp.model.provider import REBOOT
 from offramp.model.rollout import RolloutRequest
 from offramp.model.status import Progress, State, Status
+from offramp.rules.disruption.situation import ParentWord
 from offramp.rules.progress import seconds_left
 from offramp.temporal.operations import CHANGED
 from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.children import signal_child, start_child
 from workflows.runtime.controls import approve_handlers
-from workflows.runtime.operation import CONTINUES_IN_ANY_STEP, Operation
+from workflows.runtime.operation import Operation
+from workflows.runtime.patches import CONTINUES_IN_ANY_STEP, CONTROLS_KEEP_BLOCKERS
 from workflows.runtime.state import OperationState
 from workflows.runtime.status_log import new_log
 from workflows.runtime.steps import always, execute, execute_while
@@ -31,8 +33,8 @@ from workflows.runtime.steps import always, execute, execute_while
 class PendingControl(Model):
     """A control that has not yet been written to the cluster."""
 
-    params: ControlInput = Field(alias="ask")
-    rejected_because: str = Field("", alias="turnedDown")
+    params: ControlInput
+    rejected_because: str = ""
     refused: bool = False
 
 
@@ -219,11 +221,18 @@ class Rollout(Operation):
         """A control clears only the blockers that it answers. The others keep their `since`."""
         name, blockers = self.state.pending[0].params.name, self.status.blockers
         answered = {"resume": ("resume", "pause"), "release": ("hook",)}.get(name, ())
-        keep = blockers and workflow.patched("controls-keep-blockers")
+        keep = blockers and workflow.patched(CONTROLS_KEEP_BLOCKERS)
         self.log.set_blockers([each for each in blockers if keep and each.kind not in answered])
 
     def shows_paused(self) -> bool:
         return any(blocker.kind == "pause" for blocker in self.status.blockers)
+
+    def parent_word(self) -> ParentWord:
+        """Once a control is recorded, the group's record speaks for it."""
+        names = [each.params.name for each in self.state.pending]
+        if "abort" in names:
+            return ParentWord.ABORTING
+        return ParentWord.PAUSED if "pause" in names else ParentWord.GO
 
     def must_run_again(self) -> bool:
         return self._unseen_change and self.status.state is not State.ABORTED

@@ -9,11 +9,13 @@ from temporalio.exceptions import ApplicationError
 from activities.node import addition
 from activities.node.addition import AdditionInput, CreateInput, JoinInput, JoinResult
 from activities.runtime.definition import ActivityDefinition, In
+from offramp.model.blocker import Blocker
 from offramp.model.controls import Control, Release, SetTimeouts
 from offramp.model.duration import format_duration
 from offramp.model.kinds import ADDITION
+from offramp.model.provider import CREATE
 from offramp.model.rollout import AdditionRequest
-from offramp.model.status import Blocker, State, Status
+from offramp.model.status import State, Status
 from offramp.rules.node.hooks import still_running
 from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.children import start_child
@@ -99,7 +101,7 @@ async def _create_machine(op: Addition) -> None:
         addition.create_machine,
         f"Create the machine through provider {op.request.provider}",
         lambda: CreateInput(request=op.request, confirmed=op.state.confirmed),
-        still_running("provider", addition.CREATE, op.request.machine.node),
+        still_running("provider", CREATE, op.request.machine.node),
     )
 
 

@@ -70,7 +70,7 @@ async def _detach_volumes(op: NodeOperation) -> str:
         # The limit overrides only volumes that status has shown.
         if attached and state.has_exceeded(op.limits.volume_detach_timeout):
             return None
-        return DrainStepInput(**_common_input(op), released=op.released_since_drain())
+        return DrainStepInput(**_common_input(op), **op.releases_since_drain)
 
     while op.victim.node_uid:
         summary, on_result = "Wait for volumes to detach", partial(_note_result, op)
@@ -84,20 +84,23 @@ async def _detach_volumes(op: NodeOperation) -> str:
     params = _input(op).but(
         machine_is_off=state.machine_is_off, evicted_owners=state.evicted_owners
     )
-    if (await execute(op, end_draining, "Look once more for pods", params)).again:
+    ended = await execute(op, end_draining, "Look once more for pods", params)
+    # A group waits by itself, so that it can add a machine meanwhile.
+    state.awaits_recovery |= ended.has_workloads and not op.victim.group
+    if ended.again:
         op.log.note("a pod landed after the drain, so it begins again")
         state.done.remove(Step.DRAIN)
     return "" if op.log.was_blocked else "none attached"
 
 
 def _input(op: NodeOperation) -> DrainInput:
-    state, released = op.state, op.released_since_drain()
+    state = op.state
     return DrainInput(
         **_common_input(op),
         mode=state.mode,
         surge=op.request.surge,
         forced=state.forced,
-        released=released,
+        **op.releases_since_drain,
     )
 
 

@@ -3,7 +3,7 @@
 from temporalio import workflow
 
 from offramp.model.kinds import MAINTENANCE
-from offramp.model.maintenance import DRAIN, RETURN, MaintenanceRequest
+from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.status import State, Status
 from workflows.node.drain import drain_and_detach_volumes
 from workflows.node.maintenance_operation import MaintenanceOperation
@@ -44,9 +44,9 @@ class Maintenance(MaintenanceOperation):
         if self.request.is_repair:
             await cordon_if_dead(self)
         await drain_and_detach_volumes(self)
-        if self.request.work.action == DRAIN:
+        if self.kind.stays_out:
             await stay_out_of_service(self)
-        elif self.request.work.action != RETURN:
+        elif not self.kind.only_returns:
             await run_pre_action_hooks(self)
             await act(self)
         await verify(self)
@@ -68,6 +68,6 @@ class Maintenance(MaintenanceOperation):
             raise Unsuccessful(State.FAILED, f"{message}, but {state.failure}")
         if state.stopping:
             raise Unsuccessful(State.ABORTED, f"{self.aborted_by()}; {message}")
-        if state.not_done and self.request.work.action != RETURN:
+        if state.not_done and not self.kind.only_returns:
             raise Unsuccessful(State.INCOMPLETE, f"{message}, but {state.not_done}")
         return message

@@ -3,8 +3,10 @@
 from temporalio.exceptions import ApplicationError
 
 from offramp.model.controls import Control, Return
-from offramp.model.maintenance import DRAIN, FENCE, NEEDS_REBOOT, RETURN, MaintenanceRequest
+from offramp.model.maintenance import FENCE, RETURN, MaintenanceRequest
 from offramp.model.node import Step
+from offramp.model.provider import NEEDS_REBOOT
+from offramp.work.kinds import kind_of
 from workflows.node.operation import NodeOperation, NodeOperationState
 from workflows.runtime.controls import handlers
 
@@ -30,11 +32,12 @@ class MaintenanceOperation(NodeOperation):
 
     def __init__(self, request: MaintenanceRequest) -> None:
         super().__init__(request)
+        self.kind = kind_of(request.work)
         self.host_work = ""
         """While this names a reboot or an action, neither a pause nor an abort holds the step."""
         for what in () if request.saved_state else request.work.exceptions:
             self.log.override(what, Control(by=request.by or None, reason=request.reason))
-        if request.work.action == RETURN and not request.saved_state:
+        if self.kind.only_returns and not request.saved_state:
             self.state.returned = returned = request.returned or Return(by=request.by or None)
             self.log.override(returned.describe(RETURN), returned)
 
@@ -61,6 +64,13 @@ class MaintenanceOperation(NodeOperation):
         state = self.state
         return not (state.paused_at or state.abort or state.stopping or state.returned)
 
+    @property
+    def has_given_up(self) -> bool:
+        return bool(self.state.returned or self.state.stopping)
+
+    def is_running(self, name: str) -> bool:
+        return super().is_running(name) or name == self.host_work
+
     def aborted_by(self) -> str:
         by = self.state.stopping.by if self.state.stopping else None
         return f"aborted by {by}" if by else "aborted"
@@ -76,8 +86,10 @@ class MaintenanceOperation(NodeOperation):
         if name == "abort" and not self.status.state.is_final:
             return
         super().check_control(name, control)
-        is_asking = any(blocker.name == NEEDS_REBOOT for blocker in self.status.blockers)
-        has_work = self.request.work.action not in (DRAIN, RETURN)
+        is_asking = any(
+            (b.kind, b.name) == ("provider", NEEDS_REBOOT) for b in self.status.blockers
+        )
+        has_work = self.kind.touches_host
         if name == RETURN and has_work and self.status.reversible and not is_asking:
             target = self.status.target
             message = f"the work on {target} has not begun. To call it off: offramp abort {target}"
@@ -88,7 +100,7 @@ class MaintenanceOperation(NodeOperation):
         if isinstance(control, Return):
             self.state.returned = self.state.returned if self.is_forced else control
             self.state.resume()
-            if self.request.work.action == DRAIN and self.status.reversible:
+            if self.kind.stays_out and self.status.reversible:
                 self.return_early()
         if self.status.step in (Step.OUT_OF_SERVICE, Step.VERIFY):
             self.defer_abort()
@@ -97,4 +109,5 @@ class MaintenanceOperation(NodeOperation):
         self.state.returned_early, self.state.abort = True, self.state.returned
 
     def releasable(self) -> list[str]:
-        return sorted({*super().releasable(), self.host_work} - {"", FENCE})
+        is_fencing = self.host_work == FENCE and self.request.work.by_power
+        return sorted({*super().releasable(), "" if is_fencing else self.host_work} - {""})

@@ -16,15 +16,23 @@ from activities.maintenance.closing import CloseInput, close_maintenance
 from activities.node import fencing
 from activities.node.etcd import MemberInput
 from activities.runtime.messages import ActivityResult, VictimInput
+from offramp.model.blocker import Blocker, Need
 from offramp.model.config import Phase, RebootPolicy
-from offramp.model.maintenance import DRAIN, FENCE, NEEDS_REBOOT, POWER_ON, REBOOT, RETURN
+from offramp.model.maintenance import FENCE
 from offramp.model.node import Step
-from offramp.model.status import OUT_OF_SERVICE, Blocker, State
-from offramp.rules.node.hooks import STILL_RUNNING, release_command, still_running
+from offramp.model.provider import NEEDS_REBOOT, POWER_ON, REBOOT
+from offramp.model.status import State
+from offramp.rules.node.hooks import release_command, still_running
+from offramp.work.kinds import kind_of
 from workflows.node.maintenance_operation import MaintenanceOperation
 from workflows.node.operation import step
 from workflows.node.steps import adopt_claim, run_hooks, wait_until_it_may_begin, with_releases
 from workflows.runtime.activities import Unsuccessful
+from workflows.runtime.patches import (
+    EVERY_WAIT_ENDS,
+    LEFT_AS_IT_IS_IS_INCOMPLETE,
+    RETURN_GIVES_UP_AN_UPGRADE,
+)
 from workflows.runtime.steps import always, execute, execute_while
 
 _BEFORE_THE_HOST = [Step.TRANSFER_LEADERSHIP, Step.PRE_ACTION_HOOKS]
@@ -34,7 +42,7 @@ _UNTIL_BACK = [Step.OUT_OF_SERVICE, Step.ACT, Step.VERIFY, Step.POST_ACTION_HOOK
 
 @step(Step.ADMIT)
 async def admit(op: MaintenanceOperation) -> None:
-    state, work = op.state, op.request.work
+    state = op.state
     params = admission.AdmitInput(request=op.request)
     summary = "Identify the node, and check that it may stop"
     result = await execute_while(op, admission.admit, summary, lambda: with_releases(op, params))
@@ -44,7 +52,7 @@ async def admit(op: MaintenanceOperation) -> None:
         return
     claim = adopt_claim(op, result)
     assert claim.maintenance is not None
-    if claim.maintenance.work.action == DRAIN:
+    if kind_of(claim.maintenance.work).stays_out:
         state.pending_hooks[Phase.POST_ACTION] = []
     # A run that was terminated or aborted may have got further than this one.
     state.done += _DRAINING if claim.drained else []
@@ -52,22 +60,21 @@ async def admit(op: MaintenanceOperation) -> None:
     if claim.committed:
         state.done += _BEFORE_THE_HOST
         op.status.reversible = False
-    elif work.action == RETURN:
+    elif op.kind.only_returns:
         op.return_early()
         await op.handle_interruptions()
     elif await _has_work(op) or claim.maintenance.is_unproved:
         await wait_until_it_may_begin(op, claim)
     elif state.returned:
         state.nothing_to_do = "was left as it is"
-        if workflow.patched("left-as-it-is-is-incomplete"):
+        if workflow.patched(LEFT_AS_IT_IS_IS_INCOMPLETE):
             state.not_done = "it may need a reboot"
     else:
         state.nothing_to_do = "needs no reboot"
 
 
 async def _has_work(op: MaintenanceOperation) -> bool:
-    work = op.request.work
-    return bool(work.steps) or work.reboot is not RebootPolicy.IF_NEEDED or await _must_reboot(op)
+    return not op.kind.only_reboots_if_needed or await _must_reboot(op)
 
 
 @step(Step.CORDON)
@@ -85,12 +92,10 @@ async def cordon_if_dead(op: MaintenanceOperation) -> str:
 async def stay_out_of_service(op: MaintenanceOperation) -> None:
     def current_input() -> MemberInput | None:
         is_over = (op.state.returned or op.state.stopping) and not op.status.reversible
-        return (
-            None if is_over else MemberInput(**op.victim_input, released=op.released_since_drain())
-        )
+        return None if is_over else MemberInput(**op.victim_input, **op.releases_since_drain)
 
     def note_commit(result: ActivityResult) -> None:
-        op.status.reversible &= all(each.name != OUT_OF_SERVICE for each in result.blockers)
+        op.status.reversible &= not op.status.is_out_of_service
 
     activity, summary = out_of_service.stay_out_of_service, "Wait until it is returned"
     await execute_while(op, activity, summary, current_input, note_commit)
@@ -104,9 +109,9 @@ async def run_pre_action_hooks(op: MaintenanceOperation) -> str:
 @step(Step.ACT)
 async def act(op: MaintenanceOperation) -> None:
     work = op.request.work
-    if work.version and op.victim.control_plane:
+    if op.kind.changes_version and op.victim.control_plane:
         await _prepare_upgrade(op)
-    for name in work.steps:
+    for name in op.kind.steps:
         if name == POWER_ON:
             await _fence(op)
         if not await _run_on_host(op, name):
@@ -136,7 +141,8 @@ async def _prepare_upgrade(op: MaintenanceOperation) -> None:
     slow = Blocker(
         kind=upgrade.SNAPSHOT,
         name=upgrade.SNAPSHOT,
-        message=f"the snapshot of etcd {STILL_RUNNING}",
+        needs=Need.TIME,
+        message="the snapshot of etcd is still running",
         remedy=f"To go on without it: {release_command(op.request.target, upgrade.SNAPSHOT)}",
     )
     await execute_while(op, upgrade.prepare_upgrade, summary, op.input_with_releases, if_slow=slow)
@@ -148,10 +154,14 @@ async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:
     def current_input() -> host_work.HostWorkInput:
         return host_work.HostWorkInput(
             **op.victim_input,
-            released=op.released_since_drain(),
+            **op.releases_since_drain,
             name=name,
             may_start=op.may_start_host_work or name == POWER_ON,
-            is_released=name in op.released_in_step(),
+            is_released=name in op.released_in_step(hooks=True)
+            or (
+                name in op.released_in_step()
+                and (name == REBOOT or not op.request.work.has_command)
+            ),
         )
 
     def note_commit(result: host_work.HostWorkResult) -> None:
@@ -179,14 +189,17 @@ async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:
             await op.handle_interruptions()
 
 
+def _is_decided(op: MaintenanceOperation) -> bool:
+    return op.has_given_up or NEEDS_REBOOT in op.released_in_step()
+
+
 async def _must_reboot(op: MaintenanceOperation) -> bool:
     state, policy = op.state, op.request.work.reboot
     if policy is not RebootPolicy.IF_NEEDED:
         return policy is RebootPolicy.ALWAYS
 
     def current_input() -> needs_reboot.NeedsRebootInput | None:
-        is_decided = state.returned or state.stopping or NEEDS_REBOOT in op.released_in_step()
-        return None if is_decided else needs_reboot.NeedsRebootInput(**op.victim_input)
+        return None if _is_decided(op) else needs_reboot.NeedsRebootInput(**op.victim_input)
 
     if state.must_reboot is None:
         result = await execute_while(
@@ -204,9 +217,11 @@ async def _must_reboot(op: MaintenanceOperation) -> bool:
 @step(Step.VERIFY)
 async def verify(op: MaintenanceOperation) -> str:
     def current_input() -> proof.VerifyInput:
-        is_stopping, work = op.state.stopping is not None, op.request.work
-        is_given_up = work.action == RETURN or bool(
-            work.version and op.state.returned and workflow.patched("return-gives-up-an-upgrade")
+        is_stopping = op.state.stopping is not None
+        is_given_up = op.kind.only_returns or bool(
+            op.kind.changes_version
+            and op.state.returned
+            and workflow.patched(RETURN_GIVES_UP_AN_UPGRADE)
         )
         return proof.VerifyInput(
             **op.victim_input, force=op.is_forced, once=is_stopping, at_any_version=is_given_up
@@ -222,11 +237,22 @@ async def verify(op: MaintenanceOperation) -> str:
     if result.not_proved:
         raise Unsuccessful(State.ABORTED, f"{op.aborted_by()} while {result.not_proved}")
     if op.state.must_reboot and not (result.skipped or op.state.stopping):
-        params = needs_reboot.NeedsRebootInput(**op.victim_input, once=True)
-        summary = "Ask whether it still needs a reboot"
-        if (await execute(op, needs_reboot.ask_if_reboot_is_needed, summary, params)).needed:
-            op.state.failure = "its provider says that it still needs a reboot; check needsReboot"
+        await _ask_again_if_needed(op)
     return result.skipped
+
+
+async def _ask_again_if_needed(op: MaintenanceOperation) -> None:
+    """The node is proved by now, so whatever ends this wait puts it back."""
+
+    def current_input() -> needs_reboot.NeedsRebootInput | None:
+        if _is_decided(op) and workflow.patched(EVERY_WAIT_ENDS):
+            return None
+        return needs_reboot.NeedsRebootInput(**op.victim_input, once=True)
+
+    summary = "Ask whether it still needs a reboot"
+    result = await execute_while(op, needs_reboot.ask_if_reboot_is_needed, summary, current_input)
+    if result and result.needed:
+        op.state.failure = "its provider says that it still needs a reboot; check needsReboot"
 
 
 @step(Step.POST_ACTION_HOOKS)

@@ -10,9 +10,11 @@ from pydantic import Field
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
+from activities.runtime import ActivityResult
 from activities.runtime.definition import ActivityDefinition, In, Out
 from activities.runtime.messages import Envelope, VictimInput
 from offramp.model.base import Json
+from offramp.model.blocker import APPROVAL, MAX_UNAVAILABLE
 from offramp.model.claim import DrainState
 from offramp.model.config import Phase
 from offramp.model.controls import Approve, Control, ForcePods, Release, SetTimeouts
@@ -22,11 +24,12 @@ from offramp.model.limits import AppliedLimits, InheritedLimits, Limits
 from offramp.model.maintenance import FENCE
 from offramp.model.node import ForcedPod, NodeRequest, Step, Victim
 from offramp.model.policy import WINDOW
-from offramp.model.status import APPROVAL, State
+from offramp.model.status import State
 from offramp.rules.drain.decision import DrainMode
 from offramp.rules.node.limits import applied_limits, setters
 from workflows.runtime.controls import approve_handlers, force_pods_handlers, forced_pods
 from workflows.runtime.operation import Operation, Timer
+from workflows.runtime.patches import HOOKS_KEEP_THEIR_NAMES, ONE_RESUME_EACH
 from workflows.runtime.state import OperationState
 from workflows.runtime.status_log import new_log
 
@@ -39,31 +42,37 @@ class NodeOperationState(OperationState):
     set_by: dict[str, Control] = Field(default_factory=dict)
     """Who gave each of those limits, and why. The latest is last."""
     inherited: InheritedLimits = Field(default_factory=InheritedLimits)
-    pending_hooks: dict[Phase, list[str]] = Field(default_factory=dict, alias="hooks")
-    started_hooks: list[str] = Field(default_factory=list, alias="ran")
+    pending_hooks: dict[Phase, list[str]] = Field(default_factory=dict)
+    started_hooks: list[str] = Field(default_factory=list)
+    released_own: list[str] = Field(default_factory=list)
+    released_hooks: list[str] = Field(default_factory=list)
+    """Each entry is <step>/<name>, because a release counts only for the step that it came in.
+    Hooks, gates and actions are apart from Offramp's own waits, since users choose their names.
+    """
     released: list[str] = Field(default_factory=list)
-    """Each entry is <step>/<name>, because a release counts only for the step that it came in."""
-    recreated_at: dict[str, datetime] = Field(default_factory=dict, alias="cameBack")
+    """Releases 0.1 and 0.2 did not tell the two apart, so these count as both."""
+    recreated_at: dict[str, datetime] = Field(default_factory=dict)
     evicted: int = 0
     evicted_owners: list[str] = Field(default_factory=list)
     forced: list[ForcedPod] = Field(default_factory=list)
     machine_is_off: bool = False
     awaits_recovery: bool = False
-    drain_timeout_start: datetime | None = Field(None, alias="drainClock")
+    drain_timeout_start: datetime | None = None
     """The drain's clock, kept while another step runs because the drain may start again."""
     mode: DrainMode = DrainMode.EVICT
-    hold_confirmed: bool = Field(False, alias="resumed")
+    hold_confirmed: bool = False
     approvals: dict[str, Approve] = Field(default_factory=dict)
     approved_limits: str | None = None
     """If it needed an approval, the limits that it had then."""
     giving_back: bool = False
+    must_ask: bool = False
     removing_member: bool = False
     undoing: tuple[State, str] | None = None
     """Once it has begun to undo, the state in which it will end and the reason."""
 
 
-class WindowClosed(Exception):
-    pass
+class MustWait(Exception):
+    """The check before a disruption has failed. The state says where the node waits."""
 
 
 class NodeOperation(Operation):
@@ -87,7 +96,8 @@ class NodeOperation(Operation):
                 state.set_by = setters({}, control)
             for name, waiver in request.waived.items():
                 log.override(releasing(name), waiver)
-                state.released.append(f"{Step.ADMIT}/{name}")
+                released = state.released_own if name == WINDOW else state.released_hooks
+                released.append(f"{Step.ADMIT}/{name}")
         super().__init__(request, state)
         self.is_asking = False
         self.running_hook = ""
@@ -108,6 +118,21 @@ class NodeOperation(Operation):
         return VictimInput(**self.victim_input, released=self.released_in_step())
 
     @property
+    def releases_since_drain(self) -> Json:
+        """Those that still count at the checks after a drain, as fields of a `VictimInput`."""
+
+        def names(hooks: bool) -> list[str]:
+            keys = (key.partition("/") for key in self._released(hooks))
+            return [name for step, _, name in keys if step != Step.PRE_DRAIN_HOOKS]
+
+        return {"released": names(hooks=False), "released_hooks": names(hooks=True)}
+
+    @property
+    def has_given_up(self) -> bool:
+        """Whether a person has said that no more work is to start, and to put the node back."""
+        return False
+
+    @property
     def limits(self) -> AppliedLimits:
         assert self.status.limits is not None
         return self.status.limits
@@ -115,13 +140,13 @@ class NodeOperation(Operation):
     def update_limits(self) -> None:
         self.status.limits = applied_limits(self.state.limits, self.state.inherited)
 
-    def released_in_step(self) -> list[str]:
+    def released_in_step(self, hooks: bool = False) -> list[str]:
         prefix = self._release_prefix()
-        return [key.removeprefix(prefix) for key in self.state.released if key.startswith(prefix)]
+        return [key.removeprefix(prefix) for key in self._released(hooks) if key.startswith(prefix)]
 
-    def released_since_drain(self) -> list[str]:
-        keys = (key.partition("/") for key in self.state.released)
-        return [name for step, _, name in keys if step != Step.PRE_DRAIN_HOOKS]
+    def _released(self, hooks: bool) -> list[str]:
+        state = self.state
+        return state.released + (state.released_hooks if hooks else state.released_own)
 
     def pass_point_of_no_return(self) -> None:
         self.status.reversible = False
@@ -135,6 +160,9 @@ class NodeOperation(Operation):
         if is_vouching and self.request.is_repair and not control.reason:
             message = "say as the reason how you know that the machine is off"
             raise ApplicationError(message, type="BadInput")
+        if isinstance(control, Release) and control.hook == MAX_UNAVAILABLE and not control.reason:
+            message = f"an exception from {MAX_UNAVAILABLE} needs a reason"
+            raise ApplicationError(message, type="BadInput")
         if isinstance(control, ForcePods) and Step.DETACH_VOLUMES in self.state.done:
             message = f"the drain of {self.status.target} is over, so it forces no more pods"
             raise ApplicationError(message, type="Refused")
@@ -145,7 +173,7 @@ class NodeOperation(Operation):
             state.drain_timeout_start += workflow.now() - state.paused_at
         if name == "resume" and self.request.hold and not state.hold_confirmed:
             # The resume that ends a pause does not also confirm the mass deletion.
-            state.hold_confirmed = not (state.paused_at and workflow.patched("one-resume-each"))
+            state.hold_confirmed = not (state.paused_at and workflow.patched(ONE_RESUME_EACH))
         super().apply_control(name, control)
         if isinstance(control, SetTimeouts):
             state.limits = state.limits.but(**control.changes())
@@ -156,10 +184,23 @@ class NodeOperation(Operation):
         elif isinstance(control, Approve):
             shown = next(each.name for each in self.status.blockers if each.kind == APPROVAL)
             state.approvals = state.approvals | {shown: control}
-        elif isinstance(control, Release) and control.hook in self.waivable:
-            state.released.append(f"{Step.ADMIT}/{control.hook}")
         elif isinstance(control, Release):
-            state.released.append(self._release_prefix() + control.hook)
+            self._release(control.hook)
+
+    def _release(self, name: str) -> None:
+        """What is waited for now under that name comes before a window or a gate."""
+        state, shown = self.state, [b for b in self.status.releasable() if b.name == name]
+        is_hook = self.is_running(name) or any(each.is_named_by_user for each in shown)
+        is_other = self.is_running(name) or any(b.kind not in (WINDOW, "gate") for b in shown)
+        if name in self.waivable and not (is_other and workflow.patched(HOOKS_KEEP_THEIR_NAMES)):
+            released = state.released_own if name == WINDOW else state.released_hooks
+            released.append(f"{Step.ADMIT}/{name}")
+        else:
+            released = state.released_hooks if is_hook else state.released_own
+            released.append(self._release_prefix() + name)
+
+    def is_running(self, name: str) -> bool:
+        return name == self.running_hook
 
     def releasable(self) -> list[str]:
         return sorted({*super().releasable(), self.running_hook} - {""})
@@ -168,9 +209,19 @@ class NodeOperation(Operation):
         has_lapsed = self.state.approved_limits not in (None, self.limits.key)
         return has_lapsed and self.status.reversible and not (self.is_asking or self.cleaning_up)
 
-    def note_blockers(self) -> None:
-        if not self.is_asking and any(each.kind == WINDOW for each in self.status.blockers):
-            raise WindowClosed
+    def note_result(self, result: ActivityResult) -> None:
+        for what, why in result.exceptions.items():
+            if all(each.what != what for each in self.status.overrides):
+                self.log.override(what, Control(by="offramp", reason=why), claimed=False)
+        # This is how release 0.2 said that a node must be given back.
+        is_closed = not self.is_asking and any(each.kind == WINDOW for each in result.blockers)
+        if result.must_give_back or is_closed:
+            self.state.giving_back = True
+            raise MustWait
+        if result.must_ask:
+            self.state.must_ask, self.state.removing_member = True, False
+            self.status.reversible |= result.reversible_again
+            raise MustWait
 
     def step_timer(self) -> Timer | None:
         name, limit, then = "Volume", self.limits.volume_detach_timeout, "go on"

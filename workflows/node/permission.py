@@ -1,4 +1,4 @@
-"""Waiting for windows, gates and approvals, and giving a node back when its window has closed."""
+"""Waiting until a node may be disrupted, and giving it back if it no longer may."""
 
 from activities.node import closing
 from activities.node.permission import PermissionInput, PermissionResult, await_permission
@@ -13,10 +13,12 @@ from workflows.runtime.steps import execute, execute_while
 async def ask_permission(op: NodeOperation, only_approval: bool = False) -> None:
     state, noted = op.state, set[str]()
 
-    def current_input() -> PermissionInput:
+    def current_input() -> PermissionInput | None:
+        if op.has_given_up and state.must_ask:
+            return None
         return PermissionInput(
             **op.victim_input,
-            released=op.released_since_drain(),
+            **op.releases_since_drain,
             limits=op.limits,
             approvals=state.approvals,
             only_approval=only_approval,
@@ -33,11 +35,12 @@ async def ask_permission(op: NodeOperation, only_approval: bool = False) -> None
     op.is_asking, result, limits = True, None, None
     try:
         while limits != op.limits.key:  # They may change while the result is on its way.
-            limits, summary = op.limits.key, "Wait for its approval, a window and the gates"
+            limits, summary = op.limits.key, "Wait until it may be disrupted"
             result = await execute_while(op, await_permission, summary, current_input, note_result)
     finally:
         op.is_asking = False
-    assert result is not None
+    if result is None:
+        return
     state.approved_limits = limits if result.is_approved else None
     for name, waiver in result.waived.items():
         if all(each.what != releasing(name) for each in op.status.overrides):
@@ -45,7 +48,7 @@ async def ask_permission(op: NodeOperation, only_approval: bool = False) -> None
 
 
 async def give_back(op: NodeOperation) -> None:
-    """The runbook then starts again, and waits for the next window."""
+    """The runbook then starts again, and waits until the node may begin."""
     state = op.state
     op.log.enter_step(Step.GIVE_BACK)
     op.clear_blockers()
@@ -54,7 +57,7 @@ async def give_back(op: NodeOperation) -> None:
     await op.wait_for_unfinished()
     params = VictimInput(**op.victim_input)
     if not (
-        await execute(op, closing.give_back, "Uncordon it until the next window", params)
+        await execute(op, closing.give_back, "Uncordon it until it may go on", params)
     ).too_late:
         state.mode, state.evicted, state.recreated_at = DrainMode.EVICT, 0, {}
-    state.done, state.giving_back = [], False
+    state.done, state.giving_back, state.must_ask = [], False, False

@@ -2,9 +2,9 @@
 
 from temporalio import workflow
 
-from activities.node.machine import DESTROY
 from offramp.model.kinds import REMOVAL
 from offramp.model.node import RemovalRequest, Step
+from offramp.model.provider import DESTROY
 from offramp.model.status import Status
 from workflows.node.drain import drain_and_detach_volumes
 from workflows.node.operation import NodeOperation
@@ -23,6 +23,7 @@ from workflows.node.steps import (
     transfer_leadership,
 )
 from workflows.node.undo import run_or_undo
+from workflows.runtime.patches import AWAITS_SHUTDOWN
 
 
 @workflow.defn(name=REMOVAL.workflow_type)
@@ -47,8 +48,8 @@ class Removal(NodeOperation):
         # If the Node went first, a kubelet that restarted would register it again, uncordoned.
         await delete_node(self)
         victim = self.victim
-        if victim.control_plane and not victim.provider and workflow.patched("await-shutdown"):
-            # This comes last because `kubeadm reset` is quick only when it finds no Node.
+        if victim.control_plane and not victim.provider and workflow.patched(AWAITS_SHUTDOWN):
+            # This comes last because resetting a host is quick only when it finds no Node.
             await await_shutdown(self)
         if self.state.awaits_recovery:
             await await_recovery(self)

@@ -8,6 +8,7 @@ from activities.node.closing import close_removal
 from activities.node.cordon import check_drained
 from activities.runtime.messages import ActivityResult, VictimInput
 from offramp.model.node import RemovalRequest, Step
+from offramp.model.provider import DESTROY
 from offramp.rules.node.hooks import still_running
 from offramp.rules.node.shutdown import SHUTDOWN
 from workflows.node.operation import NodeOperation, step
@@ -53,7 +54,7 @@ async def _prepare_member_removal(op: NodeOperation) -> str:
 @step(Step.DESTROY_MACHINE)
 async def destroy_machine(op: NodeOperation) -> str:
     def is_released() -> bool:
-        return machine.DESTROY in op.released_in_step()
+        return DESTROY in op.released_in_step()
 
     if not (provider := op.victim.provider):
         other = op.victim.terminated_by
@@ -74,7 +75,7 @@ async def destroy_machine(op: NodeOperation) -> str:
         f"Destroy the machine through provider {provider}",
         lambda: None if is_released() else _input(op),
         may_overlap=is_released,
-        if_slow=still_running("provider", machine.DESTROY, op.request.target),
+        if_slow=still_running("provider", DESTROY, op.request.target),
     )
     await _once_node_is_empty(op, destroy)
     return ""
@@ -136,5 +137,5 @@ async def _last_chance_to_abort(op: NodeOperation) -> None:
 
 def _input(op: NodeOperation) -> etcd.MemberInput:
     return etcd.MemberInput(
-        **op.victim_input, successors=op.request.successors, released=op.released_since_drain()
+        **op.victim_input, successors=op.request.successors, **op.releases_since_drain
     )

@@ -5,10 +5,11 @@ from typing import TypeVar
 from temporalio import workflow
 
 from activities.node import admission, etcd, hooks, local_data, turn
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim, DrainState
 from offramp.model.config import Phase
 from offramp.model.node import RemovalRequest, Step
-from offramp.model.status import Blocker, InvolvedObject
+from offramp.model.status import InvolvedObject
 from offramp.rules.drain.workloads import WORKLOADS
 from offramp.rules.node.hooks import still_running
 from workflows.node.operation import NodeOperation, step
@@ -134,7 +135,7 @@ async def run_pre_terminate_hooks(op: NodeOperation) -> str:
 async def run_hooks(op: NodeOperation, phase: Phase) -> str:
     def annotations_input() -> hooks.AnnotationsInput:
         return hooks.AnnotationsInput(
-            **op.victim_input, phase=phase, released=op.released_in_step()
+            **op.victim_input, phase=phase, released_hooks=op.released_in_step(hooks=True)
         )
 
     pending = op.state.pending_hooks.get(phase, [])
@@ -157,7 +158,7 @@ async def _run_hook(op: NodeOperation, phase: Phase, name: str) -> None:
         op,
         hooks.run_hook,
         f"Run hook {name}",
-        lambda: None if name in op.released_in_step() else params,
+        lambda: None if name in op.released_in_step(hooks=True) else params,
         may_overlap=always,
         if_slow=still_running("hook", name, op.request.target),
     )

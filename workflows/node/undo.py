@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from activities.node.closing import UndoInput, undo
 from offramp.model.node import Step
 from offramp.model.status import State
-from workflows.node.operation import NodeOperation, WindowClosed
+from workflows.node.operation import MustWait, NodeOperation
 from workflows.node.permission import ask_permission, give_back
 from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.operation import Aborted, ApprovalLapsed
@@ -19,11 +19,13 @@ async def run_or_undo(op: NodeOperation, runbook: Callable[[], Awaitable[str]]) 
             if state.undoing is None:
                 if state.giving_back:
                     await give_back(op)
+                if state.must_ask:
+                    await ask_permission(op)
+                    state.must_ask = False
                 if op.must_ask_again():
                     await ask_permission(op, only_approval=True)
                 return await runbook()
-        except WindowClosed:
-            state.giving_back = True
+        except MustWait:
             continue
         except ApprovalLapsed:
             op.log.note("its limits have changed, so its approval has lapsed")

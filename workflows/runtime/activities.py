@@ -9,8 +9,9 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from activities.runtime.definition import ActivityDefinition, In, Out
 from activities.runtime.heartbeats import HEARTBEAT_TIMEOUT_SECONDS
+from offramp.model.blocker import fingerprint
 from offramp.model.names import task_queue, waits_queue
-from offramp.model.status import State, fingerprint
+from offramp.model.status import State
 from workflows.runtime.state import OperationState
 
 # An activity fails only when its worker is lost, and the next worker should take over at once.

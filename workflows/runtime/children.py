@@ -11,12 +11,13 @@ from offramp.model.base import Request
 from offramp.model.grant import FROM_PARENT
 from offramp.model.names import shortened
 from offramp.model.wording import as_markdown
+from workflows.runtime.patches import SHORT_IDS
 
 
 async def start_child(request: Request, needs_grants: bool) -> asyncio.Task[Any] | None:
     """Returns None if the workflow is already running."""
     workflow_id = request.workflow_id
-    if workflow_id != shortened(workflow_id) and workflow.patched("short-ids"):
+    if workflow_id != shortened(workflow_id) and workflow.patched(SHORT_IDS):
         workflow_id = shortened(workflow_id)
     try:
         child: asyncio.Task[Any] = await workflow.start_child_workflow(

@@ -5,8 +5,9 @@ import re
 
 from temporalio import workflow
 
+from offramp.model.blocker import APPROVAL
 from offramp.model.duration import format_elapsed
-from offramp.model.status import APPROVAL, Status
+from offramp.model.status import Status
 from offramp.model.wording import as_markdown
 from offramp.temporal.attributes import MEMO, attributes
 
@@ -76,8 +77,8 @@ def _signals(status: Status) -> list[tuple[str, str, object]]:
         purpose = _RELEASES.get(blocker.kind, "To go on without it")
         signals.append((purpose, "release", {"hook": blocker.name, "reason": "why"}))
     if status.step == "drain" and kinds - {"api", "terminating"}:
-        if pod := re.search(r"--pod (\S+)", " ".join(each.remedy for each in status.blockers)):
-            signals.append(("To delete one pod", "force_pods", {"pods": [pod[1]], "reason": "why"}))
+        if pod := next((each.pod for each in status.blockers if each.pod), ""):
+            signals.append(("To delete one pod", "force_pods", {"pods": [pod], "reason": "why"}))
         payload = {"drainTimeout": "1s", "onDrainTimeout": "Force", "reason": "why"}
         signals.append(("To delete the remaining pods", "set_timeouts", payload))
     if APPROVAL in kinds:

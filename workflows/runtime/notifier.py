@@ -10,6 +10,7 @@ from activities.runtime.messages import ActivityResult
 from activities.runtime.notifications import NotifyInput, notify_blocked
 from offramp.rules.notifications import notification_time, urgent_kinds
 from workflows.runtime.activities import result_of
+from workflows.runtime.patches import NOTIFICATIONS_HOLD_NOTHING, NOTIFIES_AGAIN
 
 if TYPE_CHECKING:
     from workflows.runtime.operation import Operation
@@ -24,7 +25,7 @@ class Notifier:
         state, blockers = self._op.state, self._op.status.blockers
         state.notified = state.notified and bool(blockers)
         has_news = state.notified and set(urgent_kinds(blockers)) - set(state.notified_of)
-        if has_news and workflow.patched("notify-again"):
+        if has_news and workflow.patched(NOTIFIES_AGAIN):
             state.notified = False
         after = state.settings.blocked_after if state.settings else None
         if state.notified or self._op.is_paused or after is None:
@@ -41,7 +42,7 @@ class Notifier:
             status=op.status.brief(), operation_id=state.operation_id, machine=state.machine
         )
         task = op.start(notify_blocked, params, "Run the blocked hooks")
-        if workflow.patched("notifications-hold-nothing"):
+        if workflow.patched(NOTIFICATIONS_HOLD_NOTHING):
             self._running = task
         else:
             op.unfinished.append(task)

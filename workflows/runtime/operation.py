@@ -10,20 +10,23 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
+from activities.node.situation import PARENT_WORD
+from activities.runtime import ActivityResult
 from activities.runtime.definition import ActivityDefinition, In, Out
 from activities.runtime.messages import ActivityInput
 from activities.runtime.notifications import publish_events
 from offramp.model.base import Json, Request
+from offramp.model.blocker import APPROVAL, Blocker
 from offramp.model.controls import Approve, Control, Release, SetTimeouts
-from offramp.model.status import Blocker, State, Status
-from offramp.rules.policy.approvals import NEEDS_APPROVAL, why_approval_is_refused
+from offramp.model.status import State, Status
+from offramp.rules.disruption.situation import ParentWord
+from offramp.rules.policy.approvals import why_approval_is_refused
 from workflows.runtime.activities import Unsuccessful, start_activity
 from workflows.runtime.controls import handlers, receive_cancel
 from workflows.runtime.display import Display
 from workflows.runtime.notifier import Notifier
+from workflows.runtime.patches import CONTINUES_IN_ANY_STEP, NOTIFIES_IF_DUE
 from workflows.runtime.state import OperationState
-
-CONTINUES_IN_ANY_STEP = "continue-as-new-in-any-step"
 
 
 class Aborted(Exception):
@@ -84,6 +87,10 @@ class Operation:
     def query_status(self) -> Status:
         return self.status
 
+    @workflow.query(name=PARENT_WORD, description="Whether the nodes that it has chosen may begin.")
+    def query_parent_word(self) -> ParentWord:
+        return self.parent_word()
+
     @workflow.signal(dynamic=True)
     def unknown_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
         self.reject(name, f"there is no such signal; send {self.signals}")
@@ -109,7 +116,7 @@ class Operation:
             raise ApplicationError(message, type="BadInput")
 
     def _check_approval(self, control: Approve) -> None:
-        wanted = [each for each in self.status.blockers if NEEDS_APPROVAL in each.message]
+        wanted = [each for each in self.status.blockers if APPROVAL in (each.kind, each.child_kind)]
         if not wanted:
             raise ApplicationError(f"{self.status.target} waits for no approval", type="BadInput")
         if why := why_approval_is_refused(control.by, [self.status.by, *self.state.requesters]):
@@ -138,6 +145,11 @@ class Operation:
     def shows_paused(self) -> bool:
         return self.is_paused
 
+    def parent_word(self) -> ParentWord:
+        if self.state.abort:
+            return ParentWord.ABORTING
+        return ParentWord.PAUSED if self.state.paused_at else ParentWord.GO
+
     def step_timer(self) -> Timer | None:
         """When the current step reaches a limit, so that its activity needs another input."""
         return None
@@ -146,8 +158,8 @@ class Operation:
         """Whether the running step must stop, because what was approved has changed."""
         return False
 
-    def note_blockers(self) -> None:
-        """This may raise, to leave the step whose activity has just reported them."""
+    def note_result(self, result: ActivityResult) -> None:
+        """This may raise, to leave the step whose activity has just reported it."""
 
     def clear_blockers(self) -> None:
         self.log.set_blockers([])
@@ -277,7 +289,7 @@ class Operation:
             if slow.due <= now:
                 self.log.set_blockers([self.slow_command[1]])
         self._show()
-        if self._notifier.is_due() and workflow.patched("notify-if-due"):
+        if self._notifier.is_due() and workflow.patched(NOTIFIES_IF_DUE):
             self._notifier.notify()
         notify_at = self._notifier.due_at()
         notification = Timer(notify_at, "Run the blocked hooks") if notify_at else None

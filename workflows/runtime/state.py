@@ -16,13 +16,13 @@ from workflows.runtime.status_log import StatusLog
 class OperationState(Model):
     """One run hands this, and nothing else, to the next when it continues as new."""
 
-    log: StatusLog = Field(alias="journal")
-    settings: WorkerSettings | None = Field(None, alias="setup")
+    log: StatusLog
+    settings: WorkerSettings | None = None
     subject: InvolvedObject | None = None
     operation_id: str = ""
     machine: Machine | None = None
     paused_at: datetime | None = None
-    timeout_start: datetime | None = Field(None, alias="clock")
+    timeout_start: datetime | None = None
     """When the current step's limit began to count. Each pause moves this later."""
     abort: Control | None = None
     applied_controls: list[str] = Field(default_factory=list)

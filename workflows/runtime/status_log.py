@@ -8,9 +8,10 @@ from temporalio import workflow
 
 from activities.runtime.messages import Event
 from offramp.model.base import Model, Request
+from offramp.model.blocker import Blocker, Need
 from offramp.model.controls import Control
 from offramp.model.grant import NEED_NO_GRANT
-from offramp.model.status import Blocker, Note, Override, State, Status, StepRecord
+from offramp.model.status import Note, Override, State, Status, StepRecord
 from offramp.model.wording import one_line
 
 _MAX_ENTRIES = 200
@@ -20,7 +21,7 @@ _QUIET = timedelta(minutes=5)
 
 class StatusLog(Model):
     status: Status
-    events: list[Event] = Field(default_factory=list, alias="news")
+    events: list[Event] = Field(default_factory=list)
     """The Events that have not been published yet."""
     changes: int = 0
     """How many times the blockers have changed recently."""
@@ -94,7 +95,9 @@ class StatusLog(Model):
         self.changes, self.changed_at = 1 if quiet else self.changes + 1, now
         for blocker in new:
             if (blocker.kind, blocker.name) not in since:
-                self._add_event("Blocked", f"{blocker.message}. {blocker.remedy}".strip(), True)
+                is_trouble = blocker.needs is not Need.TIME
+                text = f"{blocker.message}. {blocker.remedy}".strip()
+                self._add_event("Blocked" if is_trouble else "Waiting", text, warning=is_trouble)
         self.status.blockers = new
 
     def refresh_state(self, paused: bool) -> None:

@@ -8,10 +8,11 @@ from activities.runtime.definition import ActivityDefinition, In, Out
 from activities.runtime.heartbeats import HEARTBEAT_TIMEOUT_SECONDS
 from activities.runtime.messages import ActivityInput
 from activities.runtime.prompting import prompt_heartbeat
-from offramp.model.status import Blocker
+from offramp.model.blocker import Blocker
 from workflows.runtime.activities import result_of
 from workflows.runtime.display import activity_summary
-from workflows.runtime.operation import CONTINUES_IN_ANY_STEP, HistoryIsLong, Operation
+from workflows.runtime.operation import HistoryIsLong, Operation
+from workflows.runtime.patches import CONTINUES_IN_ANY_STEP
 
 
 async def execute(
@@ -94,8 +95,9 @@ async def execute_while(
         else:
             op.clear_blockers()
         op.state.settings = op.state.settings or result.settings
-        on_result(result)
-        op.note_blockers()
+        if not result.must_ask:
+            on_result(result)
+        op.note_result(result)
         if result.is_urgent:
             return result
 

@@ -12,11 +12,12 @@ from offramp.model.maintenance import BatchRef, MaintenanceRequest
 from offramp.model.node import Step
 from offramp.model.status import Progress, Status
 from offramp.model.wording import one_line
+from offramp.rules.batch.order import BatchState, Choice
 from offramp.rules.group.children import Run
 from offramp.rules.group.moves import resolve
 from offramp.rules.progress import seconds_left
 from offramp.rules.topology import Topology
-from offramp.rules.upgrade.versions import has_reached
+from offramp.work.kinds import kind_of
 
 _TROUBLE = ("overdue", "action", "provider")
 _MAX_NAMED = 100
@@ -70,7 +71,7 @@ def settle(
             continue
         elif uid not in record.skipped:
             record.pending = {uid: entry.name} | record.pending
-            if run:
+            if run and not entry.stood_back:
                 if is_going_on:  # Otherwise the node ended only because its batch did.
                     record.note_trouble(uid)
                 record.stopped = (
@@ -104,9 +105,10 @@ def follow_versions(record: BatchRecord, topology: Topology, claimed: Collection
         record.done, record.skipped, record.blocked = [], list(record.missed), None
         record.spec = spec.but(work=spec.work.but(version=version), later_versions=later)
         notes.append(f"all nodes have reached {spec.work.version}, so {version} is next")
-    for uid, name in list(record.pending.items()) if spec.work.version else ():
+    kind = kind_of(record.spec.work)
+    for uid, name in list(record.pending.items()):
         node = topology.node(name)
-        if node and name not in claimed and has_reached(node, topology, record.spec.work.version):
+        if node and name not in claimed and kind.is_done_already(node, topology):
             record.finish(uid, was_done=False)
             notes.append(f"{name} already runs {node.version}")
     return notes
@@ -118,6 +120,37 @@ def _is_in_trouble(entry: RunningNode, status: Status) -> bool:
     return is_on_host and (entry.in_trouble or any(b.kind in _TROUBLE for b in status.blockers))
 
 
+def may_start_more(record: BatchRecord) -> bool:
+    return not record.stopped and not any(entry.in_trouble for entry in record.running.values())
+
+
+def is_over(record: BatchRecord, aborting: bool) -> bool:
+    has_more = record.pending or record.spec.later_versions
+    return not record.running and (not has_more or aborting or bool(record.stopped))
+
+
+def record_choice(
+    record: BatchRecord,
+    state: BatchState,
+    choice: Choice,
+    earlier: Mapping[str, Run | None],
+    now: datetime,
+) -> dict[str, str]:
+    """Returns why each node was chosen, by its UID. `earlier` goes by the Nodes' names."""
+    uids, reasons = {name: uid for uid, name in record.pending.items()}, {}
+    record.max_unavailable = state.max_unavailable
+    for node, why in choice.start:
+        uid, run = uids[node.name], earlier[node.name]
+        reasons[uid] = why
+        record.running[uid] = RunningNode(
+            name=record.pending.pop(uid),
+            started_at=now,
+            control_plane=node.name in state.control_plane,
+            earlier_run=run.first if run else "",
+        )
+    return reasons
+
+
 def child_request(
     cluster: str, record: BatchRecord, uid: str, limits: Limits, why: str
 ) -> MaintenanceRequest:
@@ -127,7 +160,7 @@ def child_request(
         target=record.running[uid].name,
         provider=spec.provider,
         limits=limits,
-        expected=spec.expected.but(node_uid=uid),
+        expected=spec.expected.but(node_uid=uid, restrictions={}),
         by=spec.by,
         reason=spec.reason,
         chosen_because=why,

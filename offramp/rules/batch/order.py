@@ -4,11 +4,12 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from offramp.model.blocker import Blocker
 from offramp.model.kubernetes import Node
-from offramp.model.status import Blocker
 from offramp.model.wording import join_some
 from offramp.rules.drain.blockers import force_all, force_one
 from offramp.rules.drain.workloads import Demand
+from offramp.rules.node.availability import CORDONED
 
 _MAX_BLOCKERS = 5
 _EXACT_FORECAST_UP_TO = 200
@@ -182,7 +183,7 @@ def forecast(state: BatchState) -> Iterator[Choice]:
         started = {node.name for node, _ in choice.start}
         # Somebody else's cordon is still there afterwards.
         unavailable = {
-            n: why for n, why in state.unavailable.items() if n not in started or why == "cordoned"
+            n: why for n, why in state.unavailable.items() if n not in started or why == CORDONED
         }
         pending = [node for node in state.pending if node.name not in started]
         state = replace(state, pending=pending, unavailable=unavailable)

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from datetime import timedelta
 
 from offramp.model.batch import BatchRecord
-from offramp.model.config import RebootPolicy
 from offramp.model.maintenance import GOES_ON_WITHIN, Work
+from offramp.work.kinds import kind_of
 
 
 def done_before(
@@ -13,11 +13,13 @@ def done_before(
 ) -> list[str] | None:
     """Returns which of these Nodes' UIDs are left out as done, or None for a new run."""
     unfinished = (earlier.uids - {*earlier.done, *earlier.skipped}) | earlier.missed.keys()
-    if goal.restart or not goal.is_same(earlier.spec.goal) or unfinished.isdisjoint(nodes):
+    if goal.restart or not kind_of(goal).is_same(earlier.spec.goal) or unfinished.isdisjoint(nodes):
         return None
     if ended_ago >= GOES_ON_WITHIN and not insists:
         return None
-    return [uid for uid in earlier.done if uid in nodes and not _host_shows_what_is_due(goal)]
+    return [
+        uid for uid in earlier.done if uid in nodes and not kind_of(goal).hosts_show_what_is_due
+    ]
 
 
 def filled(
@@ -29,10 +31,10 @@ def filled(
 ) -> BatchRecord:
     """Gives a new record its nodes. `left_out` is what `done_before` gave the plan."""
     new = new.but(troubled=[uid for uid in earlier.troubled if uid in nodes] if earlier else [])
-    if earlier and left_out is not None and new.spec.goal.is_same(earlier.spec.goal):
+    if earlier and left_out is not None and kind_of(new.spec.goal).is_same(earlier.spec.goal):
         # A node may have finished since the plan was made.
         done = [uid for uid in earlier.done if uid in left_out or uid in nodes]
-        new.done = [] if _host_shows_what_is_due(new.spec.goal) else done
+        new.done = [] if kind_of(new.spec.goal).hosts_show_what_is_due else done
         new.running = {uid: earlier.running[uid] for uid in still_running if uid in nodes}
     taken = {*new.done, *new.running}
     return new.but(pending={uid: name for uid, name in nodes.items() if uid not in taken})
@@ -40,10 +42,6 @@ def filled(
 
 def is_worth_keeping(record: BatchRecord) -> bool:
     """Whether the record of a batch that has ended has anything to tell the next one."""
-    return not record.spec.work.version and bool(
+    return not kind_of(record.spec.work).changes_version and bool(
         record.troubled or (record.pending and record.done)
     )
-
-
-def _host_shows_what_is_due(work: Work) -> bool:
-    return bool(work.version) or (not work.has_command and work.reboot is RebootPolicy.IF_NEEDED)

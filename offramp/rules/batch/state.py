@@ -7,7 +7,8 @@ from datetime import datetime
 from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim
 from offramp.model.errors import Refused
-from offramp.model.group import Amount
+from offramp.model.etcd import Member
+from offramp.model.group import Amount, NodeGroup
 from offramp.model.kubernetes import Budget, Node, Pod
 from offramp.model.names import TEMPLATE_HASH_LABEL
 from offramp.model.node import ForcedPod
@@ -17,7 +18,9 @@ from offramp.rules.drain.surge import wants_surge
 from offramp.rules.drain.workloads import budget_demands
 from offramp.rules.node.availability import other_tool, unavailable_nodes
 from offramp.rules.node.turn import is_out
+from offramp.rules.repair.health import problem_of, why_left_alone
 from offramp.rules.topology import Topology
+from offramp.work.kinds import kind_of
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class BatchObservation:
     """The names of the nodes whose maintenance is running now."""
     forced: Sequence[ForcedPod] = ()
     surges: bool = False
+    groups: Collection[NodeGroup] = ()
 
 
 def batch_state(
@@ -61,7 +65,12 @@ def batch_state(
     if record.blocked is None:
         blocked = {name for name, keys in demands.items() if any(allowed[key] <= 0 for key in keys)}
         record.blocked = [uid for uid, name in record.pending.items() if name in blocked]
-    busy = {n.name: _why_busy(n, claims.get(n.name), record, seen) for n in pending}
+    by_node = {name: topology.member(member) for member, name in members.items()}
+    busy = {
+        n.name: _why_busy(n, claims.get(n.name), record, seen)
+        or _why_repair_has(n, by_node.get(n.name), claims.get(n.name), seen.groups)
+        for n in pending
+    }
     unavailable = unavailable_nodes(topology, seen.claims)
     troubled = {record.pending[uid] for uid in record.troubled if uid in record.pending}
     return BatchState(
@@ -79,7 +88,7 @@ def batch_state(
         blocked_at_start={record.pending[uid] for uid in record.blocked if uid in record.pending},
         has_drain_limit=has_drain_limit,
         hosts_offramp=seen.hosts_offramp,
-        is_upgrade=bool(record.spec.work.version),
+        is_upgrade=kind_of(record.spec.work).changes_version,
         troubled=troubled - unavailable.keys() - unhealthy,
     )
 
@@ -109,4 +118,15 @@ def _why_busy(node: Node, claim: Claim | None, record: BatchRecord, seen: BatchO
     action = claim.maintenance.work.action
     if action != record.spec.work.action or node.name in seen.being_maintained:
         return f"it is in another maintenance, {action}"
+    return ""
+
+
+def _why_repair_has(
+    node: Node, member: Member | None, claim: Claim | None, groups: Collection[NodeGroup]
+) -> str:
+    for group in groups:
+        if group.spec and group.spec.repair and group.spec.selector.matches(node.labels):
+            problem = problem_of(group.spec.repair, node, member)
+            if (claim and claim.is_repair) or (problem and not why_left_alone(node, claim)):
+                return f"it is unhealthy, and the repair of group {group.name} goes first"
     return ""

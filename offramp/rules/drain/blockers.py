@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from offramp.model.status import Blocker
+from offramp.model.blocker import Blocker
 from offramp.model.wording import join_some
 from offramp.rules.drain.surge import SURGE
 from offramp.rules.node.hooks import release_command
@@ -56,7 +56,7 @@ def _blocker(
         first += ", and raise the limit"
     remedy = f"{first}. To force one pod: {force_one(target, min(pods))}. "
     remedy += f"To force all: {force_all(target)}"
-    return Blocker(kind=kind, name=name, message=message, remedy=remedy)
+    return Blocker(kind=kind, name=name, message=message, remedy=remedy, pod=min(pods))
 
 
 def limit_reached(target: str) -> Blocker:

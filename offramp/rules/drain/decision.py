@@ -8,8 +8,8 @@ from enum import StrEnum
 from itertools import groupby
 from typing import NamedTuple
 
+from offramp.model.blocker import Blocker
 from offramp.model.kubernetes import LONG_AGO, Budget, Pod
-from offramp.model.status import Blocker
 from offramp.model.wording import join_some, one_line
 from offramp.rules.drain.blockers import Cause, drain_blockers
 from offramp.rules.drain.eviction import EvictionOutcome, EvictionResponse

@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from offramp.model.kubernetes import Node, Taint, Volume
+from offramp.model.quantities import amounts
 from offramp.model.scheduling import Needs
 from offramp.model.selector import Selector
 from offramp.model.wording import count
@@ -27,6 +29,10 @@ class _Room:
     ports: set[str] = field(default_factory=set)
     lowest_priority: float = float("inf")
 
+    @cached_property
+    def allocatable(self) -> dict[str, int]:
+        return amounts(self.node.allocatable)
+
     def take(self, needs: Needs) -> None:
         self.used.update(needs.requests)
         self.ports |= needs.host_ports
@@ -34,7 +40,7 @@ class _Room:
 
     def share_used(self) -> float:
         return sum(
-            self.used[name] / (self.node.allocatable.get(name) or 1)
+            self.used[name] / (self.allocatable.get(name) or 1)
             for name in ("cpu", "memory", "pods")
         )
 
@@ -95,7 +101,7 @@ class Scheduler:
         if needs.host_ports & room.ports:
             return "with its host port in use"
         for name, amount in sorted(needs.requests.items()):
-            if amount and room.used[name] + amount > node.allocatable.get(name, 0):
+            if amount and room.used[name] + amount > room.allocatable.get(name, 0):
                 return (
                     "with no room for another pod" if name == "pods" else f"with too little {name}"
                 )

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from offramp.model.blocker import Blocker
 from offramp.model.kubernetes import Pod, Volume
-from offramp.model.status import Blocker
 from offramp.model.wording import join_some, one_line
 from offramp.rules.drain.pods import is_daemon
 from offramp.rules.node.hooks import release_command

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from datetime import datetime
 
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
 from offramp.model.kubernetes import Node, Pod
-from offramp.model.status import Blocker
 from offramp.model.wording import join_some
 from offramp.rules.drain.pods import DrainContext, PodAction, classify
 from offramp.rules.node.hooks import release_command

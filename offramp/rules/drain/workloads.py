@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
+from offramp.model.blocker import Blocker
 from offramp.model.kubernetes import Budget, Pod
-from offramp.model.status import Blocker
+from offramp.model.node import Workload
 from offramp.model.wording import join_some, one_line
 from offramp.rules.drain.pods import DrainContext, PodAction, classify, is_daemon, needs_budget
 from offramp.rules.node.hooks import release_command
@@ -21,6 +22,12 @@ def is_replaced(pod: Pod) -> bool:
     if pod.owner is None or pod.mirror or is_daemon(pod) or pod.owner.kind == "Job":
         return False
     return not pod.finished and pod.deletion_timestamp is None
+
+
+def merged(earlier: Iterable[Workload], now: Iterable[Workload]) -> list[Workload]:
+    """A drain that starts again finds fewer Ready pods, because of its own evictions."""
+    by_uid = {each.uid: each for each in sorted([*earlier, *now], key=lambda each: each.ready)}
+    return [by_uid[uid] for uid in sorted(by_uid)]
 
 
 def has_recovered(ready_before: int, ready: int, wanted: int) -> bool:

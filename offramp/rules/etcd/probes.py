@@ -67,7 +67,7 @@ def _with_health(
     fault = f"has the alarm {join_some(own)}" if own else reply.fault
     if not fault and not (agreed and reply.ours):
         fault = "disagrees with the other members"
-    return replace(member, fault=fault)
+    return replace(member, fault=fault, has_alarm=bool(own))
 
 
 def read_alarms(errors: Iterable[str]) -> tuple[Alarm, ...]:

@@ -1,17 +1,15 @@
 """Whether etcd can go to the minor version that comes with a version of Kubernetes."""
 
-from offramp.model.etcd import Distribution
 from offramp.model.version import Version
 from offramp.model.wording import join_some
 from offramp.rules.group.version_skew import api_server_versions
 from offramp.rules.topology import Topology
 
-# By etcd's minor: the minor of Kubernetes with which kubeadm and the distributions bring it, and
-# the version that every member needs first. Before 3.5.26, removed members can come back in 3.6.
+# By etcd's minor: the minor of Kubernetes with which the distributions bring it, and the
+# version that every member needs first. Before 3.5.26, removed members can come back in 3.6.
 _COMES_WITH = {6: 34, 7: 37}
 _NEEDS_FIRST = {6: Version(3, 5, 26), 7: Version(3, 6, 11)}
 _ADVISED_FIRST = {6: Version(3, 5, 32)}
-_BRING_THEIR_OWN = (Distribution.K0S, Distribution.K3S, Distribution.RKE2)
 
 
 def why_etcd_cannot_follow(topology: Topology, target: Version) -> str | None:
@@ -47,8 +45,8 @@ def doubt_about_etcd(topology: Topology, target: Version) -> str | None:
 
 def _minor_it_goes_to(topology: Topology, target: Version) -> int | None:
     """Returns None if etcd keeps its minor, or if a member has the new one, as it must go on."""
-    view, settings = topology.etcd, (topology.kubeadm or {}).get("etcd") or {}
-    if "external" in settings or (view is None and topology.etcd_error is None):
+    view, settings = topology.etcd, topology.installation
+    if settings.has_external_etcd or (view is None and topology.etcd_error is None):
         return None
     running = {v.minor for m in (view.members if view else ()) if (v := Version.read(m.version))}
     servers = [each.minor for each in api_server_versions(topology)] or [target.minor]
@@ -56,16 +54,14 @@ def _minor_it_goes_to(topology: Topology, target: Version) -> int | None:
     # If the members cannot be asked, an API server of that version shows that it has begun.
     before = min(servers) if running else max(servers)
     is_new = before < _COMES_WITH.get(minor, 0) or minor - 1 in running
-    if tag := (settings.get("local") or {}).get("imageTag"):
-        minor, is_new = pinned.minor if (pinned := Version.read(str(tag))) else 0, True
+    if tag := settings.pinned_etcd:
+        minor, is_new = pinned.minor if (pinned := Version.read(tag)) else 0, True
     return minor if is_new and minor in _NEEDS_FIRST and minor > max(running, default=0) else None
 
 
 def _is_certain(topology: Topology) -> bool:
     """Other installers choose etcd's version apart from that of Kubernetes."""
-    has_kubeadm = topology.kubeadm is not None or topology.endpoint_is_hidden
-    is_kubeadm = topology.distribution is Distribution.KUBEADM and has_kubeadm
-    return is_kubeadm or topology.distribution in _BRING_THEIR_OWN
+    return topology.installation.chooses_etcd or topology.distribution.brings_etcd
 
 
 def _older_than(topology: Topology, floor: Version) -> str:
@@ -75,7 +71,7 @@ def _older_than(topology: Topology, floor: Version) -> str:
 
 
 def _remedy(topology: Topology, needed: Version) -> str:
-    if topology.distribution in _BRING_THEIR_OWN:
+    if topology.distribution.brings_etcd:
         return f"First go to a release of {topology.distribution} that has etcd {needed} or later"
     return (
         "On one control-plane host at a time, set the image in /etc/kubernetes/manifests/etcd.yaml "

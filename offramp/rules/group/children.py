@@ -4,13 +4,21 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from offramp.model.blocker import CHILD, Blocker, Need
 from offramp.model.claim import Claim
 from offramp.model.kinds import WorkflowId
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.node import RemovalRequest, Victim
-from offramp.model.rollout import AdditionRequest, ChildEntry, GroupRecord, Leaving
-from offramp.model.status import Blocker, State, Status
+from offramp.model.rollout import (
+    AdditionRequest,
+    ChildEntry,
+    GroupRecord,
+    Joining,
+    Leaving,
+    Rebooting,
+)
+from offramp.model.status import State, Status
 
 _MAX_BLOCKERS = 5
 
@@ -34,6 +42,8 @@ class Children:
     """The names of the Leases whose claims cannot be read."""
     maintenances: Sequence[Claim] = ()
     """The claims of all maintenances in the cluster."""
+    waiting: Collection[str] = ()
+    """The targets of the removals that have not begun."""
 
     @property
     def running(self) -> list[str]:
@@ -109,7 +119,7 @@ class Children:
             if entry.called_off and (run := self.runs.get(workflow_id)) and run.open:
                 is_surplus = isinstance(entry, Leaving) and entry.is_surplus
                 reasons[run.status.workflow_id] = (
-                    "replicas was raised again" if is_surplus else "it is no longer to be repaired"
+                    "replicas was raised again" if is_surplus else _why_called_off(entry)
                 )
         return reasons
 
@@ -149,7 +159,20 @@ def child_blocker(run: Run | None) -> Blocker | None:
         return None
     first = status.blockers[0]
     message = f"{name} waits at {status.step}: {first.message}"
-    return Blocker(kind="child", name=name, message=message, remedy=first.remedy, until=first.until)
+    return first.but(
+        kind=CHILD,
+        name=name,
+        needs=Need.TIME,
+        message=message,
+        child_kind=first.kind,
+        since=None,
+        pod="",
+    )
+
+
+def _why_called_off(entry: Leaving | Joining | Rebooting) -> str:
+    is_repair = not isinstance(entry, Joining) and entry.request.is_repair
+    return "it is no longer to be repaired" if is_repair else "it must be repaired first"
 
 
 def _copy(record: GroupRecord) -> GroupRecord:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from offramp.model.blocker import Blocker
 from offramp.model.group import Condition, GroupStatus, NodeGroup
 from offramp.model.kubernetes import Node
 from offramp.model.node import NodeRequest
-from offramp.model.status import Blocker
 from offramp.model.wording import count, join_some
 from offramp.rules.group.inventory import Inventory, selected
 from offramp.rules.group.moves import purpose

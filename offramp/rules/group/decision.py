@@ -4,17 +4,18 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from offramp.model.blocker import Blocker
 from offramp.model.config import Config, Phase, RebootPolicy
 from offramp.model.errors import Refused
 from offramp.model.group import NodeGroup, RepairStep
 from offramp.model.kubernetes import LONG_AGO, Node
-from offramp.model.maintenance import REBOOT, RETURN, MaintenanceRequest, Work
+from offramp.model.maintenance import RETURN, MaintenanceRequest, Work
 from offramp.model.names import REBOOT_ANNOTATION
 from offramp.model.node import Expected, Machine, RemovalRequest
 from offramp.model.plan import Finding
+from offramp.model.provider import REBOOT
 from offramp.model.repair import Attempt
 from offramp.model.rollout import AdditionRequest, GroupRecord, Joining, Leaving, Rebooting
-from offramp.model.status import Blocker
 from offramp.model.wording import count
 from offramp.rules.drain.workloads import recovery_blocker
 from offramp.rules.group.children import Children
@@ -133,6 +134,7 @@ def _inventory(
             seen.now,
             voters,
             seen.children.maintenances,
+            seen.children.waiting,
         )
     except Refused as refusal:
         return ambiguous(refusal)
@@ -215,14 +217,18 @@ def _add_repairs(seen: GroupObservation, inventory: Inventory, decision: GroupDe
         return
     step, node, why = repair.start
     marks = {"is_repair": True, "reason": f"{REPAIR}, as {why}"}
+    reboot = next((e for e in record.rebooting.values() if e.request.target == node.name), None)
+    if reboot and not reboot.request.is_repair:
+        reboot.called_off = True  # It is still waiting, and makes way.
+        return
     if step is RepairStep.REPLACE:
-        if reboot := record.rebooting.get(node.uid):
+        if reboot:
             reboot.interrupted = True  # The removal takes over its claim, which ends it.
         record.leaving[node.uid] = Leaving(
             request=_removal(seen, inventory, GroupMachine(node), why).but(**marks)
         )
         decision.new_children.append(record.leaving[node.uid])
-    elif node.uid not in record.rebooting and (work := reboot_work(provider)):
+    elif not reboot and (work := reboot_work(provider)):
         record.rebooting[node.uid] = Rebooting(
             request=_maintenance(seen, inventory, node, work, why).but(**marks)
         )
@@ -252,11 +258,12 @@ def _removal(
 ) -> RemovalRequest:
     state, record, node = inventory.state, inventory.record, machine.node
     lost = machine in state.lost
+    has_node = not lost and seen.topology.node(node.name) is not None
     return RemovalRequest(
         cluster=seen.cluster,
         target=f"member/{machine.member_id}" if lost else node.name,
         provider=provider_of(seen.config, seen.group) or "",
-        expected=Expected(cluster_uid=seen.cluster_uid, node_uid=None if lost else node.uid),
+        expected=Expected(cluster_uid=seen.cluster_uid, node_uid=node.uid if has_node else None),
         by=f"group/{record.name}",
         reason=_purpose(inventory),
         chosen_because=why,

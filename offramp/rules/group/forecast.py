@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count, islice, takewhile, zip_longest
 
+from offramp.model.blocker import Blocker
 from offramp.model.etcd import Member
 from offramp.model.kubernetes import Node, Role
 from offramp.model.names import ZONE_LABEL
-from offramp.model.status import Blocker
 from offramp.rules.group.moves import (
     GroupState,
     Moves,

@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
 from offramp.model.config import Config
 from offramp.model.group import GroupSpec, NodeGroup
 from offramp.model.kubernetes import Node, Role
-from offramp.model.maintenance import REBOOT
 from offramp.model.names import FINALIZER, REBOOT_ANNOTATION
 from offramp.model.node import Machine, Victim
+from offramp.model.provider import REBOOT
 from offramp.model.rollout import Confirmation, GroupRecord, RecordedNode
-from offramp.model.status import Blocker
 from offramp.model.wording import count, join_some
 from offramp.rules.group.moves import GroupState
 from offramp.rules.group.version_skew import runs_another_version
@@ -84,6 +84,7 @@ def take_inventory(
     now: datetime,
     voters_promised: int = 0,
     maintenances: Collection[Claim] = (),
+    waiting: Collection[str] = (),
 ) -> Inventory:
     """`removals` and `maintenances` hold all that are in the cluster, whoever started them."""
     spec = group.spec
@@ -99,7 +100,7 @@ def take_inventory(
         if uid in record.nodes or (victim.group == group.name and victim.name not in joiners):
             going[uid or victim.target] = victim.target
     machines = [
-        _group_machine(spec, node, record.nodes[node.uid], topology, now)
+        group_machine(spec, node, record.nodes[node.uid], topology, now)
         for node in mine
         if node.uid not in going
     ]
@@ -110,7 +111,7 @@ def take_inventory(
     state = GroupState(
         spec,
         machines,
-        sorted(going.values()),
+        sorted(set(going.values())),
         [joining.request.machine.zone for joining in record.joining.values()],
         lost,
         topology.etcd,
@@ -119,7 +120,8 @@ def take_inventory(
         voters_promised,
         missing_controller(topology) if spec.role is Role.CONTROL_PLANE else None,
         [entry.request.target for entry in record.rebooting.values()],
-        _ailing(spec, mine, record, topology, maintenances),
+        _ailing(group, mine, record, topology, maintenances),
+        bool(going) and set(going.values()) <= set(waiting),
     )
     if state.at_rest:
         nodes = {uid: known.but(newcomer=False) for uid, known in record.nodes.items()}
@@ -133,20 +135,22 @@ def take_inventory(
 
 
 def _ailing(
-    spec: GroupSpec,
+    group: NodeGroup,
     mine: Sequence[Node],
     record: GroupRecord,
     topology: Topology,
     maintenances: Collection[Claim],
 ) -> list[str]:
     claims, names = {claim.victim.name: claim for claim in maintenances}, []
-    for node in mine if spec.repair else ():
-        assert spec.repair is not None
+    if (repair := group.spec.repair if group.spec else None) is None:
+        return []
+    for node in mine:
         claim, member = claims.get(node.name), topology.member(record.nodes[node.uid].member_id)
-        is_unhealthy = problem_of(spec.repair, node, member) and not why_left_alone(node, claim)
+        is_unhealthy = problem_of(repair, node, member) and not why_left_alone(node, claim)
         if is_unhealthy or (claim and claim.is_repair):
             names.append(node.name)
-    return names
+    own = (c.victim.name for c in maintenances if c.is_repair and c.victim.group == group.name)
+    return names + [name for name in own if topology.node(name) is None]
 
 
 def _without_joiners(nodes: list[Node], names: set[str], record: GroupRecord) -> list[Node]:
@@ -215,7 +219,7 @@ def _adopt(
     )
 
 
-def _group_machine(
+def group_machine(
     spec: GroupSpec, node: Node, known: RecordedNode, topology: Topology, now: datetime
 ) -> GroupMachine:
     outdated = ""
@@ -258,7 +262,9 @@ def _with_maintenances(
     machines = machines + [
         GroupMachine(Node(name, claim.victim.node_uid or name, ready=False))
         for name, claim in claims.items()
-        if claim.victim.group == group and topology.node(name) is None
+        if claim.victim.group == group
+        and topology.node(name) is None
+        and claim.victim.node_uid not in record.leaving
     ]
 
     def in_maintenance(machine: GroupMachine) -> GroupMachine:
@@ -268,7 +274,7 @@ def _with_maintenances(
         is_left = bool(claim and state and not claim.run and state.work.action == REBOOT)
         return replace(
             machine,
-            unhealthy="",
+            unhealthy=machine.unhealthy if claim and claim.is_waiting else "",
             member_is_dead=False,
             available=False,
             in_maintenance=True,

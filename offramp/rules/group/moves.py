@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+from offramp.model.blocker import Blocker
 from offramp.model.etcd import EtcdView
 from offramp.model.group import GroupSpec
 from offramp.model.kubernetes import Role
-from offramp.model.status import Blocker
 from offramp.model.wording import join_some
 from offramp.rules.etcd.quorum import why_member_must_stay, why_none_may_join
 from offramp.rules.group.victims import GroupMachine, emptiest_zones, victims_in_order
@@ -41,6 +41,8 @@ class GroupState:
     """The machines that the group itself is rebooting."""
     ailing: Sequence[str] = ()
     """The machines that the group's repair is watching or working on."""
+    all_leaving_wait: bool = False
+    """True if no removal has begun. One that lacks a place may be waiting for a new machine."""
 
     @property
     def wants_change(self) -> bool:
@@ -105,7 +107,8 @@ def _control_plane_moves(state: GroupState) -> Moves:
         return Moves()
     if repair := _dead_member_to_remove(state):
         return Moves(remove=[repair])
-    if state.leaving and not _removal_needs_a_member(state):
+    lacks_a_machine = state.all_leaving_wait and len(state.machines) < _needed(state.spec)
+    if state.leaving and not (lacks_a_machine or _removal_needs_a_member(state)):
         return Moves()
     for machine in state.machines:
         if machine.in_maintenance and (machine.node.cordoned or not machine.node.ready):
@@ -220,8 +223,11 @@ def zones_for(state: GroupState, new_machines: int) -> list[str]:
 
 def spare_machines(state: GroupState) -> int:
     """How many more machines may become unavailable."""
-    needed = max(state.spec.replicas - surge_and_unavailable(state.spec)[1], 0)
-    return sum(machine.available for machine in state.machines) - needed
+    return sum(machine.available for machine in state.machines) - _needed(state.spec)
+
+
+def _needed(spec: GroupSpec) -> int:
+    return max(spec.replicas - surge_and_unavailable(spec)[1], 0)
 
 
 def _only_probe_failed(machine: GroupMachine, machines: Sequence[GroupMachine]) -> bool:

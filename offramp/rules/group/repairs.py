@@ -2,10 +2,11 @@
 
 from datetime import datetime
 
-from offramp.model.config import ProviderConfig, RebootPolicy
+from offramp.model.config import RebootPolicy
 from offramp.model.group import RepairStep
-from offramp.model.kubernetes import Role
-from offramp.model.maintenance import POWER_OFF, POWER_ON, REBOOT, Work
+from offramp.model.kubernetes import Node, Role
+from offramp.model.maintenance import Work
+from offramp.model.provider import POWER_OFF, POWER_ON, REBOOT, ProviderConfig
 from offramp.model.rollout import GroupRecord, Leaving, Rebooting
 from offramp.rules.group.children import Children
 from offramp.rules.group.inventory import Inventory
@@ -24,8 +25,18 @@ def repair_facts(
     state, record = inventory.state, inventory.record
     if state.spec.repair is None:
         return None
+    # A Node may be deleted, or register again, while its machine is being repaired.
+    claims = [each for each in children.maintenances if each.victim.group == record.name]
+    deleted = [
+        Node(each.victim.name, each.victim.node_uid or "", ready=False)
+        for each in claims
+        if each.is_repair and topology.node(each.victim.name) is None
+    ]
+    uids = {node.name: node.uid for node in (*inventory.nodes, *deleted)}
     running = {
-        uid: RepairStep.REPLACE if isinstance(entry, Leaving) else RepairStep.REBOOT
+        uids.get(entry.request.target, uid): (
+            RepairStep.REPLACE if isinstance(entry, Leaving) else RepairStep.REBOOT
+        )
         for uid, entry in _repairs(record).items()
     }
     # The rollout itself deals with a machine that is outdated, or that it has just added.
@@ -35,13 +46,16 @@ def repair_facts(
         if not (machine.must_go or machine.node.uid in record.leaving)
         and not (machine.newcomer and state.wants_change)
     }
-    nodes = [node for node in inventory.nodes if node.uid in staying or node.uid in running]
+    nodes = [
+        node for node in (*inventory.nodes, *deleted) if node.uid in staying or node.uid in running
+    ]
     leaving = {victim.name for victim in children.victims if victim.node_uid not in running}
     can = {
         RepairStep.REBOOT: reboot_work(provider) is not None,
         RepairStep.REPLACE: bool(provider and provider.can("destroy") and state.can_create),
     }
     changes = state.spec.role is Role.CONTROL_PLANE and (state.leaving or record.leaving)
+    member_ids = {uid: known.member_id for uid, known in record.nodes.items()}
     return RepairFacts(
         record.name,
         state.spec.repair,
@@ -49,7 +63,7 @@ def repair_facts(
         topology,
         now,
         watched_since,
-        {n.name: m for n in nodes if (m := topology.member(record.nodes[n.uid].member_id))},
+        {n.name: member for n in nodes if (member := topology.member(member_ids.get(n.uid)))},
         {claim.victim.name: claim for claim in children.maintenances},
         [step for step, is_possible in can.items() if is_possible],
         running,
@@ -72,15 +86,19 @@ def reboot_work(provider: ProviderConfig | None) -> Work | None:
 def call_off_repairs(record: GroupRecord, children: Children, uids: list[str]) -> None:
     """An attempt that is called off has not happened, so it is forgotten."""
     for uid, entry in _repairs(record).items():
+        if uid not in uids or entry.called_off:
+            continue
+        if isinstance(entry, Rebooting) and entry.request.work.action != REBOOT:
+            continue  # It is putting the node back.
         run = children.runs.get(entry.request.workflow_id)
-        if uid in uids and run and run.open and run.status.reversible and not entry.called_off:
-            if isinstance(entry, Rebooting) and entry.request.work.action != REBOOT:
-                continue  # It is putting the node back.
+        if run and run.open and run.first == entry.earlier_run and isinstance(entry, Rebooting):
+            del record.rebooting[uid]  # It never started, as another maintenance has the node.
+        elif run and run.open and run.status.reversible:
             entry.called_off = True
-            own = [each for each in record.repair.attempts if each.node_uid == uid]
-            record.repair.attempts = [
-                each for each in record.repair.attempts if each not in own[-1:]
-            ]
+        else:
+            continue
+        own = [each for each in record.repair.attempts if each.node_uid == uid]
+        record.repair.attempts = [each for each in record.repair.attempts if each not in own[-1:]]
 
 
 def undecided_replacements(record: GroupRecord, children: Children) -> int:

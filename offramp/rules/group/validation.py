@@ -12,7 +12,6 @@ from offramp.model.version import Version
 from offramp.model.wording import join_some
 from offramp.rules.etcd.versions import why_etcd_cannot_follow
 from offramp.rules.group.inventory import selected
-from offramp.rules.group.kubeadm import without_kubelet_binding
 from offramp.rules.group.moves import surge_and_unavailable
 from offramp.rules.group.version_skew import (
     api_server_versions,
@@ -58,8 +57,8 @@ def why_group_is_invalid(
         again = f"Then: offramp resume group/{group.name}"
         if needs_new and control_plane and (old := why_etcd_cannot_follow(topology, wanted)):
             return _invalid("EtcdVersion", f"{old}. {again}")
-        if needs_new and topology.may_not_bind_kubelets:
-            return _invalid("MissingBinding", f"{without_kubelet_binding(wanted)}. {again}")
+        if needs_new and (obstacle := topology.join_obstacle):
+            return _invalid(obstacle.name, f"{obstacle.message}. {again}")
     return None
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
+from offramp.model.blocker import Blocker
 from offramp.model.kubernetes import Node, Role
 from offramp.model.names import FINALIZER
 from offramp.model.rollout import GroupRecord
-from offramp.model.status import Blocker
 from offramp.model.version import Version
 from offramp.model.wording import count, join_some
 from offramp.rules.group.moves import GroupState

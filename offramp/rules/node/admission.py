@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterable
 
-from offramp.model.config import ON_HOST, Config
+from offramp.model.config import Config
 from offramp.model.errors import BadInput, NoSuchTarget, Refused
-from offramp.model.etcd import Distribution, Member
+from offramp.model.etcd import Member
 from offramp.model.kubernetes import Node, Pod, Role
 from offramp.model.names import CLUSTER_API_MACHINE, Target
 from offramp.model.node import Expected, Machine, NodeRequest, Victim
+from offramp.model.provider import ON_HOST
 from offramp.model.wording import join_some
 from offramp.rules.etcd.alarms import why_stale_alarm_blocks
 from offramp.rules.etcd.quorum import why_member_must_run, why_member_must_stay
@@ -83,7 +84,9 @@ def why_provider_cannot(
             remedy = "Name one with --provider, or set defaultProvider in offramp.yaml."
             return BadInput(f"there is no provider for the {action}", remedy)
         if action == ON_HOST and not config.provider(name).can(action):
-            remedy = "Use a provider of type ssh-kubeadm or pod, or give the action a command."
+            remedy = (
+                "Use a provider that reaches hosts by ssh or a pod, or give the action a command."
+            )
             return BadInput(f"provider {name} cannot run an action on its hosts", remedy)
         if not config.provider(name).can(action):
             other = "--provider '' to leave the machine on" if action == "destroy" else "--provider"
@@ -99,10 +102,9 @@ def why_refused_outright(
     if victim.target != request.target:
         return Refused(f"{request.target} runs on Node {victim.name}", "Remove that Node instead.")
     if not topology.etcd_error:  # Members can be compared with the plan only if etcd is reachable.
-        return why_not_as_planned(victim, request.expected) or why_not_ours(victim, topology)
-    if victim.control_plane and not request.is_unattended:
-        return why_etcd_is_unreachable(topology)
-    return why_not_ours(victim, topology)
+        return why_not_as_planned(victim, request.expected)
+    is_watched = victim.control_plane and not request.is_unattended
+    return why_etcd_is_unreachable(topology) if is_watched else None
 
 
 def why_not_as_planned(victim: Victim, expected: Expected) -> Refused | None:
@@ -163,11 +165,12 @@ def why_control_plane_needs(victim: Victim, topology: Topology) -> Refused | Non
 def why_leaving_is_unsafe(victim: Victim, topology: Topology) -> Refused | None:
     """Asked to remove a member, k0s may stop it first. The others must have quorum without it."""
     view, member = topology.etcd, topology.member(victim.member_id)
-    if topology.distribution is not Distribution.K0S or not (view and member) or view.probed:
+    if not topology.distribution.may_stop_before_leaving or not (view and member) or view.probed:
         return None
     if why := why_member_must_run(view, member):
         return Refused(
-            f"k0s may stop a controller before it removes its member, and {why}",
+            f"{topology.distribution} may stop a controller before it removes its member, "
+            f"and {why}",
             "Set etcd.command in offramp.yaml, so that Offramp can remove the member itself.",
         )
     return None

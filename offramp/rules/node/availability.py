@@ -6,14 +6,19 @@ from datetime import datetime, timedelta
 
 from offramp.model.claim import Claim
 from offramp.model.kubernetes import Node
+from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
 from offramp.rules.topology import Topology
 
-IN_MAINTENANCE = "in maintenance"
+IN_MAINTENANCE, CORDONED = "in maintenance", "cordoned"
 _HEARTBEAT_AGE = timedelta(seconds=15)  # A kubelet renews its Lease every ten seconds.
 _OTHER_TOOLS = {
     "weave.works/kured-reboot-in-progress": "kured",
     "kubeone.io/upgrade-in-progress": "KubeOne",
     "medik8s.io/drain": "medik8s",
+    "medik8s.io/remediation": "medik8s",
+    "medik8s.io/fence-agents-remediation": "medik8s",
+    "remediation.medik8s.io/self-node-remediation": "medik8s",
+    "remediation.medik8s.io/fence-agents-remediation": "medik8s",
 }
 
 
@@ -62,9 +67,11 @@ def unavailable_nodes(topology: Topology, claims: Iterable[Claim]) -> dict[str, 
             reasons[node.name] = problem
         elif tool := other_tool(node):
             reasons[node.name] = f"{tool} is working on it"
+        elif node.cordoned and node.labels.get(EXCLUDE_FROM_LOAD_BALANCERS) == "offramp":
+            reasons[node.name] = f"its operation's record is gone; see offramp return {node.name}"
         elif node.cordoned:
-            reasons[node.name] = "cordoned"
+            reasons[node.name] = CORDONED
     # A node that waits for a window, a gate or an approval is still in service, perhaps for days.
-    for claim in (each for each in claims if not each.awaits_permission):
+    for claim in (each for each in claims if not each.is_waiting):
         reasons[claim.victim.name] = IN_MAINTENANCE if claim.is_maintenance else "being removed"
     return reasons

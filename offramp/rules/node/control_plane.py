@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from offramp.model.errors import Refused
-from offramp.model.etcd import Distribution, address_url
+from offramp.model.etcd import address_url
 from offramp.model.node import Victim
 from offramp.model.wording import join_some
 from offramp.rules.topology import Topology
@@ -13,7 +13,7 @@ CONTROLLERS = ("kube-controller-manager", "kube-scheduler")
 
 def working_api_servers(topology: Topology) -> set[str]:
     members = topology.matcher.members
-    if topology.distribution is Distribution.K0S and members:
+    if topology.distribution.members_are_api_servers and members:
         return {member.name for member in members if member.healthy}
     pods = [pod for pod in topology.static_pods if pod.component == "kube-apiserver"]
     serving = {pod.node for pod in pods if pod.ready}
@@ -71,17 +71,10 @@ def why_clients_need(victim: Victim, topology: Topology) -> Refused | None:
         return Refused(
             f"the cluster's controlPlaneEndpoint, {endpoint.host}, is {victim.name} itself, "
             f"so the kubelets that use it would lose the API ({others})",
-            "Move it to a load balancer or a survivor first: in each kubelet.conf, and in the "
-            "ConfigMaps kubeadm-config, kube-proxy and cluster-info.",
+            topology.distribution.how_to_move_endpoint,
         )
     if not _is_dead(victim, topology) and (why := why_kubelets_need(victim, topology)):
-        remedy = "Point them at a load balancer or a survivor first, each in its kubelet.conf."
-        if topology.distribution is Distribution.K0S:
-            remedy = (
-                "Set spec.api.externalAddress to a load balancer and join them again, or turn on "
-                "nodeLocalLoadBalancing. Offramp can ask a kubelet only if it may get nodes/proxy."
-            )
-        return Refused(why, remedy)
+        return Refused(why, topology.distribution.how_to_move_kubelets)
     return None
 
 
@@ -107,10 +100,10 @@ def unknowns(victim: Victim, topology: Topology) -> dict[str, str]:
         component: f"whether a working {component} remains is unknown: it runs as no static pod"
         for component in unseen_controllers(topology)
     }
-    if topology.endpoint_is_hidden:
+    if hidden := topology.installation.hidden:
         messages["controlPlaneEndpoint"] = (
             f"whether controlPlaneEndpoint is {victim.name} is unknown: "
-            "these credentials may not read the ConfigMap kube-system/kubeadm-config"
+            f"these credentials may not read {hidden}"
         )
     return messages
 

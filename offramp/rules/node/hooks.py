@@ -3,10 +3,8 @@
 import shlex
 from collections.abc import Mapping
 
+from offramp.model.blocker import Blocker, Need
 from offramp.model.config import Phase
-from offramp.model.status import Blocker
-
-STILL_RUNNING = "is still running"
 
 
 def holding_annotations(annotations: Mapping[str, str], phase: Phase) -> dict[str, str]:
@@ -25,4 +23,6 @@ def still_running(kind: str, name: str, target: str) -> Blocker:
     what = f"hook {name}" if kind == "hook" else f"the provider's {name} command"
     first = "To go on without it" if kind == "hook" else "If it has done its work"
     remedy = f"{first}: {release_command(target, name)}"
-    return Blocker(kind=kind, name=name, message=f"{what} {STILL_RUNNING}", remedy=remedy)
+    # Destroying a machine may take minutes, and a command that hangs fails at its timeout.
+    message = f"{what} is still running"
+    return Blocker(kind=kind, name=name, needs=Need.TIME, message=message, remedy=remedy)

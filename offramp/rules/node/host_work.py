@@ -3,15 +3,13 @@
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
+from offramp.model.blocker import Blocker
 from offramp.model.duration import format_duration
-from offramp.model.maintenance import REBOOT, UPGRADE, UPGRADE_KUBELET, HostWork, Work
-from offramp.model.status import Blocker
+from offramp.model.maintenance import HostWork
 from offramp.rules.node.availability import is_recent
 from offramp.rules.node.hooks import release_command
+from offramp.work.kind import RETRY_AFTER
 
-RETRY_AFTER = timedelta(seconds=30)
-# kubeadm may fail once, just as an API server restarts.
-UPGRADE_RETRY_AFTER = timedelta(seconds=5)
 _NOT_YET_AFTER = timedelta(seconds=2)
 _SHOW_AFTER = timedelta(seconds=5)
 
@@ -34,14 +32,6 @@ def after_action(
     return NextStep.START_AGAIN if ended_ago >= delay else NextStep.WAIT
 
 
-def has_failed_for_good(work: Work, tried: HostWork, outcome: str) -> bool:
-    """An action that was cut off may still run, so its node cannot be put back."""
-    if work.version:
-        return tried.failures > (1 if work.retries is None else work.retries)
-    has_ended = outcome in ("failed", "not-started")
-    return has_ended and work.retries is not None and tried.failures > work.retries
-
-
 def after_reboot(outcome: str, ended_at: datetime, heartbeat: datetime, now: datetime) -> NextStep:
     """The caller has seen that the boot ID is unchanged.
 
@@ -56,15 +46,9 @@ def after_reboot(outcome: str, ended_at: datetime, heartbeat: datetime, now: dat
 
 
 def work_blockers(
-    node: str, name: str, work: HostWork, outcome: str, limit: timedelta, now: datetime
+    node: str, name: str, what: str, work: HostWork, outcome: str, limit: timedelta, now: datetime
 ) -> list[Blocker]:
     """`outcome` is a reply's, or "elsewhere" if another Offramp service started the command."""
-    own = {
-        REBOOT: "the reboot command",
-        UPGRADE: "the upgrade",
-        UPGRADE_KUBELET: "the kubelet's upgrade",
-    }
-    what = own.get(name, f"action {name}")
     release, took = release_command(node, name), now - work.started_at
     if outcome == "cut-short":
         message = f"{work.result}, and may still be running on {node}"

@@ -1,10 +1,10 @@
 """The checks that an admitted removal must pass around removing its etcd member and machine."""
 
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
 from offramp.model.errors import Refused
 from offramp.model.node import MachineState, Victim
 from offramp.model.rollout import GroupRecord
-from offramp.model.status import Blocker
 from offramp.rules.etcd.quorum import why_plan_no_longer_holds
 from offramp.rules.node.admission import why_control_plane_needs
 from offramp.rules.topology import Topology
@@ -67,7 +67,7 @@ def rejoined(victim: Victim, topology: Topology) -> Blocker | None:
     if (blocker := other_member_of_that_name(victim, topology)) is None:
         return None
     name = topology.distribution
-    annotate = f"kubectl annotate node {victim.name} etcd.{name}.cattle.io/remove=true --overwrite"
+    annotate = f"kubectl annotate node {victim.name} {name.removal_annotation}=true --overwrite"
     return blocker.but(
         message=f"{name} has restarted on {victim.name} and joined etcd again",
         remedy=f"Disable its service so that it cannot restart, and remove the member: {annotate}",

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from offramp.model.claim import Claim
 from offramp.model.config import Config
-from offramp.model.maintenance import DRAIN
 from offramp.model.node import Victim
 from offramp.model.plan import Finding, Plan
 from offramp.model.wording import join_some
 from offramp.rules.node.turn import why_another_is_out, why_it_is_an_outage, why_it_must_not_stop
 from offramp.rules.topology import Topology
+from offramp.work.kinds import kind_of
 
 
 def control_plane_findings(
@@ -30,7 +30,7 @@ def control_plane_findings(
         if all(finding.message != message for finding in findings):
             findings.append(Finding(kind=kind, name=name, message=message))
 
-    if work.action == DRAIN and len(planes) > 1:
+    if kind_of(work).stays_out and len(planes) > 1:
         names = join_some(victim.name for victim in planes)
         add(
             plan.refusals,
@@ -47,7 +47,8 @@ def control_plane_findings(
         if victim.name not in begun and (
             refusal := why_it_must_not_stop(victim, expected, work.accept_outage)
         ):
-            add(plan.refusals, "unsafe", victim.name, str(refusal))
+            if not plan.refusals:
+                add(plan.refusals, "unsafe", victim.name, str(refusal))
             return
         if why := why_it_is_an_outage(victim, topology):
             add(plan.warnings, "outage", victim.name, f"an outage, which you have accepted: {why}")

@@ -4,6 +4,7 @@ from offramp.model.config import RebootPolicy
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import MaintenanceState
 from offramp.rules.node.proof import has_rebooted
+from offramp.work.kinds import kind_of
 
 
 def why_work_was_not_done(
@@ -11,7 +12,7 @@ def why_work_was_not_done(
 ) -> str | None:
     """`needs_no_reboot` is true only if the provider has said so."""
     work = state.work
-    for name in work.steps:
+    for name in kind_of(work).steps:
         if (tried := state.host_work.get(name)) is None:
             return f"{name} did not run"
         if tried.released:

@@ -6,8 +6,9 @@ from datetime import datetime
 
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node, Pod
-from offramp.model.maintenance import POWER_ON, REBOOT, MaintenanceState, NodePod
+from offramp.model.maintenance import MaintenanceState, NodePod
 from offramp.model.node import Machine, Victim
+from offramp.model.provider import POWER_ON, REBOOT
 from offramp.model.wording import join_some
 from offramp.rules.node.availability import is_recent
 from offramp.rules.node.node_pods import why_pods_are_not_back

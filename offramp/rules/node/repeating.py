@@ -3,43 +3,28 @@
 from datetime import datetime
 
 from offramp.model.claim import Claim
-from offramp.model.config import Config
-from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import (
-    DRAIN,
     GOES_ON_WITHIN,
-    POWER_OFF,
-    POWER_ON,
-    REBOOT,
-    RETURN,
-    UPGRADE,
     HostWork,
     MaintenanceRequest,
     MaintenanceState,
     Work,
 )
+from offramp.model.provider import POWER_OFF, POWER_ON, REBOOT
 from offramp.rules.node.proof import has_rebooted
-
-
-def why_action_has_changed(work: Work, config: Config) -> Refused | None:
-    action = config.actions.get(work.action)
-    if action and work.command not in ("", action.digest):
-        return Refused(
-            f"the service has another command for action {work.action} than the plan showed",
-            "Give both the same offramp.yaml, and run the command again for a new plan.",
-        )
-    return None
+from offramp.work.kinds import kind_of
 
 
 def is_new_work(claim: Claim, work: Work, now: datetime) -> bool:
     """An upgrade is never new, since the versions that run show what is left of it."""
-    if (state := claim.maintenance) is None or work.action in (DRAIN, RETURN, UPGRADE):
+    kind = kind_of(work)
+    if (state := claim.maintenance) is None or kind.changes_version or not kind.touches_host:
         return False
     times = [state.left_at, state.uncordoned_at, state.out_since, claim.cordoned_at]
     times += [each.ended_at or each.started_at for each in state.host_work.values()]
     is_old = now - max(filter(None, times), default=now) >= GOES_ON_WITHIN
-    return work.restart or is_old or not work.is_same(state.work)
+    return work.restart or is_old or not kind.is_same(state.work)
 
 
 def begun_again(claim: Claim, request: MaintenanceRequest) -> Claim:
@@ -74,12 +59,13 @@ def taken_up(claim: Claim, request: MaintenanceRequest, node: Node | None) -> Cl
     """
     state, work = claim.maintenance, request.work
     assert state is not None
-    if work.action == RETURN:
+    if kind_of(work).only_returns:
         state = state.but(work=state.work.but(min_ready=work.min_ready))
         return claim.but(maintenance=state, committed=claim.committed or state.is_unproved)
     # An upgrade that ran to its end and was never proved has not done its work.
-    all_again = bool(work.version) and (
-        state.has_run_every_step or work.version != state.work.version
+    done = {name for name, each in state.host_work.items() if each.done}
+    all_again = kind_of(work).changes_version and (
+        done.issuperset(kind_of(state.work).steps) or work.version != state.work.version
     )
     state = state.but(work=work, batch=request.batch or state.batch)
     if not claim.run:

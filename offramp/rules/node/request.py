@@ -20,6 +20,7 @@ def removal_request(plan: Plan, removal: PlannedRemoval, by: str, reason: str) -
             member_id=victim.member_id,
             voters_after=None if removal.resumes else removal.voters_after,
             hooks=[c.name for c in removal.commands if c.command and c.phase != "destroy"],
+            restrictions=plan.assumed,
         ),
         by=by,
         reason=one_line(reason),
@@ -76,4 +77,4 @@ def batch_request(plan: Plan, by: str, reason: str) -> BatchRequest:
 def _expected(plan: Plan) -> Expected:
     commands = (command for each in plan.maintenances for command in each.commands)
     hooks = {each.name for each in commands if each.command and each.phase in HOOK_PHASES}
-    return Expected(cluster_uid=plan.cluster_uid, hooks=sorted(hooks))
+    return Expected(cluster_uid=plan.cluster_uid, hooks=sorted(hooks), restrictions=plan.assumed)

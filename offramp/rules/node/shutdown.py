@@ -6,43 +6,24 @@ so their Nodes go NotReady in about a minute and lose their pods five minutes la
 
 import re
 
-from offramp.model.config import Config, ProviderType
+from offramp.model.blocker import Blocker
+from offramp.model.config import Config
+from offramp.model.distribution import DistributionFacts
 from offramp.model.errors import Refused
-from offramp.model.etcd import Distribution
 from offramp.model.kubernetes import Node
 from offramp.model.node import Victim
-from offramp.model.status import Blocker
 from offramp.rules.etcd.quorum import why_member_must_run
 from offramp.rules.node.hooks import release_command
 from offramp.rules.topology import Topology
 
 SHUTDOWN = "shutdown"
 
-_STOP_COMMANDS = {
-    Distribution.KUBEADM: "kubeadm reset --force",
-    Distribution.KUBESPRAY: "kubeadm reset --force && systemctl disable --now etcd",
-    Distribution.K0S: "k0s stop && k0s reset",
-    # Stopping the service leaves containers running, and RKE2's API server is one.
-    Distribution.K3S: "systemctl disable --now k3s && k3s-killall.sh",
-    Distribution.RKE2: "systemctl disable --now rke2-server && rke2-killall.sh",
-}
-UNITS = {
-    Distribution.KUBEADM: "",
-    Distribution.K0S: "k0scontroller",
-    Distribution.K3S: "k3s",
-    Distribution.RKE2: "rke2-server",
-}
-"""Where a pod can stop the API server, the systemd unit that runs it."""
 _HARMLESS = re.compile(r"(offramp\.dev|wrangler\.cattle\.io)/")  # The latter are k3s's own.
 _CONSEQUENCE = "Nodes that are connected to it go NotReady within a minute"
 
 
-def how_to_stop(name: str, distribution: Distribution) -> str:
-    if distribution is Distribution.TALOS:  # A graceful reset would try to leave etcd again.
-        return f"run: talosctl reset --graceful=false --nodes <the address of {name}>"
-    if command := _STOP_COMMANDS.get(distribution):
-        return f"as root on {name}, run: {command}"
-    return f"stop kube-apiserver on {name}, or power the machine off"
+def how_to_stop(name: str, distribution: DistributionFacts) -> str:
+    return distribution.how_to_stop.format(name=name)
 
 
 def is_left_hanging(victim: Victim, topology: Topology) -> bool:
@@ -50,7 +31,7 @@ def is_left_hanging(victim: Victim, topology: Topology) -> bool:
     member = topology.member(victim.member_id)
     if victim.owner or member is None or not member.healthy:
         return False
-    if topology.distribution is Distribution.KUBESPRAY:  # Each API server uses every member.
+    if topology.distribution.api_servers_use_every_member:
         return False
     return not stops_by_leaving(victim, topology)
 
@@ -70,17 +51,16 @@ def stops_by_leaving(victim: Victim, topology: Topology) -> bool:
 def why_no_pod_can_stop_it(victim: Victim, topology: Topology) -> str | None:
     if (node := topology.node_of(victim)) is None:
         return "it has no Node on which a pod could do that"
-    if topology.distribution not in UNITS:
-        return (
-            f"it knows no way to do that on {topology.distribution.replace('unknown', 'this host')}"
-        )
+    if topology.distribution.api_server_unit is None:
+        where = topology.distribution.name.replace("unknown", "this host")
+        return f"it knows no way to do that on {where}"
     return None if node.ready else "its Node is not Ready, so no pod could do that"
 
 
 def needs_somebody(victim: Victim, topology: Topology, config: Config) -> bool:
     """Whether other Nodes would be hurt, unless a pod or a person stops the API server."""
     provider = config.providers.get(victim.provider or "")
-    is_destroyed = provider is not None and provider.type is not ProviderType.MANUAL
+    is_destroyed = provider is not None and not provider.is_manual
     has_others = any(node.name != victim.name for node in topology.nodes)
     return has_others and not is_destroyed and is_left_hanging(victim, topology)
 
@@ -126,7 +106,7 @@ def is_stopped_by_a_pod(victim: Victim, topology: Topology) -> bool:
     return is_left_hanging(victim, topology) and not why_no_pod_can_stop_it(victim, topology)
 
 
-def pod_blocker(victim: Victim, distribution: Distribution, why: str) -> Blocker:
+def pod_blocker(victim: Victim, distribution: DistributionFacts, why: str) -> Blocker:
     return Blocker(
         kind=SHUTDOWN,
         name=SHUTDOWN,
@@ -149,21 +129,21 @@ def without_provider(victim: Victim, node: Node | None) -> str:
     return f"it has no provider, so the machine stays on{kubelet}"
 
 
-def left_running(victim: Victim, distribution: Distribution) -> str:
+def left_running(victim: Victim, distribution: DistributionFacts) -> str:
     return (
         f"the API server of {victim.name} may still run without etcd, and {_CONSEQUENCE}. "
         f"Now, {how_to_stop(victim.name, distribution)}"
     )
 
 
-def not_seen(victim: Victim, distribution: Distribution) -> str:
+def not_seen(victim: Victim, distribution: DistributionFacts) -> str:
     return (
         f"the API server of {victim.name} was told to stop, but Offramp cannot reach its address "
         f"to see that. To be sure, {how_to_stop(victim.name, distribution)}"
     )
 
 
-def shutdown_blocker(victim: Victim, distribution: Distribution, seen: bool) -> Blocker:
+def shutdown_blocker(victim: Victim, distribution: DistributionFacts, seen: bool) -> Blocker:
     """`seen` is False if Offramp has no way to tell whether the server runs."""
     stop = how_to_stop(victim.name, distribution)
     if seen:
@@ -178,7 +158,7 @@ def shutdown_blocker(victim: Victim, distribution: Distribution, seen: bool) -> 
     )
 
 
-def may_rejoin(victim: Victim, distribution: Distribution) -> str:
+def may_rejoin(victim: Victim, distribution: DistributionFacts) -> str:
     return (
         f"if {distribution} restarts on {victim.name} after its member is removed, it joins etcd "
         "again as a new member. Offramp looks for that before each later step and waits, but "

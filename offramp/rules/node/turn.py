@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
 from offramp.model.errors import Refused
 from offramp.model.node import Victim
-from offramp.model.status import Blocker
 from offramp.model.wording import count, join_some
 from offramp.rules.etcd.alarms import why_stale_alarm_blocks
 from offramp.rules.etcd.quorum import why_member_must_run

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 from offramp.model.base import digest
 from offramp.model.batch import BatchRecord
+from offramp.model.blocker import APPROVAL, Blocker
 from offramp.model.claim import Claim
 from offramp.model.group import NodeGroup
 from offramp.model.kubernetes import Role
 from offramp.model.limits import AppliedLimits
 from offramp.model.policy import ApprovalRule, Per
-from offramp.model.status import APPROVAL, Blocker
 from offramp.model.wording import count
-
-NEEDS_APPROVAL = "needs an approval"
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Proposal:
         return Blocker(
             kind=APPROVAL,
             name=self.plan,
-            message=f"this {NEEDS_APPROVAL}: {self.text}",
+            message=f"this needs an approval: {self.text}",
             remedy=f"{other} must run: offramp approve {target}",
         )
 
@@ -48,6 +46,7 @@ def for_node(claim: Claim, limits: AppliedLimits) -> Proposal:
 
 def for_batch(record: BatchRecord, limits: AppliedLimits) -> Proposal:
     what = f"{record.spec.goal.describe(count(len(record.uids), 'node'))}, as batch/{record.name}"
+    what += f", up to {record.limit} at a time" if record.limit > 1 else ""
     return _proposal(what, [str(record.started_at), sorted(record.uids)], limits)
 
 

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
+from offramp.model.blocker import Blocker
 from offramp.model.policy import WINDOW, Freeze, Window
-from offramp.model.status import Blocker
 from offramp.model.wording import one_line
 from offramp.rules.node.hooks import release_command
 

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
 from offramp.model.duration import format_duration
 from offramp.model.etcd import Member
 from offramp.model.group import Repair, RepairStep
 from offramp.model.kubernetes import Node
 from offramp.model.repair import Attempt, RepairMemory
-from offramp.model.status import Blocker
 from offramp.model.wording import join_some
 from offramp.rules.etcd.quorum import count_voters, why_member_must_run, why_member_must_stay
 from offramp.rules.group.moves import resolve
@@ -20,6 +20,7 @@ from offramp.rules.repair.health import (
     problem_of,
     why_left_alone,
     with_episodes,
+    without_cured,
 )
 from offramp.rules.topology import Topology
 
@@ -110,8 +111,9 @@ def _remember(
     facts: RepairFacts, earlier: RepairMemory, problems: Mapping[str, Problem], in_storm: bool
 ) -> RepairMemory:
     ailing = [node for node in facts.nodes if node.uid in problems]
+    episodes = with_episodes(earlier.episodes, problems, facts.watched_since, facts.now)
     return RepairMemory(
-        episodes=with_episodes(earlier.episodes, problems, facts.watched_since, facts.now),
+        episodes=without_cured(episodes, earlier.attempts, facts.repair.after),
         # An attempt is never forgotten while a Node that it concerns is still unhealthy.
         attempts=[
             each
@@ -128,13 +130,15 @@ def _concerns(attempt: Attempt, node: Node) -> bool:
     is_successor = attempt.step is RepairStep.REPLACE and node.created >= attempt.at.replace(
         microsecond=0
     )
-    return is_successor or attempt.node_uid == node.uid
+    # A machine that reboots may register its Node again.
+    is_same_name = attempt.step is RepairStep.REBOOT and attempt.node == node.name
+    return is_successor or is_same_name or attempt.node_uid == node.uid
 
 
 def _storm(facts: RepairFacts) -> Blocker | None:
     """A fault in the network looks like many dead nodes, also in other groups."""
     amount = facts.repair.max_unhealthy
-    on_purpose = {name for name, claim in facts.maintenances.items() if not claim.is_repair}
+    on_purpose = {n for n, c in facts.maintenances.items() if not (c.is_repair or c.is_waiting)}
     on_purpose |= set(facts.expected_down)
     for where, nodes in (("the group", facts.nodes), ("the cluster", facts.topology.nodes)):
         unhealthy = [

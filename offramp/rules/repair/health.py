@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from offramp.model.claim import Claim
 from offramp.model.etcd import Member
 from offramp.model.group import Repair
-from offramp.model.kubernetes import Node
+from offramp.model.kubernetes import LONG_AGO, Node
 from offramp.model.names import CLUSTER_API_MACHINE, OUT_OF_SERVICE_TAINT
-from offramp.model.repair import Episode
+from offramp.model.repair import Attempt, Episode
 from offramp.rules.node.availability import IN_MAINTENANCE, other_tool
 
 _FLAPS, _FLAPS_WITHIN, _MAX_EPISODES = 3, timedelta(hours=1), 20
@@ -17,8 +17,6 @@ _OTHERS_MARKS = (
     OUT_OF_SERVICE_TAINT,
     CLUSTER_API_MACHINE,
     "remediation.medik8s.io/exclude-from-remediation",
-    "medik8s.io/remediation",
-    "medik8s.io/fence-agents-remediation",
     "karpenter.sh/nodepool",
 )
 
@@ -42,19 +40,20 @@ def problem_of(repair: Repair, node: Node, member: Member | None) -> Problem | N
     if not node.ready:
         problems.append(Problem("is not Ready", node.ready_since, repair.after))
     # An alarm is the whole cluster's trouble, and a new machine would not end it.
-    elif member and not member.healthy and "alarm" not in member.fault:
+    elif member and not member.healthy and not member.has_alarm:
         problems.append(Problem("has an etcd member that fails its probes", None, repair.after))
     return min(problems, key=lambda each: each.patience, default=None)
 
 
 def why_left_alone(node: Node, claim: Claim | None) -> str | None:
-    if claim:
+    """A maintenance that is still waiting makes way for a repair."""
+    if claim and (claim.is_repair or not claim.is_waiting):
         return None if claim.is_repair else f"it is {IN_MAINTENANCE}"
     if tool := other_tool(node):
         return f"{tool} is working on it"
-    if marks := [
-        key for key in _OTHERS_MARKS if key in (*node.taints, *node.labels, *node.annotations)
-    ]:
+    ours = claim.maintenance.labels if claim and claim.maintenance else ()
+    keys = {*node.taints, *node.labels, *node.annotations}.difference(ours)
+    if marks := [key for key in _OTHERS_MARKS if key in keys]:
         return f"it is marked {marks[0]}"
     return "somebody has cordoned it" if node.cordoned else None
 
@@ -76,6 +75,19 @@ def with_episodes(
         if recent := [each for each in own if now - (each.end or now) < _FLAPS_WITHIN]:
             episodes[uid] = recent[-_MAX_EPISODES:]
     return episodes
+
+
+def without_cured(
+    episodes: Mapping[str, list[Episode]], attempts: Sequence[Attempt], after: timedelta
+) -> dict[str, list[Episode]]:
+    """Only short failures add up. One that a repair has ended, or that was long, is over."""
+    kept = {}
+    for uid, own in episodes.items():
+        tried_at = max((each.at for each in attempts if each.node_uid == uid), default=LONG_AGO)
+        left = [e for e in own if not e.end or (e.start > tried_at and e.end - e.start < after)]
+        if left:
+            kept[uid] = left
+    return kept
 
 
 def has_lasted(episodes: Sequence[Episode], problem: Problem, now: datetime) -> bool:

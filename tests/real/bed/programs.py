@@ -14,7 +14,7 @@ from pathlib import Path
 
 import rattler
 
-from offramp.host.folders import cache_folder
+from offramp.local.folders import cache_folder
 from tests.real.bed.processes import run
 
 CACHE = (cache_folder() / "real-bed").resolve()

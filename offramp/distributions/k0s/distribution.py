@@ -1,0 +1,52 @@
+"""k0s runs its control plane outside the kubelet, so a controller need not be a Node."""
+
+from collections.abc import Mapping
+
+from offramp.distributions.distribution import Distribution, Signs
+from offramp.distributions.k0s.members import K0sMembers
+from offramp.etcd.member_manager import ListedMember
+from offramp.kube.api import Kube
+from offramp.kube.kubelets import KubeletServers, nodes_with_a_balancer, published_addresses
+from offramp.kube.rights import K0S_RIGHTS
+from offramp.model.distribution import DistributionFacts
+from offramp.rules.topology import Endpoint, Topology
+
+
+class K0s(Distribution):
+    facts = DistributionFacts(
+        "k0s",
+        how_to_stop="as root on {name}, run: k0s stop && k0s reset",
+        api_server_unit="k0scontroller",
+        members_are_api_servers=True,
+        may_stop_before_leaving=True,
+        brings_etcd=True,
+        how_to_move_kubelets=(
+            "Set spec.api.externalAddress to a load balancer and join them again, or turn on "
+            "nodeLocalLoadBalancing. Offramp can ask a kubelet only if it may get nodes/proxy."
+        ),
+    )
+    rights = K0S_RIGHTS
+    members: K0sMembers
+
+    def __init__(self, kube: Kube) -> None:
+        super().__init__(kube)
+        self.members = K0sMembers(kube)
+        self._kubelets = KubeletServers(kube)
+
+    def matches(self, signs: Signs) -> bool:
+        return "+k0s" in signs.server_version or self.facts.name in signs.has_controllers
+
+    async def controllers(self) -> list[ListedMember]:
+        return await self.members.members()
+
+    async def kubelet_servers(self, topology: Topology) -> Mapping[str, Endpoint | None]:
+        nodes = [node for node in topology.nodes if node.ready]
+        published = await published_addresses(self.kube)
+        addresses = (a for n in nodes if n.name in topology.control_plane for a in n.addresses)
+        if published and published.isdisjoint({*topology.peers, *addresses}):
+            return {}
+        left_out = topology.control_plane | await nodes_with_a_balancer(self.kube)
+        return await self._kubelets.of([node for node in nodes if node.name not in left_out])
+
+    async def builds(self) -> Mapping[str, str]:
+        return await self.members.versions()

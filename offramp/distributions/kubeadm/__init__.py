@@ -1,0 +1,1 @@
+"""kubeadm, and Kubespray, which is built on it."""

@@ -1,0 +1,125 @@
+# kubeadm's steps on a host. KUBEADM_ARGS has more arguments for it, quoted for a shell.
+
+# Runs kubeadm with the user's arguments. If it fails, so does this script, with kubeadm's reason.
+run_kubeadm() {
+    { eval "kubeadm \"\$@\" $KUBEADM_ARGS" 2>&1; echo $? >"$temporary/status"; } | tee "$temporary/output"
+    [ "$(cat "$temporary/status")" = 0 ] && return
+    reason=$(grep -a '\[ERROR ' "$temporary/output" || grep -ai '^error' "$temporary/output" ||
+        grep -av 'stack trace' "$temporary/output" | tail -n 1)
+    fail "kubeadm says: $(printf %s "$reason" | tr -s '\n\t' '  ')"
+}
+
+require_version() {
+    [ "$2" = "$3" ] || fail "$1 is ${2:-missing} after the install, and not $3"
+}
+
+# check-upgrade VERSION CURRENT_API_SERVER_VERSION PATCHES
+do_check_upgrade() {
+    make_temporary_folder
+    [ -e /sys/fs/cgroup/cgroup.controllers ] || say cgroup v1
+    say_lines kubelet </var/lib/kubelet/config.yaml
+    [ -z "$3" ] || cat "$3"/kubeletconfiguration* 2>/dev/null | say_lines kubelet_patches
+    if [ -z "$INSTALL" ] && offered=$(offered_versions "${1#v}"); then
+        case $offered in *" ${1#v}-"*) say package found ;; *) say package missing ;; esac
+    fi
+    [ -n "$2" ] || return 0
+    { crictl images --output json || ctr --namespace k8s.io images list --quiet; } 2>/dev/null |
+        grep -qF "/kube-apiserver:$1" && say images found
+    kubeadm certs check-expiration --output json 2>/dev/null | say_lines certificates
+    # At the running version, whatever differs was edited by hand or comes from a patch.
+    kubeadm upgrade diff "$2" --context-lines 0 >"$temporary/diff" && say compared true
+    say_lines diff <"$temporary/diff"
+    [ -z "$3" ] || grep -rhoE -- '--[a-z0-9-]+' "$3" | say_lines patched
+}
+
+as_admin() { kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 5s "$@"; }
+api_server_is_ready() { as_admin --server "https://$1" get --raw /readyz >/dev/null 2>&1; }
+
+have_ended() { ! kill -0 "$@" 2>/dev/null; }
+
+# While kubeadm restarts this host's etcd, its API server keeps its connections and lets their
+# requests hang, long enough for the kubelets on them to go NotReady. Restarting the API server
+# first makes them reconnect to the others.
+move_clients_to_other_api_servers() {
+    [ -e $MANIFESTS/etcd.yaml ] || return 0
+    endpoint=$(sed -n 's/.*advertise-address.endpoint: //p' $MANIFESTS/kube-apiserver.yaml | tr -d "'\"")
+    address=$(printf %s "${endpoint%:*}" | tr -d '[]')
+    servers=$(as_admin --namespace kube-system get pods --selector component=kube-apiserver --output name | wc -l)
+    # An API server that an earlier attempt left unwell is for kubeadm to mend.
+    [ "$servers" -gt 1 ] && api_server_is_ready "$endpoint" || return 0
+    pid=$(grep -lx kube-apiserver /proc/[0-9]*/comm 2>/dev/null | cut -d / -f 3 | while read -r each; do
+        tr '\0' '\n' <"/proc/$each/cmdline" | grep -qxF -- "--advertise-address=$address" && echo "$each"
+    done)
+    [ -n "$pid" ] || return 0
+    echo "Restarting the API server at $endpoint, so that its clients move to the others"
+    kill $pid
+    # By then it has answered its requests, and only open watches keep it from ending.
+    within 10 have_ended $pid || kill -KILL $pid
+    within 240 api_server_is_ready "$endpoint" ||
+        fail "the API server is not ready again after a restart, so kubeadm was not run"
+    # kubeadm checks this, and this host's kubelet had no API server meanwhile.
+    as_admin wait nodes --selector node-role.kubernetes.io/control-plane --for condition=Ready --timeout 60s
+}
+
+# upgrade VERSION apply|node
+do_upgrade() {
+    make_temporary_folder
+    install_packages "$1" kubeadm
+    require_version kubeadm "$(kubeadm version --output short)" "$1"
+    [ ! -e $MANIFESTS/etcd.yaml ] || has kubectl || install_packages "$1" kubectl
+    move_clients_to_other_api_servers
+    if [ "$2" = apply ]; then run_kubeadm upgrade apply "$1" --yes; else run_kubeadm upgrade node; fi
+}
+
+do_upgrade_kubelet() {
+    install_packages "$1" kubelet kubectl
+    require_version kubelet "$(kubelet --version | cut -d ' ' -f 2)" "$1"
+    systemctl daemon-reload && systemctl restart kubelet || fail "the kubelet could not be restarted"
+}
+
+# upgrade-addons PATCHES
+do_upgrade_addons() {
+    make_temporary_folder
+    # An older kubeadm would print its help, and exit 0.
+    kubeadm upgrade node phase --help | grep -qw addon ||
+        fail "this kubeadm has no phase for the addons, so use kubeadm upgrade apply instead"
+    run_kubeadm upgrade node phase addon all ${1:+--patches "$1"}
+}
+
+# invite ROLE: prints what a new machine needs in order to join.
+do_invite() {
+    make_temporary_folder
+    # kubeadm would prefer root's own kubeconfig, which may be old or another cluster's.
+    invitation=$(kubeadm token create --kubeconfig /etc/kubernetes/admin.conf --ttl 1h \
+        --description 'for Offramp' --print-join-command) || fail "kubeadm could not create a join token"
+    say invitation "$invitation"
+    [ "$1" = ControlPlane ] || return 0
+    # Without the cluster's configuration, kubeadm would ask the internet for the latest version.
+    printf '%s\n' "$INPUT" >"$temporary/config"
+    uploaded=$(kubeadm init phase upload-certs --upload-certs ${INPUT:+--config "$temporary/config"}) ||
+        fail "kubeadm could not upload the control plane's certificates"
+    say key "$(printf '%s\n' "$uploaded" | tail -n 1)"
+}
+
+# join VERSION
+do_join() {
+    make_temporary_folder
+    if [ -n "$1" ] && [ "$(kubelet --version) $(kubeadm version --output short)" != "Kubernetes $1 $1" ]; then
+        install_packages "$1" kubeadm kubelet kubectl
+        require_version kubeadm "$(kubeadm version --output short)" "$1"
+    fi
+    systemctl enable kubelet
+    printf '%s\n' "$INPUT" >"$temporary/config"
+    run_kubeadm join --config "$temporary/config"
+}
+
+do_reset() {
+    make_temporary_folder
+    # Offramp has removed the etcd member. The phase that is skipped would also delete its data.
+    [ ! -e $MANIFESTS/etcd.yaml ] || sed -n 's/.*--data-dir=//p' $MANIFESTS/etcd.yaml >$STATE/etcd-data-dir
+    run_kubeadm reset --force --skip-phases=remove-etcd-member
+    ! systemctl is-active kubelet || fail "the kubelet still runs after kubeadm reset"
+    [ -z "$(crictl ps --quiet)" ] || fail "containers still run after kubeadm reset"
+    [ ! -e /etc/kubernetes/kubelet.conf ] || fail "kubeadm reset has left kubelet.conf"
+    [ ! -s $STATE/etcd-data-dir ] || rm -rf "$(cat $STATE/etcd-data-dir)/member" $STATE/etcd-data-dir
+}

@@ -1,0 +1,1 @@
+"""What Offramp runs on a host as root, whichever way it reaches the host."""

@@ -1,0 +1,1 @@
+"""Reading a kubeconfig, and connecting to the API server that it names."""

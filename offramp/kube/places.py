@@ -1,0 +1,36 @@
+"""The one record in which every operation takes its node's place. It exists only while needed."""
+
+import asyncio
+
+from offramp.kube.api import Kube
+from offramp.kube.records import PLACES, Stored
+from offramp.model.claim import Places
+from offramp.rules.disruption.places import without_place
+
+_KEY = "taken"
+
+
+class PlaceStore:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self.one_at_a_time = asyncio.Lock()
+        """This only saves conflicts within a process. The compare-and-swap is what is relied on."""
+
+    async def read(self) -> tuple[Places, Stored[Places] | None]:
+        stored = await PLACES.read(self._kube, _KEY)
+        return stored.value if stored else Places(), stored
+
+    async def replace(self, stored: Stored[Places] | None, places: Places) -> bool:
+        """Returns False if another operation has changed them since they were read."""
+        if places == (stored.value if stored else Places()):
+            return True
+        if stored and not places.taken:
+            return await PLACES.delete(self._kube, _KEY, stored)
+        return await PLACES.write(self._kube, _KEY, places, stored) is not None
+
+    async def give_up(self, operation_id: str) -> None:
+        async with self.one_at_a_time:
+            while True:
+                places, stored = await self.read()
+                if await self.replace(stored, without_place(places, operation_id)):
+                    return

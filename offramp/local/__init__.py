@@ -1,0 +1,1 @@
+"""The machine on which Offramp itself runs: its folders, processes and programs."""

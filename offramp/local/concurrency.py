@@ -1,0 +1,39 @@
+"""Running many requests or commands, a few at a time."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_AT_ONCE = 16
+
+
+async def gather_some(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Raises the first error only once all have ended, so that none has its effect later."""
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def in_a_slot(each: Awaitable[T]) -> T:
+        async with slots:
+            return await each
+
+    tasks = [asyncio.ensure_future(in_a_slot(each)) for each in work]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]
+
+
+class SharedRead(Generic[T]):
+    """Each caller gets a read that began after it asked, and those who wait together share one."""
+
+    def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
+        self._read = read
+        self._lock = asyncio.Lock()
+        self._latest: tuple[float, T] | None = None
+
+    async def __call__(self) -> T:
+        asked_at = time.monotonic()
+        async with self._lock:
+            if self._latest is None or self._latest[0] < asked_at:
+                self._latest = time.monotonic(), await self._read()
+            return self._latest[1]

@@ -1,0 +1,74 @@
+"""The provider that reaches a host through a privileged pod, for those with only a kubeconfig."""
+
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, replace
+
+from offramp.hosts.pod import BEGIN_WITHIN, HostPod, why_host_pods_are_forbidden
+from offramp.hosts.script import Answer, program
+from offramp.hosts.steps import HostSteps
+from offramp.kube.api import Kube
+from offramp.kube.nodes import clock_at_last_heartbeat
+from offramp.kube.records import NODE_CLAIMS
+from offramp.model.errors import Refused
+from offramp.model.node import Machine
+from offramp.model.provider import NEEDS_REBOOT
+from offramp.model.reply import Reply
+from offramp.providers.pod.config import PodConfig
+from offramp.providers.provider import PLAN, Action, Provider, ProviderCheck
+
+
+@dataclass(frozen=True)
+class PodProvider(Provider):
+    name: str
+    config: PodConfig
+    kube: Kube
+    operation_id: str
+    steps: Callable[[], Awaitable[HostSteps]]
+
+    async def start(self, action: Action) -> Reply:
+        """The host keeps a record of the job too, so a pod that runs again repeats nothing."""
+        job = action.job(self.operation_id)
+        if action.attempt > 1:
+            await self.stop(replace(action, attempt=action.attempt - 1))
+        deadline = await clock_at_last_heartbeat(self.kube, action.machine.node) + BEGIN_WITHIN
+        words = ("job", job, "wait", str(int(deadline.timestamp())))
+        work = program(*words, text=action.program(await self.steps()))
+        await self._create(HostPod(self.kube, job, action.name), action.machine, work)
+        return Reply("running", f"{self._label(action)} has started")
+
+    async def poll(self, action: Action) -> Reply | None:
+        if not action.attempt:
+            return None
+        label = self._label(action)
+        found = await HostPod(self.kube, action.job(self.operation_id), label).read()
+        if isinstance(found, Answer):
+            return found.job_reply(label) or Reply("failed", f"{label} ended without an answer")
+        return found
+
+    async def stop(self, action: Action) -> None:
+        await HostPod(self.kube, action.job(self.operation_id), action.name).delete()
+
+    async def needs_reboot(self, machine: Machine) -> Reply:
+        if self.operation_id == PLAN:
+            return Reply("not-yet", "a plan creates no pod")
+        job = f"{self.operation_id}-{NEEDS_REBOOT}"
+        pod = HostPod(self.kube, job, f"the check of {machine.node}")
+        if (found := await pod.read()) is None:
+            await self._create(pod, machine, program("needs-reboot"))
+        if not isinstance(found, Answer):
+            return Reply("not-yet", found.message if found else "its pod is starting")
+        await pod.delete()
+        return found.needs_reboot_reply(machine.node)
+
+    async def check(self, machine: Machine | None, actions: Collection[str]) -> ProviderCheck:
+        if self.operation_id != PLAN and (why := await why_host_pods_are_forbidden(self.kube)):
+            cause = f"provider {self.name} {why}"
+            return ProviderCheck(Refused(cause, "Grant that with deploy/host-pods."))
+        return ProviderCheck((await self.steps()).why_it_cannot(actions))
+
+    async def _create(self, pod: HostPod, machine: Machine, work: str) -> None:
+        manifest = await pod.manifest(machine.node, work, self.config.image)
+        await pod.create(manifest, NODE_CLAIMS.lease_name(machine.node))
+
+    def _label(self, action: Action) -> str:
+        return f"{action.name} on {action.machine.node}"

@@ -1,0 +1,83 @@
+"""Running the host script with the system's ssh, on a host that is proved to be the Node's."""
+
+import re
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from offramp.hosts.script import Answer, HostError, program
+from offramp.local.running import run
+from offramp.model.node import Machine
+
+# BatchMode makes an unknown host key an error. Nothing here changes how keys are checked.
+_SSH = ("ssh", "-aT", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=10")
+# The program arrives on standard input, so no secret in it shows in `ps` or in sudo's log.
+_AS_ROOT = shlex.join(["sh", "-c", 'if [ "$(id -u)" = 0 ]; then exec sh; fi; exec sudo -n sh'])
+_TIMEOUT = timedelta(minutes=3)
+# Only these are quoted, because a login script may print anything.
+_KNOWN_ERRORS = {
+    "Host key verification failed": "its host key is unknown or has changed",
+    "Permission denied": "the login was refused",
+    "Could not resolve hostname": "its name does not resolve",
+    "Connection refused": "the connection was refused",
+    "timed out": "it does not answer",
+    "No route to host": "it does not answer",
+    "password is required": "sudo asks for a password",
+    "not in the sudoers": "sudo refuses this user",
+}
+
+
+@dataclass(frozen=True)
+class Host:
+    destination: str
+    user: str | None
+
+    async def run(self, text: str) -> Answer:
+        # A kubelet chooses its own addresses, and ssh_config may hand this to a shell.
+        if not re.fullmatch(r"\w[\w.:@-]*", self.destination):
+            raise HostError("the Node has an address that is not safe to give to ssh")
+        login = ["-l", self.user] if self.user else []
+        command = [*_SSH, *login, "--", self.destination, _AS_ROOT]
+        result = await run(command, Path("/"), _TIMEOUT, text.encode())
+        answer = Answer.read(result.stdout.decode(errors="replace"))
+        if answer.lines and result.status not in (None, 255):
+            return answer
+        if result.status == 0:
+            return answer
+        stderr = result.stderr.decode(errors="replace")
+        why = next((why for text, why in _KNOWN_ERRORS.items() if text in stderr), result.fault)
+        by_hand = shlex.join(["ssh", *login, self.destination, "sudo", "-n", "true"])
+        raise HostError(f"ssh to {self.destination} failed: {why}", f"Try it yourself: {by_hand}")
+
+    async def facts(self, job: str = "") -> Answer:
+        if not (facts := await self.run(program("facts", job)))["boot"]:
+            raise HostError(f"{self.destination} did not run Offramp's script")
+        return facts
+
+
+def why_another_host(machine: Machine, facts: Answer, is_recorded: bool) -> str | None:
+    """Cloned machines may share a UUID, so the kubelet's certificate must agree too.
+
+    `is_recorded` is true if Offramp itself chose this host for the machine.
+    """
+    uuids = {uuid.strip().lower() for uuid in facts.lines.get("uuid", ())}
+    name = _kubelet_name(facts["certificate"])
+    if machine.system_uuid and machine.system_uuid.lower() not in uuids:
+        return "its system UUID is another"
+    if name not in (None, machine.node):
+        return "its kubelet's certificate is for another Node"
+    if not (machine.system_uuid or name or is_recorded):
+        return "nothing on it shows which Node it is"
+    return None
+
+
+def _kubelet_name(certificate: str) -> str | None:
+    from cryptography import x509
+
+    with suppress(ValueError, IndexError):
+        subject = x509.load_pem_x509_certificate(certificate.encode()).subject
+        name = subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)[0].value
+        return str(name).removeprefix("system:node:")
+    return None

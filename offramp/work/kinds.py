@@ -1,0 +1,23 @@
+"""The list of the kinds of work."""
+
+from offramp.model.maintenance import DRAIN, RETURN, Work
+from offramp.model.provider import REBOOT, UPGRADE
+from offramp.work.action import UserAction
+from offramp.work.drain import Drain, Returning
+from offramp.work.kind import WorkKind
+from offramp.work.power_cycle import PowerCycle
+from offramp.work.reboot import Reboot
+from offramp.work.upgrade.kind import Upgrade
+
+_BY_ACTION: dict[str, type[WorkKind]] = {
+    DRAIN: Drain,
+    RETURN: Returning,
+    REBOOT: Reboot,
+    UPGRADE: Upgrade,
+}
+
+
+def kind_of(work: Work) -> WorkKind:
+    if work.has_command:
+        return UserAction(work)
+    return PowerCycle(work) if work.by_power else _BY_ACTION[work.action](work)
