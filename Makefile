@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: demo test lint test-faults test-real test-ui bench docs lock
+.PHONY: demo test lint test-lab test-faults test-real test-ui bench docs lock
 
 demo: .venv/.ready
 	$(BIN)/offramp demo $(ARGS)
@@ -16,6 +16,9 @@ lint: .venv/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-lab: .venv/.ready
+	$(BIN)/pytest -m everyday $(ARGS)
 
 test-faults: .venv/.ready
 	$(BIN)/pytest -m faults $(ARGS)

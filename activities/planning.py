@@ -12,7 +12,7 @@ from offramp.cluster.cluster import Cluster
 from offramp.cluster.planning import PlanOptions
 from offramp.cluster.plans import make_plan
 from offramp.local.processes import this_host
-from offramp.model.errors import OfframpError
+from offramp.model.errors import NotConfigured, OfframpError
 from offramp.model.node import Expected
 from offramp.model.planning import Failure, PlanAnswer, Question
 from offramp.operations.planning import batch_ended
@@ -35,6 +35,9 @@ async def plan(cluster: Cluster, params: PlanInput, loop: ActivityLoop) -> PlanR
     """A person is waiting, so this answers with an error instead of trying again."""
     try:
         answer = PlanAnswer(packed=await _packed_plan(cluster, params.question))
+    except NotConfigured as error:
+        remedy = f"{error.remedy} It is the service's file that counts, as of its last start."
+        answer = PlanAnswer(failure=Failure.of(error).but(remedy=remedy))
     except OfframpError as error:
         answer = PlanAnswer(failure=Failure.of(error))
     return PlanResult(done=True, answer=answer)

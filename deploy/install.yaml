@@ -458,6 +458,43 @@ metadata:
   name: offramp
   labels:
     app.kubernetes.io/name: offramp
+  namespace: default
+rules:
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - list
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+  namespace: default
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: offramp
+subjects:
+- kind: ServiceAccount
+  name: offramp
+  namespace: offramp
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
   namespace: kube-system
 rules:
 - apiGroups:
@@ -510,43 +547,6 @@ metadata:
   labels:
     app.kubernetes.io/name: offramp
   namespace: kube-node-lease
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: offramp
-subjects:
-- kind: ServiceAccount
-  name: offramp
-  namespace: offramp
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: offramp
-  labels:
-    app.kubernetes.io/name: offramp
-  namespace: default
-rules:
-- apiGroups:
-  - ''
-  resources:
-  - events
-  verbs:
-  - create
-- apiGroups:
-  - discovery.k8s.io
-  resources:
-  - endpointslices
-  verbs:
-  - list
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: offramp
-  labels:
-    app.kubernetes.io/name: offramp
-  namespace: default
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

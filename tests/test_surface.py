@@ -15,7 +15,7 @@ from offramp.cli.doctor import Report
 from offramp.cli.main import app
 from offramp.kube import crd
 from offramp.model.batch import BatchRecord
-from offramp.model.claim import Claim, Holder, Inquiry, Spare
+from offramp.model.claim import Claim, Holder, Inquiry, Places, Spare
 from offramp.model.config import Config
 from offramp.model.controls import (
     Approve,
@@ -76,7 +76,7 @@ def calls(method):
 def surface():
     yield from commands(typer.main.get_command(app), "offramp")
     yield from (f"exit {state}: {state.exit_status}" for state in State)
-    stored = (Claim, GroupRecord, BatchRecord, Holder, Inquiry, Spare, Launch)
+    stored = (Claim, GroupRecord, BatchRecord, Holder, Inquiry, Places, Spare, Launch)
     for model in (
         Status,
         Plan,

@@ -9,7 +9,7 @@ from offramp.model.base import LenientEnum, UserInput, digest
 from offramp.model.cluster_api import ClusterApiOptions
 from offramp.model.config_values import Arguments, File, Name, Uid, WebAddress
 from offramp.model.duration import Duration
-from offramp.model.errors import BadInput
+from offramp.model.errors import NotConfigured
 from offramp.model.etcd_config import EtcdConfig
 from offramp.model.policy import WINDOW, ApprovalRule, Authorization, Freeze, Gate, Window
 from offramp.model.provider import (
@@ -237,7 +237,7 @@ class Config(UserInput):
     def provider(self, name: str) -> ProviderConfig:
         if name not in self.providers:
             known = ", ".join(sorted(self.providers)) or "none"
-            raise BadInput(
+            raise NotConfigured(
                 f"provider {name[:80]!r} is not in the configuration, which has: {known}",
                 "Name one of those, or add it under providers in offramp.yaml.",
             )
@@ -246,7 +246,7 @@ class Config(UserInput):
     def action(self, name: str) -> ActionConfig:
         if name not in self.actions:
             known = ", ".join(sorted(self.actions)) or "none"
-            raise BadInput(
+            raise NotConfigured(
                 f"action {name[:80]!r} is not in the configuration, which has: {known}",
                 "Name one of those, or add it under actions in offramp.yaml.",
             )

@@ -14,6 +14,10 @@ class BadInput(OfframpError):
     exit_status = 2
 
 
+class NotConfigured(BadInput):
+    """A provider or an action was named that offramp.yaml does not have."""
+
+
 class NoSuchTarget(BadInput):
     def __init__(self, target: str, cause: str, remedy: str) -> None:
         super().__init__(cause, remedy)

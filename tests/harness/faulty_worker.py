@@ -6,6 +6,7 @@ import sys
 from activities.node import addition, cordon, etcd
 from offramp.kube import pods
 from offramp.rules.node import admission, last_checks
+from worker.group_controller import GroupController
 from workflows.node import removal
 
 
@@ -35,6 +36,14 @@ def second_create():
         return None
 
     addition._find_existing = never_found
+
+
+def controller_breaks_once():
+    async def breaks(controller):
+        GroupController.reconcile = reconcile
+        raise ZeroDivisionError
+
+    reconcile, GroupController.reconcile = GroupController.reconcile, breaks
 
 
 globals()[sys.argv.pop()]()

@@ -70,6 +70,11 @@ async def no_lab(labs):
     await labs.close()
 
 
+def pytest_itemcollected(item):
+    if not {"quick", "faults", "ui"} & {mark.name for mark in item.iter_markers()}:
+        item.add_marker("everyday")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

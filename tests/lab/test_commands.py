@@ -138,7 +138,8 @@ def wrong_client(world):
 async def test_bad_input_gets_one_message_and_changes_nothing(world, words, etcd, status, message):
     words = [word.format(cp=world.fleet.control_plane[0].name) for word in words]
     config = world.write_config(etcd=world.lab.config()["etcd"] | (etcd(world) if etcd else {}))
-    ran = await world.cli("remove", *words, "--yes", "--config", config)
+    alone = {"TEMPORAL_ADDRESS": None} if etcd else {}  # A service would use its own keys.
+    ran = await world.cli("remove", *words, "--yes", "--config", config, env=alone)
     assert (ran.status, ran.err.count("\n")) == (status, 1)
     assert message in ran.err
     assert world.referee.writes() == []

@@ -275,13 +275,14 @@ async def test_a_member_that_fails_during_the_drain_holds_the_reboot(world):
         ("reboot --all --timeout 1:30", "could be minutes or hours"),
         ("reboot --all --provider bare", "provider bare has no reboot command"),
         ("maintain patch --all", "action 'patch' is not in the configuration"),
+        ("reboot --all --provider mine", "It is the service's file that counts"),
     ],
 )
 async def test_bad_input_is_named_and_changes_nothing(world, words, message):
     providers = world.lab.config()["providers"] | {"bare": {"destroy": ["true"]}}
-    ran = await world.cli(
-        *words.split(), "--yes", "--config", world.write_config(providers=providers)
-    )
+    if "bare" in words:
+        await world.configure(providers=providers)
+    ran = await world.cli(*words.split(), "--yes")
     assert ran.status == 2 and message in ran.text
     assert world.referee.writes() == []
 

@@ -26,6 +26,17 @@ async def test_work_under_a_silent_kubelet_says_so_and_can_be_aborted(world):
     assert (await world.node(node)).cordoned
 
 
+async def test_an_action_runs_its_own_command_whatever_it_is_called(world):
+    provider = {"anywhere": {"type": "pod", "image": "busybox"}}
+    actions = {"upgrade-addons": {"onHost": ["echo", "only-this"]}}
+    await world.configure(providers=provider, defaultProvider="anywhere", actions=actions)
+    await world.maintain("upgrade-addons", node := await world.a_worker())
+    (pod,) = await eventually(
+        lambda: world.kube.items(r.PODS, r.SYSTEM, fieldSelector=f"spec.nodeName={node.name}")
+    )
+    assert "only-this" in str(pod["spec"]) and "kubeadm" not in str(pod["spec"])
+
+
 async def test_a_heartbeat_is_recent_although_the_nodes_clock_is_an_hour_behind(world):
     (node,) = await world.workers(1)
     await eventually(lambda: world.kube.get(r.LEASES, node.name, r.NODE_LEASES))

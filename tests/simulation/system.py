@@ -74,7 +74,7 @@ class System:
         for run in cluster.open_runs():
             self._help(run)
         for name, claim in list(cluster.claims.items()):
-            if not claim.run and not claim.is_repair:
+            if not claim.run and not claim.is_repair and self.dice.random() < 0.5:
                 truth.hosts[name].boots += 1
                 self._start(name, Work(action=RETURN))
         is_quiet = cluster.open_runs() == self.groups
@@ -162,7 +162,8 @@ class System:
 
     def fail(self):
         newest = list(self.truth.hosts.values())[-1]
-        host = self.dice.choice([newest, self._a_host(), self._a_host()])
+        waiting = [run.host for run in self.cluster.open_runs(NodeRun) if run.blockers and run.host]
+        host = self.dice.choice([newest, self._a_host(), self._a_host(), *waiting[:2]])
         is_spare = host.pool != "cp" or all(h.is_up for h in self.truth.hosts.values())
         if host.is_up and is_spare:  # Without quorum, Offramp could write nothing.
             self.truth.set_up(host, False, self.dice.choice(["time", "time", "reboot", "person"]))

@@ -12,7 +12,6 @@ import pytest
 
 from offramp.rules.disruption import exemptions, places, verdict
 from tests.simulation import machines, referee
-from tests.simulation.cluster import SimulatedCluster
 from tests.simulation.system import System
 
 
@@ -42,6 +41,7 @@ def test_no_promise_is_broken_and_everything_finishes_or_says_why_not(request):
 
 def a_failure_of_any_length_is_an_exemption(patch):
     patch.setattr(exemptions, "_DEAD_AFTER", timedelta(0))
+    patch.setattr(exemptions, "_CONFIRMED_AFTER", timedelta(0))
 
 
 def a_rollouts_capacity_is_judged_only_when_it_chooses(patch):
@@ -58,15 +58,12 @@ def a_batchs_limit_is_judged_only_when_it_chooses(patch):
 
 
 def the_last_place_is_not_reserved(patch):
-    patch.setattr(SimulatedCluster, "swap_places", _without_comparing(SimulatedCluster.swap_places))
+    patch.setattr(places, "with_place", lambda taken, _: taken)
+    patch.setattr("tests.simulation.nodes.must_look_at_others", lambda *_: True)
 
 
 def _only_aborts(rule):
     return lambda seen: blocker if (blocker := rule(seen)) and blocker.kind != "pause" else None
-
-
-def _without_comparing(swap):
-    return lambda cluster, _, new: swap(cluster, cluster.places_revision, new)
 
 
 @pytest.mark.parametrize(

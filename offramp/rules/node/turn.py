@@ -109,8 +109,9 @@ def why_another_is_out(
 
 
 def is_out(claim: Claim) -> bool:
-    state = claim.maintenance
-    return bool(claim.is_maintenance and claim.cordoned_at and state and not state.uncordoned_at)
+    """A removal that has taken over from a maintenance may wait for days with its node out."""
+    state = claim.maintenance if claim.is_maintenance or not claim.committed else None
+    return bool(claim.cordoned_at and state and not state.uncordoned_at)
 
 
 def _goes_first(own: Claim, other: Claim) -> bool:
