@@ -43,7 +43,7 @@ from offramp.rules.batch.selection import select_names
 from offramp.rules.batch.state import BatchObservation, batch_state
 from offramp.rules.drain.workloads import with_downtime
 from offramp.rules.node.admission import why_provider_cannot
-from offramp.rules.node.claims import why_not_maintained
+from offramp.rules.node.claims import what_is_left, why_not_maintained
 from offramp.rules.node.limits import applied_limits
 from offramp.rules.node.maintenance_findings import control_plane_findings
 from offramp.rules.node.repeating import is_new_work
@@ -183,6 +183,8 @@ class _Planning:
             if self.given.nodes:
                 self._warn("skipped", name, f"{name} is not out of service. See: offramp status")
             return False
+        if claim is None and (node := self.topology.node(name)) and (left := what_is_left(node)):
+            self._warn("left-over", name, f"the record of an earlier operation is gone. {left}")
         begun = claim.maintenance.work if claim and claim.maintenance else self.work
         if self.work.duration not in (None, begun.duration):
             self._warn("for", name, f"the drain of {name} has begun, so the new --for is ignored")

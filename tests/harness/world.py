@@ -23,6 +23,7 @@ from offramp.model.names import BATCH_TAINT
 from offramp.operations.connections import Connections
 from offramp.rules.node.claims import LEAVE_ALONE_ANNOTATIONS, LEAVE_ALONE_LABELS
 from offramp.temporal.connection import connect
+from offramp.temporal.operations import pollers
 from tests.harness.commands import run
 from tests.harness.referee import is_up
 from tests.harness.staging import Staging
@@ -49,6 +50,7 @@ class World(Staging):
             self.lab.config_file.write_text(yaml.safe_dump(self._usual))
             self.restart_worker()
             self._customised = False
+            await self.is_served()
         async with AsyncExitStack() as self.stack:
             await self._connect()
             async with self.referee.watching():
@@ -114,6 +116,18 @@ class World(Staging):
         self.restart_worker()
         self._customised = True
         await self._connect()
+        await self.is_served()
+
+    async def is_served(self):
+        """Until then, a command would make its plan by itself."""
+
+        async def polls():
+            identities = await pollers(self.temporal, self.lab.name)
+            return not self.worker.alive or any(
+                each.startswith(f"{self.worker.pid}@") for each in identities
+            )
+
+        await eventually(polls)
 
     async def _connect(self):
         self.connections = await self.stack.enter_async_context(Connections.open())

@@ -115,6 +115,7 @@ async def test_a_blocked_node_goes_last_and_a_vanished_one_is_skipped(world):
     assert (await ended(batch, "incomplete")).progress.not_done == {gone.name: "its Node is gone"}
 
 
+@pytest.mark.quick
 async def test_workers_go_together_from_one_zone_and_controls_reach_them(world):
     east, west = (
         await world.workers(2, zone="a", pool="a"),

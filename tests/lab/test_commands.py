@@ -48,6 +48,7 @@ class Terminal:
         os.write(self._master, text.encode())
 
 
+@pytest.mark.quick
 async def test_remove_shows_the_plan_asks_and_follows_live(world):
     node = await world.a_worker()
     await world.wedge(node)

@@ -102,6 +102,7 @@ async def test_a_blocked_drain_adds_no_history_and_no_requests(world):
     ] == []
 
 
+@pytest.mark.quick
 async def test_abort_restores_only_our_own_changes(world):
     ours, removal = await wedged(world)
     node = await world.node(ours)

@@ -33,6 +33,7 @@ async def finish(world, name):
     await world.kube.patch(r.PODS, name, {"status": {"phase": "Succeeded"}}, "default", "status")
 
 
+@pytest.mark.quick
 async def test_each_kind_of_pod_is_evicted_awaited_or_left(world):
     node = await world.a_worker()
     template = workloads.pod_template("agent")
@@ -75,6 +76,7 @@ async def test_pods_leave_one_by_one_as_their_budget_allows(world):
     ]
 
 
+@pytest.mark.quick
 async def test_a_blocked_drain_is_never_success_and_a_relaxed_budget_frees_it(world):
     node = await world.a_worker()
     await world.wedge(node)
@@ -304,6 +306,7 @@ async def test_an_attached_volume_holds_the_machine_under_a_limit_of_its_own(wor
     assert last.reason == "the array has fenced it"
 
 
+@pytest.mark.quick
 async def test_a_pod_that_lands_after_the_drain_is_drained_too(world):
     node = await world.a_worker()
     await attach(world, node, "data")

@@ -21,6 +21,7 @@ async def unplanned(world, machine):
     return Operation(session, await session.start(request, None))
 
 
+@pytest.mark.quick
 async def test_the_leader_leaves_in_the_promised_order_and_etcd_waits_for_no_election(world):
     victim, survivor, _ = await world.control_plane()
     await world.app("web", victim, 2)
@@ -81,6 +82,7 @@ async def test_other_hooks_finish_first_and_leadership_that_came_back_is_moved_a
     await world.assert_gone(victim)
 
 
+@pytest.mark.quick
 async def test_with_one_member_dead_the_living_are_refused_and_the_dead_one_may_go(world):
     leader, follower, dead = await world.control_plane()
     await world.kill_etcd(dead)

@@ -39,6 +39,7 @@ def sizes(story, size):
     ]
 
 
+@pytest.mark.quick
 async def test_kubectl_scales_waits_and_lists(world):
     (oldest, middle, marked), _ = await pool(world, 3, zones=["a", "b"])
     await world.edit_node(marked, annotations={"offramp.dev/remove-first": ""})

@@ -84,6 +84,7 @@ async def test_a_return_in_the_middle_of_a_drain_calls_it_off(world):
     assert await world.records() == []
 
 
+@pytest.mark.quick
 async def test_a_reboot_that_exits_0_and_does_nothing_leaves_the_node_cordoned(world):
     node = await world.a_worker()
     await world.edit_node(node, annotations={REBOOT_SECONDS: "ignore"})
@@ -103,6 +104,7 @@ async def test_a_reboot_that_exits_0_and_does_nothing_leaves_the_node_cordoned(w
     await world.assert_untouched(node)
 
 
+@pytest.mark.quick
 async def test_a_reboot_waits_for_the_daemon_set_pods_of_the_new_boot(world):
     node = await world.a_worker()
     pod = await daemon_set(world, node)

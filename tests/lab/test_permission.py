@@ -1,8 +1,10 @@
 """Promise 17: a node is judged when it is disrupted, however long ago it was chosen."""
 
+from contextlib import suppress
+
 import pytest
 
-from offramp.client import Refused
+from offramp.client import BadInput, Refused
 from offramp.lab.cloud import REBOOT_SECONDS
 from tests.harness.monitor import Monitor
 from tests.harness.operations import blocked, ended
@@ -19,7 +21,12 @@ async def closed_gate(world, **config):
 
 
 async def operation_on(world, machine):
-    return await eventually(lambda: world.offramp.running(machine.name))
+    async def look():
+        with suppress(BadInput):
+            operation = await world.offramp.operation(machine.name)
+            return not (await operation.status()).state.is_final and operation
+
+    return await eventually(look)
 
 
 def count_nodes_out(world):
@@ -61,6 +68,7 @@ async def test_a_node_that_is_dead_gets_past_a_freeze_and_a_gate_on_record(world
     }
 
 
+@pytest.mark.quick
 async def test_a_rollout_keeps_the_old_machine_if_the_new_one_dies_during_a_wait(world):
     monitor = await closed_gate(world)
     (old,), _ = await pool(world, 1, rollout={"maxUnavailable": 0})
@@ -75,6 +83,7 @@ async def test_a_rollout_keeps_the_old_machine_if_the_new_one_dies_during_a_wait
     await ended(removal)
 
 
+@pytest.mark.quick
 async def test_a_paused_batch_begins_no_node_that_was_still_waiting(world):
     machines = await world.workers(2)
     monitor = await closed_gate(world)
@@ -177,9 +186,9 @@ async def test_a_gate_that_closes_during_the_drain_holds_the_action_unless_it_is
 
 async def test_a_single_operation_waits_for_a_batchs_limit_unless_somebody_gives_a_reason(world):
     first, second, other = await world.workers(3)
-    await world.wedge(first)
+    await world.configure(hooks=[world.hook("slow", "pre-action")])
     batch = await world.maintain("reboot", first, second)
-    await blocked(await operation_on(world, first), "budget")
+    await blocked(await operation_on(world, first), "hook")
     status = await blocked(removal := await world.remove(other), "availability")
     assert f"offramp release {other.name} maxUnavailable --reason" in status.blockers[0].remedy
     await world.assert_untouched(other)

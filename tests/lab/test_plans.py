@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from offramp.kube import resources as r
 from tests.lab.test_groups import NEW, OLD
 
@@ -13,6 +15,7 @@ def reader(*resources):
     return [{"apiGroups": ["*"], "resources": list(resources), "verbs": ["get", "list"]}]
 
 
+@pytest.mark.quick
 async def test_a_dry_run_names_every_trap_at_80_columns_and_writes_nothing(world):
     leader, *_ = await world.control_plane()
     affinity = {"key": "kubernetes.io/hostname", "operator": "In", "values": [leader.name]}

@@ -28,9 +28,10 @@ async def test_it_destroys_a_machine_and_does_only_what_it_says_it_can(world, in
     providers = {"lab": {"type": "ledger", "ledgerFile": str(ledger)}}
     env = installed | {"OFFRAMP_CONFIG": str(world.write_config(providers=providers))}
     world.restart_worker(env=env)
+    await world.is_served()
     await world.fleet.power_off(node)
     refused = await world.cli("reboot", node.name, "--yes", env=env)
-    assert refused.status == 3 and "cannot reboot" in refused.text
+    assert refused.status == 2 and "of type ledger, cannot do reboot" in refused.text
     ran = await world.cli("remove", node.name, "--yes", env=env)
     assert ran.status == 0 and "as type ledger does it" in ran.text
     assert ledger.read_text() == f"destroy {node.name}\n" and await world.node(node) is None

@@ -149,6 +149,7 @@ async def test_a_machine_that_may_still_run_is_not_fenced_until_a_person_vouches
     assert "I pulled its plug" in (await world.cli("history", broken.name, "--forced")).text
 
 
+@pytest.mark.quick
 async def test_a_budget_holds_a_replacement_which_is_called_off_when_the_node_recovers(world):
     (suspect, _), _ = await pool(world, 2, repair=REPLACE | DEADLOCK)
     await world.wedge(suspect)

@@ -21,7 +21,7 @@ async def outages(world, machine):
 
 @pytest.mark.faults
 async def test_an_outage_that_a_reboot_has_cured_does_not_count_again(world):
-    (broken, _), _ = await pool(world, 2, repair=REPAIR | {"after": "15s"})
+    (broken, _), _ = await pool(world, 2, repair={"after": "15s", "rebootTimeout": "10s"})
     await hang(world, broken)
     await is_cured(world, broken)
 
@@ -34,7 +34,7 @@ async def test_an_outage_that_a_reboot_has_cured_does_not_count_again(world):
     await eventually(lambda: is_seen(down=False))
     await hang(world, broken)
     since = (await world.node(broken)).ready_since
-    await eventually(lambda: world.offramp.running(broken.name))
+    await operation_on(world, broken)
     assert world.kube.now() - since > timedelta(seconds=10)
 
 
@@ -64,14 +64,12 @@ async def test_a_node_that_is_deleted_during_a_repairs_reboot_is_replaced(world)
     await is_replaced(world, broken)
 
 
-@pytest.mark.parametrize("fencer", ["self-node-remediation", "fence-agents-remediation"])
-async def test_a_node_that_medik8s_is_fencing_is_left_alone(world, fencer):
-    (broken, _), _ = await pool(world, 2, repair=REPAIR)
-    await set_taint(world.kube, await world.node(broken), f"remediation.medik8s.io/{fencer}", True)
-    await hang(world, broken)
-
-    async def says_why():
-        return "medik8s is working on it" in str(await world.kube.get(r.GROUPS, "pool"))
-
-    await eventually(says_why)
-    assert changes(world) == []
+async def test_a_node_that_medik8s_is_fencing_is_left_alone(world):
+    (*fenced, other), _ = await pool(world, 3, repair=REPAIR | {"maxUnhealthy": "100%"})
+    for machine, fencer in zip(fenced, ("self-node", "fence-agents"), strict=True):
+        taint = f"remediation.medik8s.io/{fencer}-remediation"
+        await set_taint(world.kube, await world.node(machine), taint, True)
+    for machine in (*fenced, other):
+        await hang(world, machine)
+    await eventually(lambda: changes(world))
+    assert {call["node"] for call in world.provider_calls("powerOff")} == {other.name}

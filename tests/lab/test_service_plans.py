@@ -1,9 +1,12 @@
 """Promise 18: the plan that is shown is the service's own, whatever the user's file says."""
 
+import pytest
+
 from tests.harness.operations import blocked, ended
 from tests.lab.test_unattended import FROZEN
 
 
+@pytest.mark.quick
 async def test_a_freeze_in_the_users_file_alone_is_not_promised(world):
     node, own = await world.a_worker(), world.write_config("own.yaml", **FROZEN)
     ran = await world.cli("reboot", node.name, "--yes", "--config", own)

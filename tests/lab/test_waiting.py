@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import pytest
 
-from offramp.client import Refused
+from offramp.client import BadInput
 from offramp.kube import resources as r
 from offramp.kube.records import KEY
 from offramp.lab.cloud import NEEDS_REBOOT, REBOOT_SECONDS
-from tests.harness.operations import blocked, ended
+from tests.harness.operations import blocked, ended, is_idle
 from tests.harness.waiting import eventually
 from tests.lab.test_groups import pool
 from tests.lab.test_heartbeats import waits_with_rare_heartbeats
@@ -24,7 +24,7 @@ async def test_no_decision_rests_on_a_hooks_wording(world, message):
     status = await says(removal := await world.remove(await world.a_worker()), message)
     assert [(each.kind, each.needs) for each in status.blockers] == [("hook", "attention")]
     await eventually(lambda: message in str(world.hook_calls("page")))
-    with pytest.raises(Refused):
+    with pytest.raises(BadInput, match="waits for no approval"):
         await removal.approve()
     await world.handle(removal).signal("approve", {"by": "second"})
     await removal.release("backup")
@@ -121,7 +121,8 @@ async def test_a_service_that_is_cut_off_from_temporal_evicts_nothing_after_a_pa
     await eventually(is_given_up, 60)
     assert [pod.deletion_timestamp for pod in await world.pods(node)] == [None]
     is_up.set()
-    await blocked(removal, "pause")
+    await eventually(lambda: is_idle(world, removal))
+    assert [pod.deletion_timestamp for pod in await world.pods(node)] == [None]
     await removal.resume()
     await ended(removal)
 

@@ -27,11 +27,9 @@ def repair_facts(
         return None
     # A Node may be deleted, or register again, while its machine is being repaired.
     claims = [each for each in children.maintenances if each.victim.group == record.name]
-    deleted = [
-        Node(each.victim.name, each.victim.node_uid or "", ready=False)
-        for each in claims
-        if each.is_repair and topology.node(each.victim.name) is None
-    ]
+    repaired = {each.victim.name: each.victim.node_uid or "" for each in claims if each.is_repair}
+    repaired |= {e.request.target: uid for uid, e in record.leaving.items() if e.request.is_repair}
+    deleted = [Node(n, uid, ready=False) for n, uid in repaired.items() if not topology.node(n)]
     uids = {node.name: node.uid for node in (*inventory.nodes, *deleted)}
     running = {
         uids.get(entry.request.target, uid): (

@@ -8,7 +8,7 @@ from offramp.model.etcd import Member
 from offramp.model.kubernetes import Node, Pod, Role
 from offramp.model.names import CLUSTER_API_MACHINE, Target
 from offramp.model.node import Expected, Machine, NodeRequest, Victim
-from offramp.model.provider import ON_HOST
+from offramp.model.provider import BUILT_IN, ON_HOST
 from offramp.model.wording import join_some
 from offramp.rules.etcd.alarms import why_stale_alarm_blocks
 from offramp.rules.etcd.quorum import why_member_must_run, why_member_must_stay
@@ -90,6 +90,9 @@ def why_provider_cannot(
             return BadInput(f"provider {name} cannot run an action on its hosts", remedy)
         if not config.provider(name).can(action):
             other = "--provider '' to leave the machine on" if action == "destroy" else "--provider"
+            if (kind := config.provider(name).type) not in BUILT_IN:
+                cause = f"provider {name}, of type {kind}, cannot do {action}"
+                return BadInput(cause, f"Pass {other}.")
             remedy = f"Add one in offramp.yaml, or pass {other}."
             return BadInput(f"provider {name} has no {action} command", remedy)
     return None
