@@ -62,9 +62,10 @@ class GroupController(Controller):
                 else:
                     del self._signalled[name]
         if time.monotonic() - self._resynced >= RESYNC_SECONDS:
-            # This restarts a rollout that was terminated midway. A running one gets no signal.
+            # This restarts a rollout that was terminated midway, or that ended in a moment of
+            # health which this never saw. A running one gets no signal.
             for group in groups:
-                if group.held:
+                if group.held or None in _ailing(group, nodes).values():
                     await self._start(group.name, None)
             self._resynced = time.monotonic()
 
@@ -96,8 +97,13 @@ def _relevant_facts(group: NodeGroup, nodes: list[Node]) -> object:
         for n in mine
     }
     reboots = {node.uid for node in mine if REBOOT_ANNOTATION in node.annotations}
-    repair = group.spec.repair if group.spec else None
-    ailing = {
-        (n.uid, why_left_alone(n, None)) for n in mine if repair and problem_of(repair, n, None)
-    }
-    return group.uid, group.generation, group.deleting, facts, reboots, ailing
+    since = {node.uid: node.ready_since for node in mine}  # Two changes may look like none.
+    return group.uid, group.generation, group.deleting, facts, reboots, since, _ailing(group, nodes)
+
+
+def _ailing(group: NodeGroup, nodes: list[Node]) -> dict[str, str | None]:
+    """Returns why repair leaves each unhealthy Node alone, or None if it does not."""
+    if not (group.spec and (repair := group.spec.repair)):
+        return {}
+    unhealthy = (node for node in selected(group.spec, nodes) if problem_of(repair, node, None))
+    return {node.uid: why_left_alone(node, None) for node in unhealthy}

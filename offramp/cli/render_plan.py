@@ -124,7 +124,7 @@ def _node(planned: PlannedDrain, in_full: bool) -> Iterator[str]:
         elif command.phase in ("action", REBOOT, UPGRADE):
             yield from field(command.phase.capitalize(), _command(command))
         else:
-            how = shlex.join(command.command) or "an annotation; waits until it is removed"
+            how = _how(command) or "an annotation; waits until it is removed"
             yield from field("Hook", f"{command.phase} {command.name}: {how}")
     if isinstance(planned, PlannedRemoval):
         yield from field(
@@ -138,5 +138,8 @@ def _node(planned: PlannedDrain, in_full: bool) -> Iterator[str]:
 
 def _command(command: PlannedCommand) -> str:
     by_hand = "a person does it" + ("" if command.phase == REBOOT else ", and confirms")
-    how = ", ".join(filter(None, (shlex.join(command.command), command.how)))
-    return f"{command.name}: {how or by_hand}"
+    return f"{command.name}: {_how(command) or by_hand}"
+
+
+def _how(command: PlannedCommand) -> str:
+    return ", ".join(filter(None, (shlex.join(command.command), command.how)))

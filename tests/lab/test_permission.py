@@ -197,7 +197,7 @@ async def test_a_single_operation_waits_for_a_batchs_limit_unless_somebody_gives
     await ended(removal)
     await batch.abort()
     await ended(batch, "aborted")
-    assert await world.records() == ["offramp-batch-reboot"]
+    assert await world.records() == []
 
 
 async def test_a_gate_passes_with_prometheuss_notes_and_not_with_its_warnings(world):

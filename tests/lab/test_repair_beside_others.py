@@ -32,6 +32,8 @@ async def test_an_outage_that_a_reboot_has_cured_does_not_count_again(world):
     await eventually(lambda: is_seen(down=True))
     await world.fleet.start_kubelet(broken)
     await eventually(lambda: is_seen(down=False))
+    recovered = (await world.node(broken)).ready_since
+    await eventually(lambda: world.kube.now() - recovered >= timedelta(seconds=2))
     await hang(world, broken)
     since = (await world.node(broken)).ready_since
     await operation_on(world, broken)
