@@ -33,6 +33,7 @@ from offramp.model.node import MachineRef, Victim
 from offramp.operations.ownership import refuse_if_owned
 from offramp.providers.provider import Action
 from offramp.rules.cluster_api import machine_of
+from offramp.rules.disruption.places import has_limit
 from offramp.rules.node.admission import (
     why_not_as_planned,
     why_provider_cannot,
@@ -110,6 +111,8 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
     if not await NODE_CLAIMS.write(kube, target.name, claim, stored):
         loop.again_in(0)
         return AdmitResult()
+    if has_limit(claim) and not claim.is_waiting:
+        await cluster.places.take(claim)
     if node and node.uid == victim.node_uid:
         await _mark(cluster, claim, node)
     notes, inherited = (

@@ -1,11 +1,12 @@
 """The one record in which every operation takes its node's place. It exists only while needed."""
 
 import asyncio
+from collections.abc import Callable
 
 from offramp.kube.api import Kube
 from offramp.kube.records import PLACES, Stored
-from offramp.model.claim import Places
-from offramp.rules.disruption.places import without_place
+from offramp.model.claim import Claim, Places
+from offramp.rules.disruption.places import with_place, without_place
 
 _KEY = "taken"
 
@@ -28,9 +29,16 @@ class PlaceStore:
             return await PLACES.delete(self._kube, _KEY, stored)
         return await PLACES.write(self._kube, _KEY, places, stored) is not None
 
+    async def take(self, claim: Claim) -> None:
+        """For a node that is out already, so that others see its operation's limit."""
+        await self._change(lambda places: with_place(places, claim))
+
     async def give_up(self, operation_id: str) -> None:
+        await self._change(lambda places: without_place(places, operation_id))
+
+    async def _change(self, change: Callable[[Places], Places]) -> None:
         async with self.one_at_a_time:
             while True:
                 places, stored = await self.read()
-                if await self.replace(stored, without_place(places, operation_id)):
+                if await self.replace(stored, change(places)):
                     return

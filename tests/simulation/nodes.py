@@ -92,9 +92,12 @@ class NodeRun(SimulatedRun):
             claim = as_removal(claim, new) if claim else new
         claim = taken_by(claim, self.first, request.by, cluster.config, cluster.now)
         cluster.claims[self.target], self.is_reversible = claim, not claim.committed
+        if self.work and place_rules.has_limit(claim) and not claim.is_waiting:
+            taken = place_rules.with_place(cluster.places, claim)
+            cluster.swap_places(cluster.places_revision, taken)
         if claim.is_unproved or claim.committed:
             cluster.referee.goes_on_with(self.job)
-        self.was_out = claim.is_unproved
+        self.was_out, self.job.admitted = claim.is_unproved, cluster.now
         is_back_next = self.job.work == RETURN or (claim.maintenance and self._has_rebooted())
         self.step = "verify" if is_back_next and self.work else "act" if claim.committed else "ask"
         self.then = "cordon"

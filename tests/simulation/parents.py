@@ -122,7 +122,8 @@ class GroupRun(SimulatedRun):
         if decision.inventory and not record.stopped:
             removals, additions, reboots = children.to_start(record, 50)
             for request in (*removals, *reboots):
-                NodeRun(cluster, request, self.owner)
+                if not ((run := cluster.runs.get(request.workflow_id)) and run.is_open):
+                    NodeRun(cluster, request, self.owner)
             for request in additions:
                 AdditionRun(cluster, request)
         yield from ()

@@ -1,7 +1,7 @@
 """Judges every effect by the promises' words. It shares no code with the rules."""
 
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from tests.simulation.machines import WINDOW_MINUTES
 
@@ -36,6 +36,7 @@ class Job:
     own: Owner
     parent: Owner | None = None
     is_repair: bool = False
+    admitted: datetime | None = None
 
 
 class Referee:
@@ -44,7 +45,8 @@ class Referee:
         self.batches = []
         self.out = {}
         """The job that has each node out of service."""
-        self.reboots = []
+        self.reboots = {}
+        """The jobs that have asked for a reboot, and how often the host had booted by then."""
 
     def cordons(self, job):
         other = self.out.get(job.node)
@@ -65,12 +67,15 @@ class Referee:
             self._require(1, job, 2 * (others + host.is_up) > len(voters), "there is no quorum")
             remaining = len(voters) - (job.work == "remove")
             self._require(1, job, 2 * others > remaining, "it costs quorum")
-        self.reboots += [job] * (job.work == "reboot")
+        if job.work == "reboot":
+            self.reboots[job] = host.boots
 
     def goes_on_with(self, job):
         """It has taken up a node that an earlier operation left out."""
-        if job.node in self.out:
-            self.out[job.node] = job
+        if earlier := self.out.get(job.node):
+            self.out[job.node], boots = job, self.reboots.get(earlier)
+            if boots is not None and self.truth.hosts[job.node].boots > boots:
+                self.reboots[job] = boots  # Its plan has said that it only goes on.
 
     def returns(self, job):
         self.out.pop(job.node, None)
@@ -88,7 +93,8 @@ class Referee:
         if truth.approval:
             owner = parent if parent and truth.approval == "Operation" else job.own
             self._require(15, job, owner.terms in owner.approved, "nobody has approved it")
-        is_dead = not host.is_up and truth.now - host.since >= timedelta(seconds=15)
+        must_last = timedelta(seconds=15 if host.since <= job.admitted else 300)
+        is_dead = not host.is_up and truth.now - host.since >= must_last
         if not (job.is_repair or (job.work == "remove" and is_dead)):
             is_open = not truth.has_window or truth.now.minute < WINDOW_MINUTES
             self._require(15, job, is_open and not truth.is_frozen, "no window is open")

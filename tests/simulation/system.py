@@ -73,11 +73,14 @@ class System:
             truth.set_up(host, True)
         for run in cluster.open_runs():
             self._help(run)
-        for name, claim in list(cluster.claims.items()):
-            if not claim.run and not claim.is_repair and self.dice.random() < 0.5:
+        left = [
+            name for name, claim in cluster.claims.items() if not (claim.run or claim.is_repair)
+        ]
+        for name in left:
+            if self.dice.random() < 0.5:  # Not at once, since its batch must first see it end.
                 truth.hosts[name].boots += 1
                 self._start(name, Work(action=RETURN))
-        is_quiet = cluster.open_runs() == self.groups
+        is_quiet = not left and cluster.open_runs() == self.groups
         for run in cluster.open_runs():
             if is_quiet or not getattr(run, "is_at_rest", False) or self.dice.random() < 0.1:
                 for _ in range(1 if run.blockers or not isinstance(run, NodeRun) else 5):

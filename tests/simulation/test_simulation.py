@@ -59,7 +59,6 @@ def a_batchs_limit_is_judged_only_when_it_chooses(patch):
 
 def the_last_place_is_not_reserved(patch):
     patch.setattr(places, "with_place", lambda taken, _: taken)
-    patch.setattr("tests.simulation.nodes.must_look_at_others", lambda *_: True)
 
 
 def _only_aborts(rule):
