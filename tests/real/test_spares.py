@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.real.bed.processes import run
+from tests.real.bed.processes import run, until
 from tests.real.test_upgrade import HOSTS, NEW, api_server_tags, configure
 from tests.real.watching import node_info, offramp
 
@@ -36,7 +36,10 @@ def test_a_rollout_replaces_a_control_plane_with_a_spare_at_the_new_version(bed,
         assert command.wait(1500) == 0
 
     (name,) = [name for name, version in node_info(bed, "kubeletVersion").items() if version == NEW]
-    assert sorted(api_server_tags(bed)) == ["v1.33.4", "v1.33.4", NEW]
+    assert old.name not in node_info(bed, "kubeletVersion")
+    # Kubernetes deletes a Node's mirror pods up to a minute after the Node.
+    wanted = ["v1.33.4", "v1.33.4", NEW]
+    until("the old API server's pod to go", lambda: sorted(api_server_tags(bed)) == wanted, 120)
     members = [each["name"] for each in spare.etcdctl("member", "list")["members"]]
     assert name in members and old.name not in members
     assert not list(old.root.glob("etc/kubernetes/*.conf")) + list(old.root.glob("var/lib/etcd/*"))
