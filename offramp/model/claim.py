@@ -132,7 +132,8 @@ class Claim(Record):
 
     @property
     def batch(self) -> BatchRef | None:
-        return self.maintenance.batch if self.maintenance and self.is_maintenance else None
+        ref = self.maintenance.batch if self.maintenance and self.is_maintenance else None
+        return ref if ref and ref.is_parent else None
 
     @property
     def chosen_by_group(self) -> str | None:

@@ -72,6 +72,8 @@ class BatchRef(Model):
     name: str
     node_uid: str
     """The batch knows the node by this UID, even if its Node has been registered again."""
+    is_parent: bool = True
+    """False once a command has taken the node up. The batch is then only told how it fared."""
 
 
 class MaintenanceRequest(NodeRequest):

@@ -120,6 +120,19 @@ async def test_a_repeated_reboot_waits_for_what_was_added_since_its_abort(world)
     assert (len(world.provider_calls("reboot")), node.reboots) == (2, 1)
 
 
+async def test_a_node_that_a_stopped_batch_has_left_out_can_be_done_alone(world):
+    first, second, third = await world.workers(3)
+    await world.edit_node(second, annotations={REBOOT_SECONDS: "ignore"})
+    batch = await world.maintain("reboot", first, second, third)
+    await eventually(lambda: world.provider_calls("reboot", second))
+    await (await operation_on(world, second)).abort()
+    await ended(batch, "failed")
+    await world.edit_node(second, annotations={REBOOT_SECONDS: None})
+    await ended(await world.maintain("reboot", second))
+    await ended(await world.maintain("reboot", first, second, third))
+    assert [each.reboots for each in (first, second, third)] == [1, 1, 1]
+
+
 async def test_an_approval_of_a_batch_lapses_when_its_limit_is_raised(world):
     machines, counts = await world.workers(3), count_nodes_out(world)
     monitor = await closed_gate(world, approvals=[{"per": "Operation"}])

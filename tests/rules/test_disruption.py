@@ -168,3 +168,11 @@ def test_a_control_plane_node_stays_out_while_a_removal_that_took_it_over_waits(
     first, second, *_ = CLUSTER.nodes
     waiting = out(first, work=REBOOT).but(purpose="removal", awaits_permission=True)
     assert why_another_is_out(claim_on(second).victim, CLUSTER, [waiting], False).name == first.name
+
+
+def test_a_cordoned_removal_keeps_the_others_waiting_unless_its_member_is_dead():
+    first, second, *_ = CLUSTER.nodes
+    victim, removal = claim_on(second).victim, out(first)
+    assert "being removed" in why_another_is_out(victim, CLUSTER, [removal], False).message
+    dead = CLUSTER.seeing(CLUSTER.etcd.with_health(removal.victim.member_id, answers=False))
+    assert why_another_is_out(victim, dead, [removal], False) is None

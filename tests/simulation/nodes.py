@@ -95,7 +95,7 @@ class NodeRun(SimulatedRun):
         if self.work and place_rules.has_limit(claim) and not claim.is_waiting:
             taken = place_rules.with_place(cluster.places, claim)
             cluster.swap_places(cluster.places_revision, taken)
-        if claim.is_unproved or claim.committed:
+        if claim.cordoned_at or claim.committed:
             cluster.referee.goes_on_with(self.job)
         self.was_out, self.job.admitted = claim.is_unproved, cluster.now
         is_back_next = self.job.work == RETURN or (claim.maintenance and self._has_rebooted())

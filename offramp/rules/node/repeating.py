@@ -59,6 +59,8 @@ def taken_up(claim: Claim, request: MaintenanceRequest, node: Node | None) -> Cl
     """
     state, work = claim.maintenance, request.work
     assert state is not None
+    if state.batch:
+        state = state.but(batch=state.batch.but(is_parent=False))
     if kind_of(work).only_returns:
         state = state.but(work=state.work.but(min_ready=work.min_ready))
         return claim.but(maintenance=state, committed=claim.committed or state.is_unproved)
@@ -70,7 +72,7 @@ def taken_up(claim: Claim, request: MaintenanceRequest, node: Node | None) -> Cl
     state = state.but(work=work, batch=request.batch or state.batch)
     if not claim.run:
         state = _with_unfinished_work_due(state, node, all_again)
-    return _with_provider(claim, request).but(maintenance=state)
+    return _with_provider(claim, request).but(maintenance=state, is_repair=request.is_repair)
 
 
 def _with_provider(claim: Claim, request: MaintenanceRequest) -> Claim:

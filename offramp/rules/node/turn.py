@@ -87,8 +87,10 @@ def why_another_is_out(
     own = next((claim for claim in claims if claim.victim.name == victim.name), None)
     for claim in others:
         name = claim.victim.name
-        if is_out(claim) and not (own and _goes_first(own, claim)):
-            message = f"{name} is in maintenance, and one control-plane node is out at a time"
+        is_away = is_out(claim) or _has_revived(claim, topology)
+        if is_away and not (own and _goes_first(own, claim)):
+            state = "in maintenance" if claim.is_maintenance else "being removed"
+            message = f"{name} is {state}, and one control-plane node is out at a time"
             remedy = f"See how it goes: offramp status {name}"
             if not claim.run:  # Its maintenance was aborted, so only a person can put it back.
                 remedy = f"Put it back first: offramp return {name}"
@@ -112,6 +114,13 @@ def is_out(claim: Claim) -> bool:
     """A removal that has taken over from a maintenance may wait for days with its node out."""
     state = claim.maintenance if claim.is_maintenance or not claim.committed else None
     return bool(claim.cordoned_at and state and not state.uncordoned_at)
+
+
+def _has_revived(claim: Claim, topology: Topology) -> bool:
+    """The removal of a dead member takes no turn, and its node stays cordoned if it revives."""
+    member = topology.member(claim.victim.member_id)
+    is_drained = claim.run and claim.cordoned_at and not (claim.is_maintenance or claim.committed)
+    return bool(is_drained and member and member.healthy)
 
 
 def _goes_first(own: Claim, other: Claim) -> bool:
