@@ -33,7 +33,8 @@ async def test_a_hundred_waiting_removals_hold_up_neither_a_repair_nor_an_abort(
     names = [f"held-{number}" for number in range(100)]
     for name in names:
         await world.kube.create(r.NODES, {"metadata": {"name": name, "finalizers": ["a.b/c"]}})
-    for removal in await world.offramp.remove(await world.offramp.plan_removal(names, "")):
+    plan = await world.offramp.plan_removal(names, "", max_unavailable="100%")
+    for removal in await world.offramp.remove(plan):
         await eventually(lambda removal=removal: blocked(removal, "finalizer"), 180)
 
     await world.kill_etcd(dead)
