@@ -33,7 +33,7 @@ def test_no_promise_is_broken_and_everything_finishes_or_says_why_not(request):
     for seed in seeds:
         cluster = run(seed).cluster
         seen["finished"] += not any(each.blockers for each in cluster.open_runs())
-        seen.update(re.sub(r"\S+ \S+ (\w+)\S*", r"\1", line) for line in cluster.story)
+        seen.update(re.sub(r"^\S+ \S+ (\w+)\S*", r"\1", line) for line in cluster.story)
     assert seen["finished"] > 0.8 * len(seeds)
     for event in ("remove acts", "maintain waits in service", "add starts", "batch ends succeeded"):
         assert seen[event] > len(seeds) / 10, event
