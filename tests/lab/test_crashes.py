@@ -146,7 +146,7 @@ async def test_an_abort_before_an_earlier_removal_is_taken_up_says_what_remains(
     world.restart_worker()
     assert (await ended(removal, "aborted")).message.endswith("whose changes remain")
     assert (await world.node(node)).cordoned
-    assert await world.records() == [f"offramp-removal-{node.name}"]
+    assert await world.records() == ["offramp-places-taken", f"offramp-removal-{node.name}"]
 
 
 async def test_a_frozen_worker_that_thaws_after_an_abort_evicts_nothing(world):
@@ -187,7 +187,8 @@ async def test_a_worker_frozen_on_the_brink_sends_no_second_removal(world):
     frozen.signal(signal.SIGCONT)
     node = await world.a_worker()
     await ended(await world.remove(node))
-    assert all(node.name in effect for effect in trap.landed[landed:]), trap.landed[landed:]
+    (other,) = [effect for effect in trap.landed[landed:] if node.name not in effect]
+    assert other.startswith("DELETE") and "offramp-places-taken" in other  # Its own place.
     await world.assert_control_plane_agrees(2)
 
 
