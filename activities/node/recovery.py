@@ -15,9 +15,9 @@ async def pending_warnings(cluster: Cluster, claim: Claim) -> list[str]:
 
 
 async def check_recovery(cluster: Cluster, params: VictimInput, claim: Claim) -> ActivityResult:
-    behind = await not_recovered(
-        cluster.kube, [] if WORKLOADS in params.released else claim.workloads
-    )
+    workloads = [] if WORKLOADS in params.released else claim.workloads
+    removed = "" if claim.is_maintenance else claim.victim.name
+    behind = await not_recovered(cluster.kube, workloads, removed)
     blockers = [recovery_blocker(params.victim.target, behind)] if behind else []
     return ActivityResult(done=not behind, blockers=blockers)
 

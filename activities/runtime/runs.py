@@ -14,7 +14,8 @@ async def latest_run(workflow_id: str) -> Run | None:
     if (found := await describe(activity.client(), workflow_id)) is None:
         return None
     is_open = found.close_time is None
-    return Run(found.raw_info.first_run_id, is_open, await remembered_status(found))
+    is_anothers = found.parent_id not in (None, activity.info().workflow_id)
+    return Run(found.raw_info.first_run_id, is_open, await remembered_status(found), is_anothers)
 
 
 async def is_closed(holder: Holder) -> bool | None:

@@ -1,10 +1,12 @@
 """How many Ready pods the controllers of a node's pods have, before a drain and after it."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from offramp.kube import parse
 from offramp.kube.api import Kube
+from offramp.kube.pods import pods_on
 from offramp.kube.resources import PODS, REPLICA_SETS, STATEFUL_SETS
 from offramp.kube.watch import Scope
 from offramp.model.kubernetes import Pod
@@ -24,13 +26,19 @@ async def workloads_of(kube: Kube, pods: Iterable[Pod]) -> list[Workload]:
     return [each.but(ready=ready) for each, (ready, _) in zip(workloads, counts, strict=True)]
 
 
-async def not_recovered(kube: Kube, workloads: Sequence[Workload]) -> list[str]:
+async def not_recovered(
+    kube: Kube, workloads: Sequence[Workload], removed_node: str = ""
+) -> list[str]:
+    """Pods that were left on a removed node show as Ready until Kubernetes collects them."""
+    left = await pods_on(removed_node).fetch(kube) if workloads and removed_node else []
+    lost = Counter(pod.owner.uid for pod in left if pod.owner and pod.ready and is_replaced(pod))
     counts = await asyncio.gather(*(count_pods(kube, each) for each in workloads))
-    return [
-        f"{each.kind} {each.namespace}/{each.name} ({ready} of {min(each.ready, wanted)})"
-        for each, (ready, wanted) in zip(workloads, counts, strict=True)
-        if not has_recovered(each.ready, ready, wanted)
-    ]
+    behind = []
+    for each, (shown, wanted) in zip(workloads, counts, strict=True):
+        if not has_recovered(each.ready, ready := max(shown - lost[each.uid], 0), wanted):
+            name = f"{each.kind} {each.namespace}/{each.name}"
+            behind.append(f"{name} ({ready} of {min(each.ready, wanted)})")
+    return behind
 
 
 async def count_pods(kube: Kube, workload: Workload) -> tuple[int, int]:

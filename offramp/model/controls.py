@@ -27,6 +27,8 @@ class Control(UserInput):
     """The name of the grant in the cluster that allows this control."""
     id: Remark | None = Field(None, exclude=True)
     """A control is ignored if one with this ID was already applied, as a signal or an update."""
+    parent: Remark | None = Field(None, exclude=True)
+    """The workflow that passes it on. The child of any other workflow ignores it."""
 
     @classmethod
     def read(cls, payload: object) -> Self:

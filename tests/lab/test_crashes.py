@@ -344,7 +344,8 @@ async def test_a_lock_is_taken_from_a_closed_run_only_and_never_by_another_tempo
     await blocked(again, "etcd")
     await world.handle(again).terminate()
     ran = await world.cli("unlock", env=other)
-    assert ran.status == 0 and await world.records() == [f"offramp-removal-{first.name}"]
+    assert ran.status == 0 and f"offramp-removal-{first.name}" in await world.records()
+    assert not any(name.startswith("offramp-lock-") for name in await world.records())
     trap.before = lambda effect: False
     await ended(await world.remove(first))
     await world.assert_control_plane_agrees(2)

@@ -349,7 +349,8 @@ async def test_uninstall_leaves_a_namespace_that_holds_the_users_things(world):
     await world.kube.create(config_maps, {"metadata": {"name": "state", "namespace": "offramp"}})
     ran = await world.cli("uninstall")
     world.uninstalled()
-    assert "left Namespace offramp, which still holds configmaps/state" in ran.out
+    (left,) = [line for line in ran.out.splitlines() if line.startswith("left Namespace offramp,")]
+    assert "configmaps/state" in left
     assert await world.kube.delete(config_maps, "state", "offramp")
 
 

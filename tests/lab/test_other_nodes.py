@@ -91,7 +91,9 @@ async def test_an_abort_takes_the_waiting_pod_away_and_the_api_server_stays(worl
 async def test_a_victim_through_which_offramp_or_the_kubelets_reach_the_api_is_refused(world):
     _, victim, survivor = await world.control_plane()
     direct = world.lab.infra.write_kubeconfig(world.folder / "direct", victim.address)
-    ran = await world.cli("remove", victim.name, "--dry-run", "--kubeconfig", direct)
+    words = ("remove", victim.name, "--dry-run", "--kubeconfig", direct)
+    assert (await world.cli(*words)).status == 0  # The service has a kubeconfig of its own.
+    ran = await world.cli(*words, env={"TEMPORAL_ADDRESS": None})
     assert ran.status == 3
     assert f"the kubeconfig's server, {victim.address}, is {victim.name} itself" in ran.text
 

@@ -196,7 +196,11 @@ async def test_a_pod_that_comes_back_is_left_if_its_budget_can_spare_it(world):
     await world.kube.apply(r.DEPLOYMENTS, edge)
     await world.budget("edge", healthy=2, maxUnavailable=1)
     world.referee.excused.add("edge")
-    await ended(await world.remove(node))
+    removal = await world.remove(node)
+    # No other node has its port free, and the pod that was left does not count as a recovery.
+    assert (await blocked(removal, "workloads")).step == "delete-node"
+    await removal.release("workloads")
+    await ended(removal)
 
 
 async def test_the_volume_of_a_pod_that_stays_is_not_awaited_whatever_its_driver(world):

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 from offramp.model.blocker import Blocker
+from offramp.model.maintenance import MaintenanceRequest, Work
 from offramp.model.node import Expected, Machine, RemovalRequest, Victim
-from offramp.model.rollout import GroupRecord, Leaving
+from offramp.model.rollout import GroupRecord, Leaving, Rebooting
 from offramp.model.status import State, Status
 from offramp.rules.group.children import Children, Run
 from tests.rules.clusters import NOW, worker_node
@@ -84,3 +87,11 @@ def test_the_end_of_a_removal_that_was_called_off_does_not_undo_a_resume(reversi
 def test_a_group_says_what_its_removals_wait_for(latest, message, remedy):
     blockers = Children({ID: latest}, BEGUN).blockers(GroupRecord(name="g"))
     assert [(each.message, each.remedy) for each in blockers] == [(message, remedy)]
+
+
+def test_a_batchs_run_that_follows_the_groups_reboot_at_once_is_not_called_off():
+    request = MaintenanceRequest(cluster="c", target="w-1", work=Work(action="reboot"))
+    rebooting = Rebooting(request=request, earlier_run="old", called_off=True)
+    children = Children({request.workflow_id: replace(run(State.RUNNING), is_anothers=True)}, [])
+    record = children.settle(GroupRecord(name="g", rebooting={NODE.uid: rebooting}), [NODE])
+    assert (record.rebooting, record.stopped, children.called_off(record)) == ({}, "", {})

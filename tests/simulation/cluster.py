@@ -71,8 +71,8 @@ class SimulatedCluster:
     def open_runs(self, kind=object):
         return [run for run in self.runs.values() if run.is_open and isinstance(run, kind)]
 
-    def latest_run(self, workflow_id):
-        return run.seen() if (run := self.runs.get(workflow_id)) else None
+    def latest_run(self, workflow_id, asker):
+        return run.seen(asker) if (run := self.runs.get(workflow_id)) else None
 
     def node(self, name):
         if (host := self.truth.hosts.get(name)) is None:
@@ -112,6 +112,8 @@ class SimulatedRun:
     that another operation could get ahead of.
     """
 
+    parent = None
+
     def __init__(self, cluster, kind, name, target, owner):
         self.cluster, self.kind, self.target, self.owner = cluster, kind, target, owner
         self.workflow_id, self.first = kind.workflow_id("c", name), cluster.new_id()
@@ -131,7 +133,7 @@ class SimulatedRun:
         self.state, self.blockers, self.owner.is_open = state, [], False
         self.cluster.tell(f"{self} ends {state}")
 
-    def seen(self):
+    def seen(self, asker):
         status = Status(
             workflow_id=self.workflow_id,
             kind=self.kind.name,
@@ -144,4 +146,5 @@ class SimulatedRun:
             blockers=self.blockers,
             reversible=self.is_reversible,
         )
-        return Run(self.first, self.is_open, status)
+        is_anothers = self.parent is not None and self.parent.name != asker.owner.name
+        return Run(self.first, self.is_open, status, is_anothers)

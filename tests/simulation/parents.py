@@ -61,7 +61,7 @@ class BatchRun(SimulatedRun):
         yield from ()
 
     def _latest(self, name):
-        return self.cluster.latest_run(MAINTENANCE.workflow_id("c", name))
+        return self.cluster.latest_run(MAINTENANCE.workflow_id("c", name), self)
 
     def _close(self, record):
         progress = batch_rules.progress(record, (), self.limit)
@@ -113,7 +113,7 @@ class GroupRun(SimulatedRun):
         )
         decision = decide(seen, cluster.new_id)
         for entry in decision.new_children:
-            earlier = cluster.latest_run(entry.request.workflow_id)
+            earlier = cluster.latest_run(entry.request.workflow_id, self)
             entry.earlier_run = earlier.first if earlier else ""
         record = cluster.group_records[name] = decision.record
         self.blockers, self.is_at_rest = decision.blockers, decision.done
@@ -134,7 +134,7 @@ class GroupRun(SimulatedRun):
         ours = [each.workflow_id("c") for each in removals if each.victim.group == self.name]
         ids = [*cluster.group_records[self.name].children(), *ours]
         return Children(
-            {each: cluster.latest_run(each) for each in ids},
+            {each: cluster.latest_run(each, self) for each in ids},
             [each.victim for each in removals],
             maintenances=[each for each in claims if each.is_maintenance],
             waiting=[each.victim.target for each in removals if each.is_waiting],

@@ -7,7 +7,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
-from offramp.model.base import Request
+from offramp.model.base import Json, Request
 from offramp.model.grant import FROM_PARENT
 from offramp.model.names import shortened
 from offramp.model.wording import as_markdown
@@ -38,6 +38,8 @@ async def start_child(request: Request, needs_grants: bool) -> asyncio.Task[Any]
     return child
 
 
-async def signal_child(workflow_id: str, name: str, payload: object) -> None:
+async def signal_child(workflow_id: str, name: str, payload: Json) -> None:
+    """By the time the signal arrives, the ID may be that of another workflow's child."""
+    payload = payload | {"parent": workflow.info().workflow_id}
     with suppress(FailureError):  # The child has just finished.
         await workflow.get_external_workflow_handle(workflow_id).signal(name, payload)

@@ -35,7 +35,8 @@ def handlers(
     @workflow.signal(name=name, description=description)
     async def on_signal(op: Any, *payloads: Any) -> None:
         try:
-            await _receive_if_granted(op, name, _read(model, payloads))
+            if not _is_for_another(control := _read(model, payloads)):
+                await _receive_if_granted(op, name, control)
         except ApplicationError as error:
             op.reject(name, error.message)
 
@@ -86,6 +87,11 @@ def _read(model: type[Control], payloads: tuple[Any, ...]) -> Control:
     if update := workflow.current_update_info():
         control.id = control.id or update.id
     return control
+
+
+def _is_for_another(control: Control) -> bool:
+    own = workflow.info().parent
+    return bool(control.parent and own and control.parent != own.workflow_id)
 
 
 async def _receive_if_granted(op: "Operation", name: str, control: Control) -> bool:

@@ -24,7 +24,7 @@ _MAX_NAMED = 100
 
 
 def own_run(entry: RunningNode, run: Run | None) -> Run | None:
-    return run if run and run.first != entry.earlier_run else None
+    return run if run and run.first != entry.earlier_run and not run.is_anothers else None
 
 
 def is_only_waiting(record: BatchRecord, nodes: Iterable[Node], max_unavailable: Amount) -> bool:

@@ -29,6 +29,8 @@ class Run:
     open: bool
     status: Status
     """Its `workflow_id` is the one that Temporal has, which may have been shortened."""
+    is_anothers: bool = False
+    """Another batch or rollout started it, perhaps the moment that this one's child had ended."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,8 @@ class Children:
             _note_end(record, joining, self.runs.get(joining.request.workflow_id), f"adding {name}")
         for uid, rebooting in list(record.rebooting.items()):
             name, run = rebooting.request.target, self.runs.get(rebooting.request.workflow_id)
-            if run and not run.open and run.first != rebooting.earlier_run:
-                is_expected = rebooting.interrupted or rebooting.called_off
+            if run and run.first != rebooting.earlier_run and (run.is_anothers or not run.open):
+                is_expected = rebooting.interrupted or rebooting.called_off or run.is_anothers
                 is_back = run.status.state in (State.SUCCEEDED, State.INCOMPLETE)
                 if not is_back and not is_expected:
                     record.stopped = (
