@@ -49,6 +49,7 @@ class Permit(Model):
     beyond_limits: bool = False
     """True if a person has let it pass the limits of other operations."""
     member_down_since: datetime | None = None
+    member_was_healthy: bool = False
 
 
 class Claim(Record):

@@ -38,7 +38,7 @@ async def test_a_paused_rollout_holds_no_lock_and_a_repair_goes_on_meanwhile(wor
     machines, rollout = await pool(world, 3)
     await world.wedge(machines[0])
     await world.edit_group("pool", template={"cpus": 8})
-    first = await removal_of(world, machines[0])
+    await blocked(first := await removal_of(world, machines[0]), "budget")
     await rollout.pause()
     await world.unwedge()
     await ended(first)

@@ -8,9 +8,10 @@ import pytest
 from offramp.model.batch import BatchRecord, BatchSpec, RunningNode
 from offramp.model.claim import Claim, Permit, Places
 from offramp.model.config import Config
+from offramp.model.etcd import Member
 from offramp.model.maintenance import BatchRef, HostWork, MaintenanceState, Work
 from offramp.model.names import Target
-from offramp.rules.disruption.exemptions import follows_on
+from offramp.rules.disruption.exemptions import follows_on, with_member_seen
 from offramp.rules.disruption.places import with_place
 from offramp.rules.disruption.situation import Others, ParentWord, Situation
 from offramp.rules.disruption.verdict import GateReading, judge
@@ -176,3 +177,11 @@ def test_a_cordoned_removal_keeps_the_others_waiting_unless_its_member_is_dead()
     assert "being removed" in why_another_is_out(victim, CLUSTER, [removal], False).message
     dead = CLUSTER.seeing(CLUSTER.etcd.with_health(removal.victim.member_id, answers=False))
     assert why_another_is_out(victim, dead, [removal], False) is None
+
+
+def test_a_member_that_fails_its_first_probe_was_down_from_the_start():
+    permit, later = Permit(asked_at=NOW), NOW + timedelta(seconds=1)
+    dead, well = Member("a", answers=False, fault="is silent"), Member("a", answers=True)
+    assert with_member_seen(permit, dead, later).member_down_since == NOW
+    permit = with_member_seen(permit, well, later)
+    assert with_member_seen(permit, dead, later).member_down_since == later

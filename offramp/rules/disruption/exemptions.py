@@ -15,7 +15,11 @@ _FOLLOWS_WITHIN, _LONGEST_STEP = timedelta(minutes=2), timedelta(hours=2)
 def with_member_seen(permit: Permit, member: Member | None, now: datetime) -> Permit:
     """A probe does not say since when a member has failed, so the permit remembers it."""
     is_down = member is not None and not member.healthy
-    return permit.but(member_down_since=(permit.member_down_since or now) if is_down else None)
+    if not is_down:
+        return permit.but(member_down_since=None, member_was_healthy=member is not None)
+    # The first probe always comes a little after the run has asked.
+    since = now if permit.member_was_healthy else permit.asked_at
+    return permit.but(member_down_since=permit.member_down_since or since)
 
 
 def why_it_is_broken(seen: Situation, confirmed: bool = True) -> str | None:
