@@ -1,5 +1,7 @@
 """The control plane's turn, which one removal or maintenance has at a time."""
 
+from temporalio import activity
+
 from activities.node.claim import require_claim
 from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from activities.runtime.runs import as_holder, is_closed
@@ -7,6 +9,7 @@ from offramp.cluster.cluster import Cluster
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
 from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
+from offramp.model.names import shortened
 from offramp.rules.node.last_checks import (
     may_overtake,
     quorum_blocker,
@@ -16,6 +19,7 @@ from offramp.rules.node.last_checks import (
 from offramp.rules.node.protections import protections_of
 from offramp.rules.node.turn import CORDON, why_another_is_out, why_it_must_not_stop
 from offramp.rules.topology import Topology
+from offramp.temporal.operations import is_open
 
 
 @define_activity("take-turn", after=After.CLAIM)
@@ -51,10 +55,19 @@ async def _why_another_is_out(
     cluster: Cluster, params: VictimInput, claim: Claim, topology: Topology
 ) -> Blocker | None:
     heeds = protections_of(claim, cluster.config).heeds_cordons
-    claims = await NODE_CLAIMS.readable(cluster.kube)
+    claims = [await _as_it_stands(cluster, c) for c in await NODE_CLAIMS.readable(cluster.kube)]
     return why_another_is_out(
         claim.victim, topology, claims, heeds and CORDON not in params.released
     )
+
+
+async def _as_it_stands(cluster: Cluster, claim: Claim) -> Claim:
+    """A removal that was terminated cannot say so in its claim, and stops no machine any more."""
+    if claim.victim.control_plane and claim.run and claim.cordoned_at and not claim.is_maintenance:
+        workflow_id = shortened(claim.workflow_id(cluster.name))
+        if await is_open(activity.client(), workflow_id, claim.run) is False:
+            return claim.but(run="")
+    return claim
 
 
 async def _why_unsafe(cluster: Cluster, claim: Claim, topology: Topology) -> Blocker | None:

@@ -21,6 +21,7 @@ class NodeSequence:
 
     def __init__(self, client: Client, max_unavailable: Amount, nodes: int) -> None:
         self._client = client
+        self._has_limit = max_unavailable != "100%"
         lines = min(max(resolve(max_unavailable, nodes, round_up=False), 1), max(nodes, 1))
         self._lines: list[list[tuple[str, str]]] = [[] for _ in range(lines)]
 
@@ -33,7 +34,7 @@ class NodeSequence:
 
     def placed(self, request: R, control_plane: bool) -> R:
         if isinstance(request, RemovalRequest):
-            request = request.but(max_unavailable=len(self._lines))
+            request = request.but(max_unavailable=len(self._lines) if self._has_limit else None)
         if line := self._line(control_plane):
             return request.but(after=line[-1][0], after_run=line[-1][1])
         return request

@@ -198,7 +198,7 @@ async def test_a_pod_that_comes_back_is_left_if_its_budget_can_spare_it(world):
     world.referee.excused.add("edge")
     removal = await world.remove(node)
     # No other node has its port free, and the pod that was left does not count as a recovery.
-    assert (await blocked(removal, "workloads")).step == "delete-node"
+    assert (await blocked(removal, "workloads")).step == "await-recovery"
     await removal.release("workloads")
     await ended(removal)
 
