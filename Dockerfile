@@ -6,6 +6,11 @@ RUN python -m venv /opt/offramp \
     && /opt/offramp/bin/pip install --no-cache-dir --constraint requirements.lock .
 
 FROM python:3.11.14-slim-bookworm
+# ssh refuses to run as a user who has no entry in /etc/passwd.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends openssh-client \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 65532 --no-log-init --user-group --create-home offramp
 COPY --from=build /opt/offramp /opt/offramp
 ENV PATH=/opt/offramp/bin:$PATH HOME=/tmp
 # A number, so that Kubernetes can check runAsNonRoot.

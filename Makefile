@@ -14,6 +14,7 @@ test: lint
 lint: .venv/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/shellcheck $$(find offramp -name '*.sh')
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

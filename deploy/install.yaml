@@ -428,6 +428,7 @@ rules:
   - controlnodes
   verbs:
   - list
+  - patch
 - apiGroups:
   - rbac.authorization.k8s.io
   resources:
@@ -458,45 +459,16 @@ metadata:
   name: offramp
   labels:
     app.kubernetes.io/name: offramp
-  namespace: default
+  namespace: kube-system
 rules:
-- apiGroups:
-  - discovery.k8s.io
-  resources:
-  - endpointslices
-  verbs:
-  - list
 - apiGroups:
   - ''
   resources:
-  - events
+  - configmaps
   verbs:
-  - create
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: offramp
-  labels:
-    app.kubernetes.io/name: offramp
-  namespace: default
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: offramp
-subjects:
-- kind: ServiceAccount
-  name: offramp
-  namespace: offramp
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: offramp
-  labels:
-    app.kubernetes.io/name: offramp
-  namespace: kube-system
-rules:
+  - get
+  resourceNames:
+  - kube-root-ca.crt
 - apiGroups:
   - coordination.k8s.io
   resources:
@@ -538,6 +510,12 @@ rules:
   resources:
   - leases
   verbs:
+  - delete
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
   - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -547,6 +525,43 @@ metadata:
   labels:
     app.kubernetes.io/name: offramp
   namespace: kube-node-lease
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: offramp
+subjects:
+- kind: ServiceAccount
+  name: offramp
+  namespace: offramp
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+  namespace: default
+rules:
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - list
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+  namespace: default
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

@@ -6,14 +6,12 @@ etcd:
 defaultProvider: pool
 providers:
   pool:
-    type: ssh-kubeadm
+    type: ssh
     user: ops
     spares: [host-4.example, host-5.example]
     status: &redfish [./redfish.py, redfish.json]
     powerOff: *redfish
     powerOn: *redfish
-  k3s:
-    upgrade: [./k3s_upgrade.sh, downloads]
   cloud:
     create: &cloud [./opentofu.py, machines]
     destroy: *cloud

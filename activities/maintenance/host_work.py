@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 
+from activities.maintenance.boot import with_boot_id
 from activities.maintenance.last_checks import (
     await_new_heartbeats,
     check_before_stopping,
@@ -93,11 +94,8 @@ class _Pass:
         return kind_of(self.state.work)
 
     async def run(self) -> HostWorkResult:
-        name, config, victim = self.params.name, self.cluster.config, self.params.victim
-        if (
-            name == UPGRADE_KUBELET
-            and not config.provider(victim.provider or "").upgrades_kubelet_apart
-        ):
+        name = self.params.name
+        if name == UPGRADE_KUBELET and not await self._has_kubelet_to_upgrade():
             return await self._finish(HostWork(started_at=self.cluster.kube.now()))  # It did both.
         if (work := self.state.host_work.get(name)) is None:
             attempt = self.state.attempts_before + 1
@@ -107,7 +105,7 @@ class _Pass:
         if name == REBOOT and await self._has_rebooted():
             if work.location == self.provider.location:
                 await self.provider.stop(self._action(work))
-            return await self._finish(work)
+            return await self._finish(work.but(failed=False, result=""))
         if work.location not in ("", self.provider.location):
             return await self._started_elsewhere(work)
         if (reply := await self.provider.poll(self._action(work))) is None:
@@ -126,7 +124,9 @@ class _Pass:
         is_waiting = params.may_start and not params.is_released and params.name != REBOOT
         if reply.outcome == "unreachable" and is_waiting:
             return self._out_of_reach(reply)
-        failed = reply.outcome not in ("done", "not-yet")
+        # A host that is rebooting does not answer.
+        is_away = params.name == REBOOT and reply.outcome == "unreachable"
+        failed = reply.outcome not in ("done", "not-yet") and not is_away
         work = work.but(failures=work.failures + (failed and work.ended_at is None))
         work = work.but(ended_at=work.ended_at or kube.now(), failed=failed, result=reply.message)
         assert work.ended_at is not None
@@ -218,10 +218,16 @@ class _Pass:
         self.state = self.state.but(host_work=self.state.host_work | {self.params.name: work})
         await update_claim(self.cluster, self.params, committed=True, maintenance=self.state)
 
+    async def _has_kubelet_to_upgrade(self) -> bool:
+        config = self.cluster.config.provider(self.params.victim.provider or "")
+        return config.runs_host_steps and not (await self.cluster.distribution()).facts.releases
+
     async def _has_rebooted(self) -> bool:
         name = self.params.victim.name
         await self.loop.watch_node(name)  # The new boot ID then triggers a pass at once.
-        return has_rebooted(self.state, await read_node(self.cluster.kube, name))
+        node = await read_node(self.cluster.kube, name)
+        node = node and await with_boot_id(self.cluster, self.params.victim, node)
+        return has_rebooted(self.state, node)
 
     def _action(self, work: HostWork) -> Action:
         name, machine, state = self.params.name, self.params.victim.machine, self.state

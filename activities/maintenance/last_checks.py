@@ -1,5 +1,8 @@
 """What must hold at the moment when a host may be stopped, however long the drain took."""
 
+from dataclasses import replace
+
+from activities.maintenance.boot import with_boot_id
 from activities.node.claim import read_victim_node
 from activities.node.cordon import changes_since_drain
 from activities.node.etcd import MemberInput, move_leadership_away
@@ -9,7 +12,7 @@ from activities.runtime import ActivityLoop, ActivityResult
 from offramp.cluster.cluster import Cluster
 from offramp.kube.pods import pods_on
 from offramp.model.claim import Claim
-from offramp.model.errors import Superseded
+from offramp.model.errors import RetryableError, Superseded
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import MaintenanceState
 from offramp.rules.node.node_pods import as_they_are, pod_starts
@@ -30,6 +33,11 @@ async def check_before_stopping(
     node = await read_victim_node(cluster, victim)
     if node is None or not is_same_machine(victim.machine, node):
         raise Superseded(f"the Node {victim.name} is gone, or is now another machine's")
+    node, state = await with_boot_id(cluster, victim, node), claim.maintenance
+    if not (node.has_kubelet or node.boot_id):
+        if not (state and state.work.by_power):
+            raise RetryableError(f"the host of {victim.name} does not say which boot ID it has")
+        node = replace(node, boot_id="unknown")  # Whichever it has after a power cut is new.
     await require_permission(cluster, params, claim, loop)
     if blockers := await changes_since_drain(cluster, params, claim, loop):
         loop.back_off(most=5)

@@ -1,5 +1,6 @@
 """Waiting for the proof that a node is back and well."""
 
+from activities.maintenance.boot import with_boot_id
 from activities.node.claim import require_maintenance, update_claim
 from activities.node.cordon import cordon
 from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
@@ -53,6 +54,7 @@ async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> V
     watched_pods = await loop.watch(pods_on(name))
     claim, state = await require_maintenance(cluster, params)
     node, heartbeat = await read_node(kube, name), await last_heartbeat(kube, name)
+    node = node and await with_boot_id(cluster, claim.victim, node)
     if node and is_registered_again(claim.victim, node):
         claim = await update_claim(cluster, params, victim=claim.victim.but(node_uid=node.uid))
         loop.notes.append(f"Node {name} was deleted, and the same machine has registered again")

@@ -109,7 +109,7 @@ async def _check_cluster(connections: Connections, report: Report) -> AsyncItera
         yield _warning("versions", f"an upgrade is half done: {message}", remedy)
     if not topology.distribution.has_shell:
         name = topology.distribution.name
-        what = "the providers ssh-kubeadm and pod do not work there"
+        what = "the providers ssh and pod do not work there"
         remedy = "Give a provider commands that run the distribution's own tool."
         yield _warning(name, f"{name.capitalize()} has no shell, so {what}", remedy)
     rights = await _check_rights(cluster, topology)
@@ -208,6 +208,8 @@ def _check_etcd(cluster: Cluster, topology: Topology) -> Iterator[Check]:
         yield _error("etcd", topology.etcd_error)
     if cluster.etcd.external:
         yield _ok("etcd", "external, as configured: its members are left alone")
+    elif topology.distribution.left_to_the_cloud:
+        yield _ok("etcd", f"{topology.distribution} runs it, and the rest of the control plane")
     if (view := topology.etcd) is None:
         return
     voters, leader = count_voters(view.voters), view.member(view.leader)
@@ -281,6 +283,9 @@ def _check_commands(settings: Settings) -> Iterator[Check]:
         yield _ok("commands", f"found the programs for {found} in offramp.yaml")
     if default := config.default_provider:
         yield _ok("providers", f"configured: {join_some(config.providers, 9)}; default {default}")
+    elif len(config.providers) == 1:
+        (only,) = config.providers
+        yield _ok("providers", f"{only} does the work on hosts, and removals only with --provider")
     else:
         message = "no default, so Offramp can neither reboot nor destroy a machine"
         yield _warning("providers", message, "Set defaultProvider in offramp.yaml.")

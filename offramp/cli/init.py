@@ -23,7 +23,7 @@ from offramp.temporal.embedded import Embedded
 from offramp.temporal.operations import pollers
 
 _PROVIDERS = {
-    "ssh": "{type: ssh-kubeadm}   # It runs your ssh, and sudo unless you log in as root.",
+    "ssh": "{type: ssh}   # It runs your ssh, and sudo unless you log in as root.",
     "pod": "{type: pod}   # It reboots through a privileged pod, and destroys nothing.",
     "command": "{reboot: [./machines.sh, reboot], destroy: [./machines.sh, destroy]}",
     "cluster-api": "{type: cluster-api, cluster: NAME, kubeconfig: ./management.kubeconfig}",
@@ -90,7 +90,7 @@ def _lines(config: Config, topology: Topology) -> Iterator[str]:
     if problem := topology.etcd_error:
         yield from wrapped(one_line(str(problem), 500), "# ", "# ")
         yield "# etcd: {caFile: ca.crt, certFile: client.crt, keyFile: client.key}"
-    else:
+    elif topology.etcd:
         yield f"# etcd is reached {describe_access(topology.etcd_access)}."
     yield "\n# A provider reboots, upgrades and destroys machines. Uncomment this to use it."
     yield "# defaultProvider: machines"

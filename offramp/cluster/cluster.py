@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from offramp.cluster.gates import Gates
 from offramp.distributions.detection import DISTRIBUTIONS, detect
@@ -34,11 +34,15 @@ from offramp.model.provider import POWER_OFF, POWER_ON, REBOOT, UPGRADE, UPGRADE
 from offramp.providers.cluster_api.management import ManagementCluster
 from offramp.providers.command.provider import ActionCommand
 from offramp.providers.commands import Commands, not_configured
-from offramp.providers.provider import Provider, ProviderCheck, ProviderContext
+from offramp.providers.provider import PLAN, Provider, ProviderCheck, ProviderContext
+from offramp.providers.ssh.config import SshConfig
 from offramp.rules.drain.volumes import bound_to_one_node
 from offramp.rules.node.admission import why_provider_cannot
 from offramp.rules.node.last_checks import ATTEMPT_SECONDS
 from offramp.rules.topology import Topology
+
+if TYPE_CHECKING:
+    from offramp.providers.ssh.provider import SshProvider
 
 _CACHE_SECONDS = 10.0
 
@@ -60,7 +64,11 @@ class Cluster:
         self._distributions = {each.facts.name: each(self.kube) for each in DISTRIBUTIONS}
         self._detected: Distribution | None = None
         self.etcd = Etcd(
-            self.kube, settings, self.management, lambda seen: self.distribution_of(seen).members
+            self.kube,
+            settings,
+            self.management,
+            lambda seen: self.distribution_of(seen).members,
+            self._ssh,
         )
         self.control_plane_lock = Lock(self.kube, "turn", settle=0)
         self.membership_lock = Lock(self.kube, "membership", settle=ATTEMPT_SECONDS)
@@ -120,6 +128,14 @@ class Cluster:
         about = name, operation_id, self.kube, self.commands(operation_id)
         return config.build(ProviderContext(*about, self.host_steps, memory, self.management))
 
+    def _ssh(self) -> "SshProvider | None":
+        """The provider through which etcd's hosts are reached: the default, or else the first."""
+        providers, default = self.config.providers, self.config.default_provider
+        for name in sorted(providers, key=lambda name: name != default):
+            if isinstance(providers[name], SshConfig):
+                return cast("SshProvider", self.provider(name, PLAN))
+        return None
+
     async def host_steps(self, options: HostProviderConfig) -> HostSteps:
         return (await self.distribution()).host_steps(options)
 
@@ -150,7 +166,7 @@ class Cluster:
         found, pods, version, lists = await asyncio.gather(
             all_nodes(),
             static_pods(self.kube),
-            self.kube.request("GET", "/version"),
+            self.kube.version(),
             asyncio.gather(*(each.controllers() for each in distributions)),
         )
         # A mirror pod outlives its Node for up to a minute.
@@ -158,7 +174,7 @@ class Cluster:
         pods = [pod for pod in pods if pod.node in names]
         listed = {name: each for name, each in zip(self._distributions, lists, strict=True) if each}
         labelled = [node for node in found if node.labelled_control_plane]
-        signs = Signs(labelled, pods, version["gitVersion"], listed.keys())
+        signs = Signs(labelled, pods, version, listed.keys(), found)
         distribution = detect(distributions, signs)
         self._detected = distribution if nodes is None else self._detected
         controllers = listed.get(distribution.facts.name, [])
@@ -166,7 +182,7 @@ class Cluster:
             found,
             pods,
             distribution.facts,
-            version["gitVersion"],
+            version,
             controllers=[each.member.name for each in controllers],
             peers=[host for each in controllers for host in each.member.hosts],
             stop_on_leave=[each.member.name for each in controllers if each.stops_on_leave],
@@ -183,7 +199,7 @@ class Cluster:
         """Adds etcd's state and the API endpoints, which only a control-plane machine needs."""
         topology = replace(topology, own_server=await own_server(self.kube))
         topology = await self.distribution_of(topology).with_settings(topology)
-        if self.etcd.external:
+        if self.etcd.external or topology.distribution.left_to_the_cloud:
             return topology
         try:
             observation = await self.etcd.observe(topology, victim)

@@ -11,11 +11,12 @@ from offramp.model.etcd_config import Access, EtcdConfig
 from offramp.rules.topology import Topology
 
 
-def own_place(config: EtcdConfig) -> str:
+def own_place(config: EtcdConfig, access: str) -> str:
     """Where a service with these settings can keep a snapshot itself, or an empty string."""
     streams = config.access in (Access.AUTO, Access.DIRECT, Access.PORT_FORWARD)
     has_keys = bool(config.cert_file or config.secret or config.endpoints)
-    is_able = streams and has_keys and not config.command and has_lasting_disk()
+    is_direct = streams and has_keys and not config.command
+    is_able = (is_direct or access == Access.SSH) and has_lasting_disk()
     return local_place(ANY_NAME) if is_able else ""
 
 

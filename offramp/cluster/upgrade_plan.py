@@ -69,7 +69,7 @@ async def check_upgrade(
     # A place on this host's disk is of no use unless it is the service's.
     routes = await routes_by_place(cluster, topology, first.name)
     places = [place for place in routes if place != local_place(ANY_NAME)]
-    own = own_place(cluster.config.etcd) if options.has_own_disk else ""
+    own = own_place(cluster.config.etcd, topology.etcd_access) if options.has_own_disk else ""
     if not (place := own or next(iter(places), "")):
         checks.no_place_for_a_snapshot()
         return

@@ -7,6 +7,7 @@ from offramp.distributions.k0s.distribution import K0s
 from offramp.distributions.kubeadm.distribution import Kubeadm, Kubespray
 from offramp.distributions.kubeadm.host_checks import HostChecks
 from offramp.distributions.kubeadm.host_steps import KubeadmSteps
+from offramp.distributions.managed.distribution import Aks, Eks, Gke
 from offramp.distributions.rancher.distribution import K3s, Rke2
 from offramp.distributions.talos.distribution import Talos
 from offramp.hosts.steps import HostSteps
@@ -23,7 +24,7 @@ class Unknown(Distribution):
         return True
 
     def host_steps(self, options: HostProviderConfig) -> HostSteps:
-        return KubeadmSteps(self.kube, options)
+        return KubeadmSteps(self.facts, options, self.kube)
 
     async def check_hosts(
         self, checks: UpgradeChecks, hosts: Mapping[str, HostFacts | None], topology: Topology
@@ -31,7 +32,7 @@ class Unknown(Distribution):
         HostChecks(checks).hosts(hosts, topology.control_plane)
 
 
-DISTRIBUTIONS = (K3s, Rke2, K0s, Talos, Kubespray, Kubeadm, Unknown)
+DISTRIBUTIONS = (K3s, Rke2, K0s, Talos, Kubespray, Kubeadm, Eks, Gke, Aks, Unknown)
 """The first that matches is taken, so the less particular come later."""
 
 

@@ -21,13 +21,15 @@ from offramp.work.upgrade.checks import UpgradeChecks
 
 @dataclass(frozen=True)
 class Signs:
-    """What detection goes by. A kubelet can report anything, so workers are left out."""
+    """What detection goes by. A kubelet can report anything, so workers come last."""
 
     control_plane: Sequence[Node]
     static_pods: Sequence[StaticPod]
     server_version: str
     has_controllers: Collection[str] = ()
     """The names of the distributions whose objects list a machine."""
+    workers: Sequence[Node] = ()
+    """Only for where nothing shows a control plane."""
 
 
 class Distribution:
@@ -65,7 +67,7 @@ class Distribution:
     # Work on a host, and an upgrade in place.
 
     def host_steps(self, options: HostProviderConfig) -> HostSteps:
-        return HostSteps()
+        return HostSteps(self.facts, options)
 
     async def configured_version(self) -> str | None:
         """The version in the cluster's own settings, which the first node of an upgrade sets."""

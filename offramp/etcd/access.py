@@ -27,7 +27,9 @@ class AccessMethod:
     """These are tried if no seed answers, because the configured member may have been removed."""
 
 
-def ways_to_try(config: EtcdConfig, topology: Topology, has_certificate: bool) -> list[Access]:
+def ways_to_try(
+    config: EtcdConfig, topology: Topology, has_certificate: bool, has_ssh: bool = False
+) -> list[Access]:
     """Configuration takes precedence over discovery. `external` is never inferred."""
     if config.access is not Access.AUTO:
         return [config.access]
@@ -39,7 +41,7 @@ def ways_to_try(config: EtcdConfig, topology: Topology, has_certificate: bool) -
         return (
             [Access.PORT_FORWARD, Access.EXEC, Access.DIRECT] if has_certificate else [Access.EXEC]
         )
-    return [Access.DIRECT] if has_certificate else []
+    return [Access.DIRECT] if has_certificate else [Access.SSH] * has_ssh
 
 
 def access_method(

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from offramp.etcd.access import access_method, ways_to_try
+from offramp.etcd.access import AccessMethod, access_method, ways_to_try
 from offramp.etcd.client import Route
 from offramp.etcd.credentials import FROM_CLUSTER_API, TlsCredentials, read_credentials
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
@@ -19,6 +20,10 @@ from offramp.model.etcd_config import Access, EtcdConfig
 from offramp.model.node import Victim
 from offramp.providers.cluster_api.management import ManagementCluster
 from offramp.rules.topology import Topology
+
+if TYPE_CHECKING:
+    from offramp.etcd.through_ssh import SshAccess
+    from offramp.providers.ssh.provider import SshProvider
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,10 @@ class Etcd:
         settings: Settings,
         management: ManagementCluster | None,
         manager_of: Callable[[Topology], MemberManager | None],
+        ssh: Callable[[], "SshProvider | None"],
     ) -> None:
+        self._ssh = ssh
+        self._ssh_access: SshAccess | None = None
         self._manager_of = manager_of
         self._management = management
         self._kube = kube
@@ -92,14 +100,14 @@ class Etcd:
         manager = self._manager_of(topology)
         if manager and self._answered is None and not self.external:
             has_certificate = (await self._credentials()).cert is not None
-            ways = ways_to_try(self._settings.config.etcd, topology, has_certificate)
+            ways = await self._ways(topology, has_certificate)
             if self._goes_by_heartbeats or not ways:
                 await self._heartbeats.view(manager, only_new=True)
 
     async def observe(self, topology: Topology, victim: Victim | None = None) -> EtcdObservation:
         config, credentials = self._settings.config.etcd, await self._credentials()
         manager = self._manager_of(topology)
-        ways = ways_to_try(config, topology, has_certificate=credentials.cert is not None)
+        ways = await self._ways(topology, has_certificate=credentials.cert is not None)
         failures: list[EtcdError] = []
         # Once a way has answered, silence means that etcd is down, and no other is tried.
         for access in [way for way in ways if way is self._answered] or ways:
@@ -107,11 +115,13 @@ class Etcd:
                 probed = await self._probe(access, topology, credentials, victim)
             except EtcdError as error:
                 failures.append(error)
+                self._ssh_access = None  # The hosts may have new keys.
             else:
                 self._answered = access
                 return EtcdObservation(probed.view, access, probed, manager)
         # Cluster API has these Secrets even where etcd listens on loopback only, as on k0smotron.
         was_a_guess = credentials.source == FROM_CLUSTER_API and config == EtcdConfig()
+        was_a_guess |= ways == [Access.SSH] and config.access is Access.AUTO
         has_no_way = not ways or (was_a_guess and self._answered is None)
         if manager and has_no_way and (view := await self._heartbeats.view(manager)).members:
             self._goes_by_heartbeats = True
@@ -137,10 +147,23 @@ class Etcd:
         if manager := self._manager_of(topology):
             await manager.tidy(victim)
 
+    async def _ways(self, topology: Topology, has_certificate: bool) -> list[Access]:
+        has_ssh = bool(topology.distribution.releases and self._ssh())
+        return ways_to_try(self._settings.config.etcd, topology, has_certificate, has_ssh)
+
+    async def _through_ssh(self, topology: Topology) -> AccessMethod:
+        from offramp.etcd.through_ssh import SshAccess
+
+        if not (topology.distribution.releases and (provider := self._ssh())):
+            cause = "etcd.access is ssh, which needs a provider of type ssh, and k0s, k3s or RKE2"
+            raise EtcdError(cause, "Add that provider, or use another way.")
+        self._ssh_access = self._ssh_access or SshAccess()
+        return await self._ssh_access.method(provider, topology)
+
     async def _credentials(self) -> TlsCredentials:
         config = self._settings.config.etcd
         by_command = config.access is Access.AUTO and config.command
-        if by_command or config.access in (Access.EXEC, Access.COMMAND):
+        if by_command or config.access in (Access.EXEC, Access.COMMAND, Access.SSH):
             return TlsCredentials("")  # etcdctl has its own.
         return await read_credentials(self._kube, config, self._management)
 
@@ -148,7 +171,10 @@ class Etcd:
         self, access: Access, topology: Topology, credentials: TlsCredentials, victim: Victim | None
     ) -> ProbeResult:
         avoid, prefix = victim.name if victim else "", self._settings.config.etcd.prefix
-        method = access_method(access, self._kube, self._settings, topology, credentials, avoid)
+        if access is Access.SSH:
+            method = await self._through_ssh(topology)
+        else:
+            method = access_method(access, self._kube, self._settings, topology, credentials, avoid)
         meta = (await self._kube.request("GET", NAMESPACES.path(SYSTEM)))["metadata"]
         key = f"{prefix.rstrip('/')}/namespaces/{SYSTEM}"
         return await self._prober.probe(

@@ -77,6 +77,17 @@ def translated() -> Iterator[None]:
         raise read_error(str(error), SILENT) from None
 
 
+def channel_to(target: str, tls: TlsCredentials | None, server_name: str = "") -> grpc.aio.Channel:
+    """Each use gets a new channel, because a shared one would wait for gRPC's reconnect backoff."""
+    options: list[tuple[str, int | str]]
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    if tls is None:
+        return grpc.aio.insecure_channel(target, options)
+    options += [("grpc.ssl_target_name_override", server_name)] * bool(server_name)
+    credentials = grpc.ssl_channel_credentials(tls.ca, tls.key, tls.cert)
+    return grpc.aio.secure_channel(target, credentials, options)
+
+
 @dataclass(frozen=True)
 class Direct:
     name: str
@@ -85,15 +96,9 @@ class Direct:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[GrpcClient]:
         url = urlsplit(self.name)
-        # Each use gets a new channel, because a shared one would wait for gRPC's reconnect backoff.
-        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-        if url.scheme == "https":
-            tls = self.credentials
-            credentials = grpc.ssl_channel_credentials(tls.ca, tls.key, tls.cert)
-            channel = grpc.aio.secure_channel(url.netloc, credentials, options)
-        else:
-            channel = grpc.aio.insecure_channel(url.netloc, options)
-        async with channel:
+        async with channel_to(
+            url.netloc, self.credentials if url.scheme == "https" else None
+        ) as channel:
             yield GrpcClient(channel)
 
     def snapshot_place(self, name: str) -> str:

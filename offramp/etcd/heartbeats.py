@@ -12,7 +12,7 @@ from datetime import timedelta
 
 from offramp.etcd.member_manager import ListedMember, MemberManager
 from offramp.kube.api import Kube
-from offramp.kube.nodes import renewed_at
+from offramp.kube.parse import renewed_at
 from offramp.kube.resources import LEASES, NODE_LEASES
 from offramp.model.etcd import EtcdView
 

@@ -1,55 +1,111 @@
-# Packages. INSTALL is the command that installs them, quoted for a shell; or empty for apt or dnf.
+# Kubernetes's packages. The package manager works on a copy of the host's sources, in `work`, so
+# a check changes nothing and a failure leaves the sources as they were.
+#
+# apt.sh and dnf.sh each have these, which take package names and install them at `number`:
+# MANAGER_resolve, MANAGER_download and MANAGER_install.
 
-# Prints a package source, pointed at the minor of the version $1.
-at_minor() { sed -E "s#(stable:/v)[0-9]+\.[0-9]+#\1${1%.*}#g" "$2"; }
+# The part of an address before the minor version, at Kubernetes's repository and its mirrors.
+BEFORE_MINOR='core(:|%3[Aa])?/stable(:|%3[Aa])?/v|(kubernetes|k8s)[-_/]v?'
+# CRI-O's repository has the same layout and the same versions.
+OTHER_LINES='^[[:space:]]*#|cri-?o'
 
-package_sources() {
-    grep -ls 'stable:/v[0-9]' /etc/apt/sources.list /etc/apt/sources.list.d/*.list \
-        /etc/apt/sources.list.d/*.sources /etc/yum.repos.d/*.repo
+source_files() {
+    for file in /etc/apt/sources.list /etc/apt/sources.list.d/*.list /etc/apt/sources.list.d/*.sources \
+        /etc/yum.repos.d/*.repo; do
+        [ -f "$file" ] && echo "$file"
+    done
 }
 
-rpm_manager() {
-    manager=$(command -v dnf || command -v yum) || fail "the host has neither apt nor dnf; set install"
-    if has dnf5; then "$manager" '--setopt=disable_excludes=*' "$@"; else "$manager" --disableexcludes=all "$@"; fi
+# names_minor FILE PATTERN: whether it has Kubernetes's repository for such a minor version.
+names_minor() { grep -vE "$OTHER_LINES" "$1" | grep -qE "://.*($BEFORE_MINOR)1\.$2([^0-9]|$)"; }
+
+files_naming_minor() {
+    source_files | while read -r file; do names_minor "$file" "$1" && echo "$file"; done
 }
 
-# install_packages VERSION PACKAGE...
+# Prints a source file as the version needs it. If the host has such a source, nothing moves.
+at_minor() {
+    if [ -n "$has_its_source" ]; then
+        cat "$1"
+    else
+        sed -E "/$OTHER_LINES/!s#(://[^ ]*($BEFORE_MINOR)1\.)[0-9]+#\1$minor#g" "$1"
+    fi
+}
+
+# use_version VERSION FOLDER
+use_version() {
+    number=${1#v} work=$2
+    minor=${number#*.} minor=${minor%.*}
+    has_its_source=$(files_naming_minor "$minor")
+    if has apt-get; then
+        manager=apt
+    elif has dnf || has yum; then
+        manager=dnf
+    else
+        fail "the host has neither apt nor dnf; set install"
+    fi
+}
+
+# A source may hold a password, so only root can read these copies.
+copy_sources() {
+    rm -rf "$work/sources" "$work/own"
+    mkdir -p "$work" && mkdir -m 700 "$work/sources" "$work/own" || fail "$work cannot be written"
+    source_files | while read -r file; do
+        copy=$(printf %s "${file#/etc/}" | tr / _)
+        at_minor "$file" >"$work/sources/$copy"
+        if names_minor "$work/sources/$copy" "$minor"; then cp "$work/sources/$copy" "$work/own"; fi
+    done
+}
+
+packages_fail() {
+    fail "$manager says: $(its_reason '^(E|W): |^Error|^ *Problem[ 0-9]*:|^Problem repo|Depends:|^  - |^dpkg: error|^Failed|^No match')"
+}
+
+# check_packages VERSION PACKAGE...
+check_packages() {
+    [ -z "$INSTALL" ] || return 0
+    require_room "$DOWNLOADS" 300
+    require_room /usr/bin 300
+    use_version "$1" "$scratch/work"
+    shift
+    copy_sources
+    "${manager}_resolve" "$@" || packages_fail
+}
+
+# fetch_packages VERSION PACKAGE...
+fetch_packages() {
+    [ -z "$INSTALL" ] || return 0
+    require_room /usr/bin 300
+    use_version "$1" "$DOWNLOADS/$1"
+    shift
+    find "$DOWNLOADS" -mindepth 1 -maxdepth 1 ! -path "$work" -exec rm -rf {} + 2>/dev/null
+    rm -f "$work/fetched"
+    copy_sources
+    { "${manager}_resolve" "$@" && "${manager}_download" "$@"; } || packages_fail
+    touch "$work/fetched"
+}
+
+# install_packages VERSION PACKAGE...: needs no network if they were fetched.
 install_packages() {
     if [ -n "$INSTALL" ]; then
-        eval "$INSTALL \"\$@\"" || fail "the install command exited with status $?"
+        own_install "$@"
         return
     fi
-    number=${1#v}
+    [ -e "$DOWNLOADS/$1/fetched" ] || fetch_packages "$@"
+    use_version "$1" "$DOWNLOADS/$1"
     shift
-    for file in $(package_sources); do
-        at_minor "$number" "$file" >"$file.offramp" && mv "$file.offramp" "$file"
-    done
-    if has apt-get; then
-        export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
-        apt-get update || fail "apt-get update exited with status $?"
-        # The holds are never lifted, so that no failure leaves the packages free to be upgraded.
-        (set -f; apt-get install --yes --allow-change-held-packages -o DPkg::Lock::Timeout=300 \
-            -o Dpkg::Options::=--force-confold $(printf "%s=$number-* " "$@"))
-        status=$?
-        apt-mark hold "$@"
-    else
-        (set -f; rpm_manager install -y $(printf "%s-$number-* " "$@"))
-        status=$?
-    fi
-    [ $status = 0 ] || fail "the package manager could not install $* $number"
+    "${manager}_install" "$@" && return
+    rm -f "$work/fetched" # The next attempt begins afresh.
+    packages_fail
 }
 
-# Prints the versions of kubeadm that the source for the version $1 offers. It changes nothing.
-offered_versions() {
-    mkdir -p "$temporary/sources" "$temporary/lists/partial" "$temporary/cache"
-    for file in $(package_sources); do at_minor "$1" "$file" >"$temporary/sources/${file##*/}"; done
-    [ -n "$(ls "$temporary/sources")" ] || return
-    if has apt-get; then
-        set -- -o Dir::Etc::sourcelist=/dev/null -o "Dir::Etc::sourceparts=$temporary/sources" \
-            -o "Dir::State::lists=$temporary/lists" -o "Dir::Cache=$temporary/cache"
-        apt-get "$@" -o APT::Update::Error-Mode=any update >/dev/null && apt-cache "$@" madison kubeadm
-    else
-        rpm_manager -y "--setopt=reposdir=$temporary/sources" "--setopt=cachedir=$temporary/cache" \
-            list --showduplicates kubeadm
-    fi
+# finish_packages VERSION: once all is installed, the host's own source follows.
+finish_packages() {
+    [ -z "$INSTALL" ] || return 0
+    use_version "$1" "$DOWNLOADS/$1"
+    files_naming_minor '[0-9]+' | while read -r source; do
+        at_minor "$source" >"$temporary/source" && ! cmp -s "$source" "$temporary/source" &&
+            replace_file "$source" <"$temporary/source"
+    done
+    rm -rf "$work"
 }

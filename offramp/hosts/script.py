@@ -13,8 +13,11 @@ from offramp.model.errors import RetryableError
 from offramp.model.reply import Reply
 from offramp.model.wording import one_line
 
-_SECRET = re.compile(r"\b([a-z0-9]{6}\.[a-z0-9]{16}|[0-9a-f]{64})\b")  # A token, or a key.
-
+_SECRETS = (
+    r"(?<=://)[^/\s]+(?=@)",  # A user and a password in an address.
+    r"(?<=[?&])[\w-]+=[^\s&'\"]+",
+    r"\bK10\S+|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|\b[0-9a-f]{64}\b",  # Join tokens, and keys.
+)
 
 FOLDER = Path(__file__).parent
 _COMMON = [FOLDER / f"{name}.sh" for name in ("common", "facts", "jobs", "reboot")]
@@ -52,7 +55,7 @@ class Answer:
     @staticmethod
     def read(output: str) -> "Answer":
         lines: dict[str, list[str]] = {}
-        for key, value in re.findall(r"(?m)^offramp (\w+) (.*)$", output):
+        for key, value in re.findall(r"(?m)^offramp (\w+) (.*?)\r?$", output):
             lines.setdefault(key, []).append(value)
         return Answer(lines)
 
@@ -64,7 +67,13 @@ class Answer:
         text = self["reason"]
         with suppress(ValueError, LookupError, TypeError):
             text = text or str(json.loads(self["printed"])["message"])
-        return one_line(_SECRET.sub("<secret>", text), 400)
+        return one_line(re.sub("|".join(_SECRETS), "<secret>", text), 600)
+
+    def reboot_reply(self, label: str) -> Reply | None:
+        """The shutdown ends the job that asked for it, with any status or with none."""
+        if self["host"]:
+            return Reply("done", "it has rebooted" if self["host"] == "rebooted" else "")
+        return self.job_reply(label)
 
     def job_reply(self, label: str) -> Reply | None:
         """Returns None if the job has not been started."""

@@ -49,6 +49,7 @@ has_ended=$DATA
 until [ -n "$has_ended" ] && was_removed; do
     # An etcd that has ended may only have crashed. Then the API server is started again, and its
     # clients have moved to the others, where they are better off.
+    # shellcheck disable=SC2086 # There may be several.
     if [ -n "$etcd" ] && ! kill -0 $etcd 2>/dev/null; then
         kill_api_server
         has_ended=true etcd=

@@ -39,6 +39,7 @@ class Kube:
         self._reconnects = 0
         self._watches: set[aiohttp.ClientResponse] = set()
         self._skew = timedelta(0)
+        self._version = ""
 
     async def close(self) -> None:
         await self._renewal.close()
@@ -55,6 +56,14 @@ class Kube:
     def now(self) -> datetime:
         """Returns the time on the API server's clock, for comparison with its timestamps."""
         return datetime.now(UTC) + self._skew
+
+    async def version(self) -> str:
+        self._version = str((await self.request("GET", "/version"))["gitVersion"])
+        return self._version
+
+    async def last_version(self) -> str:
+        """Asks only once, which is enough to tell a distribution by its suffix."""
+        return self._version or await self.version()
 
     async def get(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
         try:

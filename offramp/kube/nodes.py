@@ -1,9 +1,9 @@
 """Reading and changing Nodes. Every change checks the UID, so it cannot affect a replacement."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
-from offramp.kube import parse
+from offramp.kube import controllers, parse
 from offramp.kube.api import Kube
 from offramp.kube.resources import LEASES, NODE_LEASES, NODES, Resource
 from offramp.kube.watch import Scope
@@ -19,23 +19,22 @@ from offramp.model.names import (
 )
 from offramp.rules.node.availability import is_recent
 
-ALL_NODES = Scope(NODES, parse.node)
+ALL_NODES = Scope(NODES, parse.node, others=controllers.all_controllers)
 
 
 async def read_node(kube: Kube, name: str) -> Node | None:
     raw = await kube.get(NODES, name)
-    return parse.node(raw) if raw else None
+    return parse.node(raw) if raw else await controllers.read_controller(kube, name)
 
 
 async def last_heartbeat(kube: Kube, name: str) -> datetime:
-    return renewed_at(await kube.get(LEASES, name, NODE_LEASES) or {})
+    lease = await controllers.controller_lease(kube, name)
+    return parse.renewed_at(lease or await kube.get(LEASES, name, NODE_LEASES) or {})
 
 
-def renewed_at(lease: Json) -> datetime:
-    """By the API server's clock, since `renewTime` is by the node's own, which may be wrong."""
-    writes = lease.get("metadata", {}).get("managedFields", ())
-    times = (w.get("time") for w in writes if "f:renewTime" in w["fieldsV1"].get("f:spec", {}))
-    return parse.timestamp(next(times, None) or lease.get("spec", {}).get("renewTime"))
+async def _edit(kube: Kube, name: str, uid: str, change: Callable[[Json], Json | None]) -> None:
+    if await kube.edit(NODES, name, uid, change) is None:
+        await controllers.edit_controller(kube, name, uid, change)
 
 
 async def clock_at_last_heartbeat(kube: Kube, name: str) -> datetime:
@@ -57,7 +56,7 @@ async def set_out_of_service(
         patch["spec"] = {"unschedulable": out or None}
     if exclude:
         patch["metadata"] = {"labels": {EXCLUDE_FROM_LOAD_BALANCERS: "offramp" if out else None}}
-    await kube.edit(NODES, name, uid, lambda _: patch)
+    await _edit(kube, name, uid, lambda _: patch)
 
 
 async def restore_node(kube: Kube, claim: Claim, *annotations: str) -> None:
@@ -70,7 +69,7 @@ async def restore_node(kube: Kube, claim: Claim, *annotations: str) -> None:
     patch: Json = {"spec": {"unschedulable": None}} if claim.cordoned else {}
     if metadata := {kind: dict.fromkeys(names) for kind, names in keys.items() if names}:
         patch["metadata"] = metadata
-    await kube.edit(NODES, victim.name, victim.node_uid or "", lambda _: patch)
+    await _edit(kube, victim.name, victim.node_uid or "", lambda _: patch)
 
 
 async def lift_fence(kube: Kube, claim: Claim) -> None:
@@ -83,7 +82,7 @@ async def lift_fence(kube: Kube, claim: Claim) -> None:
 async def set_metadata(kube: Kube, node: Node, **kinds: Mapping[str, str]) -> None:
     """Adds `labels` or `annotations`."""
     metadata = {kind: dict(values) for kind, values in kinds.items() if values}
-    await kube.edit(NODES, node.name, node.uid, lambda _: metadata and {"metadata": dict(metadata)})
+    await _edit(kube, node.name, node.uid, lambda _: metadata and {"metadata": dict(metadata)})
 
 
 async def set_finalizer(
@@ -102,7 +101,10 @@ async def set_finalizer(
         others = [other for other in finalizers if other != finalizer]
         return {"metadata": {"finalizers": others + [finalizer] * held}}
 
-    await kube.edit(resource, name, uid, change)
+    if resource == NODES:
+        await _edit(kube, name, uid, change)
+    else:
+        await kube.edit(resource, name, uid, change)
 
 
 async def set_taint(kube: Kube, node: Node, key: str, tainted: bool) -> None:
@@ -116,7 +118,7 @@ async def set_taint(kube: Kube, node: Node, key: str, tainted: bool) -> None:
             ours |= {"value": NODE_SHUTDOWN, "effect": "NoExecute"}
         return {"spec": {"taints": others + [ours] * tainted}}
 
-    await kube.edit(NODES, node.name, node.uid, change)
+    await _edit(kube, node.name, node.uid, change)
 
 
 async def release_node(kube: Kube, node: Node) -> bool:
@@ -129,7 +131,8 @@ async def release_node(kube: Kube, node: Node) -> bool:
 
 async def delete_node(kube: Kube, name: str, uid: str) -> Node | None:
     """Returns the Node if another controller's finalizer still blocks its deletion."""
-    await kube.delete(NODES, name, uid=uid)
+    if not await kube.delete(NODES, name, uid=uid):
+        await controllers.delete_controller(kube, name, uid)
     while (node := await read_node(kube, name)) and node.uid == uid:
         if not await release_node(kube, node):
             return node

@@ -275,3 +275,10 @@ def attachment(raw: Json) -> Attachment:
 
 def labelled(raw: Json) -> tuple[str, dict[str, str]]:
     return raw["metadata"]["name"], raw["metadata"].get("labels", {})
+
+
+def renewed_at(lease: Json) -> datetime:
+    """By the API server's clock, since `renewTime` is by the node's own, which may be wrong."""
+    writes = lease.get("metadata", {}).get("managedFields", ())
+    times = (w.get("time") for w in writes if "f:renewTime" in w["fieldsV1"].get("f:spec", {}))
+    return timestamp(next(times, None) or lease.get("spec", {}).get("renewTime"))

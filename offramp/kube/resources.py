@@ -20,6 +20,7 @@ class Resource:
         return root + "".join(f"/{quote(part, safe='')}" for part in parts if part)
 
 
+ROOT_CA = "kube-root-ca.crt"
 NODES = Resource("v1", "nodes")
 PODS = Resource("v1", "pods")
 NAMESPACES = Resource("v1", "namespaces")

@@ -47,7 +47,9 @@ EXEC_IN_ETCD = Right(r.PODS, "get create", "run etcdctl in etcd's pods", r.SYSTE
 K0S_RIGHTS = (
     Right(r.ETCD_MEMBERS, "list get patch delete", "remove k0s controllers"),
     Right(r.CONTROL_NODES, "get delete", "remove k0s controllers"),
-    Right(r.CONTROL_NODES, "list", "see which version each k0s controller runs", optional=True),
+    Right(r.CONTROL_NODES, "list patch", "work on k0s controllers that have no Node"),
+    Right(r.CONFIG_MAPS, "get", "know a k0s controller's host", r.SYSTEM, name=r.ROOT_CA),
+    Right(r.LEASES, "delete", "remove a k0s controller's Lease", r.NODE_LEASES, optional=True),
     READ_API_ENDPOINTS,
 )
 RIGHTS = (

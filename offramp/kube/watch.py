@@ -5,8 +5,8 @@ import contextvars
 import json
 import logging
 import random
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -27,7 +27,7 @@ _LIFETIME, _NARROW_LIFETIME, _SILENCE_MARGIN = 30, 60, 10
 _RENEWALS_A_SECOND = 3  # Each is a TLS handshake, so hundreds of watches last longer still.
 _MIN_BACKOFF, _MAX_BACKOFF = 0.1, 3.0
 _JITTER_PER_INFORMER, _MAX_JITTER = 0.025, 5.0
-_CRD_POLL_INTERVAL = 5.0
+_CRD_POLL_INTERVAL, _OTHERS_POLL_INTERVAL = 5.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Scope(Generic[T]):
     labels: str = ""
     from_cache: bool = False
     """Whether the informer may list from the API server's cache, which is cheap but can lag."""
+    others: Callable[[Kube], Awaitable[list[T]]] | None = None
+    """Reads more items, which are no objects of the resource. An informer polls for them."""
 
     @property
     def query(self) -> dict[str, str]:
@@ -48,7 +50,8 @@ class Scope(Generic[T]):
     async def fetch(self, kube: Kube) -> list[T]:
         """Makes one consistent list, for decisions that must not rely on a watch that can lag."""
         pages = kube.pages(self.resource, self.namespace, **self.query)
-        return [self.read(item) async for page in pages for item in page["items"]]
+        items = [self.read(item) async for page in pages for item in page["items"]]
+        return items + await self.others(kube) if self.others else items
 
 
 class Informer(Generic[T]):
@@ -57,6 +60,7 @@ class Informer(Generic[T]):
         self._scope = scope
         self._count_informers = count
         self._items: dict[str, T] = {}
+        self._others: list[T] = []
         self._error: OfframpError | None = None
         self._attempted = asyncio.Event()
         self._connected = False
@@ -64,14 +68,29 @@ class Informer(Generic[T]):
         self.listeners: set[tuple[asyncio.Event, Interest[T] | None]] = set()
         self.expiry: asyncio.TimerHandle | None = None
         # An empty context keeps a shared watch out of any one operation's trace and log fields.
-        self.task = asyncio.create_task(self._list_and_watch(), context=contextvars.Context())
+        self.task = asyncio.create_task(self._run(), context=contextvars.Context())
 
     async def items(self) -> list[T]:
         """Raises while the watch is down, because the cached objects may be stale."""
         await self._attempted.wait()
         if self._error:
             raise self._error.with_traceback(None)
-        return list(self._items.values())
+        return [*self._items.values(), *self._others]
+
+    async def _run(self) -> None:
+        await asyncio.gather(self._list_and_watch(), self._poll_others())
+
+    async def _poll_others(self) -> None:
+        while self._scope.others:
+            await asyncio.sleep(_OTHERS_POLL_INTERVAL)
+            with suppress(OfframpError):  # The watch reports an API server that does not answer.
+                await self._read_others()
+
+    async def _read_others(self) -> None:
+        if self._scope.others:
+            before, self._others = self._others, await self._scope.others(self._kube)
+            self._notify([item for item in before if item not in self._others])
+            self._notify([item for item in self._others if item not in before])
 
     async def _list_and_watch(self) -> None:
         while True:
@@ -112,6 +131,7 @@ class Informer(Generic[T]):
         async for page in self._kube.pages(scope.resource, scope.namespace, **query):
             version = page["metadata"]["resourceVersion"]
             items |= {item["metadata"]["uid"]: scope.read(item) for item in page["items"]}
+        await self._read_others()
         before, self._items = self._items, items
         self._notify([item for uid, item in before.items() if items.get(uid) != item])
         self._notify([item for uid, item in items.items() if before.get(uid) != item])

@@ -31,6 +31,14 @@ class DistributionFacts:
     )
     how_to_move_endpoint: str = ""
     how_to_upgrade_addons: str = ""
+    releases: str = ""
+    """If it is one program: where each release has a folder. The kubelet comes with it."""
+    first_build: str = ""
+    """What follows the plus sign in the first release for a version of Kubernetes."""
+    upgrades_one_minor: bool = False
+    """True if even a worker must be taken through each minor version."""
+    left_to_the_cloud: str = ""
+    """This is set if a cloud runs the control plane, and says how its machines are changed."""
     has_shell: bool = True
     usual_provider: str = "pod"
 

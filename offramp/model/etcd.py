@@ -16,6 +16,7 @@ def describe_access(access: str) -> str:
         "direct": "at its own addresses",
         "exec": "with etcdctl in its pods",
         "port-forward": "through a port-forward to its pods",
+        "ssh": "through ssh to its hosts",
         "command": "with etcd.command",
     }.get(access, f"only through {access}'s own objects")
 

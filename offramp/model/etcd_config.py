@@ -14,6 +14,7 @@ class Access(LenientEnum):
     EXEC = "exec"
     PORT_FORWARD = "port-forward"
     COMMAND = "command"
+    SSH = "ssh"
     EXTERNAL = "external"
 
 

@@ -48,6 +48,8 @@ class Node:
     os_image: str = ""
     conditions: tuple[tuple[str, str, datetime], ...] = ()
     """Each is a type, its status, and when that last changed."""
+    has_kubelet: bool = True
+    """False for a k0s controller that has no Node. Its `boot_id` changes whenever k0s starts."""
 
     @property
     def terminated_by(self) -> str:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 CREATE, DESTROY, STATUS = "create", "destroy", "status"
 REBOOT, NEEDS_REBOOT, ON_HOST = "reboot", "needsReboot", "onHost"
-UPGRADE, UPGRADE_KUBELET = "upgrade", "upgrade-kubelet"
+FETCH, UPGRADE, UPGRADE_KUBELET = "fetch", "upgrade", "upgrade-kubelet"
 POWER_OFF, POWER_ON = "powerOff", "powerOn"
 
 ENTRY_POINTS = "offramp.providers"
@@ -33,18 +33,19 @@ BUILT_IN = {
     "command": "offramp.providers.command.config:CommandConfig",
     "manual": "offramp.providers.manual.provider:ManualConfig",
     "cluster-api": "offramp.providers.cluster_api.config:ClusterApiConfig",
-    "ssh-kubeadm": "offramp.providers.ssh.config:SshConfig",
+    "ssh": "offramp.providers.ssh.config:SshConfig",
     "pod": "offramp.providers.pod.config:PodConfig",
 }
 """These are not entry points, so that no package can take their names."""
+OTHER_NAMES = {"ssh-kubeadm": "ssh"}
 
 
 class ProviderConfig(UserInput):
     """The base of each type's model. A plan asks this what the provider can do."""
 
     is_manual: ClassVar[bool] = False
-    upgrades_kubelet_apart: ClassVar[bool] = False
-    """If true, an upgrade is two calls with a check of quorum between them."""
+    runs_host_steps: ClassVar[bool] = False
+    """If true, an upgrade is the distribution's own steps. Otherwise it is one call."""
 
     type: str = Field(
         "command", description="The kind of provider, which decides which other keys it takes."
@@ -82,8 +83,9 @@ def built_in_types() -> dict[str, type[ProviderConfig]]:
 
 def _model_of(given: object) -> tuple[str, type[ProviderConfig]]:
     plain = re.sub("[-_]", "", str(given).lower())
-    if name := next((each for each in BUILT_IN if each.replace("-", "") == plain), None):
-        return name, resolve_name(BUILT_IN[name])
+    for name in (*BUILT_IN, *OTHER_NAMES):
+        if name.replace("-", "") == plain:
+            return name, resolve_name(BUILT_IN[OTHER_NAMES.get(name, name)])
     name, installed = str(given), entry_points(group=ENTRY_POINTS)
     if len(found := {each.value for each in installed if each.name == name}) > 1:
         raise ValueError(f"type {name} is both {join_some(found)}; uninstall one of them")
@@ -106,7 +108,8 @@ def _read(given: object, info: ValidationInfo) -> ProviderConfig:
     if not isinstance(given, dict):
         raise ValueError("should be a mapping of keys to values")
     name, model = _model_of(given.get("type", "command"))
-    own = {k: v for k, v in given.items() if name not in BUILT_IN or _belongs(name, model, k, v)}
+    is_ours = name in BUILT_IN or name in OTHER_NAMES
+    own = {k: v for k, v in given.items() if not is_ours or _belongs(name, model, k, v)}
     return model.model_validate(own | {"type": name}, context=info.context)
 
 
@@ -128,10 +131,11 @@ class _OneOfTheTypes:
         options = []
         for name, model in built_in_types().items():
             model.model_rebuild()
+            others = [other for other, same in OTHER_NAMES.items() if same == name]
             schema = handler.resolve_ref_schema(handler(model.__pydantic_core_schema__))
-            schema["properties"]["type"] |= {"enum": [name]}
+            schema["properties"]["type"] |= {"enum": [name, *others]}
             options.append(schema | ({} if name == "command" else {"required": ["type"]}))
-        another = {"type": "string", "not": {"enum": list(BUILT_IN)}}
+        another = {"type": "string", "not": {"enum": [*BUILT_IN, *OTHER_NAMES]}}
         return {"anyOf": [*options, {"properties": {"type": another}, "required": ["type"]}]}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import timedelta
 
 from offramp.model.base import LenientEnum
 
@@ -28,10 +29,11 @@ class DeprecatedApi:
 @dataclass(frozen=True)
 class HostFacts:
     unreachable: str = ""
-    has_package: bool | None = None
-    has_images: bool = False
+    cannot_install: str = ""
+    """Why the version could not be installed, in the words of whatever would install it."""
+    clock_ahead: timedelta = timedelta(0)
     needs_cgroup_v1: bool = False
-    """True if the host has only cgroup v1, and its new kubelet would not accept that."""
+    """True if the host has only cgroup v1, and kubeadm or the new kubelet would not accept that."""
     certificates: str = ""
     """The JSON that `kubeadm certs check-expiration` printed."""
     diff: str | None = None

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from offramp.hosts.script import program
+from offramp.hosts.script import Answer, program
 from offramp.hosts.steps import HostSteps
 from offramp.model.base import Json
 from offramp.model.errors import Refused
@@ -50,6 +50,11 @@ class Action:
         if self.name == REBOOT:
             return program("reboot", self.boot_id)
         return steps.upgrade(self.name, self.machine.version, self.first)
+
+    def reply(self, answer: Answer, label: str) -> Reply | None:
+        """Returns None if its job has not been started."""
+        is_reboot = self.name == REBOOT and not self.on_host
+        return answer.reboot_reply(label) if is_reboot else answer.job_reply(label)
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,10 @@ class Provider(Protocol):
     async def needs_reboot(self, machine: Machine) -> Reply:
         """If the answer is known, the reply is done and has the boolean field `needed`."""
         return Reply("needs-a-person", f"a person must say whether {machine.node} needs a reboot")
+
+    async def boot_id(self, machine: Machine) -> str | None:
+        """For a machine with no kubelet. It is empty if unknown now, and None if it never is."""
+        return None
 
     async def check(self, machine: Machine | None, actions: Collection[str]) -> ProviderCheck:
         """Finds out, before anything changes, whether these actions could be started."""

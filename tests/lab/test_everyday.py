@@ -24,7 +24,7 @@ async def test_init_switches_the_protections_on_and_never_overwrites(world):
     assert (config.context, config.await_shutdown, config.drain.local_data) == ("lab", True, "Hold")
     assert Path(re.search(r"file://(.*)", text)[1]).exists()
     file.write_text(text := re.sub(r"(?m)^# (defaultProvider|providers|  machines)", r"\1", text))
-    assert load_settings(file).config.providers["machines"].type == "ssh-kubeadm"
+    assert load_settings(file).config.providers["machines"].type == "ssh"
     assert (await world.cli("init", env=bare)).status == 2 and file.read_text() == text
 
 

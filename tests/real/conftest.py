@@ -1,13 +1,15 @@
 import shutil
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
 from offramp.local import programs
-from tests.real.bed.cluster import Bed, why_it_cannot_run
+from tests.real.bed.bed import why_it_cannot_run
+from tests.real.bed.kubeadm.cluster import KubeadmBed
 from tests.real.bed.processes import run, until
 
 ROOT = Path(__file__).parents[2]
@@ -39,7 +41,7 @@ def running_bed(installed, temporal_program):
         pytest.fail(f"the real bed cannot run here: {why}", pytrace=False)
     # Not under pytest's folder, whose path is too long for the machines' sockets.
     with tempfile.TemporaryDirectory(prefix="offramp-") as folder:
-        bed = Bed(Path(folder) / "bed")
+        bed = KubeadmBed(Path(folder) / "bed")
         try:
             bed.up(control_planes=3, workers=2)
             (bed.folder / "bin/offramp").symlink_to(installed / "offramp")
@@ -57,3 +59,18 @@ def bed(running_bed):
         bed.add(f"cp-{len(list(bed.folder.glob('cp-*'))) + 1}", through=present[0].name)
     until("the workload", lambda: bed.kubectl("rollout", "status", "deployment/web"), 120)
     return bed
+
+
+@pytest.fixture
+def new_bed(installed, temporal_program):
+    """Brings up a cluster for one test, of the given kind and shape."""
+    with ExitStack() as cleanup:
+
+        def up(kind, **shape):
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offramp-"))
+            cleanup.callback((bed := kind(Path(folder) / "bed")).down)
+            bed.up(**shape)
+            (bed.folder / "bin/offramp").symlink_to(installed / "offramp")
+            return bed
+
+        yield up

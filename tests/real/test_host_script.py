@@ -1,119 +1,129 @@
-"""The host script on one machine of the bed, with stand-ins for apt and dnf."""
+"""Logins, jobs and reboots on one machine, with the real sshd, sudo and systemd."""
 
-import tempfile
 import time
-from pathlib import Path
+from contextlib import suppress
 
 import pytest
 
-from offramp.distributions.kubeadm.host_steps import KubeadmSteps
-from offramp.hosts.script import Answer, program
-from offramp.model.host_provider import HostProviderConfig
-from tests.real.bed.cluster import Bed
+from offramp.hosts.script import HostError, program
+from offramp.model.node import Machine
+from offramp.providers.ssh.host import why_another_host
+from tests.real.bed.bed import Bed
 from tests.real.bed.processes import until, write
+from tests.real.logins import ask, bed_without_a_cluster, job
 from tests.stored import unpack
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 
-SOURCES = {
-    "apt-get": (
-        "etc/apt/sources.list.d/k8s.list",
-        "deb https://p.invalid/core:/stable:/v1.33/deb/ /",
-    ),
-    "dnf": ("etc/yum.repos.d/k8s.repo", "baseurl=https://p.invalid/core:/stable:/v1.33/rpm/"),
-}
-# It offers a version only if it is given a source for that minor.
-OFFER = """case "$*" in *madison*|*list*)
-grep -rq v1.34/ /tmp/*/sources && echo "kubeadm | 1.34.3-1.1";; esac; true"""
-
 
 @pytest.fixture(scope="module")
 def machine():
-    with tempfile.TemporaryDirectory(prefix="offramp-") as folder:
-        bed = Bed(Path(folder) / "bed")
-        try:
-            bed.prepare()
-            (machine := bed.machine("w-1")).power_on()
-            yield machine
-        finally:
-            bed.down()
+    with bed_without_a_cluster(Bed) as bed:
+        (machine := bed.machine("w-1")).power_on()
+        yield machine
 
 
-def ask(machine, *words, text="", hide=""):
-    script = (
-        KubeadmSteps(None, HostProviderConfig())
-        .program(*words, text=text)
-        .replace(f"has {hide};", "false;")
-    )
-    return Answer.read(machine.run("sh", "-c", "sh; true", input=script))
-
-
-@pytest.mark.parametrize("manager", SOURCES)
-def test_packages_come_from_the_source_of_the_new_minor(machine, manager):
-    (path, line), calls = SOURCES[manager], machine.root / "var/calls"
-    hide = "apt-get" if manager == "dnf" else ""
-    write(source := machine.root / path, f"{line}\n")
-    for name in ("apt-get", "apt-cache", "apt-mark", "dnf"):
-        stand_in = f'#!/bin/sh\necho {name} "$@" >>/var/calls\n{OFFER}\n'
-        write(machine.root / "local/sbin" / name, stand_in, 0o755)
-    assert ask(machine, "check-upgrade", "v1.34.3", hide=hide)["package"] == "found"
-    assert ask(machine, "check-upgrade", "v1.34.9", hide=hide)["package"] == "missing"
-    assert source.read_text() == f"{line}\n"
-
-    calls.write_text("")
-    # The stand-in exits 0 and installs nothing, which must not pass for an upgrade.
-    reason = ask(machine, "upgrade-kubelet", "v1.34.3", hide=hide).reason
-    assert reason == "kubelet is v1.33.4 after the install, and not v1.34.3"
-    assert source.read_text() == f"{line.replace('1.33', '1.34')}\n"
-    wanted = {
-        "apt-get": "kubelet=1.34.3-* kubectl=1.34.3-*\napt-mark hold kubelet kubectl\n",
-        "dnf": "dnf --disableexcludes=all install -y kubelet-1.34.3-* kubectl-1.34.3-*\n",
-    }
-    assert calls.read_text().endswith(wanted[manager])
-    source.unlink()
-
-
-def test_a_job_starts_once_and_a_reboot_shows_that_it_was_cut_off(machine):
+def test_a_job_starts_once_and_a_power_cut_shows_that_it_was_cut_off(machine):
     work = program("run", "sh", "-c", "echo $0 >>/var/ran; exec sleep 1000", "it's; $(text)")
+    start = program("job", "one", "detach", text=work)
     for _ in range(2):
-        assert ask(machine, "job", "one", "detach", text=work)["job"] == "running"
+        assert ask(machine, start)["job"] == "running"
     until("the job", (ran := machine.root / "var/ran").exists)
-    boot = ask(machine, "facts")["boot"]
     machine.power_off()
     machine.power_on()
-    assert ask(machine, "job", "one", "detach", text=work)["job"] == "lost"
+    assert "was cut off" in ask(machine, start).job_reply("it").message
     assert ran.read_text() == "it's; $(text)\n"
-    ask(machine, "reboot", boot)
-    assert not (machine.root / "var/reboots").exists()
-    ask(machine, "reboot", ask(machine, "facts")["boot"])
-    assert (machine.root / "var/reboots").exists()
+
+
+def test_a_reboot_says_that_it_has_rebooted_and_is_not_repeated(machine):
+    work = program("reboot", boot := machine.boot_id())
+    with suppress(HostError):
+        ask(machine, program("job", "reboot", "detach", text=work))
+    until("the next boot", lambda: machine.boot_id() != boot)
+    machine.power_on()
+    reply = ask(machine, program("facts", "reboot")).reboot_reply("it")
+    assert (reply.outcome, reply.message) == ("done", "it has rebooted")
+    assert job(machine, "reboot-again", work).done
+    assert not ask(machine, program("facts", "reboot-again"))["host"]
+
+
+def test_a_job_outlives_the_restart_of_its_unit_that_needrestart_asks_for(machine):
+    work = "systemctl restart offramp-patch.service; echo $$ >>/var/patched"
+    assert job(machine, "patch", program("run", "sh", "-c", work)).done
+    assert (machine.root / "var/patched").read_text().strip().isdigit()
 
 
 def test_a_job_does_nothing_after_its_deadline(machine):
     work, now = program("run", "touch", "/var/late"), int(time.time())
-    assert ask(machine, "job", "late", "wait", str(now - 1), text=work)["job"] == "75"
-    assert not (machine.root / "var/late").exists()
-    assert ask(machine, "job", "late", "wait", str(now + 600), text=work)["job"] == "0"
-    assert ask(machine, "job", "late", "wait", str(now - 1), text=work)["job"] == "0"
+
+    def status(deadline):
+        return ask(machine, program("job", "late", "wait", str(deadline), text=work))["job"]
+
+    assert status(now - 1) == "75" and not (machine.root / "var/late").exists()
+    assert status(now + 600) == status(now - 1) == "0"
+
+
+def test_a_login_that_prints_and_sets_things_changes_no_answer(machine):
+    write(profile := machine.root / "tmp/.bashrc", "umask 077; printf 'Welcome, no new line'\n")
+    write(proxy := machine.root / "etc/environment", 'http_proxy="http://10.77.0.1:3128"\n')
+    try:
+        assert ask(machine, program("facts"))["boot"] == machine.boot_id()
+        work = program("run", "sh", "-c", "echo $http_proxy $(umask) >/var/seen")
+        assert job(machine, "login", work).done
+    finally:
+        profile.unlink()
+        proxy.unlink()
+    assert (machine.root / "var/seen").read_text() == "http://10.77.0.1:3128 0022\n"
+
+
+@pytest.mark.parametrize(
+    ("rule", "why"),
+    [("Defaults requiretty", "!requiretty"), ("ops ALL=(ALL) ALL", "sudo asks for a password")],
+)
+def test_what_sudo_wants_is_named(machine, rule, why):
+    write(file := machine.root / "etc/sudoers.d/strict", f"{rule}\n", 0o440)
+    with pytest.raises(HostError, match=why):
+        try:
+            ask(machine, program("facts"))
+        finally:
+            file.unlink()
+
+
+def test_a_full_var_shows_beforehand_and_leaves_no_half_made_job(machine):
+    machine.run("mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", "/var/lib/offramp")
+    try:
+        machine.run("sh", "-c", "cat /dev/zero >/var/lib/offramp/filler; true")
+        assert ask(machine, program("facts"))["full"] == "/var/lib/offramp"
+        start = program("job", "full", "detach", text=program("run", "true"))
+        assert ask(machine, start).job_reply("it").outcome == "not-started"
+        assert not ask(machine, program("facts", "full"))["job"]
+    finally:
+        machine.run("umount", "/var/lib/offramp")
+
+
+def test_a_power_host_is_known_by_its_device_tree(machine):
+    (machine.root / "var/system-id").write_bytes(b"IBM,0213A4B5C\0")
+    facts = ask(machine, program("facts").replace("/proc/device-tree/", "/var/"))
+    assert why_another_host(Machine(node="w-1", system_uuid="IBM,0213A4B5C"), facts) is None
+    assert why_another_host(Machine(node="w-1", system_uuid="IBM,0213A4B5D"), facts)
 
 
 def test_a_new_kernel_needs_a_reboot_on_plain_debian(machine):
-    (machine.root / "etc/debian_version").touch()
-    (boot := machine.root / "var/boot").mkdir()
-    script = program("needs-reboot").replace("/boot/vmlinu", "/var/boot/vmlinu")
-    assert Answer.read(machine.run("sh", input=script))["needed"] == "false"
-    (boot / "vmlinuz-6.1.0-99").touch()
-    assert Answer.read(machine.run("sh", input=script))["needed"] == "true"
+    assert ask(machine, program("needs-reboot"))["needed"] == "false"
+    (machine.root / "boot/vmlinuz-6.1.0-99").touch()
+    assert ask(machine, program("needs-reboot"))["needed"] == "true"
 
 
 def test_the_jobs_that_0_2_left_on_a_host_give_their_results_and_never_start_again(machine):
     unpack("0.2", "host-jobs", state := machine.root / "var/lib/offramp")
     replies = {}
-    for job in (jobs := sorted(state.glob("jobs/*-*-*-*-*"))):
-        job.touch()  # A host keeps a job for 30 days.
-    for job in jobs:
-        again = ask(machine, "job", job.name, "wait", text=program("run", "touch", "/var/again"))
-        replies[job.name[37:]] = again.job_reply("it")
+    for left in (jobs := sorted(state.glob("jobs/*-*-*-*-*"))):
+        left.touch()  # A host keeps a job for 30 days.
+    for left in jobs:
+        again = ask(
+            machine, program("job", left.name, "wait", text=program("run", "touch", "/var/again"))
+        )
+        replies[left.name[37:]] = again.job_reply("it")
     outcomes = {name: reply.outcome for name, reply in replies.items()}
     assert outcomes == {
         "patch-1": "failed",

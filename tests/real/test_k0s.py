@@ -1,53 +1,44 @@
-"""Real k0s controllers leave, and etcd keeps its quorum."""
+"""Real k0s controllers reboot, upgrade, join and leave, and etcd keeps its quorum."""
 
 import itertools
 import json
+import os
 import subprocess
-import tempfile
 import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 import pytest
 
+from tests.real.bed.k0s.cluster import NEW, OLD, K0sBed, why_it_cannot_run
+from tests.real.bed.k0s.machine import K0sMachine
+from tests.real.bed.network import MIRROR
 from tests.real.bed.processes import BedError, until
-from tests.real.k0s_bed.cluster import K0sBed, why_it_cannot_run
+from tests.real.test_spares import group
 from tests.real.watching import objects
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.real, pytest.mark.timeout(2400)]
 
-PKI = "/var/lib/k0s/pki"
-KEYS = [
-    f"--cacert={PKI}/etcd/ca.crt",
-    f"--cert={PKI}/apiserver-etcd-client.crt",
-    f"--key={PKI}/apiserver-etcd-client.key",
-]
-WITH_KEYS = {"etcd": {"command": ["ssh", "{host}", "etcdctl", *KEYS]}}
+ETCDCTL = ["/opt/cache/etcd/bin/etcdctl", *K0sMachine.etcd_keys]
+WITH_KEYS = {"etcd": {"command": ["ssh", "{host}", *ETCDCTL]}}
+HOSTS = {"type": "ssh", "user": "ops", "mirror": f"{MIRROR}/k0s"}
+BY_SSH = {"providers": {"hosts": HOSTS}}
 
 
 @pytest.fixture
-def k0s(installed, temporal_program):
-    """Brings up a new cluster of the given shape."""
-    if why := why_it_cannot_run():
-        pytest.skip(f"real k0s cannot run here: {why}")
-    with ExitStack() as cleanup:
+def k0s(new_bed):
+    def up(variable=NEW, **shape):
+        if why := why_it_cannot_run() or why_it_cannot_run(variable):
+            pytest.skip(f"real k0s cannot run here: {why}")
+        return new_bed(K0sBed, variable=variable, **shape)
 
-        def up(**shape):
-            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offramp-"))
-            bed = K0sBed(Path(folder) / "bed")
-            cleanup.callback(bed.down)
-            bed.up(**shape)
-            (bed.folder / "bin/offramp").symlink_to(installed / "offramp")
-            return bed
-
-        yield up
+    return up
 
 
 def offramp(bed, *words, config=None):
     (bed.folder / "offramp.yaml").write_text(json.dumps(config or {}))
     command = list(map(str, [*bed.operator(), "offramp", *words]))
-    ran = subprocess.run(command, cwd=bed.folder, capture_output=True, text=True, timeout=400)
+    ran = subprocess.run(command, cwd=bed.folder, capture_output=True, text=True, timeout=900)
     print(f"$ offramp {' '.join(words)}\n{ran.stdout}{ran.stderr}")
     return ran.returncode, " ".join(f"{ran.stdout} {ran.stderr}".split())
 
@@ -69,9 +60,7 @@ def make_leader(bed, name):
         for m in members(bed.machine(name))
     }
     (leader,) = [m for m, each in statuses.items() if each["leader"] == each["header"]["member_id"]]
-    bed.machine(leader).run(
-        "etcdctl", *KEYS, "move-leader", f"{statuses[name]['header']['member_id']:x}"
-    )
+    bed.machine(leader).run(*ETCDCTL, "move-leader", f"{statuses[name]['header']['member_id']:x}")
 
 
 def runs_k0s(machine):
@@ -81,15 +70,17 @@ def runs_k0s(machine):
 
 
 @contextmanager
-def a_client_writes(machine):
+def a_client_writes(*machines):
     """Fails if a write is lost, or if none is taken for longer than an election explains."""
     written, stop = {}, threading.Event()
 
     def write():
-        for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
+        for number, machine in enumerate(itertools.cycle(machines)):
             with suppress(BedError):
                 machine.etcdctl("--command-timeout=1s", "put", f"/client/{number}", "x")
                 written[number] = time.monotonic()
+            if stop.wait(0.3):
+                return
 
     began = time.monotonic()
     (thread := threading.Thread(target=write)).start()
@@ -100,8 +91,61 @@ def a_client_writes(machine):
         thread.join()
     gap = max(b - a for a, b in itertools.pairwise([began, *written.values(), time.monotonic()]))
     print(f"{len(written)} writes were acknowledged, at most {gap:.1f} s apart")
-    stored = machine.run("etcdctl", *KEYS, "get", "--prefix", "--keys-only", "/client/").split()
+    survivor = next(filter(runs_k0s, machines))
+    stored = survivor.run(*ETCDCTL, "get", "--prefix", "--keys-only", "/client/").split()
     assert {f"/client/{number}" for number in written} <= set(stored) and gap < 10
+
+
+def nothing_is_left_but(bed, *names):
+    for kind in ("etcdmembers", "controlnodes"):
+        assert {each["metadata"]["name"] for each in objects(bed, kind)} == set(names)
+    leases = {each["metadata"]["name"] for each in objects(bed, "leases", "-nkube-node-lease")}
+    assert {name for name in leases if "-ctrl-" in name} == {f"k0s-ctrl-{name}" for name in names}
+
+
+def test_controllers_with_no_node_are_rebooted_upgraded_and_scaled_down(k0s):
+    bed = k0s(OLD, controllers=3, workers=1)
+    machines = [bed.machine(name) for name in ("cp-1", "cp-2", "cp-3", "w-1")]
+    version, boots = bed.publish(os.environ[NEW]), {each.boot_id() for each in machines}
+    assert "through ssh" in offramp(bed, "doctor", config=BY_SSH)[1]
+    with a_client_writes(*machines[:3]):
+        assert offramp(bed, "reboot", "--all", "--yes", config=BY_SSH)[0] == 0
+        assert boots.isdisjoint(each.boot_id() for each in machines)
+        assert offramp(bed, "upgrade", version.partition("+")[0], "--yes", config=BY_SSH)[0] == 0
+        assert all(version in each.run("k0s", "status") for each in machines)
+        file = group(bed.folder, replicas=1)
+        assert offramp(bed, "rollout", "--file", file, "--yes", config=BY_SSH)[0] == 0
+    (last,) = filter(runs_k0s, machines)
+    assert members(last) == [last.name]
+    nothing_is_left_but(bed, last.name)
+    bed.await_ready(machines[3])
+
+
+def test_a_controller_that_has_died_is_replaced_by_a_spare_and_a_worker_joins(k0s):
+    bed = k0s(controllers=3)
+    spares = [bed.machine(name) for name in ("cp-4", "w-1")]
+    for spare in spares:
+        spare.power_on()
+    config = {"providers": {"hosts": HOSTS | {"spares": [each.address for each in spares]}}}
+    (dead := bed.machine("cp-3")).run("k0s", "stop")
+    file = group(bed.folder, replicas=3, repair={"after": "5s", "steps": ["Replace"]})
+    assert offramp(bed, "rollout", "--file", file, "--yes", config=config)[0] == 0
+    names = members(spares[0])
+    assert len(names) == 3 and dead.name not in names
+    assert not (dead.root / "var/lib/k0s/pki").exists()
+    nothing_is_left_but(bed, *names)
+    file = group(bed.folder, "pool", role="Worker", replicas=1)
+    assert offramp(bed, "rollout", "--file", file, "--yes", config=config)[0] == 0
+    assert len(objects(bed, "nodes")) == 1
+
+
+def test_the_only_controller_is_rebooted_and_upgraded_only_as_an_accepted_outage(k0s):
+    bed = k0s(OLD, controllers=1)
+    version, boot = bed.publish(os.environ[NEW]), (machine := bed.machine("cp-1")).boot_id()
+    for words in (["reboot", "cp-1"], ["upgrade", version]):
+        assert offramp(bed, *words, "--yes", config=BY_SSH)[0] == 3
+        assert offramp(bed, *words, "--yes", "--accept-outage", config=BY_SSH)[0] == 0
+    assert machine.boot_id() != boot and version in machine.run("k0s", "status")
 
 
 @pytest.mark.parametrize("run_pods", [False, True])
@@ -121,8 +165,7 @@ def test_with_etcds_keys_three_controllers_become_one(k0s, run_pods):
             status, _ = remove(bed, "cp-2", config=WITH_KEYS | provider)
         assert status == 0 and not runs_k0s(bed.machine("cp-2"))
     assert members(last) == ["cp-1"]
-    for kind in ("etcdmembers", "controlnodes"):
-        assert [each["metadata"]["name"] for each in objects(bed, kind)] == ["cp-1"]
+    nothing_is_left_but(bed, "cp-1")
     bed.await_ready(bed.machine("w-1"))
 
 
@@ -153,6 +196,6 @@ def test_with_no_external_address_the_controller_that_a_worker_joined_through_st
     assert status == 3 and "the kubelets of w-1 reach the API only through cp-1" in text
     config = {"defaultProvider": "ssh", "providers": {"ssh": {"reboot": ["false"]}}}
     status, text = offramp(bed, "reboot", "--all", "--dry-run", config=config)
-    assert status == 6 and "it has no Node" in text
+    assert status == 3 and "reach the API only through cp-1" in text
     assert remove(bed, "cp-3")[0] == 0
     until("the worker", lambda: bed.kubectl("wait", "--for=condition=Ready", "node/w-1"))

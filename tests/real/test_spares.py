@@ -20,10 +20,10 @@ def with_spare(bed):
     return spare, HOSTS | {"spares": [spare.address], "kubeadmArgs": args}
 
 
-def group(folder, **spec):
-    spec = {"role": "ControlPlane", **spec}
+def group(folder, name="cp", **spec):
+    spec = {"role": "ControlPlane", "provider": "hosts", **spec}
     manifest = {"apiVersion": "offramp.dev/v1alpha1", "kind": "NodeGroup", "spec": spec}
-    (folder / "group.json").write_text(json.dumps(manifest | {"metadata": {"name": "cp"}}))
+    (folder / "group.json").write_text(json.dumps(manifest | {"metadata": {"name": name}}))
     return "group.json"
 
 
@@ -43,7 +43,7 @@ def test_a_rollout_replaces_a_control_plane_with_a_spare_at_the_new_version(bed,
     members = [each["name"] for each in spare.etcdctl("member", "list")["members"]]
     assert name in members and old.name not in members
     assert not list(old.root.glob("etc/kubernetes/*.conf")) + list(old.root.glob("var/lib/etcd/*"))
-    assert old.run("crictl", "ps", "--quiet") == ""
+    assert "RUNNING" not in old.run("ctr", "--namespace=k8s.io", "tasks", "list")
     status = run(*bed.operator(), "offramp", "status", name, "--output=json", cwd=tmp_path)
     (database,) = bed.folder.glob("state/offramp/*/temporal.db")
     token = bed.kubectl("get", "secrets", "--namespace=kube-system", "--output=name")

@@ -14,15 +14,14 @@ pytestmark = [pytest.mark.real, pytest.mark.timeout(3600)]
 NEW = "v1.34.3"
 IGNORED = "--ignore-preflight-errors=CoreDNSUnsupportedPlugins,CoreDNSMigration"
 HOSTS = {
-    "type": "ssh-kubeadm",
-    "install": ["install-kubernetes"],
+    "type": "ssh",
+    "user": "ops",
     "kubeadmArgs": {"upgrade": ["--patches", "/etc/patches", IGNORED]},
 }
 
 
 def configure(folder, provider, **more):
-    config = {"defaultProvider": "hosts", "providers": {"hosts": provider}, **more}
-    (folder / "offramp.yaml").write_text(json.dumps(config))
+    (folder / "offramp.yaml").write_text(json.dumps({"providers": {"hosts": provider}, **more}))
 
 
 def api_server_tags(bed):
@@ -43,14 +42,11 @@ def test_a_pod_patches_and_reboots_a_worker_once(bed, tmp_path):
     patch = {"onHost": ["sh", "-c", "echo $$ >>/var/patched; touch /run/reboot-required"]}
     actions = {"patch": patch | {"reboot": "IfNeeded"}}
     configure(tmp_path, {"type": "pod", "image": "localhost/bed/busybox:1"}, actions=actions)
-    worker = bed.machine("w-1")
-    (worker.root / "etc/debian_version").touch()
+    boot = (worker := bed.machine("w-1")).boot_id()
     with offramp(bed, tmp_path, "maintain", "patch", worker.name, "--yes") as command:
-        until("the reboot", (worker.root / "var/reboots").exists, 300)
-        worker.power_off()
-        worker.power_on()
-        assert command.wait(300) == 0
-    assert (worker.root / "var/reboots").read_text() == "asked\n"
+        assert command.wait(400) == 0
+    assert boot != worker.boot_id() == node_info(bed, "bootID")[worker.name]
+    assert len(list(worker.root.glob("var/lib/offramp/jobs/*-reboot-*"))) == 1
     assert (worker.root / "var/patched").read_text().strip().isdigit()
     ours = ("pods", "--namespace=kube-system", "--selector=app.kubernetes.io/name=offramp-host")
     until("its pods to go", lambda: not objects(bed, *ours))
@@ -76,6 +72,21 @@ def test_the_plan_finds_a_hand_edit_and_a_wrong_host(bed, tmp_path):
     assert "w-2 is not the host of w-1" in refusals["w-1"] and ": --v." in refusals["hand-edits"]
 
 
+def test_an_image_that_cannot_be_pulled_fails_the_upgrade_before_any_drain(bed, tmp_path):
+    configure(tmp_path, HOSTS)
+    bed.await_ready(*bed.control_plane())
+    (registry := bed.mirror / "v2").rename(hidden := bed.mirror / "hidden")
+    try:
+        with offramp(bed, tmp_path, "upgrade", NEW, "--yes") as command:
+            assert command.wait(600) == 1
+    finally:
+        hidden.rename(registry)
+    history = run(*bed.operator(), "offramp", "history", "--output=json", cwd=tmp_path)
+    assert "failed to pull image" in history and "The node was not drained" in history
+    assert not any(node["spec"].get("unschedulable") for node in objects(bed, "nodes"))
+    assert {m.run("kubeadm", "version", "-oshort") for m in bed.control_plane()} == {"v1.33.4\n"}
+
+
 def test_the_cluster_is_upgraded_although_the_service_is_killed_during_apply(bed, tmp_path):
     configure(tmp_path, HOSTS)
     planes = bed.control_plane()
@@ -93,3 +104,5 @@ def test_the_cluster_is_upgraded_although_the_service_is_killed_during_apply(bed
     assert not any(node["spec"].get("unschedulable") for node in objects(bed, "nodes"))
     assert len([file for m in planes for file in m.root.glob("var/lib/etcd/offramp-*.db")]) == 1
     assert plan(bed, tmp_path, "upgrade", NEW)["maintenances"] == []
+    (proxy,) = objects(bed, "daemonsets", "--namespace=kube-system")
+    assert proxy["spec"]["template"]["spec"]["containers"][0]["image"].endswith(NEW)

@@ -1,65 +1,144 @@
-"""What Offramp reads from other distributions' Nodes and static pods."""
+"""Which distribution a cluster runs, which provider fits it, and what its hosts are told."""
 
-from pathlib import Path
+from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
 from offramp.distributions.detection import DISTRIBUTIONS, detect
 from offramp.distributions.distribution import Signs
-from offramp.etcd.access import access_method
-from offramp.etcd.credentials import TlsCredentials
-from offramp.files.settings import Settings
+from offramp.distributions.k0s.host_steps import controller_configuration
+from offramp.distributions.kubeadm.distribution import Kubeadm
+from offramp.hosts.script import Answer
 from offramp.model.config import Config
-from offramp.model.etcd_config import Access
-from offramp.model.kubernetes import StaticPod
-from offramp.rules.node.shutdown import how_to_stop
-from offramp.rules.topology import Topology
-from tests.rules.clusters import FACTS, control_node, static_pods
+from offramp.model.host_provider import HostProviderConfig
+from offramp.model.kubernetes import Node
+from offramp.model.upgrade import HostFacts
+from offramp.work.upgrade.versions import why_path_is_unsafe
+from tests.rules.clusters import control_node
+from tests.rules.test_upgrade import checks, cluster
+
+BY_NAME = {each.facts.name: each(None) for each in DISTRIBUTIONS}
+AZURE = Node("a", "a", labels={"kubernetes.azure.com/cluster": "MC_shop"})
 
 
-def detected(*signs):
-    return detect([each(None) for each in DISTRIBUTIONS], Signs(*signs)).facts.name
+def steps(name, **options):
+    return BY_NAME[name].host_steps(HostProviderConfig.model_validate(options))
 
 
 @pytest.mark.parametrize(
-    ("annotations", "flags", "server", "controllers", "name"),
+    ("version", "control_plane", "workers", "name"),
     [
-        ({}, None, "v1.34.3-eks-1", (), "unknown"),
-        ({}, {}, "v1.34.3", (), "kubeadm"),
-        ({}, {"etcd-cafile": "/etc/ssl/etcd/ssl/ca.pem"}, "v1.34.3", (), "kubespray"),
-        ({}, None, "v1.34.3+k0s", (), "k0s"),
-        ({}, None, "v1.34.3", ["k0s"], "k0s"),
-        ({}, None, "v1.34.3+k3s1", ["k0s"], "k3s"),
-        ({"etcd.rke2.cattle.io/node-name": "a"}, {}, "v1.34.3", (), "rke2"),
+        ("v1.33.5-eks-3025e55", [], [], "eks"),
+        ("v1.33.5-gke.1080000", [], [], "gke"),
+        ("v1.33.5", [], [AZURE], "aks"),
+        ("v1.33.5", [], [], "unknown"),
+        ("v1.33.5-eks-3025e55", [control_node(1)], [], "unknown"),
+        ("v1.33.5", [control_node(1)], [AZURE], "unknown"),
+        ("v1.33.5+k0s", [], [AZURE], "k0s"),
     ],
 )
-def test_each_distribution_is_told_by_its_signs(annotations, flags, server, controllers, name):
-    pods = [] if flags is None else [StaticPod("kube-apiserver", "a", "cp-1", True, flags=flags)]
-    assert detected([control_node(1, annotations=annotations)], pods, server, controllers) == name
+def test_a_cloud_is_detected_only_where_nothing_shows_a_control_plane(
+    version, control_plane, workers, name
+):
+    signs = Signs(control_plane, [], version, (), workers)
+    assert detect(BY_NAME.values(), signs).facts.name == name
 
 
-def test_only_its_own_folder_knows_of_kubeadm():
-    root = Path(__file__).parents[2]
-    folders = ("offramp/rules", "offramp/work", "activities", "workflows")
-    files = [path for folder in folders for path in (root / folder).rglob("*.py")]
-    assert files and [path.name for path in files if "kubeadm" in path.read_text().lower()] == []
+@pytest.mark.parametrize(
+    ("name", "options", "action", "why"),
+    [
+        *((name, {}, "upgrade", None) for name in ("kubeadm", "k0s", "k3s", "rke2", "unknown")),
+        ("eks", {}, "reboot", None),
+        ("eks", {}, "upgrade", "node group"),
+        ("gke", {}, "destroy", "node pool"),
+        ("talos", {}, "reboot", "no shell"),
+        ("k0s", {"kubeadmArgs": {"join": ["-v=5"]}}, "upgrade", "has kubeadmArgs"),
+        ("k0s", {"kubeadmArgs": {"join": ["-v=5"]}}, "reboot", None),
+        ("kubeadm", {"mirror": "https://m.example"}, "create", "has mirror"),
+    ],
+)
+def test_a_provider_that_does_not_fit_is_refused(name, options, action, why):
+    refusal = steps(name, **options).why_it_cannot([action])
+    assert why in str(refusal) if why else refusal is None
 
 
-def test_talos_is_not_taken_for_kubeadm():
-    nodes = [control_node(1, os_image="Talos (v1.11.2)")]
-    assert detected(nodes, static_pods(nodes), "v1.34.3") == "talos"
-    assert "talosctl reset" in how_to_stop("cp-1", FACTS["talos"])
+@pytest.mark.parametrize("name", ["ssh", "ssh-kubeadm"])
+def test_both_names_of_the_ssh_provider_are_valid(name):
+    provider = Config.model_validate({"providers": {"p": {"type": name, "user": "ops"}}}).provider(
+        "p"
+    )
+    assert (provider.type, provider.user) == (name, "ops")
 
 
-def test_rke2_is_asked_on_the_loopback_and_in_the_folder_that_it_uses():
-    flags = {
-        "etcd": {"config-file": "/data/rke2/server/db/etcd/config"},
-        "kube-apiserver": {"etcd-servers": "https://[::1]:2379"},
+@pytest.mark.parametrize(
+    ("name", "version", "folder"),
+    [
+        ("k0s", "v1.34.3", "k0sproject/k0s/releases/download/v1.34.3%2Bk0s.0"),
+        ("k0s", "v1.34.3+k0s", "k0sproject/k0s/releases/download/v1.34.3%2Bk0s.0"),
+        ("k3s", "v1.34.3+k3s2", "k3s-io/k3s/releases/download/v1.34.3%2Bk3s2"),
+        ("rke2", "v1.34.3", "rancher/rke2/releases/download/v1.34.3%2Brke2r1"),
+    ],
+)
+def test_a_program_comes_from_its_projects_release(name, version, folder):
+    assert f"RELEASE=https://github.com/{folder}\n" in steps(name).upgrade("fetch", version, False)
+
+
+def test_a_new_k0s_controller_keeps_the_clusters_settings_and_gets_its_own_addresses():
+    theirs = "spec: {api: {address: 10.0.0.1, externalAddress: lb}, storage: {etcd: null}}"
+    own = {"peerAddress": "@OWN_ADDRESS@", "extraArgs": {"name": "cp-x"}}
+    assert controller_configuration(theirs, "cp-x")["spec"] == {
+        "api": {"address": "@OWN_ADDRESS@", "externalAddress": "lb"},
+        "storage": {"etcd": own},
     }
-    pods = [StaticPod(name, name, "cp-1", True, flags=each) for name, each in flags.items()]
-    topology = Topology([control_node(1)], pods)
-    (route,) = access_method(
-        Access.EXEC, None, Settings(Config()), topology, TlsCredentials(""), ""
-    ).seeds
-    assert route.url == "https://[::1]:2379"
-    assert route.snapshot_path("a.db") == "/data/rke2/server/db/etcd/a.db"
+    assert controller_configuration("", "cp-x")["spec"]["storage"] == {"etcd": own}
+    kine = controller_configuration("spec: {storage: {type: kine}}", "cp-x")
+    assert kine["spec"]["storage"] == {"type": "kine"}
+
+
+@pytest.mark.parametrize(
+    ("path", "skipped"), [([34], 32), ([32, 34], 33), ([33, 34], 32), ([32, 33, 34], None)]
+)
+def test_kubeadm_takes_a_worker_through_each_minor(path, skipped):
+    topology = replace(cluster(cp=(34, 34), w=31), distribution=Kubeadm.facts)
+    why = why_path_is_unsafe([f"v1.{minor}.0" for minor in path], ["w"], topology)
+    assert f"a version of 1.{skipped} with --via" in why if skipped else why is None
+
+
+@pytest.mark.parametrize(("accepts", "ignores"), [(True, False), (False, True), (True, True)])
+async def test_cgroup_v1_needs_both_the_kubelets_and_kubeadms_consent(
+    monkeypatch, accepts, ignores
+):
+    async def settings(_):
+        return {"failCgroupV1": not accepts}
+
+    async def run(_):
+        return Answer.read("offramp cgroup v1\n")
+
+    monkeypatch.setattr("offramp.distributions.kubeadm.host_steps.kubelet_settings", settings)
+    arguments = ["--ignore-preflight-errors", "Swap,SystemVerification"] * ignores
+    facts = await steps("kubeadm", kubeadmArgs={"upgrade": arguments}).inspect(run, "v1.35.0", "")
+    assert facts.needs_cgroup_v1 is not (accepts and ignores)
+
+
+def test_hosts_with_one_reason_share_a_refusal_and_a_wrong_clock_is_named():
+    broken = HostFacts(cannot_install="apt says: E: no.")
+    late = HostFacts(clock_ahead=timedelta(minutes=-5))
+    (each := checks()).hosts({"a": broken, "b": broken, "c": late})
+    (refusal,), (warning,) = each.plan.refusals, each.plan.warnings
+    assert refusal.message.startswith("a, b cannot install v1.34.0: apt says: E: no. To go on")
+    assert "the clock of c " in warning.message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://ops:hunter2@m.example/deb failed",
+        "https://ops:p@ss-hunter2@m.example/deb failed",
+        "https://m.example/deb?auth=hunter2&b=hunter2 failed",
+        "the token K10abc::server:hunter2 failed",
+    ],
+)
+def test_a_hosts_reason_loses_its_passwords(text):
+    reason = Answer.read(f"offramp reason {text}\n").reason
+    assert "hunter2" not in reason and reason.endswith(" failed")

@@ -145,15 +145,14 @@ def certificates(seconds):
 DIFF = (
     "--- a.yaml\n+++ new manifest\n@@ -1 +1 @@\n-    - --oidc=SECRET\n-    - --v=1\n+    - --v=1\n"
 )
-WELL = {"has_package": True, "has_images": True, "certificates": certificates(10**9), "diff": ""}
+WELL = {"certificates": certificates(10**9), "diff": ""}
 
 
 @pytest.mark.parametrize(
     ("facts", "minor", "refused", "unknown"),
     [
         ({}, 35, [], []),
-        ({"has_package": False}, 34, ["packages"], []),
-        ({"has_package": None, "has_images": False}, 34, [], ["packages", "images"]),
+        ({"cannot_install": "apt says: E: no"}, 34, ["packages"], []),
         ({"needs_cgroup_v1": True}, 34, [], []),
         ({"needs_cgroup_v1": True}, 35, ["cgroups"], []),
         ({"diff": DIFF}, 34, ["hand-edits"], []),

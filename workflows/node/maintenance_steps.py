@@ -5,6 +5,7 @@ from temporalio import workflow
 from activities.maintenance import (
     admission,
     dead_node,
+    fetch,
     host_work,
     needs_reboot,
     out_of_service,
@@ -20,7 +21,7 @@ from offramp.model.blocker import Blocker, Need
 from offramp.model.config import Phase, RebootPolicy
 from offramp.model.maintenance import FENCE
 from offramp.model.node import Step
-from offramp.model.provider import NEEDS_REBOOT, POWER_ON, REBOOT
+from offramp.model.provider import FETCH, NEEDS_REBOOT, POWER_ON, REBOOT
 from offramp.model.status import State
 from offramp.rules.node.hooks import release_command, still_running
 from offramp.work.kinds import kind_of
@@ -30,6 +31,7 @@ from workflows.node.steps import adopt_claim, run_hooks, wait_until_it_may_begin
 from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.patches import (
     EVERY_WAIT_ENDS,
+    FETCHES_BEFORE_THE_DRAIN,
     LEFT_AS_IT_IS_IS_INCOMPLETE,
     RETURN_GIVES_UP_AN_UPGRADE,
 )
@@ -64,6 +66,8 @@ async def admit(op: MaintenanceOperation) -> None:
         op.return_early()
         await op.handle_interruptions()
     elif await _has_work(op) or claim.maintenance.is_unproved:
+        if op.kind.changes_version and workflow.patched(FETCHES_BEFORE_THE_DRAIN):
+            await _fetch_upgrade(op)
         await wait_until_it_may_begin(op, claim)
     elif state.returned:
         state.nothing_to_do = "was left as it is"
@@ -71,6 +75,19 @@ async def admit(op: MaintenanceOperation) -> None:
             state.not_done = "it may need a reboot"
     else:
         state.nothing_to_do = "needs no reboot"
+
+
+async def _fetch_upgrade(op: MaintenanceOperation) -> None:
+    slow = Blocker(
+        kind="host-work",
+        name=FETCH,
+        needs=Need.TIME,
+        message=f"it is downloading {op.request.work.version}, and is still in service",
+    )
+    params, summary = VictimInput(**op.victim_input), "Fetch the new version on the host"
+    result = await execute_while(op, fetch.fetch_upgrade, summary, lambda: params, if_slow=slow)
+    if result and result.failure:
+        raise Unsuccessful(State.FAILED, f"{result.failure}. The node was not drained")
 
 
 async def _has_work(op: MaintenanceOperation) -> bool:

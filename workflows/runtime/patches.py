@@ -15,6 +15,7 @@ SHORT_IDS = "short-ids"
 
 # Since 0.3.
 EVERY_WAIT_ENDS = "every-wait-ends"
+FETCHES_BEFORE_THE_DRAIN = "fetch-before-the-drain"
 HOOKS_KEEP_THEIR_NAMES = "hooks-keep-their-names"
 LEFT_AS_IT_IS_IS_INCOMPLETE = "left-as-it-is-is-incomplete"
 RETURN_GIVES_UP_AN_UPGRADE = "return-gives-up-an-upgrade"

@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 
 from offramp.distributions.distribution import Distribution, Signs
+from offramp.distributions.k0s.host_steps import K0sSteps
 from offramp.distributions.k0s.members import K0sMembers
 from offramp.etcd.member_manager import ListedMember
+from offramp.hosts.steps import HostSteps
 from offramp.kube.api import Kube
 from offramp.kube.kubelets import KubeletServers, nodes_with_a_balancer, published_addresses
+from offramp.kube.resources import CONFIG_MAPS, ROOT_CA, SYSTEM
 from offramp.kube.rights import K0S_RIGHTS
 from offramp.model.distribution import DistributionFacts
+from offramp.model.host_provider import HostProviderConfig
 from offramp.rules.topology import Endpoint, Topology
 
 
@@ -20,6 +24,9 @@ class K0s(Distribution):
         members_are_api_servers=True,
         may_stop_before_leaving=True,
         brings_etcd=True,
+        releases="https://github.com/k0sproject/k0s/releases/download",
+        first_build="k0s.0",
+        usual_provider="ssh",
         how_to_move_kubelets=(
             "Set spec.api.externalAddress to a load balancer and join them again, or turn on "
             "nodeLocalLoadBalancing. Offramp can ask a kubelet only if it may get nodes/proxy."
@@ -32,6 +39,7 @@ class K0s(Distribution):
         super().__init__(kube)
         self.members = K0sMembers(kube)
         self._kubelets = KubeletServers(kube)
+        self._authority = ""
 
     def matches(self, signs: Signs) -> bool:
         return "+k0s" in signs.server_version or self.facts.name in signs.has_controllers
@@ -50,3 +58,12 @@ class K0s(Distribution):
 
     async def builds(self) -> Mapping[str, str]:
         return await self.members.versions()
+
+    def host_steps(self, options: HostProviderConfig) -> HostSteps:
+        return K0sSteps(self.facts, options, self._read_authority)
+
+    async def _read_authority(self) -> str:
+        if not self._authority:
+            found = await self.kube.get(CONFIG_MAPS, ROOT_CA, SYSTEM) or {}
+            self._authority = found.get("data", {}).get("ca.crt", "")
+        return self._authority

@@ -3,7 +3,8 @@
 from offramp.etcd.member_manager import ListedMember, MemberManager
 from offramp.kube import parse
 from offramp.kube.api import Kube
-from offramp.kube.resources import CONTROL_NODES, ETCD_MEMBERS
+from offramp.kube.errors import ApiError
+from offramp.kube.resources import CONTROL_NODES, ETCD_MEMBERS, LEASES, NODE_LEASES
 from offramp.model.base import Json
 from offramp.model.etcd import Member, address_url
 from offramp.model.node import Victim
@@ -20,10 +21,9 @@ class K0sMembers(MemberManager):
             if status.get("memberID") and not _has_left(status):
                 peer_url = address_url(status["peerAddress"], 2380)
                 labels = raw["metadata"].get("labels", {})
-                lease = labels.get("k0s.k0sproject.io/controller-lease", f"k0s-ctrl-{name}")
                 stops = bool(labels.get("k0s.k0sproject.io/shutdown-on-leave"))
                 member = Member(status["memberID"].lower(), name, (peer_url,))
-                members.append(ListedMember(member, lease, stops))
+                members.append(ListedMember(member, _lease_of(raw), stops))
         return members
 
     async def versions(self) -> dict[str, str]:
@@ -51,6 +51,11 @@ class K0sMembers(MemberManager):
             name = raw["metadata"]["name"]
             if control := await self._kube.get(CONTROL_NODES, name):
                 await self._kube.delete(CONTROL_NODES, name, uid=control["metadata"]["uid"])
+            try:
+                await self._kube.delete(LEASES, _lease_of(raw), NODE_LEASES)
+            except ApiError as error:
+                if error.status != 403:  # It expires, and does no harm.
+                    raise
             await self._kube.delete(ETCD_MEMBERS, name, uid=raw["metadata"]["uid"])
 
     async def has_left(self, victim: Victim) -> bool:
@@ -67,3 +72,9 @@ class K0sMembers(MemberManager):
 
 def _has_left(status: Json) -> bool:
     return parse.condition(status, "Joined").get("status") == "False"
+
+
+def _lease_of(member: Json) -> str:
+    meta = member["metadata"]
+    named = meta.get("labels", {}).get("k0s.k0sproject.io/controller-lease")
+    return str(named or f"k0s-ctrl-{meta['name']}")

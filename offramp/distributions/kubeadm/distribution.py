@@ -45,6 +45,7 @@ class Kubeadm(Distribution):
         how_to_upgrade_addons=(
             "On a control-plane machine, run: kubeadm upgrade node phase addon all"
         ),
+        upgrades_one_minor=True,
         usual_provider="ssh",
     )
     rights = KUBEADM_RIGHTS
@@ -92,7 +93,7 @@ class Kubeadm(Distribution):
         return {name: server for name, server in found.items() if server}
 
     def host_steps(self, options: HostProviderConfig) -> HostSteps:
-        return KubeadmSteps(self.kube, options)
+        return KubeadmSteps(self.facts, options, self.kube)
 
     async def configured_version(self) -> str | None:
         version = (await objects.cluster_settings(self.kube) or {}).get("kubernetesVersion")

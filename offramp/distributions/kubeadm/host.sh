@@ -1,16 +1,12 @@
 # kubeadm's steps on a host. KUBEADM_ARGS has more arguments for it, quoted for a shell.
 
-# Runs kubeadm with the user's arguments. If it fails, so does this script, with kubeadm's reason.
+# run_kubeadm ARGUMENT...: adds the user's arguments. If it fails, so does this script.
 run_kubeadm() {
-    { eval "kubeadm \"\$@\" $KUBEADM_ARGS" 2>&1; echo $? >"$temporary/status"; } | tee "$temporary/output"
-    [ "$(cat "$temporary/status")" = 0 ] && return
-    reason=$(grep -a '\[ERROR ' "$temporary/output" || grep -ai '^error' "$temporary/output" ||
-        grep -av 'stack trace' "$temporary/output" | tail -n 1)
-    fail "kubeadm says: $(printf %s "$reason" | tr -s '\n\t' '  ')"
-}
-
-require_version() {
-    [ "$2" = "$3" ] || fail "$1 is ${2:-missing} after the install, and not $3"
+    : >"$temporary/output"
+    eval "logged \"\${kubeadm:-kubeadm}\" \"\$@\" $KUBEADM_ARGS" && return
+    grep -aq '\[ERROR ' "$temporary/output" && lines='\[ERROR ' || lines='^[Ee]rror|FATAL'
+    sed -i '/stack trace/d' "$temporary/output"
+    fail "kubeadm says: $(its_reason "$lines")"
 }
 
 # check-upgrade VERSION CURRENT_API_SERVER_VERSION PATCHES
@@ -19,17 +15,30 @@ do_check_upgrade() {
     [ -e /sys/fs/cgroup/cgroup.controllers ] || say cgroup v1
     say_lines kubelet </var/lib/kubelet/config.yaml
     [ -z "$3" ] || cat "$3"/kubeletconfiguration* 2>/dev/null | say_lines kubelet_patches
-    if [ -z "$INSTALL" ] && offered=$(offered_versions "${1#v}"); then
-        case $offered in *" ${1#v}-"*) say package found ;; *) say package missing ;; esac
-    fi
+    has kubeadm || fail "kubeadm is not installed on it"
+    (check_packages "$1" kubeadm kubelet kubectl) | grep -a '^offramp '
     [ -n "$2" ] || return 0
-    { crictl images --output json || ctr --namespace k8s.io images list --quiet; } 2>/dev/null |
-        grep -qF "/kube-apiserver:$1" && say images found
     kubeadm certs check-expiration --output json 2>/dev/null | say_lines certificates
     # At the running version, whatever differs was edited by hand or comes from a patch.
     kubeadm upgrade diff "$2" --context-lines 0 >"$temporary/diff" && say compared true
     say_lines diff <"$temporary/diff"
     [ -z "$3" ] || grep -rhoE -- '--[a-z0-9-]+' "$3" | say_lines patched
+}
+
+# fetch VERSION apply|node: the new kubeadm then runs its preflight checks, which pull the images.
+do_fetch() {
+    make_temporary_folder
+    fetch_packages "$1" kubeadm kubelet kubectl
+    [ -z "$INSTALL" ] || return 0
+    if [ "$(kubeadm version --output short)" != "$1" ]; then
+        kubeadm=$work/unpacked/usr/bin/kubeadm
+        "${manager}_unpack" kubeadm "$work/unpacked" && "$kubeadm" version || return 0
+    fi
+    if [ "$2" = node ]; then
+        run_kubeadm upgrade node phase preflight
+    elif "${kubeadm:-kubeadm}" upgrade apply phase --help | grep -q '^ *preflight'; then # From 1.32 on.
+        run_kubeadm upgrade apply phase preflight "$1" --yes
+    fi
 }
 
 as_admin() { kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 5s "$@"; }
@@ -41,20 +50,20 @@ have_ended() { ! kill -0 "$@" 2>/dev/null; }
 # requests hang, long enough for the kubelets on them to go NotReady. Restarting the API server
 # first makes them reconnect to the others.
 move_clients_to_other_api_servers() {
-    [ -e $MANIFESTS/etcd.yaml ] || return 0
-    endpoint=$(sed -n 's/.*advertise-address.endpoint: //p' $MANIFESTS/kube-apiserver.yaml | tr -d "'\"")
+    [ -e "$MANIFESTS/etcd.yaml" ] || return 0
+    endpoint=$(sed -n 's/.*advertise-address.endpoint: //p' "$MANIFESTS/kube-apiserver.yaml" | tr -d "'\"")
     address=$(printf %s "${endpoint%:*}" | tr -d '[]')
     servers=$(as_admin --namespace kube-system get pods --selector component=kube-apiserver --output name | wc -l)
     # An API server that an earlier attempt left unwell is for kubeadm to mend.
     [ "$servers" -gt 1 ] && api_server_is_ready "$endpoint" || return 0
-    pid=$(grep -lx kube-apiserver /proc/[0-9]*/comm 2>/dev/null | cut -d / -f 3 | while read -r each; do
+    pid=$(pids_of kube-apiserver | while read -r each; do
         tr '\0' '\n' <"/proc/$each/cmdline" | grep -qxF -- "--advertise-address=$address" && echo "$each"
-    done)
+    done | head -n 1)
     [ -n "$pid" ] || return 0
     echo "Restarting the API server at $endpoint, so that its clients move to the others"
-    kill $pid
+    kill "$pid"
     # By then it has answered its requests, and only open watches keep it from ending.
-    within 10 have_ended $pid || kill -KILL $pid
+    within 10 have_ended "$pid" || kill -KILL "$pid"
     within 240 api_server_is_ready "$endpoint" ||
         fail "the API server is not ready again after a restart, so kubeadm was not run"
     # kubeadm checks this, and this host's kubelet had no API server meanwhile.
@@ -66,15 +75,18 @@ do_upgrade() {
     make_temporary_folder
     install_packages "$1" kubeadm
     require_version kubeadm "$(kubeadm version --output short)" "$1"
-    [ ! -e $MANIFESTS/etcd.yaml ] || has kubectl || install_packages "$1" kubectl
+    [ ! -e "$MANIFESTS/etcd.yaml" ] || has kubectl || install_packages "$1" kubectl
     move_clients_to_other_api_servers
     if [ "$2" = apply ]; then run_kubeadm upgrade apply "$1" --yes; else run_kubeadm upgrade node; fi
 }
 
 do_upgrade_kubelet() {
+    make_temporary_folder
     install_packages "$1" kubelet kubectl
     require_version kubelet "$(kubelet --version | cut -d ' ' -f 2)" "$1"
-    systemctl daemon-reload && systemctl restart kubelet || fail "the kubelet could not be restarted"
+    { logged systemctl daemon-reload && logged systemctl restart kubelet; } ||
+        fail "the kubelet could not be restarted: $(its_reason '^(Failed|Job) ')"
+    finish_packages "$1"
 }
 
 # upgrade-addons PATCHES
@@ -107,8 +119,9 @@ do_join() {
     if [ -n "$1" ] && [ "$(kubelet --version) $(kubeadm version --output short)" != "Kubernetes $1 $1" ]; then
         install_packages "$1" kubeadm kubelet kubectl
         require_version kubeadm "$(kubeadm version --output short)" "$1"
+        finish_packages "$1"
     fi
-    systemctl enable kubelet
+    systemctl daemon-reload && systemctl enable kubelet
     printf '%s\n' "$INPUT" >"$temporary/config"
     run_kubeadm join --config "$temporary/config"
 }
@@ -116,10 +129,12 @@ do_join() {
 do_reset() {
     make_temporary_folder
     # Offramp has removed the etcd member. The phase that is skipped would also delete its data.
-    [ ! -e $MANIFESTS/etcd.yaml ] || sed -n 's/.*--data-dir=//p' $MANIFESTS/etcd.yaml >$STATE/etcd-data-dir
+    noted=$STATE/etcd-data-dir
+    [ ! -e "$MANIFESTS/etcd.yaml" ] || sed -n 's/.*--data-dir=//p' "$MANIFESTS/etcd.yaml" >"$noted"
     run_kubeadm reset --force --skip-phases=remove-etcd-member
-    ! systemctl is-active kubelet || fail "the kubelet still runs after kubeadm reset"
-    [ -z "$(crictl ps --quiet)" ] || fail "containers still run after kubeadm reset"
+    ! systemctl is-active --quiet kubelet || fail "the kubelet still runs after kubeadm reset"
+    # kubeadm only warns if it cannot reach the runtime, and the host may have no crictl to ask.
+    within 20 no_pod_runs || fail "containers still run after kubeadm reset"
     [ ! -e /etc/kubernetes/kubelet.conf ] || fail "kubeadm reset has left kubelet.conf"
-    [ ! -s $STATE/etcd-data-dir ] || rm -rf "$(cat $STATE/etcd-data-dir)/member" $STATE/etcd-data-dir
+    [ ! -s "$noted" ] || rm -rf "$(cat "$noted")/member" "$noted"
 }

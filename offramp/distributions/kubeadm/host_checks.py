@@ -23,30 +23,17 @@ class HostChecks:
 
     def hosts(self, found: Mapping[str, HostFacts | None], control_plane: Collection[str]) -> None:
         hosts = {name: facts for name, facts in found.items() if facts and not facts.unreachable}
-        if names := [name for name, facts in hosts.items() if facts.has_package is False]:
-            message = (
-                f"the package source of {join_some(names)} has no kubeadm {self.checks.target}"
-            )
-            self.checks.fail(UpgradeCheck.PACKAGES, message)
-        if names := [name for name, facts in hosts.items() if facts.has_package is None]:
-            why = "only apt and dnf with Kubernetes's own kind of source can be asked"
-            message = f"whether {join_some(names)} can install {self.checks.target}: {why}"
-            self.checks.unknown(UpgradeCheck.PACKAGES, message)
         names = [name for name, facts in hosts.items() if facts.needs_cgroup_v1]
         if names and self.checks.target.minor >= _CGROUP_V1_FAILS_FROM:
             self.checks.fail(
                 UpgradeCheck.CGROUPS,
                 f"a {self.checks.target} kubelet does not start on cgroup v1, and these hosts "
                 f"have it: {join_some(names)}. Switch to v2, or set failCgroupV1 to false in the "
-                "ConfigMap kubelet-config",
+                "ConfigMap kubelet-config and also add --ignore-preflight-errors=SystemVerification"
+                " to kubeadmArgs.upgrade",
             )
         self._kubelet_edits(hosts)
         planes = {name: facts for name, facts in hosts.items() if name in control_plane}
-        if names := [name for name, facts in planes.items() if not facts.has_images]:
-            why = "they are pulled before kubeadm changes anything"
-            self.checks.unknown(
-                "images", f"whether {join_some(names)} can pull the new images: {why}"
-            )
         for name, facts in planes.items():
             self._hand_edits(name, facts)
             self._certificates(name, facts.certificates)

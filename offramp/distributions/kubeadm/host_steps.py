@@ -1,5 +1,6 @@
 """kubeadm's programs for a host, and what they find there."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,29 +13,42 @@ from offramp.distributions.kubeadm.objects import (
     kubelet_settings,
     parse_settings,
 )
-from offramp.hosts.script import FOLDER, Answer, program
-from offramp.hosts.steps import HostSteps, Run
+from offramp.hosts.arguments import only_flags
+from offramp.hosts.script import FOLDER, program
+from offramp.hosts.steps import HostSteps, Invitation, Run
 from offramp.kube.api import Kube
-from offramp.model.host_provider import HostProviderConfig
 from offramp.model.kubernetes import Role
 from offramp.model.node import Machine
-from offramp.model.provider import CREATE, DESTROY, UPGRADE, UPGRADE_KUBELET
+from offramp.model.provider import CREATE, DESTROY, FETCH, UPGRADE, UPGRADE_KUBELET
 from offramp.model.upgrade import HostFacts
 
-_PARTS = (FOLDER / "packages.sh", Path(__file__).with_name("host.sh"))
+_PARTS = (
+    *(FOLDER / name for name in ("packages.sh", "apt.sh", "dnf.sh")),
+    Path(__file__).with_name("host.sh"),
+)
+_IGNORE = "--ignore-preflight-errors"
+_FOR_PREFLIGHT = {
+    "node": (_IGNORE, "--config", "--kubeconfig"),
+    "apply": (
+        *(_IGNORE, "--config", "--kubeconfig", "--force", "-f"),
+        *("--allow-experimental-upgrades", "--allow-release-candidate-upgrades"),
+    ),
+}
 
 
 @dataclass(frozen=True)
 class KubeadmSteps(HostSteps):
     kube: Kube
-    options: HostProviderConfig
     actions = (CREATE, DESTROY, UPGRADE)
+    settings = ("kubeadmArgs",)
 
     def upgrade(self, part: str, version: str, first: bool) -> str:
         if part == UPGRADE_KUBELET:
             return self.program(part, version)
-        how = "apply" if first else "node"
-        return self.program(UPGRADE, version, how, arguments=self.options.kubeadm_args.upgrade)
+        how, arguments = "apply" if first else "node", self.options.kubeadm_args.upgrade
+        if part == FETCH:
+            arguments = only_flags(arguments, _FOR_PREFLIGHT[how])
+        return self.program(part, version, how, arguments=arguments)
 
     async def inspect(self, run: Run, version: str, api_server: str) -> HostFacts:
         found = await run(self.program("check-upgrade", version, api_server, self._patches))
@@ -42,12 +56,13 @@ class KubeadmSteps(HostSteps):
         patched, edits = found["kubelet_patches"], None
         if on_host and in_cluster:
             edits = lost_kubelet_settings(on_host, in_cluster, patched)
+        ignored = ",".join(only_flags(self.options.kubeadm_args.upgrade, [_IGNORE])).lower()
+        is_ignored = bool({"all", "systemverification"} & set(re.split("[=,]", ignored)))
         return HostFacts(
             kubelet_edits=edits,
-            has_package={"found": True, "missing": False}.get(found["package"]),
-            has_images=bool(found["images"]),
+            cannot_install=found.reason,
             needs_cgroup_v1=bool(found["cgroup"])
-            and not will_accept_cgroup_v1(in_cluster or {}, patched),
+            and not (is_ignored and will_accept_cgroup_v1(in_cluster or {}, patched)),
             certificates=found["certificates"],
             diff=found["diff"] if found["compared"] else None,
             patched_flags=found["patched"].split(),
@@ -59,9 +74,9 @@ class KubeadmSteps(HostSteps):
     async def invite(self, role: Role) -> str:
         return self.program("invite", role, text=await cluster_configuration(self.kube) or "")
 
-    def join(self, machine: Machine, invitation: Answer) -> str:
+    def join(self, machine: Machine, invitation: Invitation) -> str:
         patches, arguments = split_patches(self.options.kubeadm_args.join)
-        text = join_configuration(machine, invitation, patches)
+        text = join_configuration(machine, invitation.answer, patches)
         return self.program("join", machine.version, arguments=arguments, text=text)
 
     def reset(self) -> str:

@@ -1,12 +1,15 @@
 """k3s and RKE2, which differ only in their names. Each node has a load balancer of its own."""
 
 from offramp.distributions.distribution import Distribution, Signs
+from offramp.distributions.rancher.host_steps import RancherSteps
 from offramp.distributions.rancher.members import RancherMembers
+from offramp.hosts.steps import HostSteps
 from offramp.kube.api import Kube
 from offramp.model.distribution import DistributionFacts
+from offramp.model.host_provider import HostProviderConfig
 
 
-def _facts(name: str, unit: str) -> DistributionFacts:
+def _facts(name: str, unit: str, project: str, first_build: str) -> DistributionFacts:
     return DistributionFacts(
         name,
         # Stopping the service leaves containers running, and RKE2's API server is one.
@@ -17,6 +20,9 @@ def _facts(name: str, unit: str) -> DistributionFacts:
         rejoins=True,
         etcd_folder=f"/var/lib/rancher/{name}/server/db/etcd",
         brings_etcd=True,
+        releases=f"https://github.com/{project}/{name}/releases/download",
+        first_build=first_build,
+        usual_provider="ssh",
     )
 
 
@@ -30,10 +36,13 @@ class _Rancher(Distribution):
         is_annotated = any(annotation in node.annotations for node in signs.control_plane)
         return f"+{self.facts}" in signs.server_version or is_annotated
 
+    def host_steps(self, options: HostProviderConfig) -> HostSteps:
+        return RancherSteps(self.facts, options)
+
 
 class K3s(_Rancher):
-    facts = _facts("k3s", "k3s")
+    facts = _facts("k3s", "k3s", "k3s-io", "k3s1")
 
 
 class Rke2(_Rancher):
-    facts = _facts("rke2", "rke2-server")
+    facts = _facts("rke2", "rke2-server", "rancher", "rke2r1")

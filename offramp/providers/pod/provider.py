@@ -7,7 +7,7 @@ from offramp.hosts.pod import BEGIN_WITHIN, HostPod, why_host_pods_are_forbidden
 from offramp.hosts.script import Answer, program
 from offramp.hosts.steps import HostSteps
 from offramp.kube.api import Kube
-from offramp.kube.nodes import clock_at_last_heartbeat
+from offramp.kube.nodes import clock_at_last_heartbeat, read_node
 from offramp.kube.records import NODE_CLAIMS
 from offramp.model.errors import Refused
 from offramp.model.node import Machine
@@ -42,7 +42,7 @@ class PodProvider(Provider):
         label = self._label(action)
         found = await HostPod(self.kube, action.job(self.operation_id), label).read()
         if isinstance(found, Answer):
-            return found.job_reply(label) or Reply("failed", f"{label} ended without an answer")
+            return action.reply(found, label) or Reply("failed", f"{label} ended without an answer")
         return found
 
     async def stop(self, action: Action) -> None:
@@ -64,6 +64,9 @@ class PodProvider(Provider):
         if self.operation_id != PLAN and (why := await why_host_pods_are_forbidden(self.kube)):
             cause = f"provider {self.name} {why}"
             return ProviderCheck(Refused(cause, "Grant that with deploy/host-pods."))
+        if machine and (node := await read_node(self.kube, machine.node)) and not node.has_kubelet:
+            cause = f"provider {self.name} needs a pod on {machine.node}, which has no kubelet"
+            return ProviderCheck(Refused(cause, "Use a provider of type ssh."))
         return ProviderCheck((await self.steps()).why_it_cannot(actions))
 
     async def _create(self, pod: HostPod, machine: Machine, work: str) -> None:

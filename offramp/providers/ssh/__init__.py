@@ -1,1 +1,1 @@
-"""The provider type ssh-kubeadm."""
+"""The provider type ssh."""

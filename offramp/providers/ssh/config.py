@@ -1,4 +1,4 @@
-"""The keys of a provider of type ssh-kubeadm."""
+"""The keys of a provider of type ssh."""
 
 from functools import partial
 

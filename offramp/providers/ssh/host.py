@@ -8,13 +8,19 @@ from datetime import timedelta
 from pathlib import Path
 
 from offramp.hosts.script import Answer, HostError, program
+from offramp.hosts.steps import UNPROVED
 from offramp.local.running import run
 from offramp.model.node import Machine
 
 # BatchMode makes an unknown host key an error. Nothing here changes how keys are checked.
-_SSH = ("ssh", "-aT", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=10")
+_SSH = (
+    *("ssh", "-aT", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=10"),
+    "-oRemoteCommand=none",  # One in ssh_config, such as tmux, would make ssh refuse ours.
+)
 # The program arrives on standard input, so no secret in it shows in `ps` or in sudo's log.
-_AS_ROOT = shlex.join(["sh", "-c", 'if [ "$(id -u)" = 0 ]; then exec sh; fi; exec sudo -n sh'])
+_AS_ROOT = shlex.join(
+    ["sh", "-c", 'if [ "$(id -u)" = 0 ]; then exec sh; fi; exec env LC_ALL=C sudo -n sh']
+)
 _TIMEOUT = timedelta(minutes=3)
 # Only these are quoted, because a login script may print anything.
 _KNOWN_ERRORS = {
@@ -26,6 +32,12 @@ _KNOWN_ERRORS = {
     "No route to host": "it does not answer",
     "password is required": "sudo asks for a password",
     "not in the sudoers": "sudo refuses this user",
+    "is not allowed to": "sudo does not let this user run sh",
+    "must have a tty": "sudo wants a terminal, so add `Defaults:USER !requiretty` to sudoers",
+    "terminal is required": "sudo asks for a password",
+    "'sudo': No such file": "the user is not root, and the host has no sudo",
+    "No user exists for uid": "ssh needs an entry in /etc/passwd for Offramp's own user",
+    "forwarding failed": "nothing listens on that port there, or sshd allows no TCP forwarding",
 }
 
 
@@ -34,22 +46,28 @@ class Host:
     destination: str
     user: str | None
 
-    async def run(self, text: str) -> Answer:
+    def command(self, *options: str) -> list[str]:
         # A kubelet chooses its own addresses, and ssh_config may hand this to a shell.
         if not re.fullmatch(r"\w[\w.:@-]*", self.destination):
             raise HostError("the Node has an address that is not safe to give to ssh")
-        login = ["-l", self.user] if self.user else []
-        command = [*_SSH, *login, "--", self.destination, _AS_ROOT]
-        result = await run(command, Path("/"), _TIMEOUT, text.encode())
+        return [*_SSH, *options, *self._login, "--", self.destination]
+
+    async def run(self, text: str) -> Answer:
+        result = await run([*self.command(), _AS_ROOT], Path("/"), _TIMEOUT, text.encode())
         answer = Answer.read(result.stdout.decode(errors="replace"))
-        if answer.lines and result.status not in (None, 255):
+        if result.status == 0 or (answer.lines and result.status not in (None, 255)):
             return answer
-        if result.status == 0:
-            return answer
-        stderr = result.stderr.decode(errors="replace")
-        why = next((why for text, why in _KNOWN_ERRORS.items() if text in stderr), result.fault)
-        by_hand = shlex.join(["ssh", *login, self.destination, "sudo", "-n", "true"])
-        raise HostError(f"ssh to {self.destination} failed: {why}", f"Try it yourself: {by_hand}")
+        raise self.error(result.stderr, result.fault)
+
+    def error(self, stderr: bytes, otherwise: str) -> HostError:
+        printed = stderr.decode(errors="replace")
+        why = next((why for text, why in _KNOWN_ERRORS.items() if text in printed), otherwise)
+        by_hand = shlex.join(["ssh", *self._login, self.destination, "sudo", "-n", "true"])
+        return HostError(f"ssh to {self.destination} failed: {why}", f"Try it yourself: {by_hand}")
+
+    @property
+    def _login(self) -> list[str]:
+        return ["-l", self.user] if self.user else []
 
     async def facts(self, job: str = "") -> Answer:
         if not (facts := await self.run(program("facts", job)))["boot"]:
@@ -57,7 +75,7 @@ class Host:
         return facts
 
 
-def why_another_host(machine: Machine, facts: Answer, is_recorded: bool) -> str | None:
+def why_another_host(machine: Machine, facts: Answer, is_recorded: bool = False) -> str | None:
     """Cloned machines may share a UUID, so the kubelet's certificate must agree too.
 
     `is_recorded` is true if Offramp itself chose this host for the machine.
@@ -68,9 +86,7 @@ def why_another_host(machine: Machine, facts: Answer, is_recorded: bool) -> str 
         return "its system UUID is another"
     if name not in (None, machine.node):
         return "its kubelet's certificate is for another Node"
-    if not (machine.system_uuid or name or is_recorded):
-        return "nothing on it shows which Node it is"
-    return None
+    return None if machine.system_uuid or name or is_recorded else UNPROVED
 
 
 def _kubelet_name(certificate: str) -> str | None:

@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from offramp.hosts.script import Answer, HostError, program
-from offramp.hosts.steps import HostSteps
+from offramp.hosts.steps import UNPROVED, HostSteps, Invitation
 from offramp.kube.api import Kube
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.records import NODE_CLAIMS, SPARES
@@ -59,7 +60,7 @@ class SshProvider(Provider):
             status = None if action.attempt else await self.power.poll(action)
             return status or Reply("unreachable", str(error))
         if action.attempt:
-            return facts.job_reply(self._label(action))
+            return action.reply(facts, self._label(action))
         return Reply("done", state=MachineState.RUNNING)
 
     async def needs_reboot(self, machine: Machine) -> Reply:
@@ -69,14 +70,27 @@ class SshProvider(Provider):
         except HostError as error:
             return Reply("unreachable", str(error))
 
+    async def boot_id(self, machine: Machine) -> str:
+        try:
+            return (await self._find(machine))[1]["boot"]
+        except HostError:
+            return ""
+
+    async def host_of(self, machine: Machine) -> Host:
+        """For a read, which may go to where the machine last answered without a new proof."""
+        if destination := self.destinations.get(machine.node):
+            return Host(destination, self.config.user)
+        return (await self._find(machine))[0]
+
     async def check(self, machine: Machine | None, actions: Collection[str]) -> ProviderCheck:
         if why := why_it_cannot_start(["ssh"], self.power.commands.settings.folder):
             return ProviderCheck(Refused(f"provider {self.name}: {why}", "Install OpenSSH."))
         if refusal := (await self.steps()).why_it_cannot(actions):
             return ProviderCheck(refusal)
         try:
-            if machine:
-                await self._find(machine)
+            if machine and (full := (await self._find(machine))[1]["full"]):
+                cause = f"{full} on {machine.node} is full or read-only, so no job can start there"
+                raise HostError(cause, "Make room there.")
         except HostError as error:
             # A dead host's member and Node can still be removed.
             if DESTROY in actions or STATUS in actions:
@@ -86,8 +100,10 @@ class SshProvider(Provider):
 
     async def inspect(self, machine: Machine, version: str, api_server: str) -> HostFacts | None:
         try:
-            host, _ = await self._find(machine)
-            return await (await self.steps()).inspect(host.run, version, api_server)
+            host, facts = await self._find(machine)
+            ahead = datetime.fromtimestamp(int(facts["clock"]), UTC) - self.kube.now()
+            found = await (await self.steps()).inspect(host.run, version, api_server)
+            return found and replace(found, clock_ahead=ahead)
         except HostError as error:
             return HostFacts(unreachable=str(error))
 
@@ -111,7 +127,11 @@ class SshProvider(Provider):
             except HostError as error:
                 errors.append(error)
                 continue
-            if (why := why_another_host(machine, facts, destination in recorded)) is None:
+            # A host that has this operation's job was proved before, and may have been reset since.
+            why = why_another_host(machine, facts, destination in recorded or bool(facts["job"]))
+            if why == UNPROVED:
+                why = await (await self.steps()).why_another_host(host.run, machine)
+            if why is None:
                 self.destinations[name] = destination
                 return host, facts
             remedy = f"Check ssh_config, or name its host under hosts in provider {self.name}."
@@ -121,7 +141,7 @@ class SshProvider(Provider):
     async def _start_job(self, host: Host, action: Action, work: str) -> Reply:
         answer = await host.run(program("job", self._job(action), "detach", text=work))
         label = self._label(action)
-        return answer.job_reply(label) or Reply("not-started", f"{label} could not start")
+        return action.reply(answer, label) or Reply("not-started", f"{label} could not start")
 
     async def _follow(self, host: Host, action: Action, reply: Reply) -> Reply:
         """A join or a reset that has failed is forgotten, so that the next call repeats it."""
@@ -189,18 +209,18 @@ class SshProvider(Provider):
                 return host
         raise HostError(f"no spare is free: {'; '.join(reasons)}", "Add one under spares.")
 
-    async def _invite(self, role: Role) -> Answer:
+    async def _invite(self, role: Role) -> Invitation:
         busy = {claim.victim.name for claim in await NODE_CLAIMS.readable(self.kube)}
         nodes = [n for n in await ALL_NODES.fetch(self.kube) if n.ready and n.labelled_api_server]
-        invite, answer = await (await self.steps()).invite(role), None
+        invite, invitation = await (await self.steps()).invite(role), None
         for node in sorted(nodes, key=lambda node: node.name in busy):
             with suppress(HostError):
-                host, _ = await self._find(Machine.of(node, Role.CONTROL_PLANE))
-                if not (answer := await host.run(invite)).reason:
+                host, _ = await self._find(machine := Machine.of(node, Role.CONTROL_PLANE))
+                if not (invitation := Invitation(await host.run(invite), machine)).answer.reason:
                     break
-        if answer is None:
+        if invitation is None:
             raise HostError("ssh reaches no control-plane host on which to create a join token")
-        return answer
+        return invitation
 
     def _job(self, action: Action) -> str:
         return action.job(self.operation_id)

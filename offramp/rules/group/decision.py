@@ -124,6 +124,8 @@ def _inventory(
     provider = provider_of(seen.config, group)
     can_create = provider is not None and seen.config.providers[provider].can("create")
     victims, voters = seen.children.victims, seen.children.voters_promised
+    if any(each.member_id and not seen.topology.member(each.member_id) for each in victims):
+        voters = 0  # A member has gone since its claim was read, and that removal needs none.
     try:
         return take_inventory(
             group,

@@ -8,7 +8,7 @@ from offramp.model.etcd import Member
 from offramp.model.kubernetes import Node, Pod, Role
 from offramp.model.names import CLUSTER_API_MACHINE, Target
 from offramp.model.node import Expected, Machine, NodeRequest, Victim
-from offramp.model.provider import BUILT_IN, ON_HOST
+from offramp.model.provider import BUILT_IN, ON_HOST, OTHER_NAMES
 from offramp.model.wording import join_some
 from offramp.rules.etcd.alarms import why_stale_alarm_blocks
 from offramp.rules.etcd.quorum import why_member_must_run, why_member_must_stay
@@ -90,7 +90,7 @@ def why_provider_cannot(
             return BadInput(f"provider {name} cannot run an action on its hosts", remedy)
         if not config.provider(name).can(action):
             other = "--provider '' to leave the machine on" if action == "destroy" else "--provider"
-            if (kind := config.provider(name).type) not in BUILT_IN:
+            if (kind := config.provider(name).type) not in (*BUILT_IN, *OTHER_NAMES):
                 cause = f"provider {name}, of type {kind}, cannot do {action}"
                 return BadInput(cause, f"Pass {other}.")
             remedy = f"Add one in offramp.yaml, or pass {other}."
@@ -174,7 +174,8 @@ def why_leaving_is_unsafe(victim: Victim, topology: Topology) -> Refused | None:
         return Refused(
             f"{topology.distribution} may stop a controller before it removes its member, "
             f"and {why}",
-            "Set etcd.command in offramp.yaml, so that Offramp can remove the member itself.",
+            "Add a provider of type ssh, or set etcd.command, so that Offramp can remove the "
+            "member itself.",
         )
     return None
 

@@ -14,7 +14,7 @@ from offramp.rules.node.availability import is_recent
 from offramp.rules.node.node_pods import why_pods_are_not_back
 from offramp.rules.topology import Topology
 
-NO_NEW_HEARTBEAT = "its kubelet has not sent a new heartbeat yet"
+NO_NEW_HEARTBEAT = "it has not sent a new heartbeat yet"
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,11 @@ def why_node_is_not_back(victim: Victim, state: MaintenanceState, seen: Evidence
         if alive and seen.heartbeat == state.heartbeat:
             return "it has not reported a new boot ID"
         if alive:
-            return f"it has not rebooted: its kubelet still reports the old boot ID{reply}"
+            reporter = "its kubelet" if node.has_kubelet else "it"
+            return f"it has not rebooted: {reporter} still reports the old boot ID{reply}"
         return f"it is down, and has not reported a new boot ID{reply}"
+    if not node.has_kubelet and not (alive and node.ready):
+        return "its controller does not renew its Lease"
     if not alive:
         return "its kubelet is silent"
     if not node.ready:
@@ -71,7 +74,7 @@ def why_node_is_not_back(victim: Victim, state: MaintenanceState, seen: Evidence
     if node.unusable:
         return f"its Node {node.unusable}"
     # Ready outlasts a dead kubelet by 50 s, so it counts only with a sign of life since the work.
-    if not rebooted and seen.heartbeat == state.heartbeat:
+    if not (rebooted and node.has_kubelet) and seen.heartbeat == state.heartbeat:
         return NO_NEW_HEARTBEAT
     return why_pods_are_not_back(state, seen.pods, seen.unwanted, rebooted)
 

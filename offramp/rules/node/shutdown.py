@@ -49,7 +49,7 @@ def stops_by_leaving(victim: Victim, topology: Topology) -> bool:
 
 
 def why_no_pod_can_stop_it(victim: Victim, topology: Topology) -> str | None:
-    if (node := topology.node_of(victim)) is None:
+    if (node := topology.node_of(victim)) is None or not node.has_kubelet:
         return "it has no Node on which a pod could do that"
     if topology.distribution.api_server_unit is None:
         where = topology.distribution.name.replace("unknown", "this host")
@@ -61,7 +61,7 @@ def needs_somebody(victim: Victim, topology: Topology, config: Config) -> bool:
     """Whether other Nodes would be hurt, unless a pod or a person stops the API server."""
     provider = config.providers.get(victim.provider or "")
     is_destroyed = provider is not None and not provider.is_manual
-    has_others = any(node.name != victim.name for node in topology.nodes)
+    has_others = any(node.name != victim.name and node.has_kubelet for node in topology.nodes)
     return has_others and not is_destroyed and is_left_hanging(victim, topology)
 
 

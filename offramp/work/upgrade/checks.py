@@ -1,7 +1,9 @@
 """What an upgrade's plan makes of the cluster and its hosts. What is not known is said so."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 
 from offramp.model.plan import Finding, Plan
 from offramp.model.upgrade import DeprecatedApi, HostFacts, UpgradeCheck
@@ -9,6 +11,8 @@ from offramp.model.version import Version
 from offramp.model.wording import join_some
 from offramp.rules.etcd.versions import doubt_about_etcd, why_etcd_cannot_follow
 from offramp.rules.topology import Topology
+
+_MAX_CLOCK_ERROR = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class UpgradeChecks:
     def hosts(self, found: Mapping[str, HostFacts | None]) -> None:
         """A host's facts are None if its provider cannot look at it without a change."""
         if blind := [name for name, facts in found.items() if facts is None]:
-            what = "the packages, images, certificates, cgroups and hand edits"
+            what = "the packages, certificates, cgroups and hand edits"
             self.unknown(
                 "hosts", f"{what} of {join_some(blind)}: only a provider that uses ssh can look"
             )
@@ -58,6 +62,21 @@ class UpgradeChecks:
                 self.plan.refusals.append(
                     Finding(kind="hosts", name=name, message=facts.unreachable)
                 )
+        reasons, clocks = defaultdict(list), []
+        for name, facts in found.items():
+            if facts and facts.cannot_install:
+                reasons[facts.cannot_install].append(name)
+            if facts and abs(facts.clock_ahead) > _MAX_CLOCK_ERROR:
+                clocks.append(name)
+        for why, names in reasons.items():
+            cause = f"{join_some(names)} cannot install {self.target}: {why.rstrip('. ')}"
+            self.fail(UpgradeCheck.PACKAGES, cause)
+        if clocks:
+            message = (
+                f"the clock of {join_some(clocks)} is over a minute from the API server's, so "
+                "certificates that are made there may not be valid yet, or those of others"
+            )
+            self.plan.warnings.append(Finding(kind="hosts", name="clock", message=message))
 
     def fail(self, check: UpgradeCheck, message: str) -> None:
         if check in self.ignored:

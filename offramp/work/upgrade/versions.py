@@ -1,6 +1,7 @@
 """Which version a node has reached, and through which versions it may go."""
 
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 from offramp.model.kubernetes import Node, Role
 from offramp.model.version import Version, is_same_version
@@ -92,6 +93,20 @@ def why_path_is_unsafe(
         if has_workers and (why := why_workers_wait(step, servers)):
             return f"{why}; upgrade the whole control plane first"
         ours = {max(each, step) for each in ours}
+    return _why_a_node_skips(moving, steps, topology)
+
+
+def _why_a_node_skips(
+    nodes: Sequence[Node], steps: Sequence[Version], topology: Topology
+) -> str | None:
+    for node in nodes if topology.distribution.upgrades_one_minor else ():
+        own = Version.read(node.version)
+        minors = [own.minor, *(step.minor for step in steps if step > own)] if own else []
+        if skipped := next((a + 1 for a, b in pairwise(minors) if b > a + 1), None):
+            return (
+                f"{node.name} runs {own}, and {topology.distribution} takes a node through one "
+                f"minor version at a time. Name a version of 1.{skipped} with --via, or replace it"
+            )
     return None
 
 

@@ -1,7 +1,8 @@
-"""The bed's network: a bridge and a load balancer, in a namespace that has no route out."""
+"""The bed's network: a bridge, a load balancer and a mirror, with no route out."""
 
 import os
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from tests.real.bed.programs import CACHE
 GATEWAY = "10.77.0.1"
 """The operator's address, and the load balancer's."""
 
+MIRROR = f"http://{GATEWAY}:8080"
+"""It serves the folder `mirror` of the bed, and logs each request in network/console.log."""
+
 CONTROL_PLANE = [f"cp-{number}" for number in range(1, 10)]
 """The machines that a load balancer knows, whether they exist or not."""
 
@@ -19,6 +23,7 @@ ip link set lo up
 ip link add br0 address 02:77:00:00:00:01 type bridge
 ip address add {GATEWAY}/24 dev br0
 ip link set br0 up
+"$2" -I "$3" {GATEWAY} 8080 "$4" &
 LD_LIBRARY_PATH=$(echo "$0"/usr/lib/*-linux-gnu) exec "$0/usr/sbin/haproxy" -db -f "$1"
 """
 
@@ -34,7 +39,8 @@ def mac_of(machine):
 
 
 class Network:
-    def __init__(self, folder):
+    def __init__(self, folder, mirror):
+        self._mirror = mirror
         self._config = folder / "haproxy.cfg"
         self._namespace = Namespace(folder)
 
@@ -42,7 +48,8 @@ class Network:
         """`balancer` is the text of haproxy's configuration, after its global section."""
         write(self._config, f"global\n  maxconn 1000\n  nbthread 1\n{balancer}")
         unshare = ("unshare", "--net", "--pid", "--fork")
-        self._namespace.start(*unshare, "sh", "-c", _START, CACHE / "debian", self._config)
+        mirror = (sys.executable, Path(__file__).with_name("mirror.py"), self._mirror)
+        self._namespace.start(*unshare, "sh", "-c", _START, CACHE / "debian", self._config, *mirror)
         until("the bridge", lambda: run(*self.prefix(), "ip", "link", "show", "br0"), 10)
 
     def prefix(self):

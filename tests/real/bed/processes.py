@@ -19,7 +19,8 @@ def run(*command, **options):
     done = subprocess.run(words, capture_output=True, text=True, **options)
     if done.returncode:
         output = done.stdout[-2000:] + done.stderr[-2000:]
-        raise BedError(f"{' '.join(words)} exited with status {done.returncode}\n{output}")
+        shown = " ".join(words).rpartition(" confined ")[2]  # Without the way onto a machine.
+        raise BedError(f"{shown} exited with status {done.returncode}\n{output}")
     return done.stdout
 
 
@@ -90,12 +91,12 @@ class Cgroups:
         self.paths = list(paths)
 
     @classmethod
-    def below_ours(cls, unified=False):
+    def below_ours(cls):
         """Below this process's own, so that its limits still hold.
 
-        `unified` adds the v2 hierarchy that a host may have beside them, which systemd uses.
+        With them comes the v2 hierarchy that a host may have beside them, which systemd uses.
         """
-        unified = unified and Path("/sys/fs/cgroup/unified/cgroup.procs").exists()
+        unified = Path("/sys/fs/cgroup/unified/cgroup.procs").exists()
         name = f"offramp-bed-{uuid.uuid4().hex[:8]}"
         return cls(
             Path(f"/sys/fs/cgroup/{kind.removeprefix('name=') or 'unified'}{path}") / name

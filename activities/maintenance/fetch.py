@@ -1,0 +1,68 @@
+"""Fetching an upgrade's packages and images, so that what can fail does so before the drain."""
+
+from dataclasses import dataclass, replace
+
+from activities.node.claim import require_maintenance
+from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
+from offramp.cluster.cluster import Cluster
+from offramp.model.provider import FETCH
+from offramp.model.upgrade import UpgradeCheck
+from offramp.providers.provider import Action
+from offramp.rules.node.host_work import out_of_reach
+from offramp.work.upgrade.versions import goes_first
+
+_TRIES = 3
+_RETRY_SECONDS = 5
+
+
+class FetchResult(ActivityResult):
+    failure: str = ""
+
+    @property
+    def is_urgent(self) -> bool:
+        return super().is_urgent or bool(self.failure)
+
+
+@dataclass
+class _Attempts:
+    """A host remembers each attempt, and a repeated one does no harm, so the claim has none."""
+
+    action: Action | None = None
+    started: int = 0
+
+
+@define_activity("fetch-upgrade", waits_long=True, after=After.CLAIM)
+async def fetch_upgrade(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> FetchResult:
+    victim, (_, state) = params.victim, await require_maintenance(cluster, params)
+    name, version = victim.provider or "", state.work.version
+    if UpgradeCheck.PACKAGES in state.work.ignored_checks or state.host_work:
+        return FetchResult(done=True)
+    if not cluster.config.provider(name).runs_host_steps:
+        return FetchResult(done=True)
+    provider, attempts = (
+        cluster.provider(name, params.operation_id),
+        loop.keep(_Attempts, _Attempts),
+    )
+    if attempts.action is None:
+        topology = await cluster.topology()
+        configured = await cluster.distribution_of(topology).configured_version()
+        first = victim.control_plane and goes_first(victim.name, topology, version, configured)
+        attempt, machine = state.attempts_before * 100 + 1, victim.machine.but(version=version)
+        attempts.action = Action(FETCH, machine, attempt=attempt, first=first)
+    if (reply := await provider.poll(action := attempts.action)) is None:
+        await loop.confirm()
+        attempts.started += 1
+        reply = await provider.start(action)
+    if reply.done:
+        return FetchResult(done=True)
+    if reply.outcome == "running":
+        loop.back_off(least=0.25, most=2)
+        return FetchResult()
+    if reply.outcome == "unreachable":
+        loop.back_off(least=1, most=10)
+        return FetchResult(blockers=[out_of_reach(victim.name, FETCH, reply.message)])
+    if attempts.started >= _TRIES:
+        return FetchResult(failure=reply.message)
+    attempts.action = replace(action, attempt=action.attempt + 1)
+    loop.again_in(_RETRY_SECONDS if attempts.started else 0)
+    return FetchResult()

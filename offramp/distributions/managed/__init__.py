@@ -1,0 +1,1 @@
+"""Clusters whose control plane a cloud runs."""

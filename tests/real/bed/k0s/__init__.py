@@ -1,0 +1,1 @@
+"""k0s on the bed's machines."""

@@ -1,0 +1,1 @@
+"""kubeadm on the bed's machines, installed by apt."""
