@@ -128,7 +128,8 @@ class _Pass:
         is_away = params.name == REBOOT and reply.outcome == "unreachable"
         failed = reply.outcome not in ("done", "not-yet") and not is_away
         work = work.but(failures=work.failures + (failed and work.ended_at is None))
-        work = work.but(ended_at=work.ended_at or kube.now(), failed=failed, result=reply.message)
+        result = "" if is_away else reply.message
+        work = work.but(ended_at=work.ended_at or kube.now(), failed=failed, result=result)
         assert work.ended_at is not None
         if params.name == REBOOT:
             heartbeat = await last_heartbeat(kube, params.victim.name)

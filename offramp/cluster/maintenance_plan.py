@@ -192,22 +192,21 @@ class _Planning:
 
     async def check_commands(self, victims: Iterable[Victim]) -> None:
         cluster, plan, actions = self.cluster, self.plan, kind_of(self.work).provider_actions
-        for name, victim in {victim.provider: victim for victim in victims}.items():
+        # One machine stands for its like. An upgrade looks at every host later.
+        samples = {(each.provider, self._has_kubelet(each)): each for each in victims}
+        for (name, has_kubelet), victim in samples.items():
             if problem := why_provider_cannot(cluster.config, name, actions):
                 raise problem
             if name and actions:
-                # An upgrade looks at every host later.
-                await check_provider(
-                    cluster,
-                    plan,
-                    name,
-                    None if kind_of(self.work).changes_version else victim,
-                    actions,
-                    self.options,
-                )
+                is_left = kind_of(self.work).changes_version and has_kubelet
+                sample = None if is_left else victim
+                await check_provider(cluster, plan, name, sample, actions, self.options)
         if self.work.has_command and not self.work.on_host:
             checked = await cluster.runner(self.work.action, None, PLAN).check(None, ())
             note_check(plan, self.work.action, checked, self.options)
+
+    def _has_kubelet(self, victim: Victim) -> bool:
+        return (node := self.topology.node(victim.name)) is None or node.has_kubelet
 
     async def batch_record(self, victims: dict[str, Victim]) -> BatchRecord | None:
         """Returns the record that the batch would start with."""

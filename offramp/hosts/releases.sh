@@ -3,14 +3,13 @@
 # Offramp sets RELEASE, the address of the folder for the version, and NAME, the program's name.
 # The distribution's part has `release_files`, which sets `asset` and `sums` for an architecture.
 
-# download FILE TO [CURL_OPTION...]: the address may hold a password, so it is no argument.
+# download FILE TO [--head]
 download() {
     address=$RELEASE/$(printf %s "$1" | sed 's/+/%2B/g') to=$2
     shift 2
     if has curl; then
-        printf 'url = "%s"\n' "$address" |
-            logged curl --config - --fail --silent --show-error --location --retry 2 \
-                --connect-timeout 20 --speed-limit 1000 --speed-time 60 --output "$to" "$@"
+        logged curl --fail --silent --show-error --location --netrc-optional --retry 2 \
+            --connect-timeout 20 --speed-limit 1000 --speed-time 60 --output "$to" "$@" "$address"
     elif has wget; then
         logged wget -q ${1:+--spider} -T 60 -O "$to" "$address"
     else

@@ -15,7 +15,7 @@ from typing import TypeVar
 from offramp.kube import parse
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
-from offramp.kube.resources import CONTROL_NODES, LEASES, NODE_LEASES
+from offramp.kube.resources import CONTROL_NODES, LEASES, NODE_LEASES, NODES
 from offramp.model.base import Json
 from offramp.model.kubernetes import Node, Taint
 from offramp.model.names import API_SERVER_LABELS
@@ -29,7 +29,8 @@ _SILENT_AFTER = timedelta(seconds=50)  # As long as Kubernetes gives a kubelet.
 
 async def all_controllers(kube: Kube) -> list[Node]:
     listed = await _if_allowed(kube, lambda: kube.items(CONTROL_NODES)) or []
-    return await asyncio.gather(*(_as_node(kube, raw) for raw in listed if _has_no_node(raw)))
+    alone = [raw for raw in listed if await _has_no_node(kube, raw)]
+    return await asyncio.gather(*(_as_node(kube, raw) for raw in alone))
 
 
 async def read_controller(kube: Kube, name: str) -> Node | None:
@@ -75,11 +76,14 @@ async def _if_allowed(kube: Kube, read: Callable[[], Awaitable[T]]) -> T | None:
 
 async def _control_node(kube: Kube, name: str) -> Json | None:
     raw = await _if_allowed(kube, lambda: kube.get(CONTROL_NODES, name))
-    return raw if raw and _has_no_node(raw) else None
+    return raw if raw and await _has_no_node(kube, raw) else None
 
 
-def _has_no_node(raw: Json) -> bool:
-    return bool(raw["metadata"].get("annotations", {}).get(_MODE) == "controller")
+async def _has_no_node(kube: Kube, raw: Json) -> bool:
+    """k0s notes the mode only once, so a controller may have been given a kubelet since."""
+    meta = raw["metadata"]
+    is_plain = meta.get("annotations", {}).get(_MODE) == "controller"
+    return is_plain and await kube.get(NODES, meta["name"]) is None
 
 
 def _spec(raw: Json) -> Json:

@@ -1,7 +1,10 @@
 """k0s as it really behaves: its three ways of leaving etcd, its Leases, and its workers."""
 
+from unittest.mock import AsyncMock
+
 import pytest
 
+from offramp.kube import nodes
 from offramp.kube import resources as r
 from offramp.lab.flavour import Flavour
 from offramp.lab.infrastructure import K0sLeave
@@ -12,11 +15,37 @@ K0S = pytest.mark.lab(flavour=Flavour.K0S)
 
 
 @K0S
-async def test_controllers_without_a_node_are_named_as_left_out_and_that_is_no_success(world):
+async def test_controllers_without_a_node_or_a_mode_are_named_as_left_out_and_that_is_no_success(
+    world,
+):
     *_, bare = world.fleet.control_plane
     for words in (["reboot", "--all", "--dry-run"], ["upgrade", "v1.34.3+k0s.1", "--yes"]):
         ran = await world.cli(*words)
         assert ran.status == 6 and bare.name in ran.text and "has no Node" in ran.text
+
+
+@K0S
+async def test_a_controller_is_read_and_cordoned_as_a_node_unless_it_has_one(world, monkeypatch):
+    kube, (with_node, *_, bare) = world.kube, world.fleet.control_plane
+    monkeypatch.setattr(kube, "last_version", AsyncMock(return_value="v1.34.3+k0s"))
+
+    async def set_mode(mode):
+        for each in (with_node, bare):
+            annotations = {"autopilot.k0sproject.io/mode": mode}
+            await kube.patch(r.CONTROL_NODES, each.name, {"metadata": {"annotations": annotations}})
+
+    await set_mode("controller")
+    world.stack.push_async_callback(set_mode, None)
+    listed = await nodes.ALL_NODES.fetch(kube)
+    (node,) = [each for each in listed if not each.has_kubelet]
+    assert (node.name, node.ready, node.labelled_api_server) == (bare.name, True, True)
+    assert [each.name for each in listed].count(with_node.name) == 1
+    await nodes.set_out_of_service(kube, bare.name, "another's UID", True, True, True)
+    assert await nodes.read_node(kube, bare.name) == node
+    await nodes.set_out_of_service(kube, bare.name, node.uid, True, True, True)
+    assert (await nodes.read_node(kube, bare.name)).cordoned
+    await nodes.set_out_of_service(kube, bare.name, node.uid, False, True, True)
+    assert await nodes.read_node(kube, bare.name) == node
 
 
 @K0S

@@ -22,6 +22,8 @@ pytestmark = [pytest.mark.real, pytest.mark.timeout(2400)]
 ETCDCTL = ["/opt/cache/etcd/bin/etcdctl", *K0sMachine.etcd_keys]
 WITH_KEYS = {"etcd": {"command": ["ssh", "{host}", *ETCDCTL]}}
 HOSTS = {"type": "ssh", "user": "ops", "mirror": f"{MIRROR}/k0s"}
+OLD_ETCD = "--ignore-check=etcd-version"  # The bed keeps its own, whichever k0s runs.
+CONTROLLERS = {"matchLabels": {"node-role.kubernetes.io/control-plane": "true"}}
 BY_SSH = {"providers": {"hosts": HOSTS}}
 
 
@@ -111,9 +113,10 @@ def test_controllers_with_no_node_are_rebooted_upgraded_and_scaled_down(k0s):
     with a_client_writes(*machines[:3]):
         assert offramp(bed, "reboot", "--all", "--yes", config=BY_SSH)[0] == 0
         assert boots.isdisjoint(each.boot_id() for each in machines)
-        assert offramp(bed, "upgrade", version.partition("+")[0], "--yes", config=BY_SSH)[0] == 0
+        upgrade = ("upgrade", version.partition("+")[0], OLD_ETCD, "--yes")
+        assert offramp(bed, *upgrade, config=BY_SSH)[0] == 0
         assert all(version in each.run("k0s", "status") for each in machines)
-        file = group(bed.folder, replicas=1)
+        file = group(bed.folder, selector=CONTROLLERS, replicas=1)
         assert offramp(bed, "rollout", "--file", file, "--yes", config=BY_SSH)[0] == 0
     (last,) = filter(runs_k0s, machines)
     assert members(last) == [last.name]
@@ -128,13 +131,16 @@ def test_a_controller_that_has_died_is_replaced_by_a_spare_and_a_worker_joins(k0
         spare.power_on()
     config = {"providers": {"hosts": HOSTS | {"spares": [each.address for each in spares]}}}
     (dead := bed.machine("cp-3")).run("k0s", "stop")
-    file = group(bed.folder, replicas=3, repair={"after": "5s", "steps": ["Replace"]})
+    repair = {"after": "5s", "steps": ["Replace"]}
+    file = group(bed.folder, selector=CONTROLLERS, replicas=3, repair=repair)
     assert offramp(bed, "rollout", "--file", file, "--yes", config=config)[0] == 0
     names = members(spares[0])
     assert len(names) == 3 and dead.name not in names
     assert not (dead.root / "var/lib/k0s/pki").exists()
     nothing_is_left_but(bed, *names)
-    file = group(bed.folder, "pool", role="Worker", replicas=1)
+    file = group(
+        bed.folder, "pool", role="Worker", selector={"matchLabels": {"pool": "a"}}, replicas=1
+    )
     assert offramp(bed, "rollout", "--file", file, "--yes", config=config)[0] == 0
     assert len(objects(bed, "nodes")) == 1
 
@@ -142,7 +148,7 @@ def test_a_controller_that_has_died_is_replaced_by_a_spare_and_a_worker_joins(k0
 def test_the_only_controller_is_rebooted_and_upgraded_only_as_an_accepted_outage(k0s):
     bed = k0s(OLD, controllers=1)
     version, boot = bed.publish(os.environ[NEW]), (machine := bed.machine("cp-1")).boot_id()
-    for words in (["reboot", "cp-1"], ["upgrade", version]):
+    for words in (["reboot", "cp-1"], ["upgrade", version, OLD_ETCD]):
         assert offramp(bed, *words, "--yes", config=BY_SSH)[0] == 3
         assert offramp(bed, *words, "--yes", "--accept-outage", config=BY_SSH)[0] == 0
     assert machine.boot_id() != boot and version in machine.run("k0s", "status")

@@ -121,7 +121,10 @@ class Machine:
 
     def _enter(self, pid):
         clean = ("env", "-i", f"PATH={PATH}", "HOME=/root")
-        return [*self._cgroups.prefix(), "nsenter", "--all", "--target", pid, *clean]
+        # A shutdown stops every process. nsenter would stop with its child, and never reap it.
+        fork = ("sh", "-c", '"$@"; exit', "sh")
+        enter = ("nsenter", "--all", "--no-fork", "--target", pid)
+        return [*self._cgroups.prefix(), *enter, *clean, *fork]
 
     def _pod_network(self):
         subnet = f"10.78.{self.address.rpartition('.')[2]}.0/24"
