@@ -28,14 +28,14 @@ class _Attempts:
     """A host remembers each attempt, and a repeated one does no harm, so the claim has none."""
 
     action: Action | None = None
-    started: int = 0
+    has_started_one: bool = False
 
 
 @define_activity("fetch-upgrade", waits_long=True, after=After.CLAIM)
 async def fetch_upgrade(cluster: Cluster, params: VictimInput, loop: ActivityLoop) -> FetchResult:
-    victim, (_, state) = params.victim, await require_maintenance(cluster, params)
+    victim, (claim, state) = params.victim, await require_maintenance(cluster, params)
     name, version = victim.provider or "", state.work.version
-    if UpgradeCheck.PACKAGES in state.work.ignored_checks or state.host_work:
+    if UpgradeCheck.PACKAGES in state.work.ignored_checks or claim.cordoned_at:
         return FetchResult(done=True)
     if not cluster.config.provider(name).runs_host_steps:
         return FetchResult(done=True)
@@ -43,15 +43,16 @@ async def fetch_upgrade(cluster: Cluster, params: VictimInput, loop: ActivityLoo
         cluster.provider(name, params.operation_id),
         loop.keep(_Attempts, _Attempts),
     )
+    before = state.attempts_before * _TRIES
     if attempts.action is None:
         topology = await cluster.topology()
         configured = await cluster.distribution_of(topology).configured_version()
         first = victim.control_plane and goes_first(victim.name, topology, version, configured)
-        attempt, machine = state.attempts_before * 100 + 1, victim.machine.but(version=version)
-        attempts.action = Action(FETCH, machine, attempt=attempt, first=first)
+        machine = victim.machine.but(version=version)
+        attempts.action = Action(FETCH, machine, attempt=before + 1, first=first)
     if (reply := await provider.poll(action := attempts.action)) is None:
         await loop.confirm()
-        attempts.started += 1
+        attempts.has_started_one = True
         reply = await provider.start(action)
     if reply.done:
         return FetchResult(done=True)
@@ -61,8 +62,8 @@ async def fetch_upgrade(cluster: Cluster, params: VictimInput, loop: ActivityLoo
     if reply.outcome == "unreachable":
         loop.back_off(least=1, most=10)
         return FetchResult(blockers=[out_of_reach(victim.name, FETCH, reply.message)])
-    if attempts.started >= _TRIES:
+    if action.attempt >= before + _TRIES:
         return FetchResult(failure=reply.message)
     attempts.action = replace(action, attempt=action.attempt + 1)
-    loop.again_in(_RETRY_SECONDS if attempts.started else 0)
+    loop.again_in(_RETRY_SECONDS if attempts.has_started_one else 0)
     return FetchResult()

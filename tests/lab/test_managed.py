@@ -11,6 +11,7 @@ from tests.harness.operations import ended
 @pytest.mark.faults
 async def test_doctor_passes_and_workers_are_rebooted_and_removed(world):
     first, second = await world.workers(2)
+    world.spoiled = True
     for machine in world.fleet.control_plane:
         await world.fleet.stop_kubelet(machine)
         await world.kube.delete(r.NODES, machine.name)

@@ -72,7 +72,7 @@ def test_the_plan_finds_a_hand_edit_and_a_wrong_host(bed, tmp_path):
     assert "w-2 is not the host of w-1" in refusals["w-1"] and ": --v." in refusals["hand-edits"]
 
 
-def test_an_image_that_cannot_be_pulled_fails_the_upgrade_before_any_drain(bed, tmp_path):
+def test_a_registry_that_is_down_fails_the_upgrade_before_any_drain(bed, tmp_path):
     configure(tmp_path, HOSTS)
     bed.await_ready(*bed.control_plane())
     (registry := bed.mirror / "v2").rename(hidden := bed.mirror / "hidden")
@@ -82,7 +82,7 @@ def test_an_image_that_cannot_be_pulled_fails_the_upgrade_before_any_drain(bed, 
     finally:
         hidden.rename(registry)
     history = run(*bed.operator(), "offramp", "history", "--output=json", cwd=tmp_path)
-    assert "failed to pull image" in history and "The node was not drained" in history
+    assert "is still in service, but fetch" in history and "kubeadm says: [ERROR" in history
     assert not any(node["spec"].get("unschedulable") for node in objects(bed, "nodes"))
     assert {m.run("kubeadm", "version", "-oshort") for m in bed.control_plane()} == {"v1.33.4\n"}
 

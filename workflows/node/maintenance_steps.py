@@ -67,8 +67,11 @@ async def admit(op: MaintenanceOperation) -> None:
         await op.handle_interruptions()
     elif await _has_work(op) or claim.maintenance.is_unproved:
         if op.kind.changes_version and workflow.patched(FETCHES_BEFORE_THE_DRAIN):
-            await _fetch_upgrade(op)
-        await wait_until_it_may_begin(op, claim)
+            state.failure = await _fetch_upgrade(op)
+        if state.failure:
+            state.nothing_to_do = "is still in service"
+        else:
+            await wait_until_it_may_begin(op, claim)
     elif state.returned:
         state.nothing_to_do = "was left as it is"
         if workflow.patched(LEFT_AS_IT_IS_IS_INCOMPLETE):
@@ -77,7 +80,8 @@ async def admit(op: MaintenanceOperation) -> None:
         state.nothing_to_do = "needs no reboot"
 
 
-async def _fetch_upgrade(op: MaintenanceOperation) -> None:
+async def _fetch_upgrade(op: MaintenanceOperation) -> str:
+    """Returns why it has failed, if it has."""
     slow = Blocker(
         kind="host-work",
         name=FETCH,
@@ -86,8 +90,7 @@ async def _fetch_upgrade(op: MaintenanceOperation) -> None:
     )
     params, summary = VictimInput(**op.victim_input), "Fetch the new version on the host"
     result = await execute_while(op, fetch.fetch_upgrade, summary, lambda: params, if_slow=slow)
-    if result and result.failure:
-        raise Unsuccessful(State.FAILED, f"{result.failure}. The node was not drained")
+    return result.failure if result else ""
 
 
 async def _has_work(op: MaintenanceOperation) -> bool:
