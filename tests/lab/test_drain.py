@@ -113,11 +113,18 @@ async def test_an_unready_pod_is_offered_for_eviction_though_its_budget_is_spent
     await ended(removal)
 
 
+async def ended_without_its_pod(removal):
+    """A workload that is tied to the node cannot recover."""
+    await blocked(removal, "workloads")
+    await removal.release("workloads")
+    return await ended(removal)
+
+
 async def test_a_pod_that_keeps_coming_back_is_reported_and_the_drain_ends(world):
     node = await world.a_worker()
     await world.app("limpet", node, nodeName=node.name, tolerations=[{"operator": "Exists"}])
     world.referee.excused.add("limpet")
-    status = await ended(await world.remove(node))
+    status = await ended_without_its_pod(await world.remove(node))
     assert any("comes back to the cordoned node" in note.text for note in status.notes)
     assert [record.step for record in status.timeline][-3:] == [
         "destroy-machine",
@@ -147,7 +154,7 @@ async def test_a_returning_pod_with_a_budget_is_never_left_to_die_unasked(world)
     await removal.set_timeouts(drain_timeout="1ms", on_drain_timeout="hold")
     assert "returning-pod" in [b.kind for b in (await blocked(removal, "limit")).blockers]
     await removal.set_timeouts(on_drain_timeout="force")
-    await ended(removal)
+    await ended_without_its_pod(removal)
 
 
 async def test_a_pod_that_will_not_stop_is_named_and_only_a_limit_gives_up_on_it(world):
