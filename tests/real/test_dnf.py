@@ -53,11 +53,11 @@ def machine():
         machine.power_on()
         for version in (OLD, NEW):
             for name in NAMES:
-                write(machine.root / "root/spec", SPEC.format(name=name, version=version))
-                machine.run("rpmbuild", "-bb", f"--define=_rpmdir /root/{version}", "/root/spec")
-            machine.run("createrepo_c", f"/root/{version}")
+                write(machine.root / "srv/spec", SPEC.format(name=name, version=version))
+                machine.run("rpmbuild", "-bb", f"--define=_rpmdir /srv/{version}", "/srv/spec")
+            machine.run("createrepo_c", f"/srv/{version}")
             published = bed.mirror / f"core:/stable:/v{version[:4]}/rpm"
-            shutil.copytree(machine.root / "root" / version, published)
+            shutil.copytree(machine.root / "srv" / version, published)
         machine.run("rm", "/usr/bin/apt-get", "/etc/debian_version")
         write(machine.root / "etc/dnf/vars/releasever", "9\n")
         write(machine.root / "etc/dnf/plugins/local.conf", "[main]\nenabled=0\n")
@@ -94,7 +94,7 @@ def test_dnf_says_whether_a_reboot_is_needed_in_any_locale(machine):
     write(machine.root / "etc/environment", "LANG=de_DE.UTF-8\nLANGUAGE=de\n")
     in_german = "export LANG=de_DE.UTF-8 LC_ALL=de_DE.UTF-8\n" + program("needs-reboot")
     assert ask(machine, in_german)["needed"] == "false"
-    write(machine.root / "root/spec", SPEC.format(name="linux-firmware", version="2"))
-    machine.run("rpmbuild", "-bb", "--define=_rpmdir /root/firmware", "/root/spec")
-    machine.run("sh", "-c", "dnf '--disablerepo=*' install -y /root/firmware/noarch/*.rpm")
+    write(machine.root / "srv/spec", SPEC.format(name="linux-firmware", version="2"))
+    machine.run("rpmbuild", "-bb", "--define=_rpmdir /srv/firmware", "/srv/spec")
+    machine.run("sh", "-c", "dnf '--disablerepo=*' install -y /srv/firmware/noarch/*.rpm")
     assert ask(machine, in_german)["needed"] == "true"
