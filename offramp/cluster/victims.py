@@ -61,7 +61,8 @@ async def identify_victim(
         if topology.node(maintained.name) or owner_uid:
             found = await _identify(cluster, target, topology, provider, groups, owner_uid, None)
         else:  # Its Node was deleted while it was out, and the claim still knows the machine.
-            was_asked_for = maintained.group or not _only_provider(cluster.config)
+            named = provider_of(cluster.config, groups.get(maintained.group or ""))
+            was_asked_for = named or not _only_provider(cluster.config)
             earlier = maintained.provider if was_asked_for else None
             chosen = earlier if provider is None else provider or None
             victim = maintained.but(node_uid=None, provider=chosen)
