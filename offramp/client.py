@@ -29,16 +29,18 @@ from offramp.model.group import NodeGroup
 from offramp.model.history import History
 from offramp.model.kinds import KINDS
 from offramp.model.limits import GivenLimits
-from offramp.model.maintenance import DRAIN, RETURN
+from offramp.model.maintenance import DRAIN, RETURN, RUN
 from offramp.model.maintenance_input import MaintenanceInput, MaintenanceOptions
 from offramp.model.names import Target, shortened
+from offramp.model.output import LogLine
 from offramp.model.plan import Plan
-from offramp.model.planning import PlanRequest, RemovalInput
+from offramp.model.planning import NewHost, PlanRequest, RemovalInput
 from offramp.model.provider import REBOOT, UPGRADE
 from offramp.model.rollout import Confirmation, RolloutRequest
 from offramp.model.status import State, Status
 from offramp.operations.connections import Connections
 from offramp.operations.planning import get_plan
+from offramp.operations.watching import Watcher
 from offramp.temporal import operations
 from offramp.temporal.handle import Operation
 from offramp.temporal.statuses import full_status
@@ -47,6 +49,7 @@ __all__ = [
     "BadInput",
     "History",
     "Holder",
+    "LogLine",
     "NodeGroup",
     "Offramp",
     "OfframpError",
@@ -72,6 +75,7 @@ class Offramp:
 
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
+        self.watcher = Watcher(connections)
 
     @classmethod
     @asynccontextmanager
@@ -185,6 +189,18 @@ class Offramp:
             self._connections.settings.config.action(action)
         return await self._plan(action, nodes, **options)
 
+    async def plan_run(
+        self,
+        command: Sequence[str],
+        nodes: Sequence[str] = (),
+        *,
+        drain: bool = True,
+        reboot: str = "never",
+        **options: Unpack[MaintenanceOptions],
+    ) -> Plan:
+        """The command runs as root on each host. `reboot` is never, if-needed or always."""
+        return await self._plan(RUN, nodes, command=command, drain=drain, reboot=reboot, **options)
+
     async def plan_upgrade(
         self,
         version: str,
@@ -219,6 +235,38 @@ class Offramp:
         if plan.batch and plan.maintenances:
             return [await start_batch(self._connections, plan, asked)]
         return await start_maintenances(self._connections, plan, asked, force)
+
+    async def plan_addition(
+        self, host: str, role: str, *, name: str | None = None, provider: str | None = None
+    ) -> Plan:
+        """Changes nothing. `role` is worker or control-plane."""
+        given = checked(NewHost, {"host": host, "role": role, "name": name, "provider": provider})
+        return (await get_plan(self._connections, PlanRequest(addition=given))).plan
+
+    async def add(
+        self, plan: Plan, reason: str | None = None, *, ignore_window: bool = False
+    ) -> Operation:
+        """Starts or joins the addition that the plan shows."""
+        from offramp.operations.starting import Asked, start_addition
+
+        if plan.kind != "addition":
+            raise BadInput(f"that is a {plan.kind}'s plan", "Use plan_addition.")
+        asked = await Asked.of(self._connections, reason, ignore_window)
+        return await start_addition(self._connections, plan, asked)
+
+    async def skip(self, node: str, reason: str) -> Status:
+        """Has the node's batch give up on it and go on. Returns that batch's status."""
+        from offramp.operations.steering import skip_node
+
+        return await skip_node(self._connections, node, reason)
+
+    async def logs(self, node: str, *, follow: bool = False) -> AsyncIterator[LogLine]:
+        """Yields what the node's latest operation has printed. It is read with your own rights."""
+        from offramp.operations.logs import read_logs
+
+        Target.parse(node).must_be_a_machine()
+        async for line in read_logs(self._connections, await self.operation(node), follow):
+            yield line
 
     async def operation(self, target: str) -> Operation:
         """Returns the target's open operation, or else its latest one."""

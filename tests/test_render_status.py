@@ -3,7 +3,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from offramp.cli.render_status import ProgressLog, describe_all, describe_status
+from offramp.cli.render_events import ProgressLog
+from offramp.cli.render_status import describe_all, describe_status
 from offramp.model.blocker import Blocker
 from offramp.model.status import Note, Override, Status
 

@@ -4,6 +4,7 @@ from temporalio import activity
 
 from activities.node.admission import require_same_service
 from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
+from activities.runtime.definition import CONTEXT
 from activities.runtime.messages import StartResult
 from activities.runtime.runs import latest_run
 from activities.runtime.starts import require_start
@@ -21,7 +22,7 @@ from offramp.model.names import BATCH_TAINT
 from offramp.operations.ownership import refuse_if_owned
 from offramp.rules.batch.children import own_run
 from offramp.rules.batch.repeating import filled, is_worth_keeping
-from offramp.work.kinds import kind_of
+from offramp.work.kinds import kind_of, why_service_cannot
 
 
 class OpenInput(ActivityInput):
@@ -36,7 +37,7 @@ class CloseInput(ActivityInput):
 async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) -> StartResult:
     request, spec, run = params.request, params.request.spec, params.envelope.run
     await require_same_service(cluster, spec.expected, HOOK_PHASES)
-    if refusal := kind_of(spec.work).why_not_configured(cluster.config):
+    if refusal := why_service_cannot(spec.work, cluster.config, CONTEXT.get().is_shared):
         raise refusal
     if not kind_of(spec.work).touches_host or len(request.nodes) > MAX_NODES:
         raise Refused(f"a batch reboots or maintains up to {MAX_NODES} nodes")

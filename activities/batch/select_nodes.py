@@ -19,11 +19,12 @@ from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS
 from offramp.kube.resources import SYSTEM
 from offramp.kube.watch import Scope
 from offramp.local.concurrency import gather_some
+from offramp.model.base import digest
 from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim
 from offramp.model.controls import Control
 from offramp.model.errors import Superseded
-from offramp.model.grant import taking_out
+from offramp.model.grant import skipping, taking_out
 from offramp.model.group import Amount
 from offramp.model.kinds import MAINTENANCE
 from offramp.model.kubernetes import Node
@@ -31,10 +32,12 @@ from offramp.model.limits import Limits
 from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.names import BATCH_TAINT, shortened
 from offramp.model.node import ForcedPod
-from offramp.model.status import Progress
+from offramp.model.status import NodeState, Progress
 from offramp.rules.batch import children
 from offramp.rules.batch.order import Choice, choose
+from offramp.rules.batch.progress import progress
 from offramp.rules.batch.state import BatchObservation, batch_state
+from offramp.rules.display import describe_step
 from offramp.rules.group.children import Run, child_blocker
 from offramp.rules.topology import Topology
 
@@ -49,14 +52,15 @@ class SelectInput(ActivityInput):
     may_start: bool
     """False during a pause or an abort."""
     aborting: bool
-    children: list[str]
-    progress: Progress | None
-    """These two are what the workflow shows now."""
+    shown: str = ""
+    """A digest of the children and the progress that the workflow shows now."""
+    skipped: dict[str, Control] = Field(default_factory=dict)
+    aborted: list[str] = Field(default_factory=list)
     forced: list[ForcedPod] = Field(default_factory=list)
     waived: dict[str, Control] = Field(default_factory=dict)
 
     def overrides(self) -> set[str]:
-        return {taking_out(self.max_unavailable)}
+        return {taking_out(self.max_unavailable), *map(skipping, self.skipped)}
 
 
 class SelectResult(ActivityResult):
@@ -64,13 +68,20 @@ class SelectResult(ActivityResult):
     children: list[str] | None = None
     progress: Progress | None = None
     changed: bool = False
+    to_abort: list[str] = Field(default_factory=list)
+    """The workflow IDs of the maintenances that the batch has given up on."""
     releasable: dict[str, list[str]] = Field(default_factory=dict)
     """What `release` can let go of, by the child's workflow ID."""
     stopped: str = ""
 
     @property
     def is_urgent(self) -> bool:
-        return super().is_urgent or self.changed or bool(self.start)
+        return super().is_urgent or self.changed or bool(self.start or self.to_abort)
+
+
+def digest_of(children: list[str], progress: Progress | None) -> str:
+    """A node's next step is not worth an event, so the rows are left out."""
+    return digest([children, progress.counts.as_json() if progress else None])
 
 
 @define_activity("select-nodes", waits_long=True)
@@ -96,8 +107,13 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     )
     by_name, present = {c.victim.name: c for c in claims}, {node.uid for node in topology.nodes}
     goes_on = params.may_start and not record.stopped
-    notes = children.settle(record, runs, present, by_name, goes_on, kube.now())
+    notes = children.settle(record, runs, present, by_name, goes_on, kube.now(), params.aborted)
     notes += children.follow_versions(record, topology, by_name)
+    reasons = {
+        name: f"{c.reason} ({c.by})" if c.by else f"{c.reason}"
+        for name, c in params.skipped.items()
+    }
+    children.give_up(record, runs, reasons)
     ours = {uid: children.own_run(entry, runs.get(uid)) for uid, entry in record.running.items()}
     may_start = params.may_start and children.may_start_more(record)
     seen = await _observe(cluster, record, topology, claims, loop)
@@ -110,7 +126,8 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
         raise etcd_error
     earlier = await _runs(cluster, {node.name: node.name for node, _ in choice.start})
     reasons = children.record_choice(record, state, choice, earlier, kube.now())
-    await _taint_pending(cluster, record, topology.nodes)
+    if record.spec.work.drains:
+        await _taint_pending(cluster, record, topology.nodes)
     await loop.confirm()
     if record != stored.value and not await BATCH_RECORDS.write(kube, record.name, record, stored):
         loop.again_in(0)
@@ -121,7 +138,10 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     result.done = children.is_over(record, params.aborting)
     for uid in record.running:
         run = runs.get(uid)
-        if may_start and not ours.get(uid) and not (run and run.open):
+        if (missed := record.missed.get(uid)) and missed.is_given_up:
+            if (own := ours.get(uid)) and own.open and own.status.workflow_id not in params.aborted:
+                result.to_abort.append(own.status.workflow_id)
+        elif may_start and not ours.get(uid) and not (run and run.open):
             why = reasons.get(uid, "")
             request = children.child_request(cluster.name, record, uid, params.limits, why)
             result.start.append(request.but(forced_pods=params.forced, waived=params.waived))
@@ -131,8 +151,11 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     del result.blockers[_MAX_BLOCKERS:]
     running = [run.status.workflow_id for run in ours.values() if run]
     result.children = sorted([*running, *(shortened(each.workflow_id) for each in result.start)])
-    result.progress = children.progress(record, state.control_plane, state.max_unavailable)
-    result.changed = (result.children, result.progress) != (params.children, params.progress)
+    result.progress = progress(record, state.control_plane, state.max_unavailable)
+    doing = {run.status.target: describe_step(run.status) for run in ours.values() if run}
+    for row in result.progress.nodes:
+        row.doing = doing.get(row.name, "") if row.state is NodeState.UNDER_WAY else ""
+    result.changed = digest_of(result.children, result.progress) != params.shown
     return result
 
 

@@ -32,7 +32,7 @@ async def restore_join_version(
 async def _set_version(
     cluster: Cluster, request: AdditionRequest, version: Version, loop: ActivityLoop
 ) -> None:
-    if not (request.exact_version and request.machine.role is Role.CONTROL_PLANE):
+    if not (request.group and request.exact_version and request.machine.role is Role.CONTROL_PLANE):
         return
     distribution = await cluster.distribution()
     configured = await distribution.configured_version()

@@ -15,6 +15,7 @@ from activities.node.admission import (
 )
 from activities.node.sequence import why_another_goes_first
 from activities.runtime import ActivityLoop, define_activity
+from activities.runtime.definition import CONTEXT
 from activities.runtime.starts import require_start
 from offramp.cluster.checks import first_objection
 from offramp.cluster.cluster import Cluster
@@ -46,8 +47,9 @@ from offramp.rules.node.claims import (
     why_not_maintained,
 )
 from offramp.rules.node.repeating import begun_again, is_new_work, taken_up
+from offramp.rules.node.turn import why_outage_is_refused
 from offramp.rules.topology import Topology
-from offramp.work.kinds import kind_of
+from offramp.work.kinds import kind_of, why_service_cannot
 
 
 class AdmitInput(AdmissionInput):
@@ -85,7 +87,8 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
         )
     )
     refusal = why_not_maintained(victim, node, claim, request.work)
-    if refusal := refusal or kind_of(request.work).why_not_configured(cluster.config):
+    is_shared = CONTEXT.get().is_shared
+    if refusal := refusal or why_service_cannot(request.work, cluster.config, is_shared):
         raise refusal
     if claim is None and kind_of(request.work).only_returns:
         return AdmitResult(skipped="it is in service already")
@@ -99,7 +102,7 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
                 cluster, activity.client(), request.workflow_id, claim.run, claim.by
             )
         if not is_new_work(claim, request.work, kube.now()):
-            claim, note = taken_up(claim, request, node), "took up an earlier maintenance of"
+            claim, note = taken_up(claim, request, node), "took up the earlier work on"
         else:
             claim, note = await _for_new_work(cluster, request, claim, node), "admitted"
     else:
@@ -135,6 +138,16 @@ async def _check_safety(
     """Whatever may mend itself is waited for later, when the node asks for its turn."""
     candidate = replace(as_candidate(cluster, victim, topology), work=request.work)
     if objection := await first_objection(cluster, candidate):
+        if (
+            request.group
+            and why_outage_is_refused(victim, topology, False)
+            and not objection.may_pass
+        ):
+            command = f"offramp reboot {victim.name} --accept-outage"
+            remedy = (
+                f"A group accepts no outage. If the cluster may be down for that time: {command}"
+            )
+            raise Refused(objection.refusal.cause, remedy)
         waits = objection.may_pass and request.is_unattended
         raise topology.etcd_error if waits and topology.etcd_error else objection.refusal
     if refusal := why_not_as_planned(victim, request.expected):
@@ -153,7 +166,9 @@ async def _check_commands(cluster: Cluster, request: MaintenanceRequest, claim: 
     if work.has_command and not work.on_host:
         cluster.config.action(work.action)
         checks.append(
-            await cluster.runner(work.action, None, claim.operation_id).check(victim.machine, ())
+            await cluster.runner(work, work.action, None, claim.operation_id).check(
+                victim.machine, ()
+            )
         )
     if refusal := next((check.refusal for check in checks if check.refusal), None):
         raise RetryableError(refusal.cause, refusal.remedy) if request.is_unattended else refusal
@@ -165,13 +180,13 @@ async def _for_new_work(
     state, victim = claim.maintenance, claim.victim
     assert state is not None
     for name, work in state.host_work.items() if claim.run else ():  # Its run was terminated.
-        runner = cluster.runner(name, victim.provider, claim.operation_id)
+        runner = cluster.runner(state.work, name, victim.provider, claim.operation_id)
         action = Action(name, victim.machine, attempt=work.attempt)
         if not work.done and (reply := await runner.poll(action)) and reply.outcome == "running":
             cause = f"{name} is still running on {victim.name}, from an earlier run"
             raise RetryableError(cause, "This run begins when that has ended.")
     if node is None or node.uid != victim.node_uid:
-        cause = f"the Node {victim.name} is not the one that an earlier maintenance left out"
+        cause = f"the Node {victim.name} is not the one that earlier work left out"
         raise Refused(cause, f"End that first: offramp return {victim.name}")
     if state.uncordoned_at:
         victim = begun_again(claim, request).victim

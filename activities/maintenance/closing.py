@@ -49,6 +49,8 @@ async def end_maintenance(
         # The claim may be older than the batch that has this name now.
         is_own = uid in record.running or not (record.run or missed)
         if is_own and kind_of(record.spec.work).is_same(state.work):
+            if entry := record.running.get(uid):
+                entry.rebooted = state.rebooted
             record.finish(uid, was_done=bool(state.host_work) and not missed, missed=missed)
         if record == batch.value or await BATCH_RECORDS.write(kube, record.name, record, batch):
             break

@@ -8,6 +8,7 @@ from offramp.cluster.cluster import Cluster
 from offramp.model.provider import FETCH
 from offramp.model.upgrade import UpgradeCheck
 from offramp.providers.provider import Action
+from offramp.rules.node.hooks import give_up_command
 from offramp.rules.node.host_work import out_of_reach
 from offramp.work.upgrade.versions import goes_first
 
@@ -61,7 +62,8 @@ async def fetch_upgrade(cluster: Cluster, params: VictimInput, loop: ActivityLoo
         return FetchResult()
     if reply.outcome == "unreachable":
         loop.back_off(least=1, most=10)
-        return FetchResult(blockers=[out_of_reach(victim.name, FETCH, reply.message)])
+        give_up = give_up_command(victim.name, claim.batch is not None)
+        return FetchResult(blockers=[out_of_reach(FETCH, reply.message, give_up)])
     if action.attempt >= before + _TRIES:
         return FetchResult(failure=reply.message)
     attempts.action = replace(action, attempt=action.attempt + 1)

@@ -26,11 +26,11 @@ from offramp.providers.manual.provider import ManualProvider
 from offramp.providers.provider import Action, Provider
 from offramp.rules.node.hooks import release_command
 from offramp.rules.node.host_work import (
+    AwaitedWork,
     NextStep,
     after_action,
     after_reboot,
     out_of_reach,
-    work_blockers,
 )
 from offramp.rules.node.last_checks import FRESH_SECONDS
 from offramp.rules.node.proof import has_rebooted
@@ -74,8 +74,10 @@ async def run_host_work(
         *kind_of(state.work).provider_actions,
         *state.host_work,
     ):
-        raise Superseded(f"{params.name} is no part of the maintenance of {params.victim.name}")
-    provider = cluster.runner(params.name, params.victim.provider, params.operation_id)
+        raise Superseded(f"{params.name} is no part of the work on {params.victim.name}")
+    if params.name == REBOOT and not (state.work.drains or claim.drained):
+        raise Superseded(f"{params.victim.name} has not been drained for its reboot")
+    provider = cluster.runner(state.work, params.name, params.victim.provider, params.operation_id)
     result = await _Pass(cluster, params, loop, provider, claim, state).run()
     return result.but(committed=result.committed or claim.committed)
 
@@ -158,7 +160,9 @@ class _Pass:
             return await self._run_command(work, checked_at=None)
         await await_new_heartbeats(cluster, params)
         checked_at = time.monotonic()
-        checked = await check_before_stopping(cluster, params, self.claim, self.loop)
+        checked = await check_before_stopping(
+            cluster, params, self.claim, self.loop, self.state.work.drains or params.name == REBOOT
+        )
         if isinstance(checked, ActivityResult):
             return HostWorkResult(blockers=checked.blockers)
         if params.name not in self.state.host_work:
@@ -197,8 +201,10 @@ class _Pass:
 
     def _out_of_reach(self, reply: Reply) -> HostWorkResult:
         self.loop.back_off(least=1, most=10)
-        blocker = out_of_reach(self.params.victim.name, self.params.name, reply.message)
-        return HostWorkResult(blockers=[blocker])
+        work, now = self.state.host_work.get(self.params.name), self.cluster.kube.now()
+        blocker = out_of_reach(self.params.name, reply.message, self._waiting.give_up)
+        is_overdue = work is not None and self._waiting.is_overdue(work, now)
+        return HostWorkResult(blockers=[self._waiting.overdue(blocker) if is_overdue else blocker])
 
     async def _started_elsewhere(self, work: HostWork) -> HostWorkResult:
         """A reboot shows in the boot ID. An action's result is known only where it was started."""
@@ -232,7 +238,7 @@ class _Pass:
 
     def _action(self, work: HostWork) -> Action:
         name, machine, state = self.params.name, self.params.victim.machine, self.state
-        action = self.cluster.config.actions.get(name)
+        action = self.kind.action(self.cluster.config) if name != REBOOT else None
         return Action(
             name,
             machine.but(version=state.work.version or machine.version),
@@ -243,10 +249,19 @@ class _Pass:
         )
 
     def _blockers(self, work: HostWork, outcome: str) -> list[Blocker]:
+        return self._waiting.blockers(work, outcome, self.cluster.kube.now())
+
+    @property
+    def _waiting(self) -> AwaitedWork:
         config, name = self.cluster.config, self.params.name
-        limit = config.actions[name].timeout if name in config.actions else config.return_timeout
-        node, now = self.params.victim.name, self.cluster.kube.now()
-        return work_blockers(node, name, self.kind.describe_step(name), work, outcome, limit, now)
+        action = self.kind.action(config) if name != REBOOT else None
+        return AwaitedWork(
+            node=self.params.victim.name,
+            name=name,
+            what=self.kind.describe_step(name),
+            limit=action.timeout if action else config.return_timeout,
+            in_batch=self.claim.batch is not None,
+        )
 
 
 class _HandOver:

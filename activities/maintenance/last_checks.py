@@ -26,7 +26,7 @@ async def await_new_heartbeats(cluster: Cluster, params: MemberInput) -> None:
 
 
 async def check_before_stopping(
-    cluster: Cluster, params: MemberInput, claim: Claim, loop: ActivityLoop
+    cluster: Cluster, params: MemberInput, claim: Claim, loop: ActivityLoop, is_drained: bool = True
 ) -> Node | ActivityResult:
     """Returns the Node if its machine may stop now, and otherwise what to wait for."""
     victim = params.victim
@@ -39,7 +39,7 @@ async def check_before_stopping(
             raise RetryableError(f"the host of {victim.name} does not say which boot ID it has")
         node = replace(node, boot_id="unknown")  # Whichever it has after a power cut is new.
     await require_permission(cluster, params, claim, loop)
-    if blockers := await changes_since_drain(cluster, params, claim, loop):
+    if is_drained and (blockers := await changes_since_drain(cluster, params, claim, loop)):
         loop.back_off(most=5)
         return ActivityResult(blockers=blockers)
     if not victim.control_plane:

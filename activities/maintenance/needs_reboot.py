@@ -31,6 +31,8 @@ async def ask_if_reboot_is_needed(
     loop.back_off(most=min(reply.retry_within, 30))
     release = release_command(victim.target, NEEDS_REBOOT)
     remedy = f"To reboot it anyway: {release}. To leave it as it is: offramp return {victim.target}"
+    if reply.outcome == "not-yet" and reply.fields.get("asking"):
+        return NeedsRebootResult()
     blocker = Blocker(
         kind="provider",
         name=NEEDS_REBOOT,

@@ -1,5 +1,7 @@
 """Waiting for the proof that a node is back and well."""
 
+from datetime import timedelta
+
 from activities.maintenance.boot import with_boot_id
 from activities.node.claim import require_maintenance, update_claim
 from activities.node.cordon import cordon
@@ -16,6 +18,7 @@ from offramp.model.grant import SKIP_PROOF
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import MaintenanceState
 from offramp.model.node import Victim
+from offramp.rules.node.hooks import give_up_command
 from offramp.rules.node.node_pods import missing_pods, pod_starts
 from offramp.rules.node.proof import (
     NO_NEW_HEARTBEAT,
@@ -27,6 +30,7 @@ from offramp.rules.node.proof import (
 )
 from offramp.work.kinds import kind_of
 
+_LOOK_AFTER = timedelta(seconds=45)
 _SETTLING = "its etcd and API server may restart once more under the new kubelet"
 
 
@@ -64,7 +68,7 @@ async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> V
     if (since := state.expected_since) is None:
         state = state.but(expected_since=(since := kube.now()), heartbeat=heartbeat)
         claim = await update_claim(cluster, params, maintenance=state)
-    if node and node.uid == victim.node_uid:
+    if node and node.uid == victim.node_uid and (state.work.drains or claim.cordoned_at):
         await cordon(cluster, params, claim, node, loop)
     # Nothing watches DaemonSets, so only those whose pod is missing are read, at each pass.
     unwanted = await not_wanted_on(kube, node, missing_pods(state, watched_pods)) if node else []
@@ -80,7 +84,7 @@ async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> V
             why = why or kind_of(state.work).why_not_proved(node, await cluster.topology([node]))
         why = await _why_not_settled(cluster, params, state, seen, why)
     if node and not why:
-        rebooted = f", with the new boot ID {node.boot_id}" if has_rebooted(state, node) else ""
+        rebooted = ", with a new boot ID" if has_rebooted(state, node) else ""
         rebooted += f", at {node.version}" if state.is_upgraded else ""
         return VerifyResult(done=True, victim=victim, notes=[f"{name} is back{rebooted}"])
     if params.once and why not in (NO_NEW_HEARTBEAT, _SETTLING):
@@ -88,14 +92,14 @@ async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> V
     limit = cluster.config.return_timeout
     is_overdue = bool(limit) and kube.now() - since > limit
     loop.back_off(most=5 if is_overdue else 1)
-    late = f" after {format_duration(limit)}, and stays cordoned" if is_overdue else " yet"
-    blocker = Blocker(
-        kind="overdue" if is_overdue else "verify",
-        name=name,
-        message=f"{name} is not back{late}: {why}",
-        remedy=f"Offramp goes on when it is. To give up: offramp abort {name}. "
-        f"To put it back without proof: offramp return {name} --force --reason <why>",
-    )
+    if why != _SETTLING and (is_overdue or kube.now() - since > _LOOK_AFTER):
+        why = cluster.diagnosis.what_is_wrong(victim.machine) or why
+    blocker = Blocker(kind="verify", name=name, message=f"{name} is not back yet: {why}")
+    if is_overdue:
+        give_up = give_up_command(name, claim.batch is not None)
+        message = f"{name} is not back after {format_duration(limit)}: {why}"
+        remedy = f"Offramp goes on when it is. To give up, and leave it out of service: {give_up}"
+        blocker = Blocker(kind="overdue", name=name, message=message, remedy=remedy)
     return VerifyResult(blockers=[blocker], victim=victim)
 
 

@@ -1,13 +1,16 @@
 """Creating a machine for a group, waiting for it to join, and rolling back if it does not."""
 
+from datetime import timedelta
+
 from activities.group.join_version import restore_join_version, set_join_version
 from activities.node.claim import require_group
+from activities.node.joining import close_own_addition, update_joining
 from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, set_metadata
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
 from offramp.model.base import Json, digest
-from offramp.model.blocker import Blocker
+from offramp.model.blocker import Blocker, Need
 from offramp.model.claim import Claim
 from offramp.model.duration import format_duration
 from offramp.model.errors import Refused, RetryableError, Superseded
@@ -27,6 +30,8 @@ from offramp.rules.node.joining import (
     why_join_failed,
     why_not_joined,
 )
+
+_USUAL_JOIN = timedelta(minutes=10)
 
 
 class AdditionInput(ActivityInput):
@@ -61,29 +66,15 @@ class JoinResult(ActivityResult):
         return super().is_urgent or bool(self.failed)
 
 
-async def _update_entry(cluster: Cluster, request: AdditionRequest, **changes: object) -> Joining:
-    name = request.machine.node
-
-    def change(record: GroupRecord | None) -> GroupRecord:
-        if record is None or name not in record.joining:
-            raise Superseded(f"group {request.group} is no longer waiting for {name}")
-        if record.joining[name].request.content() != request.content():
-            raise Superseded(f"group {request.group} has asked for another machine named {name}")
-        record.joining[name] = record.joining[name].but(**changes)
-        return record
-
-    if stored := await GROUP_RECORDS.read(cluster.kube, request.group):
-        await require_group(cluster, stored.value)
-    return (await GROUP_RECORDS.update(cluster.kube, request.group, change)).joining[name]
-
-
 @define_activity("create-machine", waits_long=True)
 async def create_machine(cluster: Cluster, params: CreateInput, loop: ActivityLoop) -> JoinResult:
     request, machine = params.request, params.request.machine
     provider = cluster.provider(request.provider, request.operation_id)
     details = {"template": request.template, "labels": request.labels, "group": request.group}
-    action = Action("create", machine, details=details)
-    joining = await _update_entry(cluster, request)
+    action = Action(
+        "create", machine, details=details | ({"host": request.host} if request.host else {})
+    )
+    joining = await update_joining(cluster, request)
     if joining.created or joining.failed:
         return JoinResult(done=True, failed=joining.failed)
     await loop.watch_node(machine.node)
@@ -96,16 +87,19 @@ async def create_machine(cluster: Cluster, params: CreateInput, loop: ActivityLo
     if params.timed_out:
         return _timed_out(request, "it was never created")
     await set_join_version(cluster, request, loop)
-    await _update_entry(cluster, request, asked=True)
+    await update_joining(cluster, request, asked=True)
     await loop.confirm()
     reply = await provider.start(action)
     if reply.done:
         return await _record_creation(cluster, request, reply.fields)
     if reply.fields.get("final") is True:
         return JoinResult(failed=reply.message)
-    await _update_entry(cluster, request, asked=reply.outcome in ("cut-short", "needs-a-person"))
+    await update_joining(cluster, request, asked=reply.outcome in ("cut-short", "needs-a-person"))
     loop.back_off(most=reply.retry_within)
-    remedy = f"Mend the provider, or: offramp abort group/{request.group}"
+    if reply.outcome == "not-yet":
+        blocker = Blocker(kind="provider", name=CREATE, needs=Need.TIME, message=reply.message)
+        return JoinResult(blockers=[blocker])
+    remedy = f"Mend that, or roll it back: {request.abort_command}"
     if reply.outcome == "needs-a-person":
         remedy = f"Join it under that name, or: {release_command(machine.node, CREATE)}"
     blocker = Blocker(kind="provider", name=CREATE, message=reply.message, remedy=remedy)
@@ -126,7 +120,7 @@ async def _record_creation(cluster: Cluster, request: AdditionRequest, printed: 
     provider_id = str(printed.get("providerID") or "")[:500]
     if not is_object_name(node):
         return JoinResult(failed="the provider printed a node that is not a Node's name")
-    await _update_entry(cluster, request, created=True, node=node, provider_id=provider_id)
+    await update_joining(cluster, request, created=True, node=node, provider_id=provider_id)
     return JoinResult(done=True, notes=[f"provider {request.provider} created {node}"])
 
 
@@ -134,7 +128,7 @@ async def _record_creation(cluster: Cluster, request: AdditionRequest, printed: 
 async def await_join(cluster: Cluster, params: JoinInput, loop: ActivityLoop) -> JoinResult:
     """Waits until the node has joined. With `soaking`, checks that it stays healthy."""
     request = params.request
-    joining = await _update_entry(cluster, request)
+    joining = await update_joining(cluster, request)
     # The watch only triggers a check. A failed join destroys the machine, so the read is fresh.
     await loop.watch_node(joining.node)
     node = await read_node(cluster.kube, joining.node)
@@ -161,8 +155,10 @@ async def await_join(cluster: Cluster, params: JoinInput, loop: ActivityLoop) ->
         return JoinResult(failed=f"{why}, within minReady of joining")
     if params.timed_out:
         return _timed_out(request, why)
-    remedy = f"Look at the machine, or roll it back: offramp abort group/{request.group}"
-    blocker = Blocker(kind="join", name=joining.node, message=why, remedy=remedy)
+    blocker = Blocker(kind="join", name=joining.node, message=why)
+    if joining.decided_at and cluster.kube.now() - joining.decided_at > _USUAL_JOIN:
+        remedy = f"Look at the machine, or roll it back: {request.abort_command}"
+        blocker = blocker.but(needs=Need.ATTENTION, remedy=remedy)
     return JoinResult(blockers=[blocker])
 
 
@@ -182,7 +178,7 @@ async def _why_failed(cluster: Cluster, joining: Joining, node: Node) -> str | N
 async def _adopt_node(cluster: Cluster, joining: Joining, node: Node) -> None:
     request = joining.request
     if joining.node_uid != node.uid:
-        await _update_entry(cluster, request, node_uid=node.uid)
+        await update_joining(cluster, request, node_uid=node.uid)
     labels = dict(request.labels)
     if request.machine.zone and not node.zone:
         labels[ZONE_LABEL] = request.machine.zone
@@ -195,6 +191,8 @@ async def close_addition(
     cluster: Cluster, params: AdditionInput, loop: ActivityLoop
 ) -> ActivityResult:
     """Moves the node from `joining` to `nodes` in one write, so it always counts exactly once."""
+    if not params.request.group:
+        return await close_own_addition(cluster, params.request, params.envelope.run)
 
     def change(record: GroupRecord | None) -> GroupRecord:
         if record is None:
@@ -219,15 +217,15 @@ async def prepare_rollback(
 ) -> JoinResult:
     """Stops the group, and writes a claim so that an ordinary removal cleans up the machine."""
     request = params.request
-    joining = await _update_entry(cluster, request, failed=params.why)
+    joining = await update_joining(cluster, request, failed=params.why)
 
     def stop(record: GroupRecord | None) -> GroupRecord:
         assert record is not None
         return record.but(stopped=record.stopped or f"{joining.node} failed to join: {params.why}")
 
-    if (
-        not joining.interrupted
-    ):  # Otherwise the group was already stopped, and may have been resumed.
+    if not request.group:
+        await cluster.control_plane_lock.release(params.envelope.run)  # The removal needs it.
+    elif not joining.interrupted:  # Otherwise it was already stopped, and may have been resumed.
         await GROUP_RECORDS.update(cluster.kube, request.group, stop)
     topology = await cluster.topology()
     if joining.members_before is not None:
@@ -243,6 +241,6 @@ async def prepare_rollback(
     await NODE_CLAIMS.update(cluster.kube, victim.target, lambda old: old or claim)
     reason = "it failed to join"
     rollback = RemovalRequest(
-        cluster=request.cluster, target=victim.target, group=request.group, reason=reason
+        cluster=request.cluster, target=victim.target, group=request.group or None, reason=reason
     )
     return JoinResult(done=True, rollback=rollback)

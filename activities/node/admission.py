@@ -46,6 +46,7 @@ from offramp.rules.node.admission import (
     why_not_this_worker,
     why_refused_outright,
 )
+from offramp.rules.node.availability import IN_MAINTENANCE
 from offramp.rules.node.claims import as_removal, may_take_over, taken_by
 from offramp.rules.node.control_plane import unknowns
 from offramp.rules.node.last_checks import quorum_blocker
@@ -100,7 +101,7 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
     if identified.maintenance and not may_take_over(request, identified.maintenance):
         name = identified.victim.name
         loop.back_off(most=5)
-        message, remedy = f"{name} is in maintenance", f"To remove it now: offramp remove {name}"
+        message, remedy = f"{name} is {IN_MAINTENANCE}", f"To remove it now: offramp remove {name}"
         blocker = Blocker(kind="availability", name=name, message=message, remedy=remedy)
         return AdmitResult(blockers=[blocker])
     if claim is None:
@@ -119,7 +120,9 @@ async def admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Adm
             return AdmitResult(blockers=[quorum_blocker(victim, objection.refusal)])
         claim = _new_claim(request, victim, topology, identified.group)
         notes = [f"admitted {describe_victim(victim)}", *unknowns(victim, topology).values()]
-        notes += ["took it over from its maintenance"] if identified.maintenance else []
+        notes += (
+            ["took it over from the operation that had it out"] if identified.maintenance else []
+        )
     elif refusal := why_not_as_planned(claim.victim, expected):
         raise refusal
     elif claim.run not in ("", params.envelope.run):
@@ -225,5 +228,4 @@ async def read_topology(cluster: Cluster, target: Target, loop: ActivityLoop) ->
 
 
 def describe_victim(victim: Victim) -> str:
-    ids = {"Node": victim.node_uid, "member": victim.member_id, "machine": victim.machine.identity}
-    return f"{victim.name} ({', '.join(f'{k} {v}' for k, v in ids.items() if v)})"
+    return f"{victim.name} (etcd member {victim.member_id})" if victim.member_id else victim.name

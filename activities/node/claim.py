@@ -56,7 +56,7 @@ class _NoClaim(Exception):
 
 def _is_over(target: str) -> Superseded:
     if _in_maintenance():
-        return TakenOver(f"this maintenance no longer has {target}")
+        return TakenOver(f"this operation no longer has {target}")
     return Superseded(
         f"this removal of {target} has already been finished or aborted, or its Lease was deleted",
         "To remove it anew, run offramp remove.",

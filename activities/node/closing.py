@@ -160,7 +160,8 @@ async def _leave_as_it_is(cluster: Cluster, stored: Stored[Claim]) -> UndoResult
     state = claim.maintenance.but(left_at=cluster.kube.now())
     claim = claim.but(run="", committed=True, awaits_permission=False, maintenance=state)
     written = await NODE_CLAIMS.write(cluster.kube, name, claim, stored)
-    left = f"{name} stays cordoned, as it has not been proved well. To go on: offramp return {name}"
+    stays = "stays cordoned" if claim.cordoned_at else "counts as unavailable"
+    left = f"{name} {stays}, as it has not been proved well. To go on: offramp return {name}"
     return UndoResult(done=written is not None, left=left)
 
 

@@ -58,9 +58,10 @@ def _compare(claim: Claim, params: VictimInput, after: After) -> None:
         victim = victim.but(node_uid=claim.victim.node_uid)
     if victim != claim.victim:
         raise NotGranted(f"act on another machine than {claim.victim.name}")
+    state = claim.maintenance if claim.is_maintenance else None
     if (
         (after >= After.PERMISSION and claim.awaits_permission)
-        or (after >= After.DRAIN and not claim.drained)
+        or (after >= After.DRAIN and not claim.drained and (state is None or state.work.drains))
         or (after >= After.DRAIN_FOR_REMOVAL and claim.is_maintenance)
     ):
         raise NotGranted(f"run {activity.info().activity_type} now")

@@ -27,6 +27,7 @@ from activities.runtime.messages import (
     WorkerSettings,
 )
 from offramp.cluster.cluster import Cluster
+from offramp.kube.errors import ApiError
 from offramp.kube.events import publish_event
 from offramp.kube.records import NODE_CLAIMS
 from offramp.model.blocker import Blocker, fingerprint
@@ -37,6 +38,7 @@ from offramp.model.status import State
 In = TypeVar("In", bound=ActivityInput)
 Out = TypeVar("Out", bound=ActivityResult)
 
+_LOOK_AFTER = timedelta(seconds=20)
 SLOW_COMMAND = timedelta(seconds=5)
 
 
@@ -47,6 +49,8 @@ class ActivityContext:
     cluster: Cluster
     temporal_address: str
     searchable: Callable[[], bool]
+    is_shared: bool = True
+    """False for the embedded service, which obeys only its owner."""
     background: set[asyncio.Task[None]] = field(default_factory=set)
     first_passes: FirstPasses = field(default_factory=FirstPasses)
 
@@ -169,7 +173,9 @@ async def _run_pass(
 ) -> Out:
     try:
         loop.begin_pass()
-        return await one_pass(cluster, params, loop)
+        result = await one_pass(cluster, params, loop)
+        cluster.diagnosis.note_answer()
+        return result
     except NotNow as stop:
         return result_type(**stop.result())
     except (Refused, Superseded) as ending:
@@ -183,6 +189,8 @@ async def _run_pass(
     except RetryableError as error:
         problem = error
         loop.back_off(most=2)
+        if isinstance(error, ApiError) and error.is_down:
+            return result_type(blockers=[_while_api_is_down(cluster, params, error)])
     except OfframpError as error:
         problem = RetryableError(error.cause, error.remedy)
         loop.back_off(most=2)
@@ -192,6 +200,16 @@ async def _run_pass(
         problem = RetryableError(cause, "The worker's log shows where.")
         loop.back_off(least=2, most=10)
     return result_type(blockers=[Blocker.of(problem)])
+
+
+def _while_api_is_down(cluster: Cluster, params: ActivityInput, error: ApiError) -> Blocker:
+    lasted, limit = cluster.diagnosis.note_silence(), cluster.config.return_timeout
+    problem = cluster.diagnosis.last_explanation(error) if lasted > _LOOK_AFTER else error
+    if (name := params.expects_outage_of()) and not (limit and lasted > limit):
+        found = "" if problem.cause == error.cause else f": {problem.cause}"
+        message = f"the API is down while {name} is, as you have accepted{found}"
+        return Blocker(kind="verify", name=name, message=message)
+    return Blocker.of(problem)
 
 
 def log_unexpected(error: Exception, cluster: str) -> None:

@@ -52,6 +52,10 @@ class ActivityInput(Model):
         """Returns what in this input needs a grant, under `authorization: Cluster`."""
         return set()
 
+    def expects_outage_of(self) -> str | None:
+        """The machine whose work may take the API down now, if a person has accepted that."""
+        return None
+
 
 class VictimInput(ActivityInput):
     operation_id: str
@@ -59,6 +63,11 @@ class VictimInput(ActivityInput):
     released: list[str] = Field(default_factory=list)
     released_hooks: list[str] = Field(default_factory=list)
     """What a person has released. Hooks and gates are apart, because users choose their names."""
+
+    accepts_outage: bool = False
+
+    def expects_outage_of(self) -> str | None:
+        return self.victim.name if self.accepts_outage and self.victim.control_plane else None
 
     def overrides(self) -> set[str]:
         return set(map(releasing, (*self.released, *self.released_hooks)))

@@ -3,7 +3,7 @@
 from activities.runtime.grants import HOW_TO_GRANT, why_grant_is_not_used
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node
-from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS, NODE_CLAIMS
+from offramp.kube.records import ADDITION_RECORDS, BATCH_RECORDS, GROUP_RECORDS, NODE_CLAIMS
 from offramp.model.base import Request
 from offramp.model.errors import Refused
 from offramp.model.grant import START
@@ -38,6 +38,12 @@ async def _is_wanted_by_its_owner(cluster: Cluster, request: NodeRequest) -> boo
             wanted.but(forced_pods=request.forced_pods, waived=request.waived).content()
             == request.content()
         )
+    if isinstance(request, RemovalRequest) and (
+        own := await ADDITION_RECORDS.read(kube, request.target)
+    ):
+        claim, joining = await NODE_CLAIMS.read(kube, request.target), own.value.joining
+        if joining.failed and claim and claim.value.operation_id == joining.request.operation_id:
+            return True
     if request.group and (group := await GROUP_RECORDS.read(kube, request.group)):
         if entry := group.value.children().get(request.workflow_id):
             return not entry.interrupted and entry.request.content() == request.content()

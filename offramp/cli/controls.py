@@ -2,8 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 
 from pydantic import ValidationError
 
@@ -13,12 +13,14 @@ from offramp.cli.text import field, print_json, wrapped
 from offramp.client import Offramp
 from offramp.model.base import Json, first_error
 from offramp.model.controls import SetTimeouts, checked
-from offramp.model.errors import BadInput, RetryableError
-from offramp.model.kinds import MAINTENANCE, WorkflowId
+from offramp.model.errors import BadInput, OfframpError, Refused, RetryableError
+from offramp.model.kinds import MAINTENANCE, REMOVAL, WorkflowId
 from offramp.model.limits import Limits
+from offramp.model.names import Target
 from offramp.model.status import State, Status, describe_user
 from offramp.model.wording import count, join_some
 from offramp.operations.connections import Connections
+from offramp.rules.advice import what_fits
 from offramp.temporal.statuses import NO_WORKER
 
 
@@ -45,6 +47,27 @@ def _answer(status: Status, options: GlobalOptions, text: str) -> None:
         print(f"{status.target}: stored, but no worker has taken it up yet. {NO_WORKER.remedy}")
     else:
         print(f"{status.target}: {text}")
+
+
+@asynccontextmanager
+async def _naming_what_fits(offramp: Offramp, target: str) -> AsyncIterator[None]:
+    """Adds the command that fits to the refusal of one that does not."""
+    try:
+        yield
+    except (BadInput, Refused) as error:
+        advice = ""
+        with suppress(OfframpError):
+            advice = what_fits(await (await offramp.operation(target)).status())
+        if not advice:
+            raise
+        kind = Refused if isinstance(error, Refused) else BadInput
+        raise kind(error.cause, f"{error.remedy} {advice}".strip()) from None
+
+
+async def skip(options: GlobalOptions, node: str, reason: str) -> None:
+    async with Offramp.open(*options.connection_flags) as offramp:
+        status = await offramp.skip(node, reason)
+    _answer(status, options, f"skips {node}, and will end incomplete")
 
 
 async def set_limits(
@@ -102,18 +125,31 @@ async def _show_deletions(
 async def force(options: GlobalOptions, node: str, pods: list[str], reason: str) -> None:
     if not reason.strip():
         raise BadInput("forcing a pod overrides its budget", "Say why, with --reason.")
-    async with Offramp.open(*options.connection_flags) as offramp:
+    async with Offramp.open(*options.connection_flags) as offramp, _naming_what_fits(offramp, node):
         status = await offramp.force(node, pods, reason)
     when = " once it is resumed" if status.state is State.PAUSED else ""
     _answer(status, options, f"deletes {join_some(pods, 10)} past any budget{when}")
 
 
 async def control(options: GlobalOptions, name: str, target: str, reason: str | None) -> None:
-    async with Offramp.open(*options.connection_flags) as offramp:
+    async with (
+        Offramp.open(*options.connection_flags) as offramp,
+        _naming_what_fits(offramp, target),
+    ):
         operation = await offramp.operation(target)
-        if name != "abort":
-            status = await (operation.pause if name == "pause" else operation.resume)(reason)
-            return _answer(status, options, f"{name}d")
+        if name == "pause":
+            return _answer(await operation.pause(reason), options, "paused")
+        if name == "resume":
+            # A group at rest has no status yet, and may be waiting for just this.
+            before = None if Target.parse(target).kind == "group" else await operation.status()
+            status = await operation.resume(reason)
+            if (
+                before
+                and before.state is not State.PAUSED
+                and all(b.kind != "resume" for b in before.blockers)
+            ):
+                return _answer(status, options, f"it was not paused. {what_fits(status)}")
+            return _answer(status, options, "resumed")
         status = await operation.abort(reason)
         # Most aborts are over in a moment, and then we can say what was undone.
         try:
@@ -126,17 +162,25 @@ async def control(options: GlobalOptions, name: str, target: str, reason: str | 
 
 
 async def release(options: GlobalOptions, target: str, hook: str, reason: str | None) -> None:
-    async with Offramp.open(*options.connection_flags) as offramp:
+    async with (
+        Offramp.open(*options.connection_flags) as offramp,
+        _naming_what_fits(offramp, target),
+    ):
+        if not hook:
+            raise BadInput("`release` lets go of one hook or gate, and needs its name")
         status = await (await offramp.operation(target)).release(hook, reason)
     _answer(status, options, f"released {hook}")
 
 
 async def approve(options: GlobalOptions, target: str, reason: str | None, yes: bool) -> int:
-    async with Offramp.open(*options.connection_flags) as offramp:
+    async with (
+        Offramp.open(*options.connection_flags) as offramp,
+        _naming_what_fits(offramp, target),
+    ):
         # The nodes of one batch or rollout may all wait for the same approval.
         wanted = {each[1].name: each for each in await offramp.awaiting_approval(target)}
         if not wanted:
-            raise BadInput(f"{target} waits for no approval", f"See: offramp status {target}")
+            raise BadInput(f"{target} waits for no approval")
         for operation, blocker in wanted.values():
             status = await operation.status()
             who = describe_user(status.by or "an unknown user", status.by_claimed)
@@ -155,8 +199,11 @@ async def approve(options: GlobalOptions, target: str, reason: str | None, yes: 
     return 0
 
 
-async def unlock(options: GlobalOptions) -> None:
+async def unlock(options: GlobalOptions, target: str | None) -> None:
     async with Connections.open(*options.connection_flags) as connections:
+        if target:
+            async with _naming_what_fits(Offramp(connections), target):
+                raise BadInput("`unlock` frees the whole cluster's locks, and takes no target")
         cluster = await connections.cluster()
         if await cluster.membership_lock.read():
             seconds = cluster.membership_lock.settle
@@ -165,6 +212,6 @@ async def unlock(options: GlobalOptions) -> None:
     if options.json:
         return print_json(freed)
     for kind, _, target in dict.fromkeys(WorkflowId.parse(holder.workflow_id) for holder in freed):
-        command = "return" if kind is MAINTENANCE else "remove"
-        print(f"Unlocked. To take up the unfinished {kind.name}: offramp {command} {target}")
+        how = {MAINTENANCE: f"offramp return {target}", REMOVAL: f"offramp remove {target}"}
+        print(f"Unlocked. To take up the work on {target}: {how.get(kind, 'repeat its command')}")
     return None if freed else print("No lock is held.")

@@ -107,7 +107,7 @@ async def follow_or_detach(
     else:
         try:
             async with asyncio.timeout(_time_limit(how)):
-                statuses = await follow(operations, _text_stream(options), until)
+                statuses = await follow(offramp.watcher, operations, _text_stream(options), until)
         except TimeoutError:
             say("\nStill running at --timeout. It goes on in the background.", options)
             print_next_commands()

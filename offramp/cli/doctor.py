@@ -18,18 +18,21 @@ from offramp.kube.resources import POLICIES
 from offramp.kube.rights import K0S_RIGHTS, KUBEADM_RIGHTS, RIGHTS, missing_verbs
 from offramp.local import programs
 from offramp.local.commands import why_it_cannot_start
+from offramp.local.concurrency import gather_some
 from offramp.local.folders import require_room
 from offramp.model.base import Model
 from offramp.model.errors import OfframpError
 from offramp.model.etcd import describe_access
-from offramp.model.kubernetes import Role
+from offramp.model.kubernetes import Node, Role
 from offramp.model.node import Machine
 from offramp.model.provider import STATUS
 from offramp.model.wording import count, join_some
 from offramp.operations.connections import Connections
+from offramp.providers.ssh.config import SshConfig
 from offramp.rules.etcd.alarms import DISARM, describe_alarm
 from offramp.rules.etcd.quorum import count_voters
 from offramp.rules.group.version_skew import api_server_versions
+from offramp.rules.node.availability import describe_claim
 from offramp.rules.policy.windows import why_closed
 from offramp.rules.topology import Topology
 from offramp.temporal.operations import pollers
@@ -133,7 +136,7 @@ async def _check_cluster(connections: Connections, report: Report) -> AsyncItera
         target = claim.victim.target
         if claim.is_maintenance:
             yield _warning(
-                "operations", f"{target} is in maintenance", f"See: offramp status {target}"
+                "operations", f"{target}: {describe_claim(claim)}", f"See: offramp status {target}"
             )
         else:
             remedy = f"To follow it or take it up: offramp remove {target}"
@@ -175,14 +178,35 @@ async def _check_providers(cluster: Cluster, topology: Topology) -> AsyncIterato
         can_say = config.can(STATUS)
         if not node or not can_say or any(why_it_cannot_start(c, folder) for c in commands):
             continue
-        role = Role.CONTROL_PLANE if topology.may_be_control_plane(node) else Role.WORKER
-        check = await cluster.provider(name, "doctor").check(Machine.of(node, role), [STATUS])
+        if isinstance(config, SshConfig):
+            for each in await _check_hosts(cluster, name, topology):
+                yield each
+            continue
+        check = await cluster.provider(name, "doctor").check(_machine(node, topology), [STATUS])
         if check.refusal:
             yield _error("providers", check.refusal)
         elif check.warning:
             yield _warning("providers", check.warning)
         else:
             yield _ok("providers", f"provider {name} says that {node.name} is {check.state}")
+
+
+def _machine(node: Node, topology: Topology) -> Machine:
+    return Machine.of(
+        node, Role.CONTROL_PLANE if topology.may_be_control_plane(node) else Role.WORKER
+    )
+
+
+async def _check_hosts(cluster: Cluster, name: str, topology: Topology) -> list[Check]:
+    provider, nodes = cluster.provider(name, "doctor"), topology.nodes
+    if refusal := (await provider.check(None, ())).refusal:
+        return [_error("providers", refusal)]
+    results = await gather_some((provider.check(_machine(n, topology), ()) for n in nodes), 64)
+    refusals = {n.name: r.refusal for n, r in zip(nodes, results, strict=True) if r.refusal}
+    reached = f"provider {name} reaches {len(nodes) - len(refusals)} of {count(len(nodes), 'host')}"
+    reached += f", and not {join_some(refusals, 10)}" if refusals else ""
+    checks = [_warning("hosts", f"{n}: {why.cause}", why.remedy) for n, why in refusals.items()]
+    return [(_warning if refusals else _ok)("hosts", reached), *checks[:10]]
 
 
 async def _check_rights(cluster: Cluster, topology: Topology) -> list[Check]:

@@ -3,14 +3,18 @@
 import csv
 import sys
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 
 from offramp.cli.options import ConnectionOptions, TableOutput
+from offramp.cli.render_batch import table
+from offramp.cli.render_status import step_name
 from offramp.cli.text import print_json, wrapped
 from offramp.client import Offramp
 from offramp.model.duration import format_duration, format_elapsed
 from offramp.model.history import History, Run
 from offramp.model.status import describe_user
+from offramp.operations.watching import Seen
+from offramp.rules.display import describe_kind
 
 _COLUMNS = (
     "run",
@@ -69,7 +73,7 @@ def _table(runs: list[Run], with_steps: bool) -> Iterator[str]:
         (
             f"{run.started_at.astimezone():%F %H:%M:%S}",
             run.target,
-            run.kind,
+            describe_kind(run),
             str(run.state),
             _took(run.started_at, run.finished_at),
         )
@@ -80,16 +84,21 @@ def _table(runs: list[Run], with_steps: bool) -> Iterator[str]:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
         for line in _details(run, with_steps) if run else ():
             yield from wrapped(line, "  ", "    ")
+        if run and run.progress and run.progress.nodes:
+            now, progress = run.finished_at or datetime.now(UTC), run.progress
+            yield from table(progress, progress.nodes, Seen(), now, cut=False)
 
 
 def _details(run: Run, with_steps: bool) -> Iterator[str]:
     by = f", by {describe_user(run.by, run.by_claimed)}" if run.by else ""
     yield run.summary + by + " (not read in full)" * run.incomplete
     if steps := [
-        s for s in run.timeline if not s.skipped and (with_steps or s.step == "give-back")
+        s
+        for s in run.timeline
+        if not s.skipped and ((with_steps and run.has_one_node) or s.step == "give-back")
     ]:
         yield "Steps: " + ", ".join(
-            f"{s.step} {_took(s.started_at, s.finished_at)}".strip() for s in steps
+            f"{step_name(run, s.step)} {_took(s.started_at, s.finished_at)}".strip() for s in steps
         )
     for each in run.overrides:
         yield f"{each.at.astimezone():%F %H:%M:%S} {each.describe()}"

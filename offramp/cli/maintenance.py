@@ -1,4 +1,4 @@
-"""`drain`, `return`, `reboot`, `maintain` and `upgrade`: plan, ask, start, follow."""
+"""`drain`, `return`, `reboot`, `maintain`, `run` and `upgrade`: plan, ask, start, follow."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
@@ -27,7 +27,8 @@ from offramp.tracing import exporting
 
 def given(limit_flags: LimitOptions, *others: Any, **more: object) -> Json:
     fields = {key: value for flags in others for key, value in asdict(flags).items()}
-    return limits(limit_flags) | fields | more
+    fields |= more
+    return limits(limit_flags) | fields | {"exclude": split(fields.get("exclude"))}
 
 
 def split(values: list[str] | None) -> list[str]:

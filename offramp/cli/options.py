@@ -42,6 +42,9 @@ Reason = Annotated[str | None, option("--reason", help="Recorded with your name.
 Selector = Annotated[
     str | None, option("-l", "--selector", metavar="SELECTOR", help="As kubectl takes it.")
 ]
+Exclude = Annotated[
+    list[str] | None, option("--exclude", metavar="NODE", help="Leave it out. May be repeated.")
+]
 Surge = Annotated[bool, option("--surge", help="Start a Deployment's new pod before evicting.")]
 Yes = Annotated[bool, option("--yes", "-y", help="Do not ask.")]
 MaxUnavailable = Annotated[
@@ -110,6 +113,7 @@ class StartOptions:
 class NodeOptions:
     selector: Selector = None
     all_nodes: Annotated[bool, option("--all", help="Every Node.")] = False
+    exclude: Exclude = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from offramp.cli.text import field, wrapped
+from offramp.model.config import RebootPolicy
 from offramp.model.etcd import describe_access
 from offramp.model.maintenance import DRAIN, RETURN
 from offramp.model.plan import EtcdPlan, Plan, PlannedCommand, PlannedDrain, PlannedRemoval, Voters
@@ -30,6 +31,11 @@ def _lines(plan: Plan) -> Iterator[str]:
     if is_drain or (plan.kind == "removal" and len(plan.removals) > 1):
         pace = f"up to {plan.max_unavailable} worker nodes at a time"
         yield from field("Pace", "one node at a time" if plan.max_unavailable == 1 else pace, 0)
+    if plan.excluded:
+        yield from field("Excluded", join_some(plan.excluded, 14), 0)
+    if plan.work and not plan.work.drains:
+        has_none = plan.work.reboot is RebootPolicy.NEVER
+        yield from field("Drain", "none" if has_none else "only before a reboot", 0)
     if plan.etcd:
         yield ""
         yield from _etcd(plan.etcd)
@@ -102,9 +108,9 @@ def _node(planned: PlannedDrain, in_full: bool) -> Iterator[str]:
         yield from field("Drain", "none: it has no Node")
     elif planned.pods_unknown:
         yield from field("Evict", "unknown")
-    else:
-        pods = f": {join_some(planned.evicted, 4)}" if planned.evicted else ""
-        yield from field("Evict", count(len(planned.evicted), "pod") + pods)
+    elif planned.evicted:
+        pods = count(len(planned.evicted), "pod")
+        yield from field("Evict", f"{pods}: {join_some(planned.evicted, 4)}")
     if planned.surged:
         yield from field("Surge", f"a new pod starts first for {join_some(planned.surged, 4)}")
     if planned.awaited:
@@ -112,7 +118,7 @@ def _node(planned: PlannedDrain, in_full: bool) -> Iterator[str]:
     if planned.skipped:
         reasons = sorted(Counter(planned.skipped.values()).items())
         yield from field("Leave", ", ".join(f"{count(n, 'pod')} ({why})" for why, n in reasons))
-    if victim.node_uid and in_full:
+    if victim.node_uid and in_full and planned.limits.is_set:
         yield from field("Limits", planned.limits.describe())
     for command in planned.commands if in_full else ():
         if command.phase == "destroy":

@@ -1,4 +1,4 @@
-"""`remove` and `rollout`: plan, ask, start, follow."""
+"""`add`, `remove` and `rollout`: plan, ask, start, follow."""
 
 import sys
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,6 +12,7 @@ from offramp.cli.text import print_json
 from offramp.client import NodeGroup, Offramp, Plan, Status
 from offramp.model.base import Json
 from offramp.model.errors import BadInput, NoSuchTarget, RetryableError
+from offramp.model.kinds import WorkflowId
 from offramp.model.names import Target
 from offramp.model.policy import WINDOW
 from offramp.model.status import State
@@ -129,3 +130,23 @@ async def rollout(
                 planned, reason=reason, ignore_window=how.ignore_window
             )
         return await follow_or_detach(offramp, [operation], [f"group/{group.name}"], options, how)
+
+
+async def add(
+    options: GlobalOptions,
+    how: StartOptions,
+    host: str,
+    role: str,
+    name: str | None,
+    provider: str | None,
+    reason: str | None,
+) -> int:
+    check_flags(how, reason)
+    async with Offramp.open(*options.connection_flags) as offramp:
+        with exporting("offramp", root="offramp add"):
+            plan = await offramp.plan_addition(host, role, name=name, provider=provider)
+            if (status := review(plan, options, how)) is not None:
+                return status
+            operation = await offramp.add(plan, reason, ignore_window=how.ignore_window)
+        target = WorkflowId.parse(operation.workflow_id).target
+        return await follow_or_detach(offramp, [operation], [target], options, how)

@@ -4,12 +4,13 @@ import asyncio
 import sys
 
 from offramp.cli.dialogue import say
-from offramp.cli.follow import follow, live
+from offramp.cli.follow import follow, live, page_of
 from offramp.cli.options import GlobalOptions
-from offramp.cli.render_status import describe_all, describe_status
+from offramp.cli.render_status import describe_all
 from offramp.cli.text import print_json
 from offramp.client import Offramp
 from offramp.model.status import Status
+from offramp.operations.watching import Watcher
 
 
 async def show(options: GlobalOptions, target: str | None, watch: bool, finished: int) -> int:
@@ -18,13 +19,13 @@ async def show(options: GlobalOptions, target: str | None, watch: bool, finished
             return await _all(offramp, options, watch, finished)
         operation = await offramp.operation(target)
         if not watch:
-            _show(await operation.status(), options)
+            await _show(offramp.watcher, await operation.status(), options)
         if not options.json and (link := await operation.link()):
             print(f"  {'Temporal UI':<12}{link}")
         if not watch:
             return 0
         if not options.json:
-            return (await follow([operation]))[0].state.exit_status
+            return (await follow(offramp.watcher, [operation]))[0].state.exit_status
         async for latest in operation.follow():
             print_json(latest, compact=True)
         return latest.state.exit_status
@@ -39,7 +40,9 @@ async def _all(offramp: Offramp, options: GlobalOptions, watch: bool, finished: 
 
     statuses, has_more = await read()
     if watch and sys.stdout.isatty() and not options.json:
-        with live(lambda: describe_all(statuses), sys.stdout):
+        with live(
+            lambda height: "\n".join(describe_all(statuses).splitlines()[:height]), sys.stdout
+        ):
             while True:
                 await asyncio.sleep(1)
                 statuses, _ = await read()
@@ -67,8 +70,9 @@ async def _all(offramp: Offramp, options: GlobalOptions, watch: bool, finished: 
     return 0
 
 
-def _show(status: Status, options: GlobalOptions) -> None:
+async def _show(watcher: Watcher, status: Status, options: GlobalOptions) -> None:
     if options.json:
-        print_json(status)
-    else:
-        print(describe_status(status))
+        return print_json(status)
+    await watcher.look_at_nodes(status)
+    await watcher.read_failures(may_start_pod=False)
+    return print(page_of(status, watcher.seen))

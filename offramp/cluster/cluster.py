@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, cast
 
+from offramp.cluster.diagnosis import Diagnosis
 from offramp.cluster.gates import Gates
 from offramp.distributions.detection import DISTRIBUTIONS, detect
 from offramp.distributions.distribution import Distribution, Signs
@@ -29,8 +30,8 @@ from offramp.local.concurrency import SharedRead
 from offramp.model.errors import Refused, RetryableError
 from offramp.model.host_provider import HostProviderConfig
 from offramp.model.kubernetes import Node, Volume
+from offramp.model.maintenance import Work
 from offramp.model.node import Machine, Victim
-from offramp.model.provider import POWER_OFF, POWER_ON, REBOOT, UPGRADE, UPGRADE_KUBELET
 from offramp.providers.cluster_api.management import ManagementCluster
 from offramp.providers.command.provider import ActionCommand
 from offramp.providers.commands import Commands, not_configured
@@ -40,6 +41,7 @@ from offramp.rules.drain.volumes import bound_to_one_node
 from offramp.rules.node.admission import why_provider_cannot
 from offramp.rules.node.last_checks import ATTEMPT_SECONDS
 from offramp.rules.topology import Topology
+from offramp.work.kinds import kind_of
 
 if TYPE_CHECKING:
     from offramp.providers.ssh.provider import SshProvider
@@ -68,10 +70,11 @@ class Cluster:
             settings,
             self.management,
             lambda seen: self.distribution_of(seen).members,
-            self._ssh,
+            self.ssh,
         )
         self.control_plane_lock = Lock(self.kube, "turn", settle=0)
         self.membership_lock = Lock(self.kube, "membership", settle=ATTEMPT_SECONDS)
+        self.diagnosis = Diagnosis(self.kube, self.ssh)
         self.gates = Gates(self.kube)
         self.places = PlaceStore(self.kube)
         self.shared_topology = SharedRead(self.topology)
@@ -88,6 +91,7 @@ class Cluster:
         try:
             yield cluster
         finally:
+            await cluster.diagnosis.close()
             await cluster.watches.close()
             await cluster.kube.close()
             if cluster.management:
@@ -128,7 +132,7 @@ class Cluster:
         about = name, operation_id, self.kube, self.commands(operation_id)
         return config.build(ProviderContext(*about, self.host_steps, memory, self.management))
 
-    def _ssh(self) -> "SshProvider | None":
+    def ssh(self) -> "SshProvider | None":
         """The provider through which etcd's hosts are reached: the default, or else the first."""
         providers, default = self.config.providers, self.config.default_provider
         for name in sorted(providers, key=lambda name: name != default):
@@ -147,13 +151,13 @@ class Cluster:
             return ProviderCheck(Refused(refusal.cause, refusal.remedy))
         return await provider.check(machine, actions)
 
-    def runner(self, work: str, provider: str | None, operation_id: str) -> Provider:
-        """Returns what does a reboot, one part of an upgrade, or one of the `actions`."""
-        if work not in (REBOOT, POWER_OFF, POWER_ON, UPGRADE, UPGRADE_KUBELET):
-            if (config := self.config.actions.get(work)) is None:
-                raise not_configured(f"action {work}")
-            if config.command:
-                return ActionCommand(work, config.command, self.commands(operation_id))
+    def runner(self, work: Work, step: str, provider: str | None, operation_id: str) -> Provider:
+        """Returns what does a reboot, one part of an upgrade, or a user's action."""
+        if work.has_command and step == work.action:
+            if (action := kind_of(work).action(self.config)) is None:
+                raise not_configured(f"action {step}")
+            if action.command:
+                return ActionCommand(step, action.command, self.commands(operation_id))
         return self.provider(provider or "", operation_id)
 
     async def topology(self, nodes: Sequence[Node] | None = None) -> Topology:
@@ -178,7 +182,7 @@ class Cluster:
         distribution = detect(distributions, signs)
         self._detected = distribution if nodes is None else self._detected
         controllers = listed.get(distribution.facts.name, [])
-        return Topology(
+        topology = Topology(
             found,
             pods,
             distribution.facts,
@@ -188,6 +192,9 @@ class Cluster:
             stop_on_leave=[each.member.name for each in controllers if each.stops_on_leave],
             declared=self.config.etcd.members,
         )
+        if nodes is None and any(isinstance(p, SshConfig) for p in self.config.providers.values()):
+            await self.diagnosis.control_plane.remember(topology, self.uid)
+        return topology
 
     def distribution_of(self, topology: Topology) -> Distribution:
         return self._distributions[topology.distribution.name]

@@ -34,6 +34,14 @@ async def batch_that_awaits(cluster: Cluster, node: str) -> str | None:
     return next((f"batch/{b.name}" for b in batches if b.run and node in b.pending.values()), None)
 
 
+async def batches_that_can_skip(cluster: Cluster, node: str) -> list[str]:
+    """If one of them is working on the node, only that one."""
+    batches = [b for b in await BATCH_RECORDS.readable(cluster.kube) if b.run]
+    batches = [each for each in batches if each.uid_to_skip(node)]
+    working = [each for each in batches if each.uid_to_skip(node) in each.running]
+    return [f"batch/{each.name}" for each in working or batches]
+
+
 async def deleted_at_once(cluster: Cluster, status: Status, given: SetTimeouts) -> list[str]:
     """Returns the pods that a node's drain would delete as soon as it had these limits."""
     if status.step != Step.DRAIN or status.state.is_final or status.limits is None:

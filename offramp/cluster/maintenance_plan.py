@@ -49,7 +49,7 @@ from offramp.rules.node.maintenance_findings import control_plane_findings
 from offramp.rules.node.repeating import is_new_work
 from offramp.rules.plan import Planner
 from offramp.rules.topology import Topology
-from offramp.work.kinds import kind_of
+from offramp.work.kinds import kind_of, why_service_cannot
 from offramp.work.upgrade.versions import has_reached, why_not_upgraded
 
 
@@ -68,6 +68,9 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
     plan = await new_plan(cluster, topology, work.describe(join_some(names, 5)), options)
     plan.kind, plan.work, plan.unknown = "maintenance", work, plan.unknown + unknown
     plan.left_out = left_out
+    plan.excluded = sorted({Target.parse(each).name for each in given.exclude})
+    if refusal := why_service_cannot(work, cluster.config, options.is_shared):
+        refuse(plan, work.action, refusal)
     groups = await if_allowed(read_groups(kube), "NodeGroups", plan.unknown) or {}
     planning = _Planning(cluster, given, work, options, plan, topology, claims)
 
@@ -202,7 +205,8 @@ class _Planning:
                 sample = None if is_left else victim
                 await check_provider(cluster, plan, name, sample, actions, self.options)
         if self.work.has_command and not self.work.on_host:
-            checked = await cluster.runner(self.work.action, None, PLAN).check(None, ())
+            runner = cluster.runner(self.work, self.work.action, None, PLAN)
+            checked = await runner.check(None, ())
             note_check(plan, self.work.action, checked, self.options)
 
     def _has_kubelet(self, victim: Victim) -> bool:
@@ -320,7 +324,7 @@ class _Planning:
         return reasons
 
     def warn_of_side_effects(self, seen: BatchObservation, names: Sequence[str]) -> None:
-        if down := with_downtime(seen.pods, names):
+        if self.work.drains and (down := with_downtime(seen.pods, names)):
             message = (
                 f"these run on one node only, and are down while they move: {join_some(down, 8)}"
             )

@@ -50,6 +50,8 @@ class PlanOptions:
     worker_boots: Callable[[], Awaitable[Collection[str]]] | None = None
     await_shutdown: bool | None = None
     surge: bool = False
+    is_shared: bool = True
+    """False for the embedded service."""
 
     def candidate(self, victim: Victim, topology: Topology, is_forecast: bool = False) -> Candidate:
         if isinstance(topology.etcd_error, NotPermitted):  # The plan lists that as unknown.

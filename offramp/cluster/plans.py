@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from offramp.cluster.addition_plan import plan_addition
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.maintenance_plan import plan_maintenance
 from offramp.cluster.planning import PlanOptions
@@ -26,8 +27,10 @@ async def make_plan(cluster: Cluster, request: PlanRequest, options: PlanOptions
         plan.max_unavailable = removal.max_unavailable or 1
     elif request.maintenance:
         plan = await plan_maintenance(cluster, request.maintenance, options)
+    elif request.addition:
+        plan = await plan_addition(cluster, request.addition, options)
     elif request.group and request.group.spec:
         plan, confirmation = await plan_rollout(cluster, request.group, options)
     else:
-        raise BadInput("there is nothing to plan", "Give targets, a maintenance or a group.")
+        raise BadInput("there is nothing to plan", "Give nodes, a host or a group.")
     return Planned(plan=await with_policy(cluster, plan), confirmation=confirmation)

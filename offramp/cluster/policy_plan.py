@@ -25,16 +25,18 @@ from offramp.work.kinds import kind_of
 
 async def with_policy(cluster: Cluster, plan: Plan) -> Plan:
     config, nodes = cluster.config, list[PlannedDrain]([*plan.removals, *plan.maintenances])
-    if not nodes or (plan.work and kind_of(plan.work).only_returns):
+    machines = [each.victim.machine for each in nodes]
+    machines += [each.request.machine for each in plan.additions if each.request]
+    if not machines or (plan.work and kind_of(plan.work).only_returns):
         return plan
 
     def warn(kind: str, name: str, message: str) -> None:
         plan.warnings.append(Finding(kind=kind, name=name, message=message))
 
-    if plan.kind != "rollout" and not plan.batch and not nodes[0].resumes:
+    if nodes and plan.kind != "rollout" and not plan.batch and not nodes[0].resumes:
         blocker = await if_allowed(_why_no_place(cluster, nodes[0].victim), "", [])
         plan.warnings += [wait_warning(blocker)] if blocker else []
-    waits = "it will wait" if plan.work else "it will wait, unless the node is dead"
+    waits = "it will wait" if plan.work or not nodes else "it will wait, unless the node is dead"
     closed = why_closed(config.windows, config.freezes, cluster.kube.now(), "")
     if closed and closed.until:
         here = describe_local_time(closed.until, closed.message)
@@ -50,10 +52,7 @@ async def with_policy(cluster: Cluster, plan: Plan) -> Plan:
             limit = format_duration(gate.holds_for)
             warn("gate", gate.name, f"before each node, gate {gate.name} must pass for {limit}")
     for per, how in {Per.NODE: "each of", Per.OPERATION: "the operation, before"}.items():
-        victims = (each.victim for each in nodes)
-        if names := [
-            v.name for v in victims if approval_per(config.approvals, v.machine.role) is per
-        ]:
+        if names := [m.node for m in machines if approval_per(config.approvals, m.role) is per]:
             warn(APPROVAL, per, f"somebody else must approve {how} {join_some(names, 5)}")
     return plan
 

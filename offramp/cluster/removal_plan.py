@@ -88,7 +88,7 @@ async def plan_removal(
             message = f"group {each.group.name} stays at {size}, so it will replace this machine"
             removal.warnings.append(Finding(kind="replacement", name=victim.name, message=message))
         if each.maintenance:
-            message = "it is in maintenance, which this removal takes over and ends"
+            message = "another operation has it out of service, which this removal takes over"
             removal.warnings.append(Finding(kind="takeover", name=victim.name, message=message))
         if victim.control_plane:
             nodes = [node for node in remaining.nodes if node.uid != victim.node_uid]

@@ -144,7 +144,7 @@ async def plan_rollout(
         planner.remove(victim, why, limits, preferred=preferred)
         await check_node(cluster, plan, options.candidate(victim, by_then, is_forecast=True))
     for hook in cluster.config.hooks_in(Phase.BETWEEN_NODES) if len(victims) > 1 else ():
-        message = f"hook {hook.name} must pass before each next victim: {hook.command[0]}"
+        message = f"hook {hook.name} must pass before the next machine leaves: {hook.command[0]}"
         plan.warnings.append(Finding(kind="gate", name=hook.name, message=message))
     if provider and (victims or plan.additions):
         actions = ["destroy", *(["create"] if plan.additions else [])]

@@ -62,7 +62,7 @@ async def identify_victim(
             found = await _identify(cluster, target, topology, provider, groups, owner_uid, None)
         else:  # Its Node was deleted while it was out, and the claim still knows the machine.
             named = provider_of(cluster.config, groups.get(maintained.group or ""))
-            was_asked_for = named or not _only_provider(cluster.config)
+            was_asked_for = named or not only_provider(cluster.config)
             earlier = maintained.provider if was_asked_for else None
             chosen = earlier if provider is None else provider or None
             victim = maintained.but(node_uid=None, provider=chosen)
@@ -124,11 +124,11 @@ def identify_for_maintenance(
     victim, node = identify(Target("node", name), topology), topology.node(name)
     assert node is not None
     group = group_of(node, victim.machine.role, groups)
-    chosen = provider_of(config, group) or _only_provider(config) if provider is None else provider
+    chosen = provider_of(config, group) or only_provider(config) if provider is None else provider
     return victim.but(provider=chosen or None, group=group.name if group else None)
 
 
-def _only_provider(config: Config) -> str | None:
+def only_provider(config: Config) -> str | None:
     """A maintenance takes it without being told. A removal, which destroys, does not."""
     is_only = len(config.providers) == 1 and not config.default_provider
     return next(iter(config.providers)) if is_only else None

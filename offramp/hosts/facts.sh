@@ -3,6 +3,7 @@
 # facts [JOB]
 do_facts() {
     say boot "$(boot_id)"
+    say hostname "$(uname -n)"
     say clock "$(date +%s)"
     has_room "$STATE" 1 || say full "$STATE"
     # A kubelet reports the first of these that the host has.

@@ -72,7 +72,6 @@ report_job() {
     fi
     if [ -s "$1/status" ]; then
         say job "$(cat "$1/status")"
-        say log "$1/log"
         grep -a '^offramp \(reason\|needed\) ' "$1/log" | tail -n 1 | cut -c 1-2000
         tail -n 1 "$1/log" | grep -a '^{' | cut -c 1-1000 | say_lines printed
     else

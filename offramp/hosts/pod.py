@@ -1,15 +1,19 @@
 """A privileged pod that runs one script on its node's host."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
-from offramp.hosts.script import Answer
+from offramp.hosts.script import Answer, HostError
 from offramp.kube import parse
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.nodes import read_node
 from offramp.kube.resources import LEASES, NODES, PODS, SYSTEM
 from offramp.kube.rights import Right, missing_verbs
+from offramp.kube.streams import execute
 from offramp.model.base import Json, digest
 from offramp.model.names import DRAIN_LABEL, HOST_POD_LABELS
 from offramp.model.reply import Reply
@@ -20,7 +24,8 @@ BEGIN_WITHIN = timedelta(seconds=40)
 
 _RIGHT = Right(PODS, "create get delete", "run work on a host", SYSTEM)
 # Given a bare "sh", BusyBox would run its own shell and its own programs on the host.
-_ENTER_HOST = 'nsenter -t 1 -m -u -i -n -p -- /bin/sh -c "$0" >/dev/termination-log'
+_NSENTER = "nsenter -t 1 -m -u -i -n -p -- /bin/sh -c"
+_ENTER_HOST = f'{_NSENTER} "$0" >/dev/termination-log'
 _STARTING = ("", "ContainerCreating")
 _HOST_PROGRAMS = ("bin", "lib", "lib64", "usr")
 
@@ -28,6 +33,14 @@ _HOST_PROGRAMS = ("bin", "lib", "lib64", "usr")
 async def why_host_pods_are_forbidden(kube: Kube) -> str | None:
     verbs = await missing_verbs(kube, _RIGHT)
     return f"may not {', '.join(verbs)} pods in {SYSTEM}" if verbs else None
+
+
+async def ask_through(kube: Kube, pod: str, script: str) -> Answer:
+    """Runs one more script on the host of a running pod. No object ever holds its answer."""
+    succeeded, output, _ = await execute(kube, pod, "host", [*_NSENTER.split(), script])
+    if not (succeeded or output):
+        raise ApiError(0, f"pod {pod} did not run Offramp's script")
+    return Answer.read(output.decode(errors="replace"))
 
 
 @dataclass(frozen=True)
@@ -128,6 +141,22 @@ class HostPod:
             return Reply("unreachable", f"{label} has not begun, because {why}")
         fields = {"ready": parsed.ready and not parsed.deletion_timestamp, "late": is_late}
         return Reply("running", f"{label} is running in pod {parsed.key}", fields)
+
+    @asynccontextmanager
+    async def briefly(self, manifest: Json) -> AsyncIterator[None]:
+        """Has the pod run for the length of the block."""
+        manifest["spec"]["terminationGracePeriodSeconds"] = 0
+        await self.kube.create(PODS, manifest)
+        try:
+            while not (isinstance(found := await self.read(), Reply) and found.fields.get("ready")):
+                if not isinstance(found, Reply) or found.outcome != "running":
+                    raise HostError(
+                        found.message if isinstance(found, Reply) else "its pod has ended"
+                    )
+                await asyncio.sleep(0.25)
+            yield
+        finally:
+            await self.delete()
 
     async def delete(self) -> None:
         if pod := await self.kube.get(PODS, self.name, SYSTEM):

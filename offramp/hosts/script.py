@@ -91,8 +91,7 @@ class Answer:
                 return Reply("not-yet", f"{label} is not done yet{detail}")
             case status:
                 why = detail or f" with status {one_line(status, 5)}"
-                log = one_line(self["log"])
-                return Reply("failed", f"{label} failed{why} (its output is in {log} there)")
+                return Reply("failed", f"{label} failed{why}")
 
     def needs_reboot_reply(self, label: str) -> Reply:
         if self["needed"] in ("true", "false"):

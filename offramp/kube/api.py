@@ -61,6 +61,13 @@ class Kube:
         self._version = str((await self.request("GET", "/version"))["gitVersion"])
         return self._version
 
+    async def is_alive(self) -> bool:
+        """An API server answers this even when it cannot read from etcd."""
+        with suppress(ApiError):
+            async with self.open("GET", "/livez/ping", _CLOSE, timeout=aiohttp.ClientTimeout(2)):
+                return True
+        return False
+
     async def last_version(self) -> str:
         """Asks only once, which is enough to tell a distribution by its suffix."""
         return self._version or await self.version()
@@ -353,4 +360,5 @@ def _connection_error(credentials: Credentials, error: Exception) -> ApiError:
 def _no_answer(server: str) -> ApiError:
     # All network errors share one message, so that a flapping server shows as a single blocker.
     cause = f"the API server at {server} does not answer"
-    return ApiError(0, cause, "Check the network, the load balancer and the kubeconfig's server.")
+    remedy = "Check the network, the load balancer and the kubeconfig's server."
+    return ApiError(0, cause, remedy, is_silent=True)

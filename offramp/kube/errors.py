@@ -19,6 +19,7 @@ class ApiError(RetryableError):
         causes: Sequence[str] = (),
         retry_after: float | None = None,
         absent: bool = False,
+        is_silent: bool = False,
     ) -> None:
         super().__init__(cause, remedy)
         self.status = status
@@ -26,3 +27,5 @@ class ApiError(RetryableError):
         self.retry_after = retry_after
         self.absent = absent
         """True only if Kubernetes itself reported NotFound. A 404 alone may come from a proxy."""
+        self.is_down = is_silent or (status >= 500 and "etcd" in cause)
+        """True if the API server did not answer, or could not read from etcd."""

@@ -20,7 +20,7 @@ from offramp.model.base import NEWEST_FORMAT, Json, Record, digest
 from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim, HeartbeatRequest, Holder, Inquiry, Places, Spare
 from offramp.model.errors import OfframpError, RetryableError
-from offramp.model.rollout import GroupRecord
+from offramp.model.rollout import AdditionRecord, GroupRecord
 
 KEY = "offramp.dev/record"
 _MAX_BYTES = 260_000  # Kubernetes allows 256 KiB for all of an object's annotations.
@@ -164,6 +164,7 @@ def _keep_unknown_keys(stored: Json, parsed: Json, new: Json) -> None:
 NODE_CLAIMS = Records("removal", Claim)
 GROUP_RECORDS = Records("group", GroupRecord)
 BATCH_RECORDS = Records("batch", BatchRecord)
+ADDITION_RECORDS = Records("addition", AdditionRecord)
 LOCKS = Records("lock", Holder)
 INQUIRIES = Records("inquiry", Inquiry)
 SPARES = Records("spare", Spare)

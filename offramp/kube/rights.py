@@ -84,7 +84,7 @@ RIGHTS = (
 READ_KUBEADM_CONFIG = Right(
     r.CONFIG_MAPS,
     "get",
-    "see whether kubeadm's controlPlaneEndpoint is the victim",
+    "see whether kubeadm's controlPlaneEndpoint is one machine",
     r.SYSTEM,
     name=r.KUBEADM_CONFIG,
     optional=True,

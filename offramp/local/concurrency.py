@@ -10,9 +10,9 @@ T = TypeVar("T")
 _AT_ONCE = 16
 
 
-async def gather_some(work: Iterable[Awaitable[T]]) -> list[T]:
+async def gather_some(work: Iterable[Awaitable[T]], at_once: int = _AT_ONCE) -> list[T]:
     """Raises the first error only once all have ended, so that none has its effect later."""
-    slots = asyncio.Semaphore(_AT_ONCE)
+    slots = asyncio.Semaphore(at_once)
 
     async def in_a_slot(each: Awaitable[T]) -> T:
         async with slots:

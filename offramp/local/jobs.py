@@ -8,6 +8,7 @@ Each has a folder that only this user can read:
     status            its exit status, written when it ends
 """
 
+import glob
 import os
 import secrets
 import shutil
@@ -22,6 +23,7 @@ from pathlib import Path
 from offramp.local.folders import make_private, state_folder, write_whole
 from offramp.local.locks import is_held, try_lock
 from offramp.local.running import TAIL_BYTES, ProcessResult
+from offramp.model.output import OutputWanted, Printed
 
 _KEEP_SECONDS = 7 * 86400
 # The shell only waits for the command. It gets the arguments as "$@", and never parses them.
@@ -105,3 +107,18 @@ def _delete_old_jobs() -> None:
         with suppress(OSError):
             if time.time() - status.stat().st_mtime > _KEEP_SECONDS:
                 shutil.rmtree(status.parent)
+
+
+def output(wanted: OutputWanted) -> list[Printed]:
+    """Only the service's own user, on the service's host, finds anything."""
+    folder, prefix = state_folder(), glob.escape(wanted.operation_id)
+    files = [(f"{p.parent.name} {p.name}", p) for p in folder.glob(f"_jobs/{prefix}-*/std[oe]*")]
+    files += [(p.stem, p) for p in folder.glob(f"_errors/*-{prefix[:8]}-*.log")]
+    found = []
+    with suppress(OSError):  # The next attempt deletes the folder of the one before.
+        for job, path in sorted(files, key=lambda each: each[1].stat().st_mtime):
+            otherwise = max(path.stat().st_size - wanted.last_bytes, 0)
+            with path.open("rb") as file:
+                start = file.seek(wanted.read_up_to.get(job, otherwise))
+                found += [Printed(job, start, data)] if (data := file.read(TAIL_BYTES)) else []
+    return found

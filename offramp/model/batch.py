@@ -11,6 +11,7 @@ from offramp.model.kinds import BATCH
 from offramp.model.limits import Limits
 from offramp.model.maintenance import Work
 from offramp.model.node import Expected
+from offramp.model.status import NodeRow
 from offramp.model.wording import count
 
 MAX_NODES = 5000
@@ -73,6 +74,7 @@ class RunningNode(Model):
     """True from when it was overdue or its action failed, until it is proved back."""
     stood_back: bool = False
     """True if its maintenance has ended before it began, to let a repair have the node."""
+    rebooted: bool = False
     earlier_run: str = ""
     """An earlier run with the same workflow ID, which must not be mistaken for this node's."""
 
@@ -89,6 +91,10 @@ class Missed(Model):
     why: str
     failed: bool = False
     control_plane: bool = False
+    is_given_up: bool = False
+    """True if the batch has stopped waiting for it, and so aborts its maintenance."""
+    is_excused: bool = False
+    """True once a person has skipped it. It then takes up none of this batch's maxUnavailable."""
 
 
 class BatchRecord(Record):
@@ -115,6 +121,9 @@ class BatchRecord(Record):
     """The UIDs of the Nodes that budgets blocked at the start. None until that has been checked."""
     control_plane_timing: Timing = Field(default_factory=Timing)
     worker_timing: Timing = Field(default_factory=Timing)
+    latest: list[NodeRow] = Field(default_factory=list)
+    """The last few nodes to have finished."""
+    rebooted: int = 0
     stopped: str = ""
     """If set, the reason why no other node may start."""
     approved: dict[str, str] = Field(default_factory=dict)
@@ -128,6 +137,15 @@ class BatchRecord(Record):
     def limit(self) -> int:
         return self.max_unavailable or max(len(self.running), 1)
 
+    @property
+    def excused(self) -> set[str]:
+        return {each.name for each in self.missed.values() if each.is_excused}
+
+    def uid_to_skip(self, name: str) -> str | None:
+        names = self.pending | {uid: each.name for uid, each in self.missed.items()}
+        names |= {uid: each.name for uid, each in self.running.items() if uid not in self.done}
+        return next((uid for uid, each in names.items() if each == name), None)
+
     def finish(self, uid: str, was_done: bool, missed: Missed | None = None) -> None:
         """A node that was neither done nor missed did not need the work."""
         if uid in (*self.done, *self.skipped):
@@ -135,7 +153,7 @@ class BatchRecord(Record):
         if self.pending.pop(uid, "") or uid in self.running:
             (self.done if was_done else self.skipped).append(uid)
             self.missed |= {uid: missed} if missed else {}
-            self.note_trouble(uid, bool(missed and uid in self.running))
+            self.note_trouble(uid, bool(missed and (uid in self.running or missed.is_excused)))
 
     def note_trouble(self, uid: str, had_trouble: bool = True) -> None:
         self.troubled = [each for each in self.troubled if each != uid] + [uid] * had_trouble

@@ -25,7 +25,10 @@ class Need(StrEnum):
     """Only a person can end it."""
 
 
-_NEEDS_TIME = ("turn", CHILD, "pause", "settling", OUT_OF_SERVICE, "host-work", "verify", "window")
+_NEEDS_TIME = (
+    *("turn", CHILD, "pause", "settling", OUT_OF_SERVICE, "host-work", "verify", "window"),
+    "join",
+)
 _NEEDS_A_DECISION = ("limit", "resume", "shutdown", "overdue", "local-data", APPROVAL, "repair")
 _RELEASABLE = (
     *("hook", "provider", "new-pods", "shutdown", "action", "cordon", "workloads"),
@@ -46,6 +49,7 @@ class Blocker(Model):
     """When it ends by itself, if that is known."""
     child_kind: str = ""
     """For the kind `child`, the kind of what that operation waits for."""
+    child_needs: Need | None = None
     pod: str = ""
     """A pod that holds up the drain, and that could be forced."""
 

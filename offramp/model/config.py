@@ -31,7 +31,7 @@ class RebootPolicy(LenientEnum):
 
 
 class ActionConfig(UserInput):
-    """Work that `offramp maintain` does on a drained node."""
+    """Work that `offramp maintain` does on a node."""
 
     command: Arguments | None = Field(
         None, description="A command that runs where Offramp runs. Give this or onHost."
@@ -41,6 +41,11 @@ class ActionConfig(UserInput):
     )
     reboot: RebootPolicy = Field(
         RebootPolicy.NEVER, description="Whether the node is rebooted after the command."
+    )
+    drain: bool = Field(
+        True,
+        description="With false, the command runs while the node is in service. A reboot still "
+        "drains it first.",
     )
     timeout: Duration = Field(
         timedelta(hours=1),
@@ -162,6 +167,11 @@ class Config(UserInput):
     authorization: Authorization = Field(
         Authorization.CLAIMED,
         description="With Cluster, a start or an override counts only with a grant in the cluster.",
+    )
+    allow_run: bool | None = Field(
+        None,
+        description="Whether `offramp run` may run any command as root on the hosts. The embedded "
+        "service allows it. A shared one needs true here, and `authorization: Cluster`.",
     )
     return_timeout: Duration = Field(
         timedelta(minutes=15),

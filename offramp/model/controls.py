@@ -98,6 +98,19 @@ class ForcePods(Control):
         return f"force {join_some(self.pods, 100)}"
 
 
+class Skip(Control):
+    node: Remark
+
+    @model_validator(mode="after")
+    def _has_reason(self) -> Self:
+        if not self.reason:
+            raise ValueError("a node that is skipped needs a reason")
+        return self
+
+    def describe(self, name: str) -> str:
+        return f"skip {self.node}"
+
+
 class SetMaxUnavailable(Control):
     max_unavailable: Amount
 

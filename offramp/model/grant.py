@@ -16,10 +16,12 @@ from offramp.model.controls import (
     Return,
     SetMaxUnavailable,
     SetTimeouts,
+    Skip,
 )
 from offramp.model.limits import Limits, OnDrainTimeout
 from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.node import NodeRequest
+from offramp.model.rollout import AdditionRequest
 
 START = "start"
 NEED_NO_GRANT = ("pause", "abort")
@@ -59,6 +61,10 @@ def forcing(pod: str) -> str:
     return f"force {pod}"
 
 
+def skipping(node: str) -> str:
+    return f"skip {node}"
+
+
 def approving(control: Approve) -> str:
     return f"approve {control.plan or 'what is shown'} as {control.by}"
 
@@ -68,8 +74,10 @@ def taking_out(amount: int | str) -> str:
 
 
 def for_start(request: Request) -> GrantSpec:
-    assert isinstance(request, NodeRequest | BatchRequest)
-    allows = [*_allowed_by(request.limits), *map(releasing, request.waived)]
+    assert isinstance(request, NodeRequest | BatchRequest | AdditionRequest)
+    allows = list(map(releasing, request.waived))
+    if not isinstance(request, AdditionRequest):
+        allows = _allowed_by(request.limits) + allows
     if isinstance(request, BatchRequest):
         allows.append(taking_out(request.max_unavailable))
     if isinstance(request, MaintenanceRequest) and request.returned and request.returned.force:
@@ -98,6 +106,8 @@ def for_control(workflow_id: str, run: str, name: str, control: Control) -> Gran
             allows = [SKIP_PROOF]
         case Approve():
             allows = [approving(control)]
+        case Skip():
+            allows = [skipping(control.node)]
         case SetMaxUnavailable():
             allows = [taking_out(control.max_unavailable)]
     return GrantSpec(

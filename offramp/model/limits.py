@@ -72,6 +72,11 @@ class AppliedLimits(Model):
         return self.volume_detach_timeout.total_seconds() or None
 
     @property
+    def is_set(self) -> bool:
+        is_given = any(source != "default" for source in self.sources.values())
+        return is_given or bool(self.drain_timeout or self.volume_detach_timeout)
+
+    @property
     def key(self) -> str:
         """This changes when a limit does, and not when only its source does."""
         return f"{self.drain_timeout} {self.on_drain_timeout} {self.volume_detach_timeout}"

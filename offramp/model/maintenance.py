@@ -1,5 +1,6 @@
 """What a maintenance is asked to do, and what it stores in its node's claim."""
 
+import shlex
 from datetime import datetime, timedelta
 
 from pydantic import Field
@@ -16,7 +17,7 @@ from offramp.model.provider import (
     UPGRADE,
 )
 
-DRAIN, RETURN = "drain", "return"
+DRAIN, RETURN, RUN = "drain", "return", "run"
 FENCE = "fence"
 GOES_ON_WITHIN = timedelta(hours=12)
 """A command that is repeated later than this means new work, such as the next week's patches."""
@@ -40,6 +41,10 @@ class Work(Model):
     """The version that an upgrade goes to."""
     command: str = ""
     """A digest of the action's command, as the plan showed it. Release 0.2 stored none."""
+    host_command: list[str] = Field(default_factory=list)
+    """The command of `offramp run`, which has no entry in offramp.yaml."""
+    drains: bool = True
+    """If false, the action runs on a node that is in service. A reboot still drains it first."""
     retries: int | None = None
     """How many more times a failed action is tried. With None, there is no end to that."""
     snapshot_place: str = ""
@@ -63,7 +68,8 @@ class Work(Model):
         if self.action == UPGRADE:
             return f"Upgrade {nodes} to {self.version}"
         if self.has_command:
-            return f"Run {self.action} on {nodes}"
+            what = f"`{shlex.join(self.host_command)}`" if self.host_command else self.action
+            return f"Run {what} on {nodes}" + " without a drain" * (not self.drains)
         if_needed = " if needed" if self.reboot is RebootPolicy.IF_NEEDED else ""
         return f"{self.action.capitalize()} {nodes}{if_needed}"
 
@@ -143,6 +149,7 @@ class MaintenanceState(Model):
     heartbeat: datetime | None = None
     """The kubelet's last heartbeat at that time."""
     uncordoned_at: datetime | None = None
+    rebooted: bool = False
     not_done: str = ""
     """If the node was put back without its work, the reason."""
     skips_drain: bool = False

@@ -1,13 +1,14 @@
 """What a person may say about a maintenance, on the command line or from Python."""
 
 import re
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from offramp.model.base import UserInput
-from offramp.model.config import Config, RebootPolicy
+from offramp.model.config import ActionConfig, Config, RebootPolicy
 from offramp.model.duration import Duration
 from offramp.model.group import Amount
 from offramp.model.limits import GivenLimits, Limits
@@ -18,11 +19,13 @@ from offramp.model.upgrade import UpgradeCheck
 from offramp.model.version import VersionText
 
 _RETRIES = 2
+_LONGEST_COMMAND = 4000
 
 
 class MaintenanceOptions(GivenLimits, total=False):
     selector: str | None
     all_nodes: bool
+    exclude: Sequence[str]
     provider: str | None
     max_unavailable: int | str | None
     min_ready: timedelta | str | int | None
@@ -50,6 +53,7 @@ class MaintenanceInput(Limits, NodesAtOnce):
     nodes: list[str] = Field(default_factory=list)
     selector: str | None = None
     all_nodes: bool = False
+    exclude: list[str] = Field(default_factory=list)
     provider: str | None = None
     min_ready: Duration | None = None
     accept_outage: bool = False
@@ -60,6 +64,10 @@ class MaintenanceInput(Limits, NodesAtOnce):
     max_failures: int | None = Field(None, ge=0)
     surge: bool = False
     if_needed: bool = False
+    command: list[str] | None = None
+    reboot: RebootPolicy = RebootPolicy.NEVER
+    drain: bool = True
+    """These three are for `offramp run`."""
     duration: Duration | None = None
     version: VersionText | None = None
     via: list[VersionText] = Field(default_factory=list, max_length=10)
@@ -73,6 +81,10 @@ class MaintenanceInput(Limits, NodesAtOnce):
             raise ValueError("--name takes up to 63 letters, digits, dots, dashes and underscores")
         if self.restart and self.go_on:
             raise ValueError("--restart and --continue contradict each other; give one")
+        if self.command is not None and not "".join(self.command[:1]):
+            raise ValueError("give the command after --, such as: offramp run --all -- uptime")
+        if len(text := " ".join(self.command or ())) > _LONGEST_COMMAND or "\0" in text:
+            raise ValueError(f"a command is up to {_LONGEST_COMMAND} characters of text")
         return self
 
     @property
@@ -86,22 +98,24 @@ class MaintenanceInput(Limits, NodesAtOnce):
         return None if is_one_node or self.action in (DRAIN, RETURN) else self.name or self.action
 
     def work(self, config: Config) -> Work:
-        if self.action == REBOOT:
+        policy, action = RebootPolicy.NEVER, None
+        if self.command:
+            action = ActionConfig(on_host=self.command, reboot=self.reboot, drain=self.drain)
+        elif self.action == REBOOT:
             policy = RebootPolicy.IF_NEEDED if self.if_needed else RebootPolicy.ALWAYS
-        elif self.action in (DRAIN, RETURN, UPGRADE):
-            policy = RebootPolicy.NEVER
-        else:
-            policy = config.action(self.action).reboot
-        action = config.actions.get(self.action)
+        elif self.action not in (DRAIN, RETURN, UPGRADE):
+            action = config.action(self.action)
         return Work(
             action=self.action,
-            reboot=policy,
+            reboot=action.reboot if action else policy,
             accept_outage=self.accept_outage,
             min_ready=self.min_ready or timedelta(0),
             duration=self.duration or timedelta(0),
             on_host=bool(action and action.on_host),
             version=self.version or "",
             command=action.digest if action else "",
+            host_command=self.command or [],
+            drains=action.drain if action else True,
             retries=_RETRIES if self.retries is None else self.retries,
             ignored_checks=sorted(set(self.ignore_checks)),
             restart=self.restart,

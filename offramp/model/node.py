@@ -29,6 +29,7 @@ class Step(StrEnum):
     AWAIT_RECOVERY = "await-recovery"
     OUT_OF_SERVICE = "out-of-service"
     PRE_ACTION_HOOKS = "pre-action-hooks"
+    ACT_IN_SERVICE = "act-in-service"
     ACT = "act"
     VERIFY = "verify"
     POST_ACTION_HOOKS = "post-action-hooks"

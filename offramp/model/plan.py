@@ -9,6 +9,7 @@ from offramp.model.group import Amount
 from offramp.model.limits import AppliedLimits
 from offramp.model.maintenance import Work
 from offramp.model.node import Step, Victim
+from offramp.model.rollout import AdditionRequest
 
 
 class Voters(Model):
@@ -89,11 +90,13 @@ class PlannedBatch(Model):
 class PlannedAddition(Model):
     zone: str
     version: str
+    request: AdditionRequest | None = None
+    """This is set for `offramp add`."""
     commands: list[PlannedCommand] = Field(default_factory=list)
 
 
 class Plan(Model):
-    kind: Literal["removal", "rollout", "maintenance"] = "removal"
+    kind: Literal["removal", "rollout", "maintenance", "addition"] = "removal"
     cluster: str
     cluster_uid: str
     distribution: str
@@ -111,6 +114,7 @@ class Plan(Model):
     batch: PlannedBatch | None = None
     left_out: dict[str, str] = Field(default_factory=dict)
     """The machines that were asked for and cannot be done, each with the reason."""
+    excluded: list[str] = Field(default_factory=list)
     assumed: dict[str, str] = Field(default_factory=dict)
     """If no service has answered, the restrictions in the command's own file, by their digests."""
     etcd: EtcdPlan | None = None

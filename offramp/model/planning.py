@@ -2,10 +2,12 @@
 
 from pydantic import Field
 
-from offramp.model.base import Model
+from offramp.model.base import Model, UserInput
 from offramp.model.config import Phase
+from offramp.model.config_values import Destination
 from offramp.model.errors import BadInput, NoSuchTarget, OfframpError, Refused, RetryableError
 from offramp.model.group import NodeGroup
+from offramp.model.kubernetes import Role
 from offramp.model.limits import Limits
 from offramp.model.maintenance_input import MaintenanceInput, NodesAtOnce
 from offramp.model.plan import Plan
@@ -21,6 +23,13 @@ class RemovalInput(Limits, NodesAtOnce):
     provider: str | None = None
 
 
+class NewHost(UserInput):
+    host: Destination
+    role: Role
+    name: str | None = None
+    provider: str | None = None
+
+
 class FileSummary(Model):
     """What a command's own offramp.yaml would do, with none of its commands' arguments."""
 
@@ -30,10 +39,11 @@ class FileSummary(Model):
 
 
 class PlanRequest(Model):
-    """It has one of `removal`, `maintenance` and `group`."""
+    """It has one of `removal`, `maintenance`, `addition` and `group`."""
 
     removal: RemovalInput | None = None
     maintenance: MaintenanceInput | None = None
+    addition: NewHost | None = None
     group: NodeGroup | None = None
     await_shutdown: bool | None = None
     surge: bool = False

@@ -13,7 +13,7 @@ from offramp.model.duration import Duration
 from offramp.model.group import GroupSpec
 from offramp.model.kinds import ADDITION, ROLLOUT
 from offramp.model.maintenance import MaintenanceRequest
-from offramp.model.node import Machine, RemovalRequest, Workload
+from offramp.model.node import Expected, Machine, RemovalRequest, Workload
 from offramp.model.repair import RepairMemory
 
 _MAX_RECORD_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations.
@@ -40,6 +40,7 @@ class AdditionRequest(Request):
     kind = ADDITION
 
     group: str
+    """It is empty for `offramp add`."""
     operation_id: str
     machine: Machine
     provider: str
@@ -50,6 +51,19 @@ class AdditionRequest(Request):
     min_ready: Duration
     join_timeout: Duration
     reason: str = ""
+    host: str = ""
+    by: str = ""
+    expected: Expected = Field(default_factory=Expected)
+    waived: dict[str, Control] = Field(default_factory=dict)
+    """These four are for `offramp add`."""
+
+    @property
+    def requester(self) -> str:
+        return self.by
+
+    @property
+    def abort_command(self) -> str:
+        return f"offramp abort {f'group/{self.group}' if self.group else self.machine.node}"
 
     @property
     def workflow_id(self) -> str:
@@ -57,7 +71,7 @@ class AdditionRequest(Request):
 
     @property
     def summary(self) -> str:
-        return f"Add {self.machine.node}: {self.reason}"
+        return f"Add {self.machine.node}" + (f": {self.reason}" if self.reason else "")
 
 
 class RecordedNode(Model):
@@ -105,6 +119,13 @@ class Joining(ChildEntry):
     provider_id: str = Field("", alias="providerID")
     node_uid: str | None = None
     failed: str = ""
+
+
+class AdditionRecord(Record):
+    """A join that no group keeps track of."""
+
+    run: str
+    joining: Joining
 
 
 class Confirmation(Model):

@@ -10,6 +10,7 @@ from offramp.model.blocker import ADDONS, OUT_OF_SERVICE, Blocker
 from offramp.model.duration import format_duration
 from offramp.model.kinds import KINDS, KindName
 from offramp.model.limits import AppliedLimits
+from offramp.model.node import Machine
 from offramp.model.wording import join_some
 
 
@@ -78,6 +79,27 @@ class Override(Model):
         return self.what.startswith(("force", "went on", "release", "return without"))
 
 
+class NodeState(StrEnum):
+    TO_COME = "to come"
+    UNDER_WAY = "under way"
+    DONE = "done"
+    NOT_NEEDED = "not needed"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+class NodeRow(Model):
+    """One node of a batch."""
+
+    name: str
+    state: NodeState
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    rebooted: bool = False
+    doing: str = ""
+    """While it is under way, what it was last seen doing."""
+
+
 class Progress(Model):
     """How far a batch or a rollout has got."""
 
@@ -92,6 +114,22 @@ class Progress(Model):
     seconds_left: int | None = None
     """An estimate from this operation's own times. It is None until the first node is done."""
 
+    rebooted: int = 0
+    nodes: list[NodeRow] = Field(default_factory=list)
+    """In a large batch, only the latest to have finished, those under way, and the next."""
+
+    @property
+    def finished(self) -> int:
+        return self.done + self.not_needed + self.skipped + self.failed
+
+    @property
+    def total(self) -> int:
+        return self.finished + len(self.under_way) + self.to_come
+
+    @property
+    def counts(self) -> "Progress":
+        return self.but(nodes=[])
+
     def others(self) -> list[str]:
         counts = {"did not need it": self.not_needed, "skipped": self.skipped}
         return [f"{n} {what}" for what, n in (counts | {"failed": self.failed}).items() if n]
@@ -104,6 +142,14 @@ class Progress(Model):
         return ", ".join(parts) + (f"; about {left} left" if left else "")
 
 
+class HostRef(Model):
+    """What finds the output of an operation's work. The output itself is never in a status."""
+
+    operation_id: str
+    provider: str | None = None
+    machine: Machine
+
+
 class Status(Model):
     workflow_id: str
     kind: KindName
@@ -114,7 +160,11 @@ class Status(Model):
     by_claimed: bool = True
     """These two say who started it."""
     state: State = State.RUNNING
+    action: str = ""
+    """For a maintenance or a batch, the word for its work, such as `reboot` or `patch`."""
     step: str = ""
+    host_step: str = ""
+    """Within the step `act`, what runs on the host."""
     message: str = ""
     """What the operation is doing now, or how it ended."""
     blockers: list[Blocker] = Field(default_factory=list)
@@ -133,6 +183,7 @@ class Status(Model):
     children: list[str] = Field(default_factory=list)
     """The workflow IDs of a rollout's or a batch's running operations."""
     progress: Progress | None = None
+    host: HostRef | None = None
 
     @property
     def has_one_node(self) -> bool:
@@ -151,7 +202,9 @@ class Status(Model):
 
     def brief(self) -> "Status":
         """Returns the part that is kept in the memo, which can be read while no worker runs."""
-        return self.but(timeline=[], notes=[], overrides=[], rejected=[], children=[])
+        lists: dict[str, list[object]] = {"timeline": [], "notes": [], "overrides": []}
+        progress = self.progress.counts if self.progress else None
+        return self.but(**lists, rejected=[], children=[], progress=progress, host=None)
 
 
 class InvolvedObject(Model):

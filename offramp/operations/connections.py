@@ -50,13 +50,21 @@ class Connections:
         return self._name
 
     async def cluster(self) -> "Cluster":
-        from offramp.cluster.cluster import Cluster
+        from offramp.kube.errors import ApiError
 
+        if not (cluster := await self.cluster_even_if_down()).uid:
+            try:
+                await cluster.identify()
+            except ApiError as error:
+                raise await cluster.diagnosis.explained(error) if error.is_down else error from None
+        return cluster
+
+    async def cluster_even_if_down(self) -> "Cluster":
         if self._cluster is None:
+            from offramp.cluster.cluster import Cluster
+
             self._cluster = await self._cleanup.enter_async_context(Cluster.open(self.settings))
             self._cluster.kube.reconnect()  # An API server may have hung just before this command.
-        if not self._cluster.uid:
-            await self._cluster.identify()
         return self._cluster
 
     async def session(self) -> TemporalSession:

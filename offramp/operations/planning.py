@@ -83,7 +83,9 @@ async def _plan_here(
 
     address = str((configured() or {}).get("target_host", "127.0.0.1"))
     are_here = [each.endswith(this_host()) for each in services] or [True]
-    options = PlanOptions(address, ended, any(are_here), all(are_here))
+    options = PlanOptions(
+        address, ended, any(are_here), all(are_here), is_shared=not session.embedded
+    )
     return await make_plan(cluster, request, options)
 
 

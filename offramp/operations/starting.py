@@ -15,14 +15,16 @@ from offramp.model.kinds import BATCH, MAINTENANCE, REMOVAL, ROLLOUT, Kind
 from offramp.model.limits import Limits
 from offramp.model.maintenance import MaintenanceRequest, Work
 from offramp.model.names import Target
-from offramp.model.node import NodeRequest
+from offramp.model.node import Expected, NodeRequest
 from offramp.model.plan import Plan, PlannedDrain
 from offramp.model.policy import WINDOW
 from offramp.model.rollout import Confirmation, GroupRecord, RolloutRequest
-from offramp.model.wording import one_line
+from offramp.model.wording import join_some, one_line
 from offramp.operations.connections import Connections
 from offramp.operations.ownership import abandoned_run
 from offramp.operations.sequence import NodeSequence
+from offramp.rules.node.availability import describe_claim
+from offramp.rules.node.hooks import skip_command
 from offramp.rules.node.request import batch_request, maintenance_request, removal_request
 from offramp.temporal.handle import Operation
 from offramp.temporal.operations import CHANGED, describe
@@ -132,10 +134,23 @@ async def start_batch(connections: Connections, plan: Plan, asked: Asked) -> Ope
         if not _may_join(ours, theirs) or request.nodes.keys() - record.uids:
             remedy = f"Give this one a --name, or follow that one: offramp status {target} --watch"
             raise BadInput(f"{target} is running, with other nodes or other work", remedy)
+        due = {*record.pending.values(), *(each.name for each in record.running.values())}
+        if names := due.intersection(plan.excluded):
+            cause = f"{target} is running, and still has {join_some(names)} to do"
+            raise BadInput(cause, f"To leave it out: {skip_command(min(names))}")
         return await _join(connections, request, request.limits, asked) or running
     _check(plan)
     request.spec.expected.abandoned_run = abandoned
     return await _start(connections, request)
+
+
+async def start_addition(connections: Connections, plan: Plan, asked: Asked) -> Operation:
+    _check(plan)
+    request = plan.additions[0].request
+    assert request is not None
+    expected = Expected(cluster_uid=plan.cluster_uid, restrictions=plan.assumed)
+    request = request.but(by=asked.by, reason=asked.reason, waived=asked.waived, expected=expected)
+    return await _join(connections, request, Limits(), asked) or await _start(connections, request)
 
 
 def _begun_first(nodes: Sequence[Each]) -> list[Each]:
@@ -188,10 +203,10 @@ async def _require_same_work(connections: Connections, request: MaintenanceReque
     """Following a maintenance that does something else would report its result as this one's."""
     claim = await NODE_CLAIMS.read((await connections.cluster()).kube, name := request.target)
     state = claim.value.maintenance if claim else None
-    if state and not _may_join(request.work, state.work):
+    if claim and state and not _may_join(request.work, state.work):
         run = await describe(await (await connections.session()).client(), request.workflow_id)
         if run and run.close_time is None:
-            cause = f"the maintenance of {name} is running, with other work"
+            cause = f"{name} is taken: {describe_claim(claim.value)}"
             raise BadInput(cause, f"Let it finish, or: offramp abort {name}")
 
 

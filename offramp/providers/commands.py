@@ -66,7 +66,7 @@ class Commands:
     def poll_job(self, label: str, action: Action) -> Reply | None:
         if (job := self.job(action)).is_running:
             return Reply("running", f"{label} is running")
-        return self._reply(label, result) if (result := job.result()) else None
+        return _reply(label, result) if (result := job.result()) else None
 
     def job(self, action: Action) -> Job:
         return Job(action.job(self.operation_id))

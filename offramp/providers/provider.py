@@ -10,6 +10,7 @@ from offramp.model.base import Json
 from offramp.model.errors import Refused
 from offramp.model.host_provider import HostProviderConfig
 from offramp.model.node import Machine, MachineRef, MachineState
+from offramp.model.output import OutputWanted, Printed
 from offramp.model.provider import REBOOT
 from offramp.model.reply import Reply
 from offramp.model.upgrade import HostFacts
@@ -30,7 +31,7 @@ class Action:
     machine: Machine
     owner: MachineRef | None = None
     details: Json = field(default_factory=dict)
-    """For `create`, the group's name, template and labels."""
+    """For `create`, the group's name, template and labels, or the host of `offramp add`."""
     boot_id: str = ""
     """For work on a host, its boot ID before that work."""
     attempt: int = 0
@@ -114,6 +115,14 @@ class Provider(Protocol):
     async def inspect(self, machine: Machine, version: str, api_server: str) -> HostFacts | None:
         """Looks at a host before an upgrade, and changes nothing. Returns None if it cannot."""
         return None
+
+    async def output(self, machine: Machine, wanted: OutputWanted) -> list[Printed]:
+        """What an operation's jobs have printed on the host. Only a user's command asks this."""
+        return []
+
+    async def name_of_new_host(self, host: str) -> str:
+        """For `offramp add`. Raises if the host cannot join."""
+        return host
 
     async def upgrade_addons(self, machine: Machine) -> Reply | None:
         """At the end of a rollout, on a control-plane machine. Returns None if it cannot."""

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from offramp.model.config import Config, Phase
+from offramp.model.config import Config, Phase, RebootPolicy
 from offramp.model.etcd import EtcdView, Member
 from offramp.model.limits import AppliedLimits
 from offramp.model.maintenance import Work
@@ -116,7 +116,9 @@ class Planner:
         self._plan.maintenances.append(planned)
         if kind_of(work).only_returns:
             return planned
-        self._drain(planned, DrainContext(self._workloads.now))
+        if work.drains or work.reboot is not RebootPolicy.NEVER:
+            self._drain(planned, DrainContext(self._workloads.now))
+            planned.commands += self._hooks(victim, Phase.PRE_DRAIN)
         node, pods = self._topology.node(victim.name), self._workloads.pods.get(victim.name, ())
         for each in as_they_are(node, pods) if node else ():
             if not each.was_ready:
@@ -125,10 +127,9 @@ class Planner:
                     f"the pod of DaemonSet {name} is not Ready now, and need not be afterwards"
                 )
                 warn(planned, "not-ready-before", name, message)
-        planned.commands += self._hooks(victim, Phase.PRE_DRAIN)
         if not kind_of(work).stays_out:
             planned.commands += self._hooks(victim, Phase.PRE_ACTION)
-            if action := self._config.actions.get(work.action):
+            if action := kind_of(work).action(self._config):
                 planned.commands += [
                     PlannedCommand(
                         phase="action",

@@ -33,6 +33,7 @@ def unpack(packed: str, own: Config) -> Planned:
     commands = [hook.command for hook in own.hooks]
     commands += [each.command or each.on_host or [] for each in own.actions.values()]
     commands += [each for provider in own.providers.values() for each in provider.commands.values()]
+    commands.append(planned.plan.work.host_command if planned.plan.work else [])
     known = {digest(command): command for command in commands}
     for each in _commands(planned.plan):
         if each.digest in known:

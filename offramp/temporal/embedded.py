@@ -89,6 +89,10 @@ class Embedded:
             return Address.model_validate_json((self.folder / "address.json").read_text())
         return None
 
+    @property
+    def has_stopped_with_work(self) -> bool:
+        return self.open_marker.exists() and bool(self.granted()) and not is_held(self.service_lock)
+
     def publish(self, address: Address) -> None:
         write_whole(self.folder / "address.json", address.model_dump_json())
 

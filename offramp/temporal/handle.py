@@ -28,6 +28,7 @@ from offramp.model.controls import (
     Return,
     SetMaxUnavailable,
     SetTimeouts,
+    Skip,
     checked,
 )
 from offramp.model.errors import BadInput, OfframpError, Refused
@@ -146,6 +147,12 @@ class Operation:
             raise BadInput("only a batch has maxUnavailable to set", "For a group, edit its spec.")
         name, fields = "set_max_unavailable", {"max_unavailable": amount, "reason": reason}
         return await self._send(name, SetMaxUnavailable, **fields)
+
+    async def skip(self, node: str, reason: str) -> Status:
+        """Has a batch give up on one of its nodes. `Offramp.skip` finds the batch."""
+        if not self.workflow_id.startswith(f"{BATCH.id_prefix}/"):
+            raise BadInput("only a batch can skip a node", "To call this one off, abort it.")
+        return await self._send("skip", Skip, node=node, reason=reason)
 
     async def _send(self, name: str, model: type[Control], **fields: object) -> Status:
         control = checked(model, fields | {"by": await self._session.sender.user()})

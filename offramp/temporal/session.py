@@ -129,6 +129,11 @@ class TemporalSession:
         if not self._holds_users_lock:
             await self._cleanup.enter_async_context(self.embedded.in_use())
             self._holds_users_lock = True
+        if self.embedded.has_stopped_with_work:
+            _log.warning(
+                "The embedded service had stopped with operations open. This command starts it "
+                "again, and they go on. To hold one: offramp pause TARGET"
+            )
         await self._connect(await self.embedded.ensure_running(launch))
 
     async def _connect(self, address: Address) -> None:

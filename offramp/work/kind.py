@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import ClassVar
 
-from offramp.model.config import Config, RebootPolicy
+from offramp.model.config import ActionConfig, Config, RebootPolicy
 from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import HostWork, Work
@@ -32,7 +32,7 @@ class WorkKind:
     # Its identity.
 
     def is_same(self, other: Work) -> bool:
-        fields = ("action", "reboot", "by_power", "version", "command")
+        fields = ("action", "reboot", "by_power", "version", "command", "drains")
         return all(getattr(self.work, name) == getattr(other, name) for name in fields)
 
     @property
@@ -45,6 +45,10 @@ class WorkKind:
     def why_not_configured(self, config: Config) -> Refused | None:
         return None
 
+    def why_not_when_shared(self, config: Config) -> Refused | None:
+        """Anybody may reach a shared Temporal server. Only its owner reaches an embedded one."""
+        return None
+
     def why_refused(self, victim: Victim, topology: Topology) -> Refused | None:
         return None
 
@@ -52,6 +56,9 @@ class WorkKind:
         return False
 
     # Its steps.
+
+    def action(self, config: Config) -> ActionConfig | None:
+        return None
 
     @property
     def steps(self) -> list[str]:
@@ -68,7 +75,7 @@ class WorkKind:
         return not self.steps and self.work.reboot is RebootPolicy.IF_NEEDED
 
     def describe_step(self, name: str) -> str:
-        return "the reboot command" if name == REBOOT else f"action {name}"
+        return "the reboot command" if name == REBOOT else name
 
     def has_failed_for_good(self, tried: HostWork, outcome: str) -> bool:
         """A step that was cut off may still run, so its node cannot be put back."""

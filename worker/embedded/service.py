@@ -85,7 +85,9 @@ async def _serve_until_idle(
         ):
             clusters = Clusters(embedded, launch, cleanup)
             cluster = await clusters.under(RunConfig.of(launch))
-            context = ActivityContext(cluster, f"127.0.0.1:{address.port}", lambda: True)
+            context = ActivityContext(
+                cluster, f"127.0.0.1:{address.port}", lambda: True, is_shared=False
+            )
             async with run_workers(client, context, interceptors, cluster_of=clusters.of_activity):
                 embedded.publish(address.but(ready=True))
                 users_lock = await _until_idle(embedded, client, server, stop)

@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from pydantic import Field
 from temporalio import workflow
+from temporalio.exceptions import ApplicationError
 
 from activities.batch.record import CloseInput, OpenInput, close_batch, open_batch
-from activities.batch.select_nodes import SelectInput, SelectResult, select_nodes
+from activities.batch.select_nodes import SelectInput, SelectResult, digest_of, select_nodes
 from offramp.model.base import Json, Model
 from offramp.model.batch import BatchRequest
 from offramp.model.controls import (
@@ -17,10 +18,11 @@ from offramp.model.controls import (
     Release,
     SetMaxUnavailable,
     SetTimeouts,
+    Skip,
 )
 from offramp.model.grant import releasing
 from offramp.model.group import Amount
-from offramp.model.kinds import BATCH
+from offramp.model.kinds import BATCH, WorkflowId
 from offramp.model.limits import InheritedLimits, Limits
 from offramp.model.node import ForcedPod
 from offramp.model.status import State, Status
@@ -47,6 +49,8 @@ class BatchWorkflowState(OperationState):
     limits: Limits
     forced: list[ForcedPod] = Field(default_factory=list)
     waived: dict[str, Control] = Field(default_factory=dict)
+    skipped: dict[str, Control] = Field(default_factory=dict)
+    given_up: list[str] = Field(default_factory=list)
     is_open: bool = False
     is_over: bool = False
     stopped: str = ""
@@ -60,7 +64,8 @@ class Batch(Operation):
     request: BatchRequest
     state: BatchWorkflowState
     signals = (
-        "set_timeouts, set_max_unavailable, force_pods, approve, pause, resume, abort or release"
+        "set_timeouts, set_max_unavailable, skip, force_pods, approve, pause, resume, abort "
+        "or release"
     )
 
     @workflow.init
@@ -78,6 +83,7 @@ class Batch(Operation):
             new.log.override(what, Control(by=request.spec.by or None, reason=request.spec.reason))
         super().__init__(request, BatchWorkflowState.model_validate(request.saved_state or new))
         self.status.limits = applied_limits(self.state.limits, InheritedLimits())
+        self.status.action = request.spec.work.action
 
     @workflow.run
     async def run(self, request: BatchRequest) -> Status:
@@ -85,6 +91,9 @@ class Batch(Operation):
 
     force_pods_signal, force_pods_update = force_pods_handlers()
     approve_signal, approve_update = approve_handlers()
+    skip_signal, skip_update = handlers(
+        "skip", Skip, 'Give up on one node, and go on: {"node": "its name", "reason": "why"}.'
+    )
     set_max_unavailable_signal, set_max_unavailable_update = handlers(
         "set_max_unavailable",
         SetMaxUnavailable,
@@ -102,7 +111,7 @@ class Batch(Operation):
                 state.is_open = True
             while not state.is_over:
                 await self._forward_controls()
-                summary = "Choose the next nodes, and wait for those under way"
+                summary = "Work through the nodes"
                 if result := await execute_while(
                     self, select_nodes, summary, self._input, self._show_result
                 ):
@@ -130,8 +139,9 @@ class Batch(Operation):
             limits=state.limits,
             may_start=not (state.paused_at or state.abort),
             aborting=state.abort is not None,
-            children=self.status.children,
-            progress=self.status.progress,
+            shown=digest_of(self.status.children, self.status.progress),
+            skipped=state.skipped,
+            aborted=[each for each in state.aborted_children if each in self.status.children],
             forced=state.forced,
             waived=state.waived,
         )
@@ -139,10 +149,10 @@ class Batch(Operation):
     def _show_result(self, result: SelectResult) -> None:
         if result.children is not None:
             self.status.children, self.status.progress = result.children, result.progress
-            self.state.releasable = result.releasable
+            self.state.releasable, self.state.given_up = result.releasable, result.to_abort
 
     def _children_to_abort(self) -> list[str]:
-        children = self.status.children if self.state.abort else []
+        children = self.status.children if self.state.abort else self.state.given_up
         return [child for child in children if child not in self.state.aborted_children]
 
     async def _forward_controls(self) -> None:
@@ -153,9 +163,10 @@ class Batch(Operation):
                 if each.name != "release" or each.payload["hook"] in held:
                     signals.append(signal_child(child, each.name, each.payload))
         for child in self._children_to_abort():
-            assert state.abort is not None
+            skip = state.skipped.get(WorkflowId.parse(child).name)
+            abort = state.abort or skip or Control(by=self.status.target, reason="it is overdue")
             state.aborted_children.append(child)
-            signals.append(signal_child(child, "abort", state.abort.payload()))
+            signals.append(signal_child(child, "abort", abort.payload()))
         state.to_forward = []
         await self.wait_for_all([asyncio.create_task(each) for each in signals])
 
@@ -176,11 +187,20 @@ class Batch(Operation):
             )
         raise Unsuccessful(State.FAILED, f"{self.state.stopped.rstrip('.')}. {rest}")
 
+    def check_control(self, name: str, control: Control) -> None:
+        super().check_control(name, control)
+        if isinstance(control, Skip) and control.node not in self.request.nodes.values():
+            message = f"{control.node!r} is not a node of {self.status.target}"
+            raise ApplicationError(message, type="BadInput")
+
     def apply_control(self, name: str, control: Control) -> None:
         super().apply_control(name, control)
         state = self.state
         if isinstance(control, SetMaxUnavailable):
             state.max_unavailable = control.max_unavailable
+        if isinstance(control, Skip):
+            skip = Control(by=control.by, reason=control.reason)
+            state.skipped = state.skipped | {control.node: skip}
         if isinstance(control, SetTimeouts):
             state.limits = state.limits.but(**control.changes())
             self.status.limits = applied_limits(state.limits, InheritedLimits())

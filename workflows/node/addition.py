@@ -3,22 +3,27 @@
 import asyncio
 from collections.abc import Callable
 
+from pydantic import Field
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from activities.node import addition
 from activities.node.addition import AdditionInput, CreateInput, JoinInput, JoinResult
+from activities.node.addition_admission import AdmitAdditionInput, admit_addition
 from activities.runtime.definition import ActivityDefinition, In
 from offramp.model.blocker import Blocker
-from offramp.model.controls import Control, Release, SetTimeouts
+from offramp.model.controls import Approve, Control, Release, SetTimeouts
 from offramp.model.duration import format_duration
+from offramp.model.grant import releasing
 from offramp.model.kinds import ADDITION
+from offramp.model.node import Step
 from offramp.model.provider import CREATE
 from offramp.model.rollout import AdditionRequest
-from offramp.model.status import State, Status
+from offramp.model.status import HostRef, State, Status
 from offramp.rules.node.hooks import still_running
 from workflows.runtime.activities import Unsuccessful
 from workflows.runtime.children import start_child
+from workflows.runtime.controls import approve_handlers
 from workflows.runtime.operation import Aborted, Operation, Timer
 from workflows.runtime.state import OperationState
 from workflows.runtime.status_log import new_log
@@ -32,6 +37,9 @@ class AdditionState(OperationState):
     """A person has confirmed that the machine exists."""
     rolling_back: tuple[State, str] | None = None
     rolled_back: bool = False
+    is_admitted: bool = False
+    released: list[str] = Field(default_factory=list)
+    approval: Approve | None = None
 
 
 class _JoinFailed(Exception):
@@ -45,15 +53,26 @@ class Addition(Operation):
 
     @workflow.init
     def __init__(self, request: AdditionRequest) -> None:
-        log = new_log(request, request.machine.node, request.group)
+        log = new_log(request, request.machine.node, request.group or None)
         new = AdditionState(log=log, operation_id=request.operation_id, machine=request.machine)
+        for name, control in () if request.saved_state else request.waived.items():
+            log.override(releasing(name), control)
+            new.released.append(name)
         super().__init__(request, AdditionState.model_validate(request.saved_state or new))
+        self.status.action = "add"
+        self.status.host = HostRef(
+            operation_id=request.operation_id, provider=request.provider, machine=request.machine
+        )
+
+    approve_signal, approve_update = approve_handlers()
 
     @workflow.run
     async def run(self, request: AdditionRequest) -> Status:
         return await self.run_to_end(self._runbook)
 
     async def _runbook(self) -> str:
+        if not (self.request.group or self.state.is_admitted):
+            await _admit(self)
         try:
             if self.status.reversible:
                 if self.status.step != _MIN_READY:
@@ -72,18 +91,25 @@ class Addition(Operation):
         if self.state.rolling_back:
             outcome, why = self.state.rolling_back
             raise Unsuccessful(outcome, await _roll_back(self, why))
-        await _update_group(self, "Add it to its group")
-        return f"{self.status.target} has joined group {self.request.group}"
+        await _close(self, "Record that it has joined")
+        joined = f"group {self.request.group}" if self.request.group else "the cluster"
+        return f"{self.status.target} has joined {joined}"
 
     def check_control(self, name: str, control: Control) -> None:
         if isinstance(control, SetTimeouts):
-            message = f"an addition drains nothing; set them on group/{self.request.group}"
+            message = "an addition drains nothing"
+            message += f"; set them on group/{group}" if (group := self.request.group) else ""
             raise ApplicationError(message, type="BadInput")
         super().check_control(name, control)
 
     def apply_control(self, name: str, control: Control) -> None:
         super().apply_control(name, control)
-        self.state.confirmed |= isinstance(control, Release)
+        if isinstance(control, Approve):
+            self.state.approval = control
+        elif isinstance(control, Release) and self.status.step == Step.ADMIT:
+            self.state.released.append(control.hook)
+        elif isinstance(control, Release):
+            self.state.confirmed |= control.hook == CREATE
 
     def step_timer(self) -> Timer | None:
         name, limit = "joinTimeout", self.request.join_timeout
@@ -91,6 +117,24 @@ class Addition(Operation):
             name, limit = "minReady", self.request.min_ready
         due = self.state.deadline(limit)
         return Timer(due, f"{name} {format_duration(limit)}") if due else None
+
+
+async def _admit(op: Addition) -> None:
+    def current_input() -> AdmitAdditionInput:
+        released = list(op.state.released)
+        return AdmitAdditionInput(request=op.request, released=released, approval=op.state.approval)
+
+    op.log.enter_step(Step.ADMIT)
+    try:
+        result = await execute_while(op, admit_addition, "Wait until it may join", current_input)
+    except Aborted:
+        op.begin_cleanup()
+        await op.wait_for_unfinished()
+        await _close(op, "Release locks and records")
+        raise Unsuccessful(State.ABORTED, "aborted; nothing was changed") from None
+    if result and result.is_verified:
+        op.log.verify_requester()
+    op.state.is_admitted = True
 
 
 async def _create_machine(op: Addition) -> None:
@@ -170,9 +214,9 @@ async def _roll_back(op: Addition, why: str) -> str:
         if task.exception() or not task.result():
             return f"{why}; its rollback did not finish: {remedy}"
     op.state.rolled_back = True
-    await _update_group(op, "Remove it from its group")
+    await _close(op, "Forget the join")
     return f"{why}; its member and machine were removed"
 
 
-async def _update_group(op: Addition, summary: str) -> None:
+async def _close(op: Addition, summary: str) -> None:
     await execute(op, addition.close_addition, summary, AdditionInput(request=op.request))

@@ -9,6 +9,7 @@ from workflows.node.drain import drain_and_detach_volumes
 from workflows.node.maintenance_operation import MaintenanceOperation
 from workflows.node.maintenance_steps import (
     act,
+    act_in_service,
     admit,
     cordon_if_dead,
     release_claim,
@@ -22,6 +23,7 @@ from workflows.node.maintenance_steps import (
 from workflows.node.steps import run_pre_drain_hooks, transfer_leadership
 from workflows.node.undo import run_or_undo
 from workflows.runtime.activities import Unsuccessful
+from workflows.runtime.operation import Aborted
 
 
 @workflow.defn(name=MAINTENANCE.workflow_type)
@@ -39,6 +41,21 @@ class Maintenance(MaintenanceOperation):
         if self.state.nothing_to_do:
             await release_claim(self)
             return f"{self.request.target} {self.state.nothing_to_do}"
+        if self.request.work.drains:
+            await self._drain_and_act()
+        elif await act_in_service(self):
+            try:
+                await self._drain_and_act()
+            except Aborted:  # Its action has run, so it must still be proved.
+                self.defer_abort()
+        await verify(self)
+        await run_post_action_hooks(self)
+        await uncordon(self)
+        await soak(self)
+        await release_claim(self)
+        return f"{self.request.target} is back in service"
+
+    async def _drain_and_act(self) -> None:
         await transfer_leadership(self)
         await run_pre_drain_hooks(self)
         if self.request.is_repair:
@@ -49,12 +66,6 @@ class Maintenance(MaintenanceOperation):
         elif not self.kind.only_returns:
             await run_pre_action_hooks(self)
             await act(self)
-        await verify(self)
-        await run_post_action_hooks(self)
-        await uncordon(self)
-        await soak(self)
-        await release_claim(self)
-        return f"{self.request.target} is back in service"
 
     async def _run_or_undo(self) -> str:
         state = self.state

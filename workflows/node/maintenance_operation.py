@@ -6,9 +6,12 @@ from offramp.model.controls import Control, Return
 from offramp.model.maintenance import FENCE, RETURN, MaintenanceRequest
 from offramp.model.node import Step
 from offramp.model.provider import NEEDS_REBOOT
+from offramp.rules.node.hooks import give_up_command
 from offramp.work.kinds import kind_of
 from workflows.node.operation import NodeOperation, NodeOperationState
 from workflows.runtime.controls import handlers
+
+DRAINING = [Step.PRE_DRAIN_HOOKS, Step.DRAIN, Step.DETACH_VOLUMES]
 
 
 class MaintenanceOperationState(NodeOperationState):
@@ -19,6 +22,7 @@ class MaintenanceOperationState(NodeOperationState):
     stopping: Control | None = None
     """An abort that came once the host may have been touched. The node gets one last look."""
     must_reboot: bool | None = None
+    drains_for_reboot: bool = False
     failure: str = ""
     """Why the maintenance fails, although it puts the node back."""
     not_done: str = ""
@@ -33,6 +37,7 @@ class MaintenanceOperation(NodeOperation):
     def __init__(self, request: MaintenanceRequest) -> None:
         super().__init__(request)
         self.kind = kind_of(request.work)
+        self.status.action = request.work.action
         self.host_work = ""
         """While this names a reboot or an action, neither a pause nor an abort holds the step."""
         for what in () if request.saved_state else request.work.exceptions:
@@ -90,9 +95,12 @@ class MaintenanceOperation(NodeOperation):
             (b.kind, b.name) == ("provider", NEEDS_REBOOT) for b in self.status.blockers
         )
         has_work = self.kind.touches_host
-        if name == RETURN and has_work and self.status.reversible and not is_asking:
+        is_before = self.status.reversible or self.status.step in DRAINING
+        if name == RETURN and has_work and is_before and not is_asking:
             target = self.status.target
-            message = f"the work on {target} has not begun. To call it off: offramp abort {target}"
+            give_up = give_up_command(target, self.request.batch is not None)
+            message = f"the work on {target} has not begun. To call it off: {give_up}"
+            message += f". To go on: offramp resume {target}" if self.state.paused_at else ""
             raise ApplicationError(message, type="Refused")
 
     def apply_control(self, name: str, control: Control) -> None:

@@ -25,7 +25,7 @@ from offramp.model.provider import FETCH, NEEDS_REBOOT, POWER_ON, REBOOT
 from offramp.model.status import State
 from offramp.rules.node.hooks import release_command, still_running
 from offramp.work.kinds import kind_of
-from workflows.node.maintenance_operation import MaintenanceOperation
+from workflows.node.maintenance_operation import DRAINING, MaintenanceOperation
 from workflows.node.operation import step
 from workflows.node.steps import adopt_claim, run_hooks, wait_until_it_may_begin, with_releases
 from workflows.runtime.activities import Unsuccessful
@@ -38,8 +38,13 @@ from workflows.runtime.patches import (
 from workflows.runtime.steps import always, execute, execute_while
 
 _BEFORE_THE_HOST = [Step.TRANSFER_LEADERSHIP, Step.PRE_ACTION_HOOKS]
-_DRAINING = [Step.PRE_DRAIN_HOOKS, Step.DRAIN, Step.DETACH_VOLUMES]
-_UNTIL_BACK = [Step.OUT_OF_SERVICE, Step.ACT, Step.VERIFY, Step.POST_ACTION_HOOKS]
+_UNTIL_BACK = [
+    Step.OUT_OF_SERVICE,
+    Step.ACT_IN_SERVICE,
+    Step.ACT,
+    Step.VERIFY,
+    Step.POST_ACTION_HOOKS,
+]
 
 
 @step(Step.ADMIT)
@@ -57,7 +62,8 @@ async def admit(op: MaintenanceOperation) -> None:
     if kind_of(claim.maintenance.work).stays_out:
         state.pending_hooks[Phase.POST_ACTION] = []
     # A run that was terminated or aborted may have got further than this one.
-    state.done += _DRAINING if claim.drained else []
+    needs_no_drain = op.kind.only_returns and not claim.maintenance.work.drains
+    state.done += DRAINING if claim.drained or (needs_no_drain and claim.committed) else []
     state.done += _UNTIL_BACK if claim.maintenance.uncordoned_at else []
     if claim.committed:
         state.done += _BEFORE_THE_HOST
@@ -89,7 +95,9 @@ async def _fetch_upgrade(op: MaintenanceOperation) -> str:
         message=f"it is downloading {op.request.work.version}, and is still in service",
     )
     params, summary = VictimInput(**op.victim_input), "Fetch the new version on the host"
+    op.status.host_step = FETCH
     result = await execute_while(op, fetch.fetch_upgrade, summary, lambda: params, if_slow=slow)
+    op.status.host_step = ""
     return result.failure if result else ""
 
 
@@ -126,12 +134,25 @@ async def run_pre_action_hooks(op: MaintenanceOperation) -> str:
     return await run_hooks(op, Phase.PRE_ACTION)
 
 
+async def act_in_service(op: MaintenanceOperation) -> bool:
+    """Returns True if the node must now be drained, for a reboot."""
+    await run_pre_action_hooks(op)
+    await _act_in_service(op)
+    return op.state.drains_for_reboot and not op.has_given_up
+
+
+@step(Step.ACT_IN_SERVICE)
+async def _act_in_service(op: MaintenanceOperation) -> None:
+    has_run = await _run_on_host(op, op.request.work.action)
+    op.state.drains_for_reboot = has_run and await _must_reboot(op)
+
+
 @step(Step.ACT)
 async def act(op: MaintenanceOperation) -> None:
     work = op.request.work
     if op.kind.changes_version and op.victim.control_plane:
         await _prepare_upgrade(op)
-    for name in op.kind.steps:
+    for name in op.kind.steps if work.drains else ():
         if name == POWER_ON:
             await _fence(op)
         if not await _run_on_host(op, name):
@@ -176,6 +197,7 @@ async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:
             **op.victim_input,
             **op.releases_since_drain,
             name=name,
+            accepts_outage=op.request.work.accept_outage,
             may_start=op.may_start_host_work or name == POWER_ON,
             is_released=name in op.released_in_step(hooks=True)
             or (
@@ -187,6 +209,7 @@ async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:
     def note_commit(result: host_work.HostWorkResult) -> None:
         op.status.reversible &= not result.committed
 
+    op.status.host_step = name
     summary = "Reboot the machine" if name == REBOOT else f"Run {name} on the host"
     while True:
         op.host_work = name
@@ -244,7 +267,11 @@ async def verify(op: MaintenanceOperation) -> str:
             and workflow.patched(RETURN_GIVES_UP_AN_UPGRADE)
         )
         return proof.VerifyInput(
-            **op.victim_input, force=op.is_forced, once=is_stopping, at_any_version=is_given_up
+            **op.victim_input,
+            accepts_outage=op.request.work.accept_outage,
+            force=op.is_forced,
+            once=is_stopping,
+            at_any_version=is_given_up,
         )
 
     def follow_node(result: proof.VerifyResult) -> None:

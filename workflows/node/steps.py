@@ -9,7 +9,7 @@ from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim, DrainState
 from offramp.model.config import Phase
 from offramp.model.node import RemovalRequest, Step
-from offramp.model.status import InvolvedObject
+from offramp.model.status import HostRef, InvolvedObject
 from offramp.rules.drain.workloads import WORKLOADS
 from offramp.rules.node.hooks import still_running
 from workflows.node.operation import NodeOperation, step
@@ -57,6 +57,9 @@ def adopt_claim(op: NodeOperation, result: admission.AdmitResult) -> Claim:
     state.operation_id, state.machine = claim.operation_id, victim.machine
     state.pending_hooks, state.inherited = result.hooks, result.inherited
     op.status.group = victim.group
+    op.status.host = HostRef(
+        operation_id=claim.operation_id, provider=victim.provider, machine=victim.machine
+    )
     if result.is_verified:
         op.log.verify_requester()
     if victim.node_uid:

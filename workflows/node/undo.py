@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from activities.node.closing import UndoInput, undo
 from offramp.model.node import Step
 from offramp.model.status import State
+from offramp.rules.display import describe_kind
 from workflows.node.operation import MustWait, NodeOperation
 from workflows.node.permission import ask_permission, give_back
 from workflows.runtime.activities import Unsuccessful
@@ -62,7 +63,9 @@ async def _undo(op: NodeOperation, why: str) -> str | None:
     if result.left:
         return f"{why}; {result.left}"
     if result.not_ours:
-        return f"{why} before it took up an earlier {op.status.kind}, whose changes remain"
+        return (
+            f"{why} before it took up an earlier {describe_kind(op.status)}, whose changes remain"
+        )
     lasting = ["evictions"] if result.had_drained else []
     if op.state.started_hooks:
         lasting.append(f"hooks {', '.join(op.state.started_hooks)}")

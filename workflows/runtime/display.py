@@ -7,8 +7,9 @@ from temporalio import workflow
 
 from offramp.model.blocker import APPROVAL
 from offramp.model.duration import format_elapsed
-from offramp.model.status import Status
+from offramp.model.status import Progress, Status
 from offramp.model.wording import as_markdown
+from offramp.rules.display import describe_result, describe_state, is_progress, unlisted
 from offramp.temporal.attributes import MEMO, attributes
 
 _RELEASES = {"provider": "If that has been done", "shutdown": "If it has stopped"}
@@ -19,29 +20,30 @@ _LATE_ABORT = {
 
 
 def details(status: Status) -> str:
-    lines = [f"**{status.state.capitalize()}** at `{status.step}`: {as_markdown(status.message)}"]
+    at = f" at `{status.step}`" if status.has_one_node else ""
+    lines = [f"**{describe_state(status).capitalize()}**{at}: {as_markdown(status.message)}"]
     if status.progress:
         lines += ["", f"**Progress:** {as_markdown(status.progress.describe())}"]
+        lines += _table(status.progress)
     if status.blockers:
         lines += ["", "**Waiting for**", ""]
         for blocker in status.blockers:
             since = f" (since {blocker.since:%Y-%m-%d %H:%M:%S} UTC)" if blocker.since else ""
-            lines.append(f"- {as_markdown(blocker.message)}{since}. {_remedy(blocker.remedy)}")
+            remedy = "" if is_progress(blocker) else _remedy(blocker.remedy)
+            lines.append(f"- {as_markdown(blocker.message)}{since}. {remedy}")
     for purpose, name, payload in _signals(status):
         text = json.dumps(payload).replace("`", "\\u0060")
         lines += ["", f"{purpose}, send the signal `{name}` with `{text}`"]
-    if status.limits:
+    if status.limits and status.limits.is_set:
         lines += ["", f"**Limits:** {as_markdown(status.limits.describe())}"]
     if status.has_one_node:
         abort = "still possible" if status.reversible else _LATE_ABORT[status.kind == "maintenance"]
         lines += ["", f"**Abort:** {abort}"]
         if done := _finished_steps(status):
             lines += ["", f"**Done:** {', '.join(done)}"]
-    not_done = status.progress.not_done if status.progress else {}
     for title, entries in (
         ("Warnings", status.warnings),
-        ("Not done", [f"{name}: {why}" for name, why in not_done.items()][:20]),
-        ("Under way", status.children[:20]),
+        ("Under way", [] if status.kind == "batch" else status.children[:20]),
         ("Overrides", [f"{o.what}, by {o.who}. {o.reason}" for o in status.overrides[-5:]]),
         ("Rejected signals", [note.text for note in status.rejected[-3:]]),
     ):
@@ -50,16 +52,32 @@ def details(status: Status) -> str:
     return "\n".join(lines)
 
 
+def _table(progress: Progress) -> list[str]:
+    """The page is not redrawn as time passes, so a node under way shows when it began."""
+    lines = ["", "| Node | Step | Time | Result |", "|---|---|---|---|"]
+    for row in progress.nodes:
+        took = f"since {row.started_at:%H:%M:%S} UTC" if row.started_at else ""
+        if row.started_at and row.finished_at:
+            took = format_elapsed(row.finished_at - row.started_at)
+        cells = row.name, row.doing or row.state, took, describe_result(row, progress.not_done)
+        lines.append(f"| {' | '.join(map(as_markdown, cells))} |")
+    more = sum(unlisted(progress, progress.nodes))
+    return [*lines, *["", f"And {more} more."] * bool(more)] if progress.nodes else []
+
+
 def activity_summary(summary: str, status: Status) -> str:
     """The UI's first screen shows the pending activity, but not the details."""
-    return as_markdown(f"Waits: {status.blockers[0].message}", 90) if status.blockers else summary
+    if not status.blockers:
+        return summary
+    first = status.blockers[0]
+    return as_markdown(first.message if is_progress(first) else f"Waits: {first.message}", 90)
 
 
 def _finished_steps(status: Status) -> list[str]:
     return [
-        f"`{s.step}` {'skipped' if s.skipped else format_elapsed(s.finished_at - s.started_at)}"
+        f"`{s.step}` {format_elapsed(s.finished_at - s.started_at)}"
         for s in status.timeline
-        if s.finished_at
+        if s.finished_at and not s.skipped
     ]
 
 
@@ -73,7 +91,7 @@ def _remedy(text: str) -> str:
 def _signals(status: Status) -> list[tuple[str, str, object]]:
     kinds = {blocker.kind for blocker in status.blockers}
     signals: list[tuple[str, str, object]] = []
-    for blocker in status.releasable()[:3]:
+    for blocker in [each for each in status.releasable() if not is_progress(each)][:3]:
         purpose = _RELEASES.get(blocker.kind, "To go on without it")
         signals.append((purpose, "release", {"hook": blocker.name, "reason": "why"}))
     if status.step == "drain" and kinds - {"api", "terminating"}:
@@ -108,7 +126,7 @@ class Display:
             status.step,
             status.reversible,
             list(status.blockers),
-            status.progress,
+            status.progress and status.progress.counts,
         )
         if facts != self._memo:
             self._memo = facts

@@ -42,7 +42,7 @@ class StatusLog(Model):
         if status.step == step:
             return
         self._close_step()
-        status.step, self.changes = step, 0
+        status.step, status.host_step, self.changes = step, "", 0
         status.timeline = [*status.timeline, StepRecord(step=step, started_at=workflow.now())]
         del status.timeline[:-_MAX_ENTRIES]
 
@@ -93,8 +93,13 @@ class StatusLog(Model):
                 self._record_seconds(name, description, "cause", kind, self.changed_at)
         quiet = self.changed_at is not None and now - self.changed_at > _QUIET
         self.changes, self.changed_at = 1 if quiet else self.changes + 1, now
+        known = {(each.kind, each.name, each.needs is Need.TIME) for each in self.status.blockers}
         for blocker in new:
-            if (blocker.kind, blocker.name) not in since:
+            # A wait that was ordinary and has turned into trouble gets an Event then.
+            is_new = (blocker.kind, blocker.name) not in since
+            if is_new or (
+                blocker.needs is not Need.TIME and (blocker.kind, blocker.name, True) in known
+            ):
                 is_trouble = blocker.needs is not Need.TIME
                 text = f"{blocker.message}. {blocker.remedy}".strip()
                 self._add_event("Blocked" if is_trouble else "Waiting", text, warning=is_trouble)

@@ -1,16 +1,23 @@
 """The provider that reaches a host through a privileged pod, for those with only a kubeconfig."""
 
+import uuid
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from offramp.hosts.pod import BEGIN_WITHIN, HostPod, why_host_pods_are_forbidden
+from offramp.hosts.output import output_program, read_output
+from offramp.hosts.pod import BEGIN_WITHIN, HostPod, ask_through, why_host_pods_are_forbidden
 from offramp.hosts.script import Answer, program
 from offramp.hosts.steps import HostSteps
 from offramp.kube.api import Kube
+from offramp.kube.errors import ApiError
 from offramp.kube.nodes import clock_at_last_heartbeat, read_node
 from offramp.kube.records import NODE_CLAIMS
+from offramp.kube.resources import PODS, SYSTEM
 from offramp.model.errors import Refused
+from offramp.model.names import HOST_POD_LABELS
 from offramp.model.node import Machine
+from offramp.model.output import OutputWanted, Printed
 from offramp.model.provider import NEEDS_REBOOT
 from offramp.model.reply import Reply
 from offramp.providers.pod.config import PodConfig
@@ -56,9 +63,26 @@ class PodProvider(Provider):
         if (found := await pod.read()) is None:
             await self._create(pod, machine, program("needs-reboot"))
         if not isinstance(found, Answer):
-            return Reply("not-yet", found.message if found else "its pod is starting")
+            is_asking = found is None or (found.outcome == "running" and not found.fields["late"])
+            message = found.message if found else "its pod is starting"
+            return Reply("not-yet", message, {"asking": is_asking})
         await pod.delete()
         return found.needs_reboot_reply(machine.node)
+
+    async def output(self, machine: Machine, wanted: OutputWanted) -> list[Printed]:
+        """It asks through a pod of Offramp's that runs there anyway, or else through a new one."""
+        labels = ",".join(f"{key}={value}" for key, value in HOST_POD_LABELS.items())
+        fields = f"spec.nodeName={machine.node},status.phase=Running"
+        for raw in await self.kube.items(PODS, SYSTEM, labelSelector=labels, fieldSelector=fields):
+            with suppress(ApiError):  # It may just have ended.
+                return read_output(
+                    await ask_through(self.kube, raw["metadata"]["name"], output_program(wanted))
+                )
+        if not wanted.may_start_pod:
+            return []
+        pod = HostPod(self.kube, uuid.uuid4().hex, f"the reading of the output on {machine.node}")
+        async with pod.briefly(await pod.manifest(machine.node, "sleep 60", self.config.image)):
+            return read_output(await ask_through(self.kube, pod.name, output_program(wanted)))
 
     async def check(self, machine: Machine | None, actions: Collection[str]) -> ProviderCheck:
         if self.operation_id != PLAN and (why := await why_host_pods_are_forbidden(self.kube)):

@@ -5,16 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+from offramp.hosts.output import output_program, read_output
 from offramp.hosts.script import Answer, HostError, program
 from offramp.hosts.steps import UNPROVED, HostSteps, Invitation
 from offramp.kube.api import Kube
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.records import NODE_CLAIMS, SPARES
 from offramp.local.commands import why_it_cannot_start
-from offramp.model.claim import Spare
-from offramp.model.errors import Refused
+from offramp.model.errors import Refused, RetryableError
 from offramp.model.kubernetes import Role
 from offramp.model.node import Machine, MachineState
+from offramp.model.output import OutputWanted, Printed
 from offramp.model.provider import CREATE, DESTROY, POWER_OFF, POWER_ON, STATUS
 from offramp.model.reply import Reply
 from offramp.model.upgrade import HostFacts
@@ -22,6 +23,7 @@ from offramp.providers.command.provider import CommandProvider
 from offramp.providers.provider import Action, Provider, ProviderCheck
 from offramp.providers.ssh.config import SshConfig
 from offramp.providers.ssh.host import Host, why_another_host
+from offramp.providers.ssh.spares import Spares
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,33 @@ class SshProvider(Provider):
             return Host(destination, self.config.user)
         return (await self._find(machine))[0]
 
+    async def reach(self, machine: Machine) -> Host:
+        """For a read. It needs no API, and takes any host that is not shown to be another."""
+        if destination := self.destinations.get(machine.node):
+            return Host(destination, self.config.user)
+        recorded, errors = list[str](), list[HostError]()
+        with suppress(RetryableError):
+            recorded = [] if machine.addresses else await self._spares_of(machine.node)
+        for destination in self._candidates(machine, recorded):
+            try:
+                facts = await (host := Host(destination, self.config.user)).facts()
+            except HostError as error:
+                errors.append(error)
+                continue
+            if (why := why_another_host(machine, facts)) in (None, UNPROVED):
+                self.destinations.update({} if why else {machine.node: destination})
+                return host
+            errors.append(HostError(f"{destination} is not the host of {machine.node}: {why}"))
+        raise errors[-1]
+
+    async def output(self, machine: Machine, wanted: OutputWanted) -> list[Printed]:
+        return read_output(await (await self.reach(machine)).run(output_program(wanted)))
+
+    async def name_of_new_host(self, host: str) -> str:
+        if refusal := (await self.steps()).why_it_cannot([CREATE]):
+            raise refusal
+        return (await self._spares.facts_if_blank(host))["hostname"].lower()
+
     async def check(self, machine: Machine | None, actions: Collection[str]) -> ProviderCheck:
         if why := why_it_cannot_start(["ssh"], self.power.commands.settings.folder):
             return ProviderCheck(Refused(f"provider {self.name}: {why}", "Install OpenSSH."))
@@ -118,9 +147,8 @@ class SshProvider(Provider):
     async def _find(self, machine: Machine, job: str = "") -> tuple[Host, Answer]:
         """Returns the machine's host and its facts. Raises unless it is proved to be that one."""
         name, errors = machine.node, list[HostError]()
-        recorded = [spare.host for spare in await SPARES.readable(self.kube) if spare.node == name]
-        given = [self.config.hosts[name]] if name in self.config.hosts else []
-        candidates = given or recorded or list(dict.fromkeys([name, *machine.addresses]))
+        recorded = await self._spares_of(name)
+        candidates = self._candidates(machine, recorded)
         for destination in sorted(candidates, key=lambda each: each != self.destinations.get(name)):
             try:
                 facts = await (host := Host(destination, self.config.user)).facts(job)
@@ -137,6 +165,18 @@ class SshProvider(Provider):
             remedy = f"Check ssh_config, or name its host under hosts in provider {self.name}."
             errors.append(HostError(f"{destination} is not the host of {name}: {why}", remedy))
         raise HostError("; ".join(error.cause for error in errors), errors[-1].remedy)
+
+    async def _spares_of(self, name: str) -> list[str]:
+        return [spare.host for spare in await SPARES.readable(self.kube) if spare.node == name]
+
+    def _candidates(self, machine: Machine, recorded: list[str]) -> list[str]:
+        if given := self.config.hosts.get(machine.node):
+            return [given]
+        return recorded or list(dict.fromkeys([machine.node, *machine.addresses]))
+
+    @property
+    def _spares(self) -> Spares:
+        return Spares(self.config, self.kube, self.operation_id)
 
     async def _start_job(self, host: Host, action: Action, work: str) -> Reply:
         answer = await host.run(program("job", self._job(action), "detach", text=work))
@@ -176,7 +216,8 @@ class SshProvider(Provider):
         return replace(reply, state=MachineState.ABSENT)
 
     async def _create(self, action: Action) -> Reply:
-        machine, host = action.machine, await self._take_spare(action.machine)
+        machine = action.machine
+        host = await self._spares.take(machine, str(action.details.get("host") or ""))
         facts = await host.facts(self._job(action))
         reply = facts.job_reply(self._label(action))
         if reply and reply.outcome == "failed" and facts["file"]:
@@ -186,28 +227,6 @@ class SshProvider(Provider):
             work = (await self.steps()).join(machine, await self._invite(machine.role))
             reply = await self._start_job(host, action, work)
         return await self._follow(host, action, reply)
-
-    async def _take_spare(self, machine: Machine) -> Host:
-        """Records the choice in the cluster first, so that a retry never takes a second host."""
-        stored = {each: await SPARES.read(self.kube, each) for each in self.config.spares}
-        for destination, old in stored.items():
-            if old and old.value.operation_id == self.operation_id:
-                return Host(destination, self.config.user)
-        reasons = []
-        for destination, old in stored.items():
-            host = Host(destination, self.config.user)
-            try:
-                if old and not old.value.free:
-                    raise HostError(f"{destination} was taken for {old.value.node}")
-                if files := (await host.facts()).lines.get("file"):
-                    raise HostError(f"{destination} has a cluster's files, such as {files[0]}")
-            except HostError as error:
-                reasons.append(error.cause)
-                continue
-            spare = Spare(host=destination, node=machine.node, operation_id=self.operation_id)
-            if await SPARES.write(self.kube, destination, spare, old):
-                return host
-        raise HostError(f"no spare is free: {'; '.join(reasons)}", "Add one under spares.")
 
     async def _invite(self, role: Role) -> Invitation:
         busy = {claim.victim.name for claim in await NODE_CLAIMS.readable(self.kube)}

@@ -1,26 +1,26 @@
-"""A batch's maintenances: what their ends mean, what they wait for, and how far it has got."""
+"""A batch's maintenances: what their ends mean, what they wait for, and when it is over."""
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
 from offramp.model.batch import BatchRecord, Missed, RunningNode
+from offramp.model.blocker import Need
 from offramp.model.claim import Claim
 from offramp.model.group import Amount
 from offramp.model.kubernetes import Node
 from offramp.model.limits import Limits
 from offramp.model.maintenance import BatchRef, MaintenanceRequest
 from offramp.model.node import Step
-from offramp.model.status import Progress, Status
-from offramp.model.wording import one_line
+from offramp.model.status import Status
 from offramp.rules.batch.order import BatchState, Choice
+from offramp.rules.batch.progress import note_result
 from offramp.rules.group.children import Run
 from offramp.rules.group.moves import resolve
-from offramp.rules.progress import seconds_left
 from offramp.rules.topology import Topology
 from offramp.work.kinds import kind_of
 
 _TROUBLE = ("overdue", "action", "provider")
-_MAX_NAMED = 100
+_ACTING = (Step.ACT, Step.ACT_IN_SERVICE)
 
 
 def own_run(entry: RunningNode, run: Run | None) -> Run | None:
@@ -45,10 +45,12 @@ def settle(
     claims: Mapping[str, Claim],
     may_start: bool,
     now: datetime,
+    aborted: Collection[str] = (),
 ) -> list[str]:
     """Moves ended and vanished nodes along in the record. Returns notes about them.
 
-    `runs` and `present` go by the Nodes' UIDs, and `claims` by their names.
+    `runs` and `present` go by the Nodes' UIDs, and `claims` by their names. `aborted` has the
+    workflow IDs of the maintenances that the batch has aborted.
     """
     notes = []
     record.stopped = record.stopped or _why_failures_stop_it(record)
@@ -56,9 +58,17 @@ def settle(
     for uid, entry in list(record.running.items()):
         run, claim = own_run(entry, runs.get(uid)), claims.get(entry.name)
         entry.in_trouble = bool(run and _is_in_trouble(entry, run.status))
-        if run.open if run else may_start and uid not in (*record.done, *record.skipped):
+        is_given_up = uid in record.missed and record.missed[uid].is_given_up
+        is_open = run.open if run else may_start and uid not in (*record.done, *record.skipped)
+        # A command that hangs is never stopped, and must not hold up the others for ever.
+        if is_open and not (run and is_given_up and _is_left_to_finish(run, aborted)):
             continue
         del record.running[uid]
+        if uid in (*record.done, *record.skipped):
+            note_result(record, uid, entry, now)
+        if is_given_up and entry.control_plane and claim and claim.is_unproved:
+            why = f"{entry.name} was skipped, and is a control-plane node that is not back"
+            record.stopped = record.stopped or why
         is_removed = not claim.is_maintenance if claim else uid not in present
         if uid in record.done:
             timing = record.control_plane_timing if entry.control_plane else record.worker_timing
@@ -67,7 +77,7 @@ def settle(
         elif uid not in record.skipped and is_removed:
             record.skipped.append(uid)
             record.missed[uid] = Missed(name=entry.name, why="it was removed meanwhile")
-            notes.append(f"skipped {entry.name}, which was removed during its maintenance")
+            notes.append(f"skipped {entry.name}, which was removed meanwhile")
             continue
         elif uid not in record.skipped:
             record.pending = {uid: entry.name} | record.pending
@@ -77,7 +87,7 @@ def settle(
                 record.stopped = (
                     record.stopped or f"{entry.name} did not finish: {run.status.message}"
                 )
-        if run:
+        if run and not run.open:
             is_named = run.status.message.startswith(entry.name)
             notes.append(run.status.message if is_named else f"{entry.name}: {run.status.message}")
     for uid, name in list(record.pending.items()):
@@ -85,6 +95,39 @@ def settle(
             record.finish(uid, False, Missed(name=name, why="its Node is gone"))
             notes.append(f"skipped {name}, whose Node is gone")
     return notes
+
+
+def _is_left_to_finish(run: Run, aborted: Collection[str]) -> bool:
+    return run.status.workflow_id in aborted and run.status.step in _ACTING
+
+
+def give_up(
+    record: BatchRecord, runs: Mapping[str, Run | None], skipped: Mapping[str, str]
+) -> None:
+    """Gives up on the nodes that people have skipped, each with their reason.
+
+    A worker node that is overdue has failed, for as long as `--max-failures` allows for that.
+    """
+    for name, reason in skipped.items():
+        if uid := record.uid_to_skip(name):
+            entry = record.running.get(uid)
+            trouble = _overdue(own_run(entry, runs.get(uid))) if entry else None
+            why = f"{reason}; {trouble}" if trouble else reason
+            record.finish(uid, False, Missed(name=name, why=why, is_given_up=True, is_excused=True))
+            if missed := record.missed.get(uid):
+                missed.is_excused = True
+    for uid, entry in () if kind_of(record.spec.work).changes_version else record.running.items():
+        failures = sum(each.failed for each in record.missed.values())
+        has_room = failures < record.spec.max_failures and not entry.control_plane
+        if has_room and (trouble := _overdue(own_run(entry, runs.get(uid)))):
+            missed = Missed(name=entry.name, why=trouble, failed=True, is_given_up=True)
+            record.finish(uid, False, missed)
+
+
+def _overdue(run: Run | None) -> str | None:
+    is_awaited = run and run.open and run.status.step == Step.VERIFY
+    blockers = run.status.blockers if run and is_awaited else []
+    return next((each.message for each in blockers if each.kind == "overdue"), None)
 
 
 def _why_failures_stop_it(record: BatchRecord) -> str:
@@ -103,6 +146,7 @@ def follow_versions(record: BatchRecord, topology: Topology, claimed: Collection
         record.pending = {u: nodes[u] for u in (*record.done, *record.skipped) if u in nodes}
         record.missed = {uid: each for uid, each in record.missed.items() if uid not in nodes}
         record.done, record.skipped, record.blocked = [], list(record.missed), None
+        record.latest = []
         record.spec = spec.but(work=spec.work.but(version=version), later_versions=later)
         notes.append(f"all nodes have reached {spec.work.version}, so {version} is next")
     kind = kind_of(record.spec.work)
@@ -116,8 +160,8 @@ def follow_versions(record: BatchRecord, topology: Topology, claimed: Collection
 
 def _is_in_trouble(entry: RunningNode, status: Status) -> bool:
     """While one node is in such trouble, no other starts, in case the work itself is at fault."""
-    is_on_host = status.step in (Step.ACT, Step.VERIFY)
-    return is_on_host and (entry.in_trouble or any(b.kind in _TROUBLE for b in status.blockers))
+    troubles = [b for b in status.blockers if b.kind in _TROUBLE and b.needs is not Need.TIME]
+    return status.step in (*_ACTING, Step.VERIFY) and (entry.in_trouble or bool(troubles))
 
 
 def may_start_more(record: BatchRecord) -> bool:
@@ -167,29 +211,4 @@ def child_request(
         surge=spec.surge,
         work=spec.work,
         batch=BatchRef(name=record.name, node_uid=uid),
-    )
-
-
-def progress(record: BatchRecord, control_plane: Collection[str], max_unavailable: int) -> Progress:
-    finished = {*record.done, *record.skipped}
-    running = [entry.name for uid, entry in record.running.items() if uid not in finished]
-    left = [*running, *record.pending.values()]
-    serial = sum(name in control_plane for name in left)
-    planes, workers = record.control_plane_timing, record.worker_timing
-    # Until a node of one role is done, the other role's times are the best guess.
-    estimates = (
-        seconds_left(planes if planes.nodes else workers, serial, 1),
-        seconds_left(workers if workers.nodes else planes, len(left) - serial, max_unavailable),
-    )
-    failed = sum(each.failed for each in record.missed.values())
-    not_done = {each.name: each.why for each in record.missed.values()} | record.spec.left_out
-    return Progress(
-        done=len(record.done),
-        not_needed=len(record.skipped) - len(record.missed),
-        skipped=len(not_done) - failed,
-        failed=failed,
-        not_done={name: one_line(not_done[name], 200) for name in sorted(not_done)[:_MAX_NAMED]},
-        under_way=sorted(running),
-        to_come=len(record.pending),
-        seconds_left=None if None in estimates else sum(filter(None, estimates)),
     )

@@ -16,7 +16,7 @@ def left_out(
     reasons, version = {}, given.version
     for name in _without_a_node(topology, builds, bool(version)) if given.all_nodes else ():
         if not version:
-            reasons[name] = "it has no Node, and a maintenance needs one"
+            reasons[name] = f"it has no Node, and {given.action} needs one"
         elif not is_same_version(builds.get(name, ""), version):
             runs = builds.get(name) or "an unknown version"
             reasons[name] = f"it runs {runs}, and has no Node, which an upgrade needs"
@@ -26,7 +26,7 @@ def left_out(
             reasons[node.name] = (
                 f"its kubelet reports {node.version} for every build, so {version} cannot be proved"
             )
-    return reasons
+    return {name: why for name, why in reasons.items() if name not in given.exclude}
 
 
 def _without_a_node(topology: Topology, builds: Mapping[str, str], is_upgrade: bool) -> list[str]:

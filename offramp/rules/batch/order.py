@@ -10,6 +10,7 @@ from offramp.model.wording import join_some
 from offramp.rules.drain.blockers import force_all, force_one
 from offramp.rules.drain.workloads import Demand
 from offramp.rules.node.availability import CORDONED
+from offramp.rules.node.hooks import skip_command
 
 _MAX_BLOCKERS = 5
 _EXACT_FORECAST_UP_TO = 200
@@ -31,6 +32,9 @@ class BatchState:
     """Why each node is unavailable. This covers the whole cluster, not only the batch."""
     busy: Mapping[str, str] = field(default_factory=dict)
     """The pending nodes that another operation or another tool is working on."""
+    left_out: Collection[str] = ()
+    """The nodes that an operation which has ended has left out of service."""
+    failed: Collection[str] = ()
     demands: Mapping[str, Demand] = field(default_factory=dict)
     allowed: Mapping[str, int] = field(default_factory=dict)
     """How many disruptions each budget allows now, by the budget's key."""
@@ -139,15 +143,17 @@ def _blockers(state: BatchState, candidates: Sequence[Node]) -> Iterator[Blocker
     if candidates:
         out = _unavailable_workers(state)
         down = join_some(f"{name} ({why})" for name, why in out.items())
-        yield Blocker(
-            kind="availability",
-            name="maxUnavailable",
-            message=f"no more worker nodes may be unavailable; already out: {down}",
-            remedy=f"Put those back, or: offramp set {target} --max-unavailable {len(out) + 1}",
-        )
+        remedy = f"Put those back, or: offramp set {target} --max-unavailable {len(out) + 1}"
+        if failed := out.keys() & state.failed:
+            remedy = f"To go on while it is out: {skip_command(min(failed))}"
+        message = f"no more worker nodes may be unavailable; already out: {down}"
+        yield Blocker(kind="availability", name="maxUnavailable", message=message, remedy=remedy)
     for node in state.pending:
         if why := state.busy.get(node.name):
-            message, remedy = f"{node.name} cannot start: {why}", "Wait for that to end, or end it."
+            message = f"{node.name} cannot start: {why}"
+            remedy = f"To go on without it: {skip_command(node.name)}"
+            if node.name in state.left_out:
+                remedy = f"Put it back first: offramp return {node.name}"
             yield Blocker(kind="availability", name=node.name, message=message, remedy=remedy)
     blocked: dict[str, list[str]] = {}
     for node in filter(state.is_blocked, state.pending):

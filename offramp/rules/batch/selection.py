@@ -33,6 +33,11 @@ def select_names(
         names = [node.name for node in topology.nodes] + (out if given.action == RETURN else [])
     else:
         names = [_node_name(text, topology, out) for text in given.nodes]
+    # A mistyped name must not leave the node that was meant in the batch.
+    known = [*out, *topology.controllers]
+    excluded = {_node_name(text, topology, known) for text in given.exclude}
+    if names and not (names := [name for name in names if name not in excluded]):
+        raise BadInput("--exclude leaves no node", "Exclude fewer.")
     if len(names := list(dict.fromkeys(names))) > MAX_NODES:
         cause = f"that is {len(names)} nodes, and one command takes up to {MAX_NODES}"
         raise BadInput(cause, "Take them a part at a time, with -l.")
@@ -41,7 +46,8 @@ def select_names(
 
 def _node_name(text: str, topology: Topology, out: list[str]) -> str:
     if (target := Target.parse(text)).kind != "node":
-        raise BadInput(f"{target} is not a Node", "Name Nodes, or select them with -l.")
+        remedy = f"Name Nodes, or select them with -l. After a pause: offramp resume {target}"
+        raise BadInput(f"{target} is not a Node", remedy)
     if topology.node(target.name) is None and target.name not in out:
         known = join_some((node.name for node in topology.nodes), 5) or "none"
         raise BadInput(f"there is no Node named {target.name}", f"The cluster has: {known}.")

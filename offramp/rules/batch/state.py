@@ -16,7 +16,7 @@ from offramp.rules.batch.children import slots
 from offramp.rules.batch.order import BatchState
 from offramp.rules.drain.surge import wants_surge
 from offramp.rules.drain.workloads import budget_demands
-from offramp.rules.node.availability import other_tool, unavailable_nodes
+from offramp.rules.node.availability import describe_claim, other_tool, unavailable_nodes
 from offramp.rules.node.turn import is_out
 from offramp.rules.repair.health import problem_of, why_left_alone
 from offramp.rules.topology import Topology
@@ -60,7 +60,7 @@ def batch_state(
         # A pod whose replacement starts first takes nothing from its budget.
         and not (wants_surge(pod, seen.surges) and TEMPLATE_HASH_LABEL in pod.labels)
     ]
-    demands = budget_demands(pods, seen.budgets, seen.now)
+    demands = budget_demands(pods if record.spec.work.drains else [], seen.budgets, seen.now)
     allowed = {budget.key: budget.allowed for budget in seen.budgets}
     if record.blocked is None:
         blocked = {name for name, keys in demands.items() if any(allowed[key] <= 0 for key in keys)}
@@ -72,6 +72,7 @@ def batch_state(
         for n in pending
     }
     unavailable = unavailable_nodes(topology, seen.claims)
+    unavailable = {name: why for name, why in unavailable.items() if name not in record.excused}
     troubled = {record.pending[uid] for uid in record.troubled if uid in record.pending}
     return BatchState(
         name=record.name,
@@ -83,6 +84,8 @@ def batch_state(
         already_out=unhealthy | {name for name, claim in claims.items() if is_out(claim)},
         unavailable=unavailable,
         busy={name: why for name, why in busy.items() if why},
+        left_out={name for name, claim in claims.items() if claim.is_maintenance and not claim.run},
+        failed={each.name for each in record.missed.values()},
         demands=demands,
         allowed=allowed,
         blocked_at_start={record.pending[uid] for uid in record.blocked if uid in record.pending},
@@ -117,7 +120,7 @@ def _why_busy(node: Node, claim: Claim | None, record: BatchRecord, seen: BatchO
         return "it is being removed"
     action = claim.maintenance.work.action
     if action != record.spec.work.action or node.name in seen.being_maintained:
-        return f"it is in another maintenance, {action}"
+        return describe_claim(claim)
     return ""
 
 

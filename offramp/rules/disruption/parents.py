@@ -13,6 +13,8 @@ def why_it_must_end(seen: Situation) -> str | None:
     claim, name = seen.claim, seen.claim.victim.name
     if claim.has_begun or not claim.is_maintenance or claim.is_repair:
         return None
+    if seen.batch and name in seen.batch.excused:
+        return f"{name} was not begun, as it has been skipped"
     if seen.batch and seen.batch.stopped:
         return f"{name} was not begun, as batch/{seen.batch.name} has stopped"
     if claim.is_waiting and is_wanted_by_repair(seen):

@@ -104,7 +104,9 @@ def _limits(
     names += others.active_batches if own.batch and not seen.permit.beyond_limits else ()
     for name in dict.fromkeys(names):
         if batch := others.batches.get(name):
-            yield Limit(f"batch/{name}", batch.limit, workers, workers.difference(unavailable))
+            is_own = own.batch is not None and own.batch.name == name
+            counted = workers - batch.excused if is_own else workers
+            yield Limit(f"batch/{name}", batch.limit, counted, counted.difference(unavailable))
     # One removal has a stricter limit than any reboot, so it comes last and stays.
     kinds = {(c.chosen_by_group or "", c.is_maintenance) for c in limited}
     for name, is_reboot in sorted(kinds, reverse=True):

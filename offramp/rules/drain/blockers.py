@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from offramp.model.blocker import Blocker
+from offramp.model.blocker import Blocker, Need
 from offramp.model.wording import join_some
 from offramp.rules.drain.surge import SURGE
 from offramp.rules.node.hooks import release_command
@@ -38,7 +38,11 @@ def _blocker(
     if kind == "terminating":
         remedy = "Offramp goes on when they have stopped. Even a forced drain waits for that."
         return Blocker(
-            kind=kind, name=name, message=f"these pods are stopping, {why}: {names}", remedy=remedy
+            kind=kind,
+            name=name,
+            needs=Need.TIME,
+            message=f"these pods are stopping, {why}: {names}",
+            remedy=remedy,
         )
     if kind == SURGE:
         remedy = f"Make room for it, or evict without waiting: {release_command(target, SURGE)}"

@@ -160,13 +160,14 @@ def child_blocker(run: Run | None) -> Blocker | None:
     if not status.blockers:
         return None
     first = status.blockers[0]
-    message = f"{name} waits at {status.step}: {first.message}"
+    message = first.message if name in first.message else f"{name}: {first.message}"
     return first.but(
         kind=CHILD,
         name=name,
         needs=Need.TIME,
         message=message,
         child_kind=first.kind,
+        child_needs=first.needs,
         since=None,
         pod="",
     )

@@ -9,7 +9,7 @@ from offramp.model.kubernetes import Node
 from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
 from offramp.rules.topology import Topology
 
-IN_MAINTENANCE, CORDONED = "in maintenance", "cordoned"
+IN_MAINTENANCE, CORDONED = "out of service", "cordoned"
 _HEARTBEAT_AGE = timedelta(seconds=15)  # A kubelet renews its Lease every ten seconds.
 _OTHER_TOOLS = {
     "weave.works/kured-reboot-in-progress": "kured",
@@ -57,6 +57,16 @@ def other_tool(node: Node) -> str | None:
     """Returns the name of another tool that says it is working on the node."""
     keys = (*node.annotations, *node.labels, *node.taints)
     return next((tool for key, tool in _OTHER_TOOLS.items() if key in keys), None)
+
+
+def describe_claim(claim: Claim) -> str:
+    """Says what has a node, or has left it as it is."""
+    if not (claim.is_maintenance and claim.maintenance):
+        return "it is being removed"
+    action = claim.maintenance.work.action
+    if claim.run:
+        return f"it is out for `{action}`" if claim.has_begun else f"`{action}` is about to take it"
+    return f"an earlier `{action}` was aborted or has failed, and left it out of service"
 
 
 def unavailable_nodes(topology: Topology, claims: Iterable[Claim]) -> dict[str, str]:

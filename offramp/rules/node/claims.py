@@ -10,6 +10,7 @@ from offramp.model.maintenance import RETURN, Work
 from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
 from offramp.model.node import NodeRequest, Victim
 from offramp.model.provider import REBOOT
+from offramp.rules.node.availability import describe_claim
 from offramp.rules.node.protections import configured_protections
 from offramp.work.kinds import kind_of
 
@@ -67,7 +68,8 @@ def why_not_maintained(
         return None
     earlier = claim.maintenance.work if claim and claim.maintenance else work
     if work.action not in (earlier.action, RETURN):
-        cause = f"{name} is in another maintenance, {earlier.action}"
+        assert claim is not None
+        cause = f"{name} is taken: {describe_claim(claim)}"
         return Refused(cause, f"End that first: offramp return {name}")
     if claim and claim.run and work.version not in ("", earlier.version):
         cause = f"{name} is being upgraded to {earlier.version}"

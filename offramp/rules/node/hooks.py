@@ -18,6 +18,15 @@ def release_command(target: str, hook: str) -> str:
     return shlex.join(["offramp", "release", target, hook])
 
 
+def skip_command(node: str) -> str:
+    return f"offramp skip {node} --reason <why>"
+
+
+def give_up_command(node: str, in_batch: bool) -> str:
+    """An abort would end the node's whole batch."""
+    return skip_command(node) if in_batch else f"offramp abort {node}"
+
+
 def still_running(kind: str, name: str, target: str) -> Blocker:
     """Returns the blocker for a hook, or a provider's `create` or `destroy`, that still runs."""
     what = f"hook {name}" if kind == "hook" else f"the provider's {name} command"

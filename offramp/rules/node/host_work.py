@@ -1,13 +1,14 @@
 """What to do about a reboot or an action that has been started, given its command's reply."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
-from offramp.model.blocker import Blocker
+from offramp.model.blocker import Blocker, Need
 from offramp.model.duration import format_duration
 from offramp.model.maintenance import HostWork
 from offramp.rules.node.availability import is_recent
-from offramp.rules.node.hooks import release_command
+from offramp.rules.node.hooks import give_up_command, release_command
 from offramp.work.kind import RETRY_AFTER
 
 _NOT_YET_AFTER = timedelta(seconds=2)
@@ -45,32 +46,51 @@ def after_reboot(outcome: str, ended_at: datetime, heartbeat: datetime, now: dat
     return NextStep.START_AGAIN if heartbeat - ended_at >= RETRY_AFTER else NextStep.WAIT
 
 
-def work_blockers(
-    node: str, name: str, what: str, work: HostWork, outcome: str, limit: timedelta, now: datetime
-) -> list[Blocker]:
-    """`outcome` is a reply's, or "elsewhere" if another Offramp service started the command."""
-    release, took = release_command(node, name), now - work.started_at
-    if outcome == "cut-short":
-        message = f"{work.result}, and may still be running on {node}"
-        remedy = f"If it has done its work: {release}. Otherwise abort, and run the command again."
-        return [Blocker(kind="action", name=name, message=message, remedy=remedy)]
-    is_overdue = bool(limit) and took > limit
-    if work.failed:  # This stays while the command is repeated, so that its batch stays halted.
-        remedy = (
-            f"Offramp repeats it. To go on without it: {release}. To stop: offramp abort {node}"
-        )
-        return [Blocker(kind="action", name=name, message=work.result, remedy=remedy)]
-    if took < _SHOW_AFTER:
-        return []
-    message = f"{what} is running" + (f", past {format_duration(limit)}" if is_overdue else "")
-    remedy = "Offramp never stops it. It goes on when the command has ended."
-    if outcome == "elsewhere":
-        host = work.location.partition("/")[0]
-        remedy = f"Only the service on {host} can see it end. If that service is lost: {release}"
-    kind = "overdue" if is_overdue else "host-work"
-    return [Blocker(kind=kind, name=name, message=message, remedy=remedy)]
+@dataclass(frozen=True)
+class AwaitedWork:
+    """A reboot or an action, and what its operation says while it waits for it."""
+
+    node: str
+    name: str
+    what: str
+    limit: timedelta
+    in_batch: bool = False
+
+    @property
+    def give_up(self) -> str:
+        return give_up_command(self.node, self.in_batch)
+
+    def is_overdue(self, work: HostWork, now: datetime) -> bool:
+        return bool(self.limit) and now - work.started_at > self.limit
+
+    def overdue(self, blocker: Blocker) -> Blocker:
+        message = f"{blocker.message}, past {format_duration(self.limit)}"
+        return blocker.but(kind="overdue", needs=Need.DECISION, message=message)
+
+    def blockers(self, work: HostWork, outcome: str, now: datetime) -> list[Blocker]:
+        """`outcome` is a reply's, or "elsewhere" if another Offramp service started the command."""
+        release, kind = release_command(self.node, self.name), "host-work"
+        if outcome == "cut-short":
+            message = f"{work.result}, and may still be running on {self.node}"
+            remedy = f"If it has done its work: {release}"
+            return [Blocker(kind="action", name=self.name, message=message, remedy=remedy)]
+        message, remedy = f"{self.what} is running", ""
+        if work.failed:  # This stays while the command is repeated, so that its batch stays halted.
+            kind, message = "action", work.result
+            remedy = f"Offramp tries it again. To give up now: {self.give_up}"
+        elif now - work.started_at < _SHOW_AFTER:
+            return []
+        elif outcome == "elsewhere":
+            host = work.location.partition("/")[0]
+            remedy = (
+                f"Only the service on {host} can see it end. If that service is lost: {release}"
+            )
+        elif self.is_overdue(work, now):
+            remedy = f"Offramp never stops it. See what it does: offramp logs {self.node}"
+        blocker = Blocker(kind=kind, name=self.name, message=message, remedy=remedy)
+        return [self.overdue(blocker) if self.is_overdue(work, now) else blocker]
 
 
-def out_of_reach(node: str, name: str, message: str) -> Blocker:
-    remedy = f"Offramp keeps trying. To stop: offramp abort {node}"
+def out_of_reach(name: str, message: str, give_up: str) -> Blocker:
+    remedy = f"Offramp keeps trying. To give up: {give_up}"
     return Blocker(kind="action", name=name, message=message, remedy=remedy)

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from datetime import timedelta
 
+from offramp.model.config import Config
 from offramp.model.errors import Refused
 from offramp.model.etcd import Member
 from offramp.model.kubernetes import Node
 from offramp.model.node import Machine, Victim
-from offramp.model.rollout import AdditionRequest, GroupRecord, Joining
+from offramp.model.rollout import AdditionRecord, AdditionRequest, GroupRecord, Joining
 from offramp.model.version import Version, is_same_version
 from offramp.model.wording import join_some
 from offramp.rules.group.version_skew import api_server_version
@@ -115,5 +116,40 @@ def rollback_victim(
         node_uid=node.uid if node else None,
         member_id=member.id if member else None,
         provider=request.provider,
-        group=request.group,
+        group=request.group or None,
+    )
+
+
+def why_not_added(
+    request: AdditionRequest,
+    earlier: AdditionRecord | None,
+    topology: Topology,
+    config: Config,
+    is_shared: bool,
+) -> Refused | None:
+    """For `offramp add`. `earlier` is the record of a join that was cut off."""
+    name, begun = request.machine.node, earlier.joining.request if earlier else None
+    if begun and (begun.host, begun.machine.role) != (request.host, request.machine.role):
+        cause = f"an unfinished join has the name {name}, for the host {begun.host}"
+        return Refused(cause, "Repeat that command, and abort it if it is no longer wanted.")
+    if not begun and topology.node(name):
+        return Refused(f"there is a Node named {name} already", "Give another one with --name.")
+    return why_host_is_not_trusted(request.host, request.provider, config, is_shared)
+
+
+def why_host_is_not_trusted(
+    host: str, provider: str, config: Config, is_shared: bool
+) -> Refused | None:
+    """A host that joins gets the cluster's keys, so not everybody may name one."""
+    is_spare = host in getattr(config.providers.get(provider), "spares", ())
+    if (
+        not is_shared
+        or is_spare
+        or config.needs_grants
+        or not config.provider(provider).runs_host_steps
+    ):
+        return None
+    return Refused(
+        f"{host} would get keys to the cluster, and this service is shared",
+        f"List it under spares in provider {provider}, or set `authorization: Cluster`.",
     )

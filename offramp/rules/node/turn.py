@@ -10,7 +10,7 @@ from offramp.model.wording import count, join_some
 from offramp.rules.etcd.alarms import why_stale_alarm_blocks
 from offramp.rules.etcd.quorum import why_member_must_run
 from offramp.rules.node.admission import why_etcd_is_unreachable
-from offramp.rules.node.availability import other_tool
+from offramp.rules.node.availability import IN_MAINTENANCE, other_tool
 from offramp.rules.node.control_plane import (
     why_components_need,
     why_kubelets_need,
@@ -89,7 +89,7 @@ def why_another_is_out(
         name = claim.victim.name
         is_away = is_out(claim) or _has_revived(claim, topology)
         if is_away and not (own and _goes_first(own, claim)):
-            state = "in maintenance" if claim.is_maintenance else "being removed"
+            state = IN_MAINTENANCE if claim.is_maintenance else "being removed"
             message = f"{name} is {state}, and one control-plane node is out at a time"
             remedy = f"See how it goes: offramp status {name}"
             if not claim.run:  # Its maintenance was aborted, so only a person can put it back.
@@ -113,7 +113,7 @@ def why_another_is_out(
 def is_out(claim: Claim) -> bool:
     """A removal that has taken over from a maintenance may wait for days with its node out."""
     state = claim.maintenance if claim.is_maintenance or not claim.committed else None
-    return bool(claim.cordoned_at and state and not state.uncordoned_at)
+    return bool(state and (claim.cordoned_at or state.out_since) and not state.uncordoned_at)
 
 
 def _has_revived(claim: Claim, topology: Topology) -> bool:

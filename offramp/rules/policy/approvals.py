@@ -11,6 +11,7 @@ from offramp.model.group import NodeGroup
 from offramp.model.kubernetes import Role
 from offramp.model.limits import AppliedLimits
 from offramp.model.policy import ApprovalRule, Per
+from offramp.model.rollout import AdditionRequest
 from offramp.model.wording import count
 
 
@@ -54,6 +55,11 @@ def for_group(group: NodeGroup, limits: AppliedLimits) -> Proposal:
     assert group.spec is not None
     size = f"{count(group.spec.replicas, 'machine')} {group.spec.version or ''}".strip()
     return _proposal(f"Bring group {group.name} to {size}", group.spec.as_json(), limits)
+
+
+def for_addition(request: AdditionRequest) -> Proposal:
+    what = f"Join {request.host} as {request.machine.node}, with the role {request.machine.role}"
+    return Proposal(digest([what, request.operation_id]), what)
 
 
 def _proposal(what: str, identity: object, limits: AppliedLimits) -> Proposal:
