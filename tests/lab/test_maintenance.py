@@ -241,7 +241,7 @@ async def test_one_control_plane_node_is_out_at_a_time_whoever_took_it_out(world
 
     await blocked(removal := await world.remove(second), "turn")
     await world.handle(maintenance).terminate()  # Its lock is cleared, but its node is still out.
-    await says(removal, f"{leader.name} is in maintenance")
+    await says(removal, f"{leader.name} is out of service")
     await removal.abort()
     await ended(removal, "aborted")
     assert (await world.cli("return", leader.name)).status == 0

@@ -8,8 +8,8 @@ from offramp.kube import resources as r
 from offramp.lab.cloud import NEEDS_REBOOT, REBOOT_SECONDS
 from offramp.local.processes import module_command
 from tests.harness.operations import blocked, ended
+from tests.harness.terminal import Terminal
 from tests.harness.waiting import eventually
-from tests.lab.test_commands import Terminal
 from tests.lab.test_incomplete import patching
 from tests.lab.test_maintenance import says
 
@@ -86,7 +86,7 @@ async def test_an_excluded_node_is_left_alone_and_a_mistyped_one_is_an_error(wor
     assert "Blocked" not in [
         each["reason"]
         for each in await world.kube.items(r.EVENTS)
-        if each["involvedObject"]["name"] == other.name
+        if each["involvedObject"].get("name") == other.name
     ]
 
     await world.wedge(spared)
@@ -155,7 +155,9 @@ async def test_a_host_joins_with_no_group_and_a_failed_join_is_rolled_back(world
 @pytest.mark.faults
 async def test_a_control_plane_host_joins_only_in_its_turn_and_in_the_window(world):
     world.spoiled = True
-    await world.configure(freezes=[{"from": "2000-01-01", "to": "2999-01-01"}])
+    await world.configure(
+        freezes=[{"from": "2000-01-01", "until": "2999-01-01", "timeZone": "UTC"}]
+    )
     plan = await world.offramp.plan_addition("host-9", "control-plane")
     await blocked(addition := await world.offramp.add(plan), "window")
     drain = await world.offramp.plan_drain([world.fleet.control_plane[0].name])

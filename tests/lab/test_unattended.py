@@ -57,7 +57,7 @@ async def test_a_batch_gives_its_node_back_when_the_window_closes_and_goes_on_in
     world.let_go("slow")
 
     async def sleeps():
-        return "waits at admit: a freeze is on" in str((await batch.status()).blockers)
+        return ": a freeze is on" in str((await batch.status()).blockers)
 
     await eventually(sleeps)
     assert not (await world.node(first)).cordoned and world.provider_calls("reboot") == []

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.lab.test_commands import Terminal
+from tests.harness.terminal import Terminal
 from tests.real.bed.processes import run, until
 from tests.real.test_upgrade import HOSTS, configure
 from tests.real.watching import node_info, objects

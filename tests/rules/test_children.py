@@ -74,7 +74,7 @@ def test_the_end_of_a_removal_that_was_called_off_does_not_undo_a_resume(reversi
                 step="drain",
                 blockers=[Blocker(kind="budget", name="b", message="no room", remedy="Relax it")],
             ),
-            "w-1 waits at drain: no room",
+            "w-1: no room",
             "Relax it",
         ),
         (

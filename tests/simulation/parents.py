@@ -10,6 +10,7 @@ from offramp.model.rollout import GroupRecord
 from offramp.model.status import State
 from offramp.rules.batch import children as batch_rules
 from offramp.rules.batch.order import Choice, choose
+from offramp.rules.batch.progress import progress as batch_progress
 from offramp.rules.batch.repeating import done_before, filled, is_worth_keeping
 from offramp.rules.batch.state import BatchObservation, batch_state
 from offramp.rules.group.children import Children, child_blocker
@@ -64,7 +65,7 @@ class BatchRun(SimulatedRun):
         return self.cluster.latest_run(MAINTENANCE.workflow_id("c", name), self)
 
     def _close(self, record):
-        progress = batch_rules.progress(record, (), self.limit)
+        progress = batch_progress(record, (), self.limit)
         record.run, record.ended_at = "", self.cluster.now
         if not is_worth_keeping(record):
             del self.cluster.batch_records[self.name]
