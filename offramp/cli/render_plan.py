@@ -67,7 +67,9 @@ def _lines(plan: Plan) -> Iterator[str]:
             yield from wrapped(f"{name}: {why}", "Left out: ", "  ")
         left_out = count(len(plan.left_out), "machine")
         yield f"With {left_out} left out, this ends incomplete."
-    sections = {"Warning": plan.warnings, "Unknown": plan.unknown, "Refused": plan.refusals}
+    # That is true of every reboot of three members, and the line Weakest says it.
+    warnings = [w for w in plan.warnings if not (plan.work and w.kind == "fault-tolerance")]
+    sections = {"Warning": warnings, "Unknown": plan.unknown, "Refused": plan.refusals}
     for title, findings in sections.items():
         if findings:
             yield ""
