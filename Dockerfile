@@ -1,11 +1,16 @@
-FROM python:3.11.14-slim-bookworm AS build
+# Any Debian with Python 3.11 or later as `python` will do.
+ARG BASE=python:3.11.14-slim-bookworm
+
+FROM $BASE AS build
 WORKDIR /source
 COPY . .
 # As constraints, the lock pins what Offramp needs without adding the development tools.
 RUN python -m venv /opt/offramp \
-    && /opt/offramp/bin/pip install --no-cache-dir --constraint requirements.lock .
+    && /opt/offramp/bin/pip install --no-cache-dir --constraint requirements.lock . \
+    && /opt/offramp/bin/python -c "import asyncio, shutil; from offramp.local import programs; \
+shutil.copy(asyncio.run(programs.provide(programs.TEMPORAL))['temporal'], '/opt/offramp/bin')"
 
-FROM python:3.11.14-slim-bookworm
+FROM $BASE
 # ssh refuses to run as a user who has no entry in /etc/passwd.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends openssh-client \

@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: demo test lint test-lab test-faults test-real test-ui bench docs lock
+.PHONY: demo test lint test-lab test-faults test-real test-ui bench docs manifests lock
 
 demo: .venv/.ready
 	$(BIN)/offramp demo $(ARGS)
@@ -36,6 +36,9 @@ bench: .venv/.ready
 
 docs: .venv/.ready
 	$(BIN)/python -m docs.generate
+
+manifests: .venv/.ready
+	$(BIN)/python -m deploy.generate
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

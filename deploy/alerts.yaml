@@ -39,6 +39,13 @@ groups:
           summary: "{{ $labels.cluster }}: an operation has waited {{ $value | humanizeDuration }} on {{ $labels.cause }}."
           description: offramp status shows the blocker and its remedy.
 
+      - alert: OfframpPolicyStalled
+        expr: max by (cluster, policy) (offramp_policy_stalled) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }}: policy {{ $labels.policy }} does nothing for some or all nodes until a person acts."
+          description: kubectl get maintenancepolicies says why, and what to run.
+
       - alert: OfframpLeftPaused
         expr: max by (cluster, kind) (offramp_operations{state="paused"}) > 0
         for: 24h

@@ -279,6 +279,307 @@ spec:
       jsonPath: .status.conditions[?(@.type=="Ready")].message
       priority: 1
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: maintenancepolicies.offramp.dev
+spec:
+  group: offramp.dev
+  scope: Cluster
+  names:
+    kind: MaintenancePolicy
+    plural: maintenancepolicies
+    singular: maintenancepolicy
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Work that Offramp does on nodes whenever it is due.
+        required:
+        - spec
+        properties:
+          metadata:
+            type: object
+            properties:
+              name:
+                type: string
+                maxLength: 50
+          spec:
+            properties:
+              selector:
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - in
+                          - notin
+                          - exists
+                          - doesnotexist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                type: object
+                description: Which Nodes it covers. By default, every one.
+              action:
+                description: reboot, upgrade, or an action in offramp.yaml.
+                type: string
+              when:
+                properties:
+                  rebootNeeded:
+                    type: boolean
+                    description: With true, a host that needs a reboot is due.
+                  schedule:
+                    type: string
+                    description: Every node is due at each match of this cron schedule.
+                  timeZone:
+                    type: string
+                    description: The schedule's time zone, such as Europe/Zurich.
+                  maxUptime:
+                    pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
+                    x-kubernetes-int-or-string: true
+                    description: A host that has been up for longer is due.
+                  version:
+                    pattern: ^[vV]?([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})([-+_][0-9A-Za-z.+_-]+)?$
+                    type: string
+                    description: A node that runs an older version is due.
+                type: object
+                description: What makes a node due.
+                x-kubernetes-validations:
+                - rule: '[has(self.rebootNeeded), has(self.schedule), has(self.maxUptime),
+                    has(self.version)].exists_one(x, x)'
+                  message: give one of rebootNeeded, schedule, maxUptime, version
+                - rule: '!has(self.rebootNeeded) || self.rebootNeeded'
+                  message: rebootNeeded can only be true
+                - rule: has(self.schedule) == has(self.timeZone)
+                  message: schedule and timeZone go together
+              checkEvery:
+                description: How often hosts are asked. Default 1h.
+                pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
+                x-kubernetes-int-or-string: true
+              minInterval:
+                pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
+                x-kubernetes-int-or-string: true
+                description: How long a node is left alone after its work. It is a
+                  day, unless a schedule or a version makes the node due.
+              maxUnavailable:
+                description: How many worker nodes may be out at once. Default 1.
+                minimum: 0
+                pattern: ^[0-9]{1,5}%?$
+                x-kubernetes-int-or-string: true
+              paused:
+                description: Start no node; those that have begun finish.
+                type: boolean
+            required:
+            - action
+            - when
+            type: object
+            x-kubernetes-validations:
+            - rule: (self.action == 'upgrade') == has(self.when.version)
+              message: 'action: upgrade and when.version go together'
+            - rule: '!(self.action in [''drain'', ''return'', ''remove''])'
+              message: a policy cannot do that; use a NodeRequest
+          status:
+            properties:
+              observedGeneration:
+                type: integer
+              nodes:
+                type: integer
+              due:
+                type: integer
+              lastRun:
+                type: string
+              nextRun:
+                type: string
+              waitingFor:
+                type: string
+              stoppedNodes:
+                items:
+                  type: string
+                type: array
+              conditions:
+                items:
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+            type: object
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Action
+      type: string
+      jsonPath: .spec.action
+      priority: 0
+    - name: Due
+      type: integer
+      jsonPath: .status.due
+      priority: 0
+    - name: Last run
+      type: string
+      jsonPath: .status.lastRun
+      priority: 0
+    - name: Next
+      type: string
+      jsonPath: .status.nextRun
+      priority: 0
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      priority: 0
+    - name: Waits for
+      type: string
+      jsonPath: .status.waitingFor
+      priority: 0
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: noderequests.offramp.dev
+spec:
+  group: offramp.dev
+  scope: Cluster
+  names:
+    kind: NodeRequest
+    plural: noderequests
+    singular: noderequest
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: One piece of work on one node.
+        required:
+        - spec
+        properties:
+          spec:
+            properties:
+              node:
+                description: The Node's name.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              action:
+                description: drain, reboot, remove, or an action in offramp.yaml.
+                type: string
+              reason:
+                description: It is shown, and recorded.
+                maxLength: 300
+                type: string
+            required:
+            - node
+            - action
+            type: object
+            x-kubernetes-validations:
+            - rule: self == oldSelf
+              message: is immutable; make a new request
+          status:
+            properties:
+              observedGeneration:
+                type: integer
+              nodeUid:
+                type: string
+              startedAt:
+                format: date-time
+                type: string
+              runId:
+                type: string
+              earlierRun:
+                type: string
+              conditions:
+                items:
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+            type: object
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Node
+      type: string
+      jsonPath: .spec.node
+      priority: 0
+    - name: Action
+      type: string
+      jsonPath: .spec.action
+      priority: 0
+    - name: Drained
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Drained")].status
+      priority: 0
+    - name: Succeeded
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Succeeded")].status
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Succeeded")].message
+      priority: 0
+---
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -404,6 +705,41 @@ rules:
   - offramp.dev
   resources:
   - nodegroups/status
+  verbs:
+  - patch
+- apiGroups:
+  - offramp.dev
+  resources:
+  - maintenancepolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - offramp.dev
+  resources:
+  - maintenancepolicies/status
+  verbs:
+  - patch
+- apiGroups:
+  - offramp.dev
+  resources:
+  - noderequests
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - offramp.dev
+  resources:
+  - noderequests/status
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - nodes/status
   verbs:
   - patch
 - apiGroups:

@@ -1,3 +1,18 @@
+# `make manifests` writes this file.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: offramp
+  namespace: offramp
+  labels:
+    app.kubernetes.io/name: offramp
+spec:
+  minAvailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: offramp
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -33,16 +48,21 @@ spec:
         runAsUser: 65532
         runAsGroup: 65532
         fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          image: offramp
+          image: offramp:0.3.0
+          imagePullPolicy: IfNotPresent
           command:
             - offramp
             - worker
             - --config=/etc/offramp/offramp.yaml
             - --health-address=0.0.0.0:8080
             - --metrics-address=0.0.0.0:9464
+          env:
+            - name: OFFRAMP_OWN_NODE
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           envFrom:
             - configMapRef: {name: offramp-environment}
             # TEMPORAL_API_KEY, or the TEMPORAL_TLS_*_DATA variables.
@@ -53,7 +73,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2
-            failureThreshold: 30
+            failureThreshold: 90
           livenessProbe:
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 5
@@ -62,8 +82,7 @@ spec:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 5
             timeoutSeconds: 5
-          resources:
-            requests: {cpu: 100m, memory: 256Mi}
+          resources: {"requests":{"cpu":"100m","memory":"384Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -79,17 +98,3 @@ spec:
           secret: {secretName: etcd-client, optional: true, defaultMode: 0440}
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 64Mi}  # Keys pass through it.
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: offramp
-  namespace: offramp
-  labels:
-    app.kubernetes.io/name: offramp
-spec:
-  minAvailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: offramp

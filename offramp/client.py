@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from temporalio.client import WorkflowExecutionStatus
 
@@ -31,6 +31,7 @@ from offramp.model.kinds import KINDS
 from offramp.model.limits import GivenLimits
 from offramp.model.maintenance import DRAIN, RETURN, RUN
 from offramp.model.maintenance_input import MaintenanceInput, MaintenanceOptions
+from offramp.model.maintenance_policy import MaintenancePolicy
 from offramp.model.names import Target, shortened
 from offramp.model.output import LogLine
 from offramp.model.plan import Plan
@@ -44,6 +45,9 @@ from offramp.operations.watching import Watcher
 from offramp.temporal import operations
 from offramp.temporal.handle import Operation
 from offramp.temporal.statuses import full_status
+
+if TYPE_CHECKING:
+    from offramp.operations.objects import ObjectPlan
 
 __all__ = [
     "BadInput",
@@ -93,6 +97,11 @@ class Offramp:
     async def cluster(self) -> str:
         """Returns the cluster's readable name."""
         return await self._connections.cluster_name()
+
+    @property
+    def has_own_service(self) -> bool:
+        """Whether the cluster has been found to have the service that the chart installs."""
+        return self._connections.service is not None
 
     async def ui(self) -> str | None:
         """Returns the URL of Temporal's UI. The embedded one has none until it is first used."""
@@ -253,6 +262,29 @@ class Offramp:
             raise BadInput(f"that is a {plan.kind}'s plan", "Use plan_addition.")
         asked = await Asked.of(self._connections, reason, ignore_window)
         return await start_addition(self._connections, plan, asked)
+
+    async def plan_objects(self, file: Path | str) -> list["ObjectPlan"]:
+        """What each MaintenancePolicy or NodeRequest in the file would do now. Changes nothing."""
+        from offramp.operations.objects import plan_objects
+
+        return await plan_objects(self._connections, file)
+
+    async def apply(self, planned: "ObjectPlan") -> None:
+        from offramp.operations.objects import apply_object
+
+        await apply_object(self._connections, planned)
+
+    async def policies(self) -> list[MaintenancePolicy]:
+        from offramp.kube.policies import ALL_POLICIES
+
+        return await ALL_POLICIES.fetch((await self._connections.cluster()).kube)
+
+    async def resume_policy(self, name: str, reason: str | None = None) -> None:
+        """Resets a policy that has stopped, for some nodes or altogether."""
+        from offramp.kube.policies import resume_policy
+
+        kube = (await self._connections.cluster()).kube
+        await resume_policy(kube, name, await self._connections.user(), reason)
 
     async def skip(self, node: str, reason: str) -> Status:
         """Has the node's batch give up on it and go on. Returns that batch's status."""

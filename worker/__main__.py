@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import signal
 import sys
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from offramp.files.settings import load_settings
@@ -11,6 +12,8 @@ from offramp.local.memory import collect_seldom
 from offramp.model.errors import OfframpError
 from offramp.tracing import exporting
 from worker import logs, service
+from worker.own_temporal import own_temporal
+from worker.temporal_relay import relaying_temporal
 
 
 async def _run(args: argparse.Namespace) -> None:
@@ -24,14 +27,26 @@ async def _run(args: argparse.Namespace) -> None:
     else:
         paths = args.config or [None]
         clusters = [load_settings(path, args.kubeconfig, args.context) for path in paths]
-        await service.serve(clusters, args.health_address, args.metrics_address, stop)
+        async with AsyncExitStack() as cleanup:
+            if args.own_temporal:
+                await cleanup.enter_async_context(own_temporal(args.own_temporal, stop))
+            elif args.relay_temporal:
+                await cleanup.enter_async_context(relaying_temporal())
+            await service.serve(clusters, args.health_address, args.metrics_address, stop)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="offramp worker")
     parser.add_argument("--config", type=Path, action="append")
     parser.add_argument("--kubeconfig", type=Path)
-    for flag in ("--context", "--health-address", "--metrics-address", "--embedded"):
+    parser.add_argument("--own-temporal", type=Path)
+    for flag in (
+        "--context",
+        "--health-address",
+        "--metrics-address",
+        "--embedded",
+        "--relay-temporal",
+    ):
         parser.add_argument(flag)
     logs.configure()
     collect_seldom()

@@ -1,4 +1,4 @@
-"""The Temporal workers for one cluster's two task queues, and its inquiry controller."""
+"""One cluster's Temporal workers, and the controllers that every service runs."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -21,6 +21,7 @@ from activities.runtime.definition import ACTIVITIES, CONTEXT, ActivityContext
 from activities.runtime.first_passes import FirstPasses
 from offramp.cluster.cluster import Cluster
 from offramp.model.names import task_queue, waits_queue
+from worker.condition_controller import ConditionController
 from worker.inquiry_controller import InquiryController
 from worker.slots import tuner
 from workflows.batch.batch import Batch
@@ -91,10 +92,12 @@ async def run_workers(
     async with asyncio.TaskGroup() as running:
         for worker in (main, waits):
             running.create_task(worker.run())
-        inquiries = running.create_task(InquiryController(context.cluster, client).run())
+        kinds = (InquiryController, ConditionController)
+        controllers = [running.create_task(each(context.cluster, client).run()) for each in kinds]
         try:
             yield
         finally:
-            inquiries.cancel()
+            for each in controllers:
+                each.cancel()
             await asyncio.gather(main.shutdown(), waits.shutdown())
     await asyncio.gather(*context.background)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 
 from temporalio.client import Client
+from temporalio.common import MetricMeter
 
 from activities.runtime.definition import ActivityContext, log_unexpected
 from offramp.cluster.cluster import Cluster
@@ -19,6 +20,8 @@ from worker.controller import Controller
 from worker.group_controller import GroupController
 from worker.machine_controller import MachineController
 from worker.namespace import Namespace
+from worker.objects.policy_controller import PolicyController
+from worker.objects.request_controller import RequestController
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +31,10 @@ _FEW_CLUSTERS = 10
 
 
 class _Service:
-    def __init__(self, client: Client, cluster_count: int, stop: asyncio.Event) -> None:
+    def __init__(
+        self, client: Client, cluster_count: int, stop: asyncio.Event, meter: MetricMeter
+    ) -> None:
+        self.meter = meter
         self.client = client
         self.cluster_count = cluster_count
         self.served: set[str] = set()
@@ -58,6 +64,8 @@ class _Service:
             async with run_workers(self.client, context, activity_polls=polls):
                 log.info("serving", extra={"cluster": cluster.name})
                 tasks.append(self._run(GroupController(cluster, self.client)))
+                tasks.append(self._run(PolicyController(cluster, self.client, self.meter)))
+                tasks.append(self._run(RequestController(cluster, self.client)))
                 self.served.add(cluster.name)
                 tasks.append(asyncio.create_task(self.stop.wait()))
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -123,7 +131,7 @@ async def serve(
     runtime = metrics.runtime(metrics_address)
     client = await connect(options, runtime)
     await pollers(client, "check")  # This reports a wrong namespace or API key at startup.
-    service = _Service(client, len(clusters), stop)
+    service = _Service(client, len(clusters), stop, runtime.metric_meter)
     await service.namespace.check()
     background = [asyncio.create_task(service.namespace.keep(service.start_over))]
     if metrics_address is not None:

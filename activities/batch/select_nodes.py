@@ -11,6 +11,7 @@ from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, defi
 from activities.runtime.definition import CONTEXT
 from activities.runtime.runs import latest_run, worker_boots
 from offramp.cluster.cluster import Cluster
+from offramp.cluster.due import why_called_off
 from offramp.cluster.hosting import hosts_of_offramp
 from offramp.kube.groups import read_groups
 from offramp.kube.nodes import ALL_NODES, set_taint
@@ -73,6 +74,7 @@ class SelectResult(ActivityResult):
     releasable: dict[str, list[str]] = Field(default_factory=dict)
     """What `release` can let go of, by the child's workflow ID."""
     stopped: str = ""
+    is_called_off: bool = False
 
     @property
     def is_urgent(self) -> bool:
@@ -101,6 +103,12 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     if stored.value.run != params.envelope.run:
         raise Superseded(f"another run has taken over batch/{params.name}")
     record = stored.value.model_copy(deep=True)
+    if (
+        not record.stopped
+        and (why := await why_called_off(cluster, record.spec))
+        and (record.pending or record.running)
+    ):
+        record.stopped, record.is_called_off = why, True
     is_only_waiting = children.is_only_waiting(record, watched_nodes, params.max_unavailable)
     claims, topology = await asyncio.gather(
         NODE_CLAIMS.all(kube), cluster.topology(watched_nodes if is_only_waiting else None)
@@ -134,7 +142,9 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
         return SelectResult()
     loop.notes += notes
 
-    result = SelectResult(stopped=record.stopped, blockers=choice.blockers)
+    result = SelectResult(
+        stopped=record.stopped, is_called_off=record.is_called_off, blockers=choice.blockers
+    )
     result.done = children.is_over(record, params.aborting)
     for uid in record.running:
         run = runs.get(uid)

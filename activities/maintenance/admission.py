@@ -110,6 +110,7 @@ async def _admit(cluster: Cluster, params: AdmitInput, loop: ActivityLoop) -> Ad
     await _check_commands(cluster, request, claim)
     await loop.confirm()
     claim = taken_by(claim, run, request.by, cluster.config, kube.now())
+    claim.request_uid = request.request_uid
     claim.awaits_permission &= not kind_of(request.work).only_returns
     if not await NODE_CLAIMS.write(kube, target.name, claim, stored):
         loop.again_in(0)

@@ -48,7 +48,7 @@ async def end_maintenance(
         record, uid = batch.value.model_copy(deep=True), state.batch.node_uid
         # The claim may be older than the batch that has this name now.
         is_own = uid in record.running or not (record.run or missed)
-        if is_own and kind_of(record.spec.work).is_same(state.work):
+        if is_own and kind_of(record.spec.work_for(victim.name)).is_same(state.work):
             if entry := record.running.get(uid):
                 entry.rebooted = state.rebooted
             record.finish(uid, was_done=bool(state.host_work) and not missed, missed=missed)

@@ -93,7 +93,7 @@ class _Pass:
 
     @property
     def kind(self) -> WorkKind:
-        return kind_of(self.state.work)
+        return kind_of(self.state.work.part(self.params.name))
 
     async def run(self) -> HostWorkResult:
         name = self.params.name

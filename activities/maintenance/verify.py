@@ -93,7 +93,7 @@ async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> V
     is_overdue = bool(limit) and kube.now() - since > limit
     loop.back_off(most=5 if is_overdue else 1)
     if why != _SETTLING and (is_overdue or kube.now() - since > _LOOK_AFTER):
-        why = cluster.diagnosis.what_is_wrong(victim.machine) or why
+        why = await cluster.diagnosis.what_is_wrong(victim.machine, is_overdue) or why
     blocker = Blocker(kind="verify", name=name, message=f"{name} is not back yet: {why}")
     if is_overdue:
         give_up = give_up_command(name, claim.batch is not None)

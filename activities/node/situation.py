@@ -9,6 +9,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities.runtime.runs import latest_run
 from offramp.cluster.cluster import Cluster
+from offramp.cluster.due import why_called_off
 from offramp.kube.groups import read_groups
 from offramp.kube.nodes import read_node
 from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS
@@ -31,6 +32,7 @@ async def read_situation(cluster: Cluster, claim: Claim) -> Situation:
     node, member, batch, group, record = await read_node(kube, victim.name), None, None, None, None
     if claim.batch and (stored := await BATCH_RECORDS.read(kube, claim.batch.name)):
         batch = stored.value
+        batch.stopped = batch.stopped or await why_called_off(cluster, batch.spec) or ""
     if victim.group:
         group = (await read_groups(kube)).get(victim.group)
         record = found.value if (found := await GROUP_RECORDS.read(kube, victim.group)) else None

@@ -1,5 +1,6 @@
-# Lets a drain start a pod's replacement first, which takes one label off the pod. RBAC cannot
-# narrow that to labels, so this also allows changing the image of any pod.
+# `make manifests` writes this file.
+# Lets a drain start a pod's replacement first, which takes one label off the pod. RBAC
+# cannot narrow that to labels, so this also allows changing the image of any pod.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -7,9 +8,13 @@ metadata:
   labels:
     app.kubernetes.io/name: offramp
 rules:
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, patch]
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -22,6 +27,6 @@ roleRef:
   kind: ClusterRole
   name: offramp-surge
 subjects:
-  - kind: ServiceAccount
-    name: offramp
-    namespace: offramp
+- kind: ServiceAccount
+  name: offramp
+  namespace: offramp

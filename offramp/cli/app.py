@@ -15,9 +15,9 @@ from offramp.cli.options import (
 )
 
 _TASKS = {
-    "Work on nodes": ("reboot", "maintain", "run", "upgrade", "drain", "return"),
+    "Work on nodes": ("reboot", "maintain", "run", "upgrade", "drain", "return", "apply"),
     "Add and remove machines": ("add", "remove", "rollout"),
-    "See what is going on": ("status", "logs", "history", "doctor"),
+    "See what is going on": ("status", "logs", "history", "ui", "doctor"),
     "Steer an operation": ("pause", "resume", "abort", "skip", "set"),
     "Get past what it waits for": ("approve", "release", "force", "unlock"),
     "Set up": ("init", "install", "uninstall", "worker", "schema"),

@@ -16,7 +16,7 @@ from offramp.model.controls import SetTimeouts, checked
 from offramp.model.errors import BadInput, OfframpError, Refused, RetryableError
 from offramp.model.kinds import MAINTENANCE, REMOVAL, WorkflowId
 from offramp.model.limits import Limits
-from offramp.model.names import Target
+from offramp.model.names import Target, policy_named
 from offramp.model.status import State, Status, describe_user
 from offramp.model.wording import count, join_some
 from offramp.operations.connections import Connections
@@ -136,6 +136,9 @@ async def control(options: GlobalOptions, name: str, target: str, reason: str | 
         Offramp.open(*options.connection_flags) as offramp,
         _naming_what_fits(offramp, target),
     ):
+        if name == "resume" and (policy := policy_named(target)):
+            await offramp.resume_policy(policy, reason)
+            return say(f"policy/{policy}: whatever had stopped it is reset", options)
         operation = await offramp.operation(target)
         if name == "pause":
             return _answer(await operation.pause(reason), options, "paused")

@@ -84,7 +84,8 @@ async def run(options: GlobalOptions) -> int:
                 report.checks.append(_error(name, error))
                 if not report.cluster and not connections.settings.config.cluster:
                     break
-        report.checks += _check_commands(connections.settings)
+        if not connections.service or connections.settings.file:
+            report.checks += _check_commands(connections.settings)
     report.ok = all(check.result != "failed" for check in report.checks)
     if options.json:
         print_json(report)
@@ -278,6 +279,8 @@ async def _check_temporal(connections: Connections) -> AsyncIterator[Check]:
         return
     client = await session.client()
     address = f"{client.service_client.config.target_host}, namespace {client.namespace}"
+    if service := connections.service:
+        address = f"through the API server to the service in the namespace {service.namespace}"
     if workers := await pollers(client, await connections.cluster_name()):
         yield _ok("temporal", f"{address}; {count(len(workers), 'worker')} seen lately")
     else:

@@ -12,6 +12,7 @@ from offramp.cli.text import wrapped
 from offramp.cluster.cluster import Cluster
 from offramp.files import schemas
 from offramp.files.settings import DEFAULT_FILE, Settings, with_flags
+from offramp.kube.service import read_service
 from offramp.model.config import Config
 from offramp.model.errors import BadInput, RetryableError
 from offramp.model.etcd import describe_access
@@ -40,8 +41,10 @@ async def run(options: ConnectionOptions) -> None:
     async with Cluster.open(Settings(config)) as cluster:
         topology = await cluster.with_etcd(await cluster.topology())
         default_name, context = await cluster.identify(), cluster.kube.kubeconfig.context
-        is_in_use = await _is_in_use(default_name)
+        service = await read_service(cluster.kube)
+        is_in_use = service is not None or await _is_in_use(default_name)
         name = default_name if is_in_use else _readable_name(context or "", cluster.uid)
+        name = (service.cluster if service else "") or name
         config = config.but(cluster=name, cluster_uid=cluster.uid, context=context)
     try:
         with file.open("x", encoding="utf-8") as opened:

@@ -31,7 +31,7 @@ def describe_batch(
 ) -> list[str]:
     """With a `height`, it fits a screen of that many lines."""
     progress = status.progress or Progress()
-    above = [*title(status, now), _standing(status, progress, seen), ""]
+    above = [*title(status, now), *wrapped(_standing(status, progress, seen), "", "  "), ""]
     below = list(_below(status, seen, now))
     if height is None:
         return [*above, *table(progress, progress.nodes, seen, now, cut=False), *below]
@@ -44,8 +44,8 @@ def describe_batch(
 def _standing(status: Status, progress: Progress, seen: Seen) -> str:
     if status.state.is_final:
         by = f" by {status.by}" if status.by else ""
-        started = f"started{by} on {status.started_at.astimezone():%F at %H:%M %Z}"
-        return f"{status.target} in cluster {status.cluster}, {started}"
+        started = f"started {status.started_at.astimezone():%F %H:%M %Z}{by}"
+        return f"{status.target} in {status.cluster}, {started}"
     filled = _BAR * progress.finished // max(progress.total, 1)
     parts = [f"{'█' * filled}{'░' * (_BAR - filled)} {progress.finished} of {progress.total}"]
     if progress.seconds_left:
@@ -124,6 +124,7 @@ def _seconds(took: timedelta) -> str:
 
 def _below(status: Status, seen: Seen, now: datetime) -> Iterator[str]:
     lines = list(failures(seen))
+    lines += [""] * bool(lines)
     if status.state.is_final:
         lines += field(status.state.capitalize(), status.message)
     if status.state is State.INCOMPLETE:

@@ -10,6 +10,7 @@ from offramp.cluster import install as installation
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.files.settings import load_settings
+from offramp.kube.service import read_service
 from offramp.model.cluster_api import ABORTED, PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK
 from offramp.model.errors import Refused, RetryableError
 
@@ -33,6 +34,11 @@ async def uninstall(options: ConnectionOptions, force: bool) -> None:
     async with Cluster.open(load_settings(*options.connection_flags)) as cluster:
         with suppress(RetryableError):  # With --force, the cluster may be down.
             await cluster.identify()
+            if service := await read_service(cluster.kube):
+                remedy = (
+                    f"Take that away first: helm uninstall offramp --namespace {service.namespace}"
+                )
+                raise Refused("Helm has installed Offramp's service in this cluster", remedy)
         management = cluster.management
         annotations = dict.fromkeys((PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK, ABORTED))
         machines = await management.machines(management.fresh) if management else []

@@ -2,13 +2,17 @@
 
 import asyncio
 import sys
+from contextlib import suppress
 
 from offramp.cli.dialogue import say
 from offramp.cli.follow import follow, live, page_of
+from offramp.cli.objects import describe_policy, show_policy
 from offramp.cli.options import GlobalOptions
 from offramp.cli.render_status import describe_all
 from offramp.cli.text import print_json
 from offramp.client import Offramp
+from offramp.model.errors import OfframpError
+from offramp.model.names import policy_named
 from offramp.model.status import Status
 from offramp.operations.watching import Watcher
 
@@ -17,6 +21,8 @@ async def show(options: GlobalOptions, target: str | None, watch: bool, finished
     async with Offramp.open(*options.connection_flags) as offramp:
         if target is None:
             return await _all(offramp, options, watch, finished)
+        if policy := policy_named(target):
+            return await show_policy(offramp, options, policy, watch)
         operation = await offramp.operation(target)
         if not watch:
             await _show(offramp.watcher, await operation.status(), options)
@@ -56,6 +62,10 @@ async def _all(offramp: Offramp, options: GlobalOptions, watch: bool, finished: 
         shown = statuses
         while (statuses := (await read())[0]) == shown:
             await asyncio.sleep(1)
+    if offramp.has_own_service and not options.json:
+        with suppress(OfframpError):
+            for policy in await offramp.policies():
+                print(f"\n{describe_policy(policy)}")
     if has_more:
         say(
             f"Only the latest {finished} that have finished are listed. For more: --finished N",

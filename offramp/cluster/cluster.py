@@ -32,6 +32,7 @@ from offramp.model.host_provider import HostProviderConfig
 from offramp.model.kubernetes import Node, Volume
 from offramp.model.maintenance import Work
 from offramp.model.node import Machine, Victim
+from offramp.model.provider import ProviderConfig
 from offramp.providers.cluster_api.management import ManagementCluster
 from offramp.providers.command.provider import ActionCommand
 from offramp.providers.commands import Commands, not_configured
@@ -128,6 +129,9 @@ class Cluster:
     def provider(self, name: str, operation_id: str) -> Provider:
         if (config := self.config.providers.get(name)) is None:
             raise not_configured(f"provider {name}")
+        return self.built(name, config, operation_id)
+
+    def built(self, name: str, config: ProviderConfig, operation_id: str) -> Provider:
         memory = self._provider_memory.setdefault(name, {})
         about = name, operation_id, self.kube, self.commands(operation_id)
         return config.build(ProviderContext(*about, self.host_steps, memory, self.management))
@@ -153,7 +157,7 @@ class Cluster:
 
     def runner(self, work: Work, step: str, provider: str | None, operation_id: str) -> Provider:
         """Returns what does a reboot, one part of an upgrade, or a user's action."""
-        if work.has_command and step == work.action:
+        if (work := work.part(step)).has_command and step == work.action:
             if (action := kind_of(work).action(self.config)) is None:
                 raise not_configured(f"action {step}")
             if action.command:

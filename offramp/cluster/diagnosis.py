@@ -38,9 +38,10 @@ class Diagnosis:
             task.cancel()
         await asyncio.gather(*self._looking.values(), return_exceptions=True)
 
-    def what_is_wrong(self, machine: Machine) -> str | None:
-        """Returns what was last found. A host that is down takes long, so this never waits."""
+    async def what_is_wrong(self, machine: Machine, may_wait: bool) -> str | None:
+        """Returns what was last found. A host that is down takes long to ask."""
         health = self._latest(f"node/{machine.node}", partial(self.health_of, machine))
+        health = health or (await self.health_of(machine) if may_wait else None)
         return health.fault if health else None
 
     def note_answer(self) -> None:

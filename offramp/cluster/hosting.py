@@ -1,5 +1,6 @@
 """Whether a Node runs the Offramp worker or the Temporal server that its own operation needs."""
 
+import os
 from collections.abc import Collection, Iterable
 from urllib.parse import urlsplit
 
@@ -37,6 +38,8 @@ async def hosts_of_offramp(
     here, reasons = boot_id() if host in LOOPBACK else "", {}
     for node in nodes:
         server_boot = here or (node.boot_id if host in node.addresses else "")
+        if here and node.name == os.environ.get("OFFRAMP_OWN_NODE"):
+            server_boot = node.boot_id
         if refusal := why_it_hosts_offramp(node, worker_boots, server_boot, pods):
             reasons[node.name] = refusal
     return reasons

@@ -1,4 +1,4 @@
-"""Installing Offramp's CRD and RBAC objects, and removing everything that Offramp added."""
+"""Installing Offramp's CRDs and RBAC objects, and removing everything that Offramp added."""
 
 import asyncio
 import re
@@ -8,33 +8,52 @@ from offramp.distributions.kubeadm.objects import cluster_configuration
 from offramp.kube import authorization, crd, nodes, parse, surge
 from offramp.kube import resources as r
 from offramp.kube.api import Kube
+from offramp.kube.node_conditions import apply_conditions, own_conditions
+from offramp.kube.node_requests import REQUEST_FINALIZER
 from offramp.kube.pods import pods_on
 from offramp.kube.records import KEY, NODE_CLAIMS
-from offramp.kube.resources import DEFINITIONS, GROUPS, LEASES, SYSTEM, Resource
+from offramp.kube.resources import (
+    DEFINITIONS,
+    GROUPS,
+    LEASES,
+    MAINTENANCE_POLICIES,
+    NODE_REQUESTS,
+    SYSTEM,
+    Resource,
+)
 from offramp.kube.rights import KUBEADM_RIGHTS, RIGHTS, Right
 from offramp.model.base import Json
 from offramp.model.errors import Refused
-from offramp.model.names import BATCH_TAINT, OUTDATED_TAINT
+from offramp.model.group import API_GROUP
+from offramp.model.names import BATCH_TAINT, FINALIZER, OUTDATED_TAINT
 from offramp.model.wording import join_some
 
 NAME = "offramp"
+_OBJECTS = {GROUPS: FINALIZER, MAINTENANCE_POLICIES: FINALIZER, NODE_REQUESTS: REQUEST_FINALIZER}
 _RBAC = "rbac.authorization.k8s.io"
 
 
 def manifests(with_authorization: bool = False, with_kubeadm: bool = False) -> list[Json]:
     return [
-        crd.definition(),
+        *definitions(),
         _object("v1", "Namespace"),
-        _object("v1", "ServiceAccount", namespace=NAME),
-        *_roles(NAME, RIGHTS),
-        *(_roles(f"{NAME}-kubeadm", KUBEADM_RIGHTS) if with_kubeadm else ()),
+        *account(NAME),
+        *(roles(f"{NAME}-kubeadm", KUBEADM_RIGHTS) if with_kubeadm else ()),
         *(authorization.manifests() if with_authorization else ()),
     ]
 
 
-def _roles(name: str, rights: Sequence[Right]) -> Iterator[Json]:
-    """Yields a role for each namespace, and its binding to the service's account."""
-    api, subjects = f"{_RBAC}/v1", [{"kind": "ServiceAccount", "name": NAME, "namespace": NAME}]
+def definitions() -> list[Json]:
+    return [crd.definition(), crd.policy_definition(), crd.request_definition()]
+
+
+def account(namespace: str) -> list[Json]:
+    return [_object("v1", "ServiceAccount", namespace=namespace), *roles(NAME, RIGHTS, namespace)]
+
+
+def roles(name: str, rights: Sequence[Right], home: str = NAME) -> Iterator[Json]:
+    """Yields a role for each namespace, and its binding to the service's account in `home`."""
+    api, subjects = f"{_RBAC}/v1", [{"kind": "ServiceAccount", "name": NAME, "namespace": home}]
     for namespace in dict.fromkeys(right.namespace for right in rights):
         kind = "Role" if namespace else "ClusterRole"
         rules = [right.rule() for right in rights if right.namespace == namespace]
@@ -86,14 +105,18 @@ async def refuse_while_removing(kube: Kube) -> None:
 
 async def uninstall(kube: Kube) -> AsyncIterator[str]:
     claims = await NODE_CLAIMS.readable(kube)
-    # NodeGroups are deleted first, or a running Offramp service would put its finalizers back.
-    if await kube.delete(DEFINITIONS, crd.NAME):
-        while await kube.get(DEFINITIONS, crd.NAME):
-            for group in await kube.items(GROUPS):
-                meta = group["metadata"]
-                await nodes.set_finalizer(kube, meta["name"], meta["uid"], False, GROUPS)
-            await asyncio.sleep(0.1)
-        yield f"deleted CustomResourceDefinition {crd.NAME} and its NodeGroups"
+    # Objects are deleted first, or a running Offramp service would put its finalizers back.
+    for resource, finalizer in _OBJECTS.items():
+        if await kube.delete(DEFINITIONS, name := f"{resource.plural}.{API_GROUP}"):
+            while await kube.get(DEFINITIONS, name):
+                for meta in (each["metadata"] for each in await kube.items(resource)):
+                    await nodes.set_finalizer(
+                        kube, meta["name"], meta["uid"], False, resource, finalizer
+                    )
+                await asyncio.sleep(0.1)
+            yield f"deleted CustomResourceDefinition {name} and its objects"
+    for name in await own_conditions(kube):
+        await apply_conditions(kube, name, {}, {})
     for lease in await kube.items(LEASES, SYSTEM, labelSelector=KEY):
         await kube.delete(LEASES, lease["metadata"]["name"], SYSTEM)
         yield f"deleted Lease {SYSTEM}/{lease['metadata']['name']}"
@@ -112,7 +135,9 @@ async def uninstall(kube: Kube) -> AsyncIterator[str]:
             yield f"released Node {node.name}"
         for taint in {OUTDATED_TAINT, BATCH_TAINT}.intersection(node.taints):
             await nodes.set_taint(kube, node, taint, False)
-    for manifest in reversed(manifests(with_authorization=True, with_kubeadm=True)[1:]):
+    for manifest in reversed(
+        manifests(with_authorization=True, with_kubeadm=True)[len(_OBJECTS) :]
+    ):
         namespace = manifest["metadata"].get("namespace", "")
         if manifest["kind"] == "Namespace" and (held := await _objects_in_namespace(kube)):
             yield f"left Namespace {NAME}, which still holds {join_some(held)}"

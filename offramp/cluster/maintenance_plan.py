@@ -329,8 +329,10 @@ class _Planning:
                 f"these run on one node only, and are down while they move: {join_some(down, 8)}"
             )
             self._warn("downtime", "workloads", message)
-        for name in seen.hosts_offramp if not kind_of(self.work).stays_out else ():
+        for name in seen.hosts_offramp:
             message = f"Offramp runs on {name}. If nothing restarts it, repeat this command"
+            if kind_of(self.work).stays_out:
+                message = f"Offramp runs on {name}, and can do nothing while that machine is off"
             self._warn("hosting", name, message)
 
     def _warn(self, kind: str, name: str, message: str) -> None:

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable
 
 from offramp.cluster.cluster import Cluster
+from offramp.hosts.output import output_program, read_output
 from offramp.local import jobs
 from offramp.model.output import LogLine, OutputWanted, Printed
 from offramp.model.status import HostRef
-from offramp.providers.provider import PLAN
+from offramp.providers.pod.config import PodConfig
+from offramp.providers.provider import PLAN, Provider
 
 _ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\)?)")
 _FULL_ANSWER = 40_000
@@ -16,7 +18,11 @@ _LONGEST_LINE = 1 << 16
 
 
 class OutputReader:
-    def __init__(self, cluster: Cluster, host: HostRef, last_bytes: int) -> None:
+    def __init__(
+        self, cluster: Cluster, host: HostRef, last_bytes: int, through_pods: bool
+    ) -> None:
+        """With `through_pods`, a pod reads it if the reader has no such provider."""
+        self._through_pods = through_pods
         self._cluster = cluster
         self._host = host
         self._last_bytes = last_bytes
@@ -27,13 +33,20 @@ class OutputReader:
 
     async def read(self, may_start_pod: bool = False) -> list[LogLine]:
         """Returns the whole lines that are new."""
-        host, name = self._host, self._host.provider
-        about = host.operation_id, self._read_up_to, self._last_bytes, may_start_pod
+        host = self._host
+        about = host.operation_id, self._read_up_to, self._last_bytes
         printed = jobs.output(wanted := OutputWanted(*about))
-        if name and name in self._cluster.config.providers:
-            printed += await self._cluster.provider(name, PLAN).output(host.machine, wanted)
+        if provider := self._provider():
+            answer = await provider.ask(host.machine, output_program(wanted), may_start_pod)
+            printed += read_output(answer) if answer else []
         self.has_caught_up = sum(len(each.data) for each in printed) < _FULL_ANSWER
         return [line for each in printed for line in self._lines(each)]
+
+    def _provider(self) -> Provider | None:
+        name, cluster = self._host.provider, self._cluster
+        if name in cluster.config.providers:
+            return cluster.provider(name or "", PLAN)
+        return cluster.built(name or "", PodConfig(), PLAN) if name and self._through_pods else None
 
     def take_unfinished(self) -> list[LogLine]:
         """The last line of each job that no newline has ended, such as a prompt."""

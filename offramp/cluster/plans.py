@@ -5,6 +5,7 @@ from dataclasses import replace
 from offramp.cluster.addition_plan import plan_addition
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.maintenance_plan import plan_maintenance
+from offramp.cluster.object_plans import plan_policy, request_input
 from offramp.cluster.planning import PlanOptions
 from offramp.cluster.policy_plan import with_policy
 from offramp.cluster.removal_plan import plan_removal
@@ -12,10 +13,16 @@ from offramp.cluster.rollout_plan import plan_rollout
 from offramp.model.errors import BadInput
 from offramp.model.names import Target
 from offramp.model.planning import Planned, PlanRequest
+from offramp.rules.objects.allowed import why_action_is_not_allowed
+from offramp.rules.objects.requests import REQUEST_ACTIONS
 
 
 async def make_plan(cluster: Cluster, request: PlanRequest, options: PlanOptions) -> Planned:
     config, confirmation = cluster.config, None
+    if request.request:
+        if why := why_action_is_not_allowed(request.request.action, REQUEST_ACTIONS, config):
+            raise BadInput(why)
+        request = request_input(request.request)
     waits = False if config.await_shutdown is False else request.await_shutdown
     options = replace(options, await_shutdown=waits, surge=request.surge)
     if (given := request.removal or request.maintenance) and given.provider:
@@ -27,6 +34,8 @@ async def make_plan(cluster: Cluster, request: PlanRequest, options: PlanOptions
         plan.max_unavailable = removal.max_unavailable or 1
     elif request.maintenance:
         plan = await plan_maintenance(cluster, request.maintenance, options)
+    elif request.policy:
+        plan = await plan_policy(cluster, request.policy, options)
     elif request.addition:
         plan = await plan_addition(cluster, request.addition, options)
     elif request.group and request.group.spec:

@@ -2,7 +2,7 @@
 
 do_diagnose() {
     for unit in containerd crio kubelet k0scontroller k0sworker k3s k3s-agent rke2-server rke2-agent; do
-        if systemctl is-enabled --quiet "$unit" 2>/dev/null && ! systemctl is-active --quiet "$unit"; then
+        if is_needed "$unit" && ! systemctl is-active --quiet "$unit"; then
             reason=${reason:-"its service $unit does not run$(journalctl --unit "$unit" --boot --lines 40 --output cat 2>/dev/null | last_error)"}
         fi
     done
@@ -11,6 +11,10 @@ do_diagnose() {
     why_static_pod_is_down etcd etcd
     why_static_pod_is_down kube-apiserver "API server"
     [ -z "$reason" ] || say reason "$reason"
+}
+
+is_needed() {
+    [ "$1" = kubelet ] && [ -e /etc/kubernetes/kubelet.conf ] || systemctl is-enabled --quiet "$1" 2>/dev/null
 }
 
 why_static_pod_is_down() {

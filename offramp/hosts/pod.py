@@ -12,7 +12,7 @@ from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.nodes import read_node
 from offramp.kube.resources import LEASES, NODES, PODS, SYSTEM
-from offramp.kube.rights import Right, missing_verbs
+from offramp.kube.rights import HOST_POD_RIGHTS, missing_verbs
 from offramp.kube.streams import execute
 from offramp.model.base import Json, digest
 from offramp.model.names import DRAIN_LABEL, HOST_POD_LABELS
@@ -22,7 +22,6 @@ from offramp.model.wording import one_line
 # A pod may start hours late, when quorum, the window and the wish to go on have long been checked.
 BEGIN_WITHIN = timedelta(seconds=40)
 
-_RIGHT = Right(PODS, "create get delete", "run work on a host", SYSTEM)
 # Given a bare "sh", BusyBox would run its own shell and its own programs on the host.
 _NSENTER = "nsenter -t 1 -m -u -i -n -p -- /bin/sh -c"
 _ENTER_HOST = f'{_NSENTER} "$0" >/dev/termination-log'
@@ -31,7 +30,7 @@ _HOST_PROGRAMS = ("bin", "lib", "lib64", "usr")
 
 
 async def why_host_pods_are_forbidden(kube: Kube) -> str | None:
-    verbs = await missing_verbs(kube, _RIGHT)
+    verbs = await missing_verbs(kube, HOST_POD_RIGHTS[0])
     return f"may not {', '.join(verbs)} pods in {SYSTEM}" if verbs else None
 
 

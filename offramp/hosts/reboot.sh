@@ -20,6 +20,8 @@ do_needs_reboot() {
     fi
 }
 
+do_uptime() { say uptime "$(cut -d . -f 1 /proc/uptime)"; }
+
 # It exits with status 1 both for yes and for an error.
 ask_for_hint() {
     hint=$("$@" 2>&1) && say needed false && return

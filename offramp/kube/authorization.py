@@ -10,7 +10,7 @@ POLICY = "offramp-grants"
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def manifests() -> list[Json]:
+def manifests(namespace: str = "offramp") -> list[Json]:
     kinds = (GRANTS, APPROVALS)
     rights = (*RIGHTS, READ_KUBEADM_CONFIG, *(Right(kind, "get list", "") for kind in kinds))
     reads = [
@@ -19,6 +19,7 @@ def manifests() -> list[Json]:
         if (verbs := [verb for verb in right.verbs.split() if verb in ("get", "list", "watch")])
     ]
     uses = [Right(kind, "get list delete", "").rule() for kind in kinds]
+    uses.append(Right(GRANTS, "create", "start what an object asks for").rule())
     uses += [Right(kind, "patch", "", subresource="status").rule() for kind in kinds]
     roles = {
         "offramp-viewer": reads,
@@ -49,7 +50,7 @@ def manifests() -> list[Json]:
             "ClusterRoleBinding",
             POLICY,
             roleRef={"apiGroup": _RBAC, "kind": "ClusterRole", "name": POLICY},
-            subjects=[{"kind": "ServiceAccount", "name": "offramp", "namespace": "offramp"}],
+            subjects=[{"kind": "ServiceAccount", "name": "offramp", "namespace": namespace}],
         ),
         _object(POLICIES.api, "ValidatingAdmissionPolicy", POLICY, spec=policy),
         _object(

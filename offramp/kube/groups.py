@@ -13,6 +13,7 @@ from offramp.model.errors import BadInput
 from offramp.model.group import GroupSpec, GroupStatus, NodeGroup
 from offramp.model.names import FINALIZER
 from offramp.model.rollout import GroupRecord
+from offramp.rules.objects.conditions import with_transition_times
 
 
 def _parse_object(raw: Json) -> NodeGroup:
@@ -100,10 +101,6 @@ async def write_status(kube: Kube, group: NodeGroup, status: GroupStatus) -> Non
     if raw is None or raw["metadata"]["uid"] != group.uid:
         return
     old = GroupStatus.model_validate(raw.get("status", {}))
-    since = {(c.type, c.status): c.last_transition_time for c in old.conditions}
-    conditions = [
-        c.but(last_transition_time=since.get((c.type, c.status), c.last_transition_time))
-        for c in status.conditions
-    ]
+    conditions = with_transition_times(status.conditions, old.conditions)
     if (status := status.but(conditions=conditions)) != old:
         await kube.patch(GROUPS, group.name, {"status": status.as_json()}, subresource="status")

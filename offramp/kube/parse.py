@@ -22,6 +22,7 @@ from offramp.model.kubernetes import (
 from offramp.model.names import (
     NODE_SHUTDOWN,
     OUT_OF_SERVICE_TAINT,
+    OWN_REASON,
     SURGE_ANNOTATION,
     SURGED_ANNOTATION,
 )
@@ -84,6 +85,7 @@ def node(raw: Json) -> Node:
         conditions=tuple(
             (each["type"], each["status"], timestamp(each.get("lastTransitionTime")))
             for each in status.get("conditions") or ()
+            if each.get("reason") != OWN_REASON
         ),
         os_image=info.get("osImage", ""),
         unusable=_why_unusable(spec, status),

@@ -20,6 +20,7 @@ from offramp.model.base import NEWEST_FORMAT, Json, Record, digest
 from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim, HeartbeatRequest, Holder, Inquiry, Places, Spare
 from offramp.model.errors import OfframpError, RetryableError
+from offramp.model.maintenance_policy import PolicyRecord
 from offramp.model.rollout import AdditionRecord, GroupRecord
 
 KEY = "offramp.dev/record"
@@ -165,6 +166,7 @@ NODE_CLAIMS = Records("removal", Claim)
 GROUP_RECORDS = Records("group", GroupRecord)
 BATCH_RECORDS = Records("batch", BatchRecord)
 ADDITION_RECORDS = Records("addition", AdditionRecord)
+POLICY_RECORDS = Records("policy", PolicyRecord)
 LOCKS = Records("lock", Holder)
 INQUIRIES = Records("inquiry", Inquiry)
 SPARES = Records("spare", Spare)

@@ -44,6 +44,9 @@ READ_KUBELET_METRICS = Right(r.NODES, "get", "ask a kubelet for its server", sub
 """`install` does not grant this, because it also lets its holder run commands in any pod."""
 EXEC_IN_ETCD = Right(r.PODS, "get create", "run etcdctl in etcd's pods", r.SYSTEM, "exec")
 
+WRITE_CONDITIONS = Right(
+    r.NODES, "patch", "write a Node's conditions", subresource="status", optional=True
+)
 K0S_RIGHTS = (
     Right(r.ETCD_MEMBERS, "list get patch delete", "remove k0s controllers"),
     Right(r.CONTROL_NODES, "get delete", "remove k0s controllers"),
@@ -68,6 +71,11 @@ RIGHTS = (
     Right(r.VOLUME_CLAIMS, "get", "wait for volumes"),
     Right(r.GROUPS, "get list watch patch", "follow NodeGroups"),
     Right(r.GROUPS, "patch", "report on NodeGroups", subresource="status"),
+    Right(r.MAINTENANCE_POLICIES, "get list watch", "follow MaintenancePolicies"),
+    Right(r.MAINTENANCE_POLICIES, "patch", "report on MaintenancePolicies", subresource="status"),
+    Right(r.NODE_REQUESTS, "get list watch patch", "follow NodeRequests"),
+    Right(r.NODE_REQUESTS, "patch", "report on NodeRequests", subresource="status"),
+    WRITE_CONDITIONS,
     *K0S_RIGHTS,
     Right(r.LEASES, "get list watch create patch delete", "keep locks and records", r.SYSTEM),
     Right(r.LEASES, "get", "see whether a kubelet is alive", r.NODE_LEASES),
@@ -98,6 +106,13 @@ KUBEADM_RIGHTS = (
     ),
 )
 """These have a Role of their own, because that ConfigMap sets the control plane's images."""
+
+
+HOST_POD_RIGHTS = (
+    Right(r.PODS, "create get delete", "run work on a host", r.SYSTEM),
+    Right(r.PODS, "get create", "ask a host through a pod that runs there", r.SYSTEM, "exec"),
+)
+SURGE_RIGHT = Right(r.PODS, "get patch", "take a pod out of its ReplicaSet")
 
 
 async def may_try(kube: Kube, right: Right) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 
 import aiohttp
 
@@ -20,25 +20,30 @@ _DATA = 0
 
 @asynccontextmanager
 async def _channel(
-    kube: Kube, pod: str, subresource: str, query: Sequence[tuple[str, str]]
+    kube: Kube,
+    pod: str,
+    subresource: str,
+    query: Sequence[tuple[str, str]],
+    namespace: str = SYSTEM,
 ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+    path = PODS.path(pod, namespace, subresource)
     async with AsyncExitStack() as stack:
         try:
-            socket = await stack.enter_async_context(_socket(kube, pod, subresource, query))
+            socket = await stack.enter_async_context(_socket(kube, path, query))
         except ApiError as error:
             if error.status != 401:
                 raise
             # Nothing has run, and the credentials are loaded again after a 401.
-            socket = await stack.enter_async_context(_socket(kube, pod, subresource, query))
+            socket = await stack.enter_async_context(_socket(kube, path, query))
         yield socket
 
 
 @asynccontextmanager
 async def _socket(
-    kube: Kube, pod: str, subresource: str, query: Sequence[tuple[str, str]]
+    kube: Kube, path: str, query: Sequence[tuple[str, str]]
 ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
     async with kube.connection({}) as (session, server, access):
-        url = server + PODS.path(pod, SYSTEM, subresource)
+        url = server + path
         async with asyncio.timeout(5):
             socket = await session.ws_connect(url, params=query, protocols=[_PROTOCOL], **access)
         try:
@@ -72,7 +77,7 @@ async def execute(
 @asynccontextmanager
 async def forward(kube: Kube, pod: str, port: int) -> AsyncIterator[int]:
     """Yields a loopback port whose first connection is forwarded to a kube-system pod."""
-    async with _channel(kube, pod, "portforward", [("ports", str(port))]) as socket:
+    async with port_channel(kube, pod, port) as socket:
         accepted: asyncio.Queue[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = asyncio.Queue()
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -80,13 +85,7 @@ async def forward(kube: Kube, pod: str, port: int) -> AsyncIterator[int]:
             accepted.put_nowait((reader, writer))
 
         async def relay() -> None:
-            reader, writer = await accepted.get()
-            try:
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(_send(reader, socket))
-                    tasks.create_task(_receive(socket, writer))
-            finally:
-                writer.close()
+            await carry(socket, *await accepted.get())
 
         server = await asyncio.start_server(accept, "127.0.0.1", 0)
         relaying = asyncio.create_task(relay())
@@ -96,6 +95,28 @@ async def forward(kube: Kube, pod: str, port: int) -> AsyncIterator[int]:
             server.close()
             relaying.cancel()
             await asyncio.gather(relaying, return_exceptions=True)
+
+
+def port_channel(
+    kube: Kube, pod: str, port: int, namespace: str = SYSTEM
+) -> AbstractAsyncContextManager[aiohttp.ClientWebSocketResponse]:
+    return _channel(kube, pod, "portforward", [("ports", str(port))], namespace)
+
+
+async def carry(
+    socket: aiohttp.ClientWebSocketResponse,
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+) -> None:
+    """Passes one connection through a port's channel, until either end closes."""
+    ways = [asyncio.create_task(each) for each in (_send(reader, socket), _receive(socket, writer))]
+    try:
+        await asyncio.wait(ways, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        writer.close()
+        for each in ways:
+            each.cancel()
+        await asyncio.gather(*ways, return_exceptions=True)
 
 
 async def _send(reader: asyncio.StreamReader, socket: aiohttp.ClientWebSocketResponse) -> None:

@@ -17,6 +17,21 @@ from offramp.model.wording import count
 MAX_NODES = 5000
 
 
+class PolicyRef(Model):
+    name: str
+    uid: str
+    key: str
+    """A digest of what the policy asked for. An edit that changes this calls its run off."""
+
+
+class SharedWork(Model):
+    """What another policy has due on some of a batch's nodes."""
+
+    policy: PolicyRef
+    work: Work
+    nodes: list[str]
+
+
 class BatchSpec(Model):
     work: Work
     provider: str | None = None
@@ -30,6 +45,20 @@ class BatchSpec(Model):
     max_failures: int = 0
     left_out: dict[str, str] = Field(default_factory=dict)
     """The machines that were asked for and cannot be done, each with the reason."""
+    policy: PolicyRef | None = None
+    shared: list[SharedWork] = Field(default_factory=list)
+    only_finishes: bool = False
+    """True if a policy takes up nodes that a lost run had begun. Nothing calls that off."""
+
+    def work_for(self, node: str) -> Work:
+        work = self.work
+        for each in self.shared:
+            work = work.sharing(each.work) if node in each.nodes else work
+        return work
+
+    @property
+    def policies(self) -> list[PolicyRef]:
+        return [self.policy, *(each.policy for each in self.shared)] if self.policy else []
 
     @property
     def goal(self) -> Work:
@@ -126,6 +155,8 @@ class BatchRecord(Record):
     rebooted: int = 0
     stopped: str = ""
     """If set, the reason why no other node may start."""
+    is_called_off: bool = False
+    """True if that reason is no failure, but its policy's pause, edit or closed window."""
     approved: dict[str, str] = Field(default_factory=dict)
     """Who has approved the whole batch, by the digest of what they were shown."""
 

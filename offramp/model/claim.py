@@ -69,6 +69,8 @@ class Claim(Record):
     run: str = ""
     """The first run ID of the workflow that owns the claim. No other may act on the node."""
     by: str = ""
+    request_uid: str = ""
+    """The UID of the NodeRequest object that its run was started for."""
     protections: Protections | None = None
     """None in a claim of release 0.1 or 0.2."""
     is_repair: bool = False

@@ -114,6 +114,15 @@ class DrainConfig(UserInput):
     )
 
 
+class ObjectsConfig(UserInput):
+    actions: list[Name] | None = Field(
+        None, description="The actions that objects may name. By default, all but `remove`."
+    )
+    requests_at_once: int = Field(
+        1, ge=1, description="How many NodeRequests are worked on at once. A drained one is done."
+    )
+
+
 class Config(UserInput):
     cluster: Name | None = Field(
         None,
@@ -167,6 +176,9 @@ class Config(UserInput):
     authorization: Authorization = Field(
         Authorization.CLAIMED,
         description="With Cluster, a start or an override counts only with a grant in the cluster.",
+    )
+    objects: ObjectsConfig = Field(
+        ObjectsConfig(), description="What a MaintenancePolicy or a NodeRequest may ask for."
     )
     allow_run: bool | None = Field(
         None,

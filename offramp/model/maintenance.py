@@ -17,7 +17,7 @@ from offramp.model.provider import (
     UPGRADE,
 )
 
-DRAIN, RETURN, RUN = "drain", "return", "run"
+DRAIN, RETURN, RUN, REMOVE = "drain", "return", "run", "remove"
 FENCE = "fence"
 GOES_ON_WITHIN = timedelta(hours=12)
 """A command that is repeated later than this means new work, such as the next week's patches."""
@@ -45,6 +45,8 @@ class Work(Model):
     """The command of `offramp run`, which has no entry in offramp.yaml."""
     drains: bool = True
     """If false, the action runs on a node that is in service. A reboot still drains it first."""
+    also: list["Work"] = Field(default_factory=list)
+    """Other policies' actions that are due on the node. They run first, in the same drain."""
     retries: int | None = None
     """How many more times a failed action is tried. With None, there is no end to that."""
     snapshot_place: str = ""
@@ -64,7 +66,19 @@ class Work(Model):
         outage = ["went on with an outage accepted"] * self.accept_outage
         return outage + [f"went on without the check {name}" for name in self.ignored_checks]
 
+    def sharing(self, other: "Work") -> "Work":
+        """Adds another policy's reboot or action. One reboot, at the end, serves both."""
+        reboot = max(self.reboot, other.reboot, key=list(RebootPolicy).index)
+        is_new = other.has_command and other.action not in (w.action for w in (self, *self.also))
+        return self.but(reboot=reboot, also=[*self.also, *[other] * is_new])
+
+    def part(self, step: str) -> "Work":
+        return next((each for each in self.also if each.action == step), self)
+
     def describe(self, nodes: str) -> str:
+        if self.also:
+            others = " and ".join(each.action for each in self.also)
+            return f"{self.but(also=[]).describe(nodes)}, with {others}"
         if self.action == UPGRADE:
             return f"Upgrade {nodes} to {self.version}"
         if self.has_command:
@@ -92,7 +106,7 @@ class MaintenanceRequest(NodeRequest):
 
     @property
     def is_unattended(self) -> bool:
-        return bool(self.group or self.batch)
+        return bool(self.group or self.batch or self.request_uid)
 
     @property
     def summary(self) -> str:

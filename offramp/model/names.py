@@ -15,10 +15,13 @@ BATCH_TAINT = "offramp.dev/maintenance-to-come"
 OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 NODE_SHUTDOWN = "nodeshutdown"  # That taint's value.
 REBOOT_ANNOTATION = "offramp.dev/reboot"
+NODE_CONDITIONS = ("MaintenancePlanned", "DrainInProgress", "Drained", "MaintenanceInProgress")
+OWN_REASON = "Offramp"  # The reason in the conditions that Offramp has written.
 SURGE_ANNOTATION = "offramp.dev/surge"
 SURGED_ANNOTATION = "offramp.dev/surged"
 TEMPLATE_HASH_LABEL = "pod-template-hash"
 HOST_POD_LABELS = {"app.kubernetes.io/name": "offramp-host"}
+STANDBY_LABELS = HOST_POD_LABELS | {"app.kubernetes.io/component": "standby"}
 STOPS_API_SERVER_LABEL = "offramp.dev/stops-api-server"
 DRAIN_LABEL = "cluster.x-k8s.io/drain"
 ZONE_LABEL = "topology.kubernetes.io/zone"
@@ -56,6 +59,9 @@ class Target:
             return cls("batch", name)
         if kind in ("node", "nodes") and is_object_name(name):
             return cls("node", name)
+        if policy := policy_named(text):
+            remedy = f"To hold it, set its spec.paused. Its run is batch/policy-{policy}."
+            raise BadInput(f"only status and resume take policy/{policy}", remedy)
         raise BadInput(
             f"{text[:80]!r} is not a target",
             "Give a Node's name (lower case), member/<hex id>, group/<name> or batch/<name>.",
@@ -76,6 +82,13 @@ class Target:
         if self.kind in ("group", "batch"):
             return (ROLLOUT if self.kind == "group" else BATCH).workflow_id(cluster, self.name)
         return REMOVAL.workflow_id(cluster, str(self))
+
+
+def policy_named(text: str) -> str | None:
+    """A policy is no operation, so `status` and `resume` treat it apart."""
+    prefix, _, name = text.strip().partition("/")
+    is_policy = prefix.lower().removesuffix(".offramp.dev") in ("policy", "maintenancepolicy")
+    return name if is_policy and is_object_name(name) else None
 
 
 def shortened(workflow_id: str) -> str:

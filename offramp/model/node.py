@@ -171,6 +171,8 @@ class NodeRequest(Request):
     """The ID of a workflow that this one waits for, and the ID of its first run."""
     owner_uid: str | None = None
     """The UID of the Cluster API Machine to remove. The controller sets this."""
+    request_uid: str = ""
+    """The UID of the NodeRequest object that asks for this."""
     hold: str = ""
     """If set, the reason why it must wait for `resume` before it changes anything."""
     surge: bool = False
@@ -187,7 +189,7 @@ class NodeRequest(Request):
     @property
     def is_unattended(self) -> bool:
         """True if no user would see a refusal, so the operation waits out temporary problems."""
-        return bool(self.group or self.owner_uid)
+        return bool(self.group or self.owner_uid or self.request_uid)
 
     @property
     def workflow_id(self) -> str:

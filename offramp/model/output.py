@@ -18,7 +18,6 @@ class OutputWanted:
     """How many bytes of each job have been read already."""
     last_bytes: int
     """How much is wanted of the end of any other job."""
-    may_start_pod: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from offramp.model.group import NodeGroup
 from offramp.model.kubernetes import Role
 from offramp.model.limits import Limits
 from offramp.model.maintenance_input import MaintenanceInput, NodesAtOnce
+from offramp.model.maintenance_policy import MaintenancePolicy
+from offramp.model.node_request import RequestSpec
 from offramp.model.plan import Plan
 from offramp.model.rollout import Confirmation
 
@@ -39,11 +41,13 @@ class FileSummary(Model):
 
 
 class PlanRequest(Model):
-    """It has one of `removal`, `maintenance`, `addition` and `group`."""
+    """It has one of the first six fields."""
 
     removal: RemovalInput | None = None
     maintenance: MaintenanceInput | None = None
     addition: NewHost | None = None
+    policy: MaintenancePolicy | None = None
+    request: RequestSpec | None = None
     group: NodeGroup | None = None
     await_shutdown: bool | None = None
     surge: bool = False

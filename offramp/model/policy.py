@@ -64,6 +64,7 @@ def field_text(value: object) -> object:
     return str(value).lower() if isinstance(value, int | float) else value
 
 
+Schedule = Annotated[str, AfterValidator(_schedule)]
 TimeZone = Annotated[str, AfterValidator(_time_zone)]
 Day = Annotated[date, BeforeValidator(_day)]
 FieldText = Annotated[str, BeforeValidator(field_text, str | int | bool)]
@@ -72,7 +73,7 @@ FieldText = Annotated[str, BeforeValidator(field_text, str | int | bool)]
 class Window(UserInput):
     """A time at which nodes may be disrupted. It opens at each match of a cron schedule."""
 
-    schedule: Annotated[str, AfterValidator(_schedule)] = Field(
+    schedule: Schedule = Field(
         description="When the window opens, as a cron schedule of five fields."
     )
     duration: Duration = Field(description="How long the window stays open.")

@@ -66,11 +66,9 @@ class Selector(UserInput):
         return ",".join(pairs + [str(requirement) for requirement in self.match_expressions])
 
 
-class NodeSelector(Selector):
+class AnyNodeSelector(Selector):
     @model_validator(mode="after")
     def _well_formed(self) -> Self:
-        if not str(self):
-            raise ValueError("an empty selector would take every Node; give matchLabels")
         terms = [(key, [value]) for key, value in self.match_labels.items()]
         for key, values in terms + [(r.key, r.values) for r in self.match_expressions]:
             if not re.fullmatch(rf"([a-z0-9.-]{{1,253}}/)?{_WORD}", key):
@@ -84,6 +82,14 @@ class NodeSelector(Selector):
         # Otherwise a group would never select its new Nodes, and would keep creating machines.
         if not self.matches(self.labels()):
             raise ValueError("its terms contradict each other, so no Node could match")
+        return self
+
+
+class NodeSelector(AnyNodeSelector):
+    @model_validator(mode="after")
+    def _is_not_empty(self) -> Self:
+        if not str(self):
+            raise ValueError("an empty selector would take every Node; give matchLabels")
         return self
 
 

@@ -170,6 +170,8 @@ class Status(Model):
     blockers: list[Blocker] = Field(default_factory=list)
     reversible: bool = True
     group: str | None = None
+    request_uid: str = ""
+    """If a NodeRequest object has asked for it, that object's UID."""
     limits: AppliedLimits | None = None
     started_at: datetime
     finished_at: datetime | None = None

@@ -1,23 +1,30 @@
 """A command's connections to one cluster and its Temporal, each made when first needed."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from offramp.files.settings import Settings, load_settings
 from offramp.local.processes import whoami
-from offramp.model.errors import OfframpError, RetryableError
+from offramp.model.errors import BadInput, OfframpError, RetryableError
 from offramp.model.grant import GrantSpec
+from offramp.model.service import TEMPORAL_PORT, InstalledService
+from offramp.temporal.connection import configured
 from offramp.temporal.embedded import Embedded, Launch
-from offramp.temporal.session import TemporalSession
+from offramp.temporal.session import TemporalSession, ThroughCluster
 
 # The Kubernetes client is slow to import, and `status` mostly does without it.
 if TYPE_CHECKING:
     from offramp.cluster.cluster import Cluster
+    from offramp.kube.service import ServiceRelay
 
+_log = logging.getLogger(__name__)
 _USER_SECONDS = 3
 
 
@@ -29,6 +36,9 @@ class Connections:
         self._session: TemporalSession | None = None
         self._name = settings.config.cluster
         self._user: str | None = None
+        self.service: InstalledService | None = None
+        """The cluster's own service, once that has been found."""
+        self._has_looked = configured() is not None
 
     @classmethod
     @asynccontextmanager
@@ -39,6 +49,13 @@ class Connections:
             yield cls(load_settings(config, kubeconfig, context), cleanup)
 
     async def cluster_name(self) -> str:
+        if self._name and not self._has_looked and not Embedded(self._name).open_marker.exists():
+            try:
+                await self.cluster()
+            except (RetryableError, BadInput):
+                # Without the API, only an embedded service that has been used can say anything.
+                if Embedded(self._name).launch is None:
+                    raise
         if self._name is None:
             try:
                 self._name = (await self.cluster()).name
@@ -57,7 +74,39 @@ class Connections:
                 await cluster.identify()
             except ApiError as error:
                 raise await cluster.diagnosis.explained(error) if error.is_down else error from None
+        if not self._has_looked:
+            await self._look_for_service(cluster)
         return cluster
+
+    async def _look_for_service(self, cluster: "Cluster") -> None:
+        """The service says what the cluster is called, and whether it needs grants."""
+        from offramp.kube.service import read_service
+
+        service, self._has_looked = await read_service(cluster.kube), True
+        if service and Embedded(cluster.name).open_marker.exists():
+            _log.warning(
+                "The cluster has its own service, but your embedded one has operations open. "
+                "Commands use that until they have ended."
+            )
+        elif service and self._session:
+            raise RetryableError("the API server did not answer at first", "Run the command again.")
+        elif service:
+            name = service.cluster or cluster.uid[:8]
+            config = self.settings.config.but(cluster=name, authorization=service.authorization)
+            self.service, self._name, self.settings = (
+                service,
+                name,
+                replace(self.settings, config=config),
+            )
+            cluster.config, cluster.settings = config, self.settings
+
+    async def relay(self, remote_port: int, port: int = 0) -> "ServiceRelay":
+        from offramp.kube.service import ServiceRelay
+
+        assert self.service is not None
+        relay = ServiceRelay((await self.cluster()).kube, self.service, remote_port)
+        await self._cleanup.enter_async_context(relay.open(port))
+        return relay
 
     async def cluster_even_if_down(self) -> "Cluster":
         if self._cluster is None:
@@ -69,9 +118,10 @@ class Connections:
 
     async def session(self) -> TemporalSession:
         if self._session is None:
-            self._session = TemporalSession(
-                await self.cluster_name(), self.settings, self._cleanup, self
-            )
+            name, way = await self.cluster_name(), None
+            if self.service:
+                way = ThroughCluster(self.service, partial(self.relay, TEMPORAL_PORT))
+            self._session = TemporalSession(name, self.settings, self._cleanup, self, way)
         return self._session
 
     async def user(self) -> str:

@@ -22,12 +22,18 @@ async def read_logs(
         status = await operation.status()
     if status.host is None:
         return
-    if (name := status.host.provider) and name not in connections.settings.config.providers:
+    name = status.host.provider
+    if name and name not in connections.settings.config.providers and not connections.service:
         raise BadInput(
             f"output is read with your own rights, and your offramp.yaml has no provider {name}",
             "Add it there, as the service has it.",
         )
-    reader = OutputReader(await connections.cluster_even_if_down(), status.host, _LAST_BYTES)
+    reader = OutputReader(
+        await connections.cluster_even_if_down(),
+        status.host,
+        _LAST_BYTES,
+        bool(connections.service),
+    )
     while True:
         is_last = status.state.is_final or not follow
         try:

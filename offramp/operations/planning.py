@@ -35,7 +35,8 @@ _ASK_EVERY_SECONDS, _ANSWER_WITHIN = 1, timedelta(seconds=3)
 
 async def get_plan(connections: Connections, request: PlanRequest) -> Planned:
     """The embedded service takes this command's settings, so its plan is made here."""
-    session, config = await connections.session(), connections.settings.config
+    session = await connections.session()
+    config = connections.settings.config
     cluster = await connections.cluster()
     if config.await_shutdown is False:
         request = request.but(await_shutdown=False)
@@ -52,6 +53,11 @@ async def get_plan(connections: Connections, request: PlanRequest) -> Planned:
             return unpack(await _ask_service(client, question), config)
     except RetryableError as problem:
         why = problem.cause
+    if connections.service:  # This command may have no offramp.yaml at all to plan with.
+        raise RetryableError(
+            f"the cluster's own service makes the plan, and {why}",
+            f"See: kubectl --namespace {connections.service.namespace} get pods",
+        )
     planned = await _plan_here(connections, request, services)
     message = f"whether the service has the settings that this plan has taken from yours: {why}"
     planned.plan.unknown.append(Finding(kind="configuration", name="service", message=message))

@@ -10,7 +10,6 @@ from offramp.model.base import Json
 from offramp.model.errors import Refused
 from offramp.model.host_provider import HostProviderConfig
 from offramp.model.node import Machine, MachineRef, MachineState
-from offramp.model.output import OutputWanted, Printed
 from offramp.model.provider import REBOOT
 from offramp.model.reply import Reply
 from offramp.model.upgrade import HostFacts
@@ -116,9 +115,9 @@ class Provider(Protocol):
         """Looks at a host before an upgrade, and changes nothing. Returns None if it cannot."""
         return None
 
-    async def output(self, machine: Machine, wanted: OutputWanted) -> list[Printed]:
-        """What an operation's jobs have printed on the host. Only a user's command asks this."""
-        return []
+    async def ask(self, machine: Machine, script: str, may_start_pod: bool) -> Answer | None:
+        """Runs a program that changes nothing. Returns None if it has no way to a host."""
+        return None
 
     async def name_of_new_host(self, host: str) -> str:
         """For `offramp add`. Raises if the host cannot join."""

@@ -2,13 +2,21 @@
 
 import asyncio
 import os
+from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
+
+from google.protobuf.duration_pb2 import Duration
+from temporalio.api.namespace.v1 import NamespaceConfig
+from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
 
 from offramp.local.processes import ChildProcess, last_lines, module_command, module_environment
 from offramp.model.errors import OfframpError
 from offramp.temporal.attributes import TYPES
 from offramp.temporal.connection import connect
-from offramp.temporal.operations import TemporalError, pollers
+from offramp.temporal.operations import CALL, TemporalError, pollers
 
 # Temporal's defaults throttle a server that has one history shard.
 TUNING = {
@@ -62,3 +70,12 @@ async def _is_ready(port: int) -> bool:
     except TemporalError:
         return False
     return True
+
+
+async def extend_retention(client: Client) -> None:
+    """The dev server would forget a finished operation after a day."""
+    retention = Duration(seconds=int(timedelta(days=366).total_seconds()))
+    config = NamespaceConfig(workflow_execution_retention_ttl=retention)
+    request = UpdateNamespaceRequest(namespace=client.namespace, config=config)
+    with suppress(RPCError):
+        await client.workflow_service.update_namespace(request, retry=True, timeout=CALL)

@@ -1,8 +1,11 @@
-"""A command's connection to the configured Temporal server, or else to the embedded one."""
+"""A command's connection to Temporal: a configured one, the cluster's own, or the embedded."""
 
+import asyncio
 import logging
 import uuid
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Protocol
 
@@ -14,6 +17,7 @@ from offramp.model.base import Request
 from offramp.model.grant import GrantSpec, for_start
 from offramp.model.kinds import ROLLOUT
 from offramp.model.names import task_queue
+from offramp.model.service import InstalledService
 from offramp.model.version import Version
 from offramp.rules.policy.edits import describe_edits, with_edits
 from offramp.temporal import operations
@@ -31,9 +35,28 @@ class Sender(Protocol):
     async def grant(self, name: str, spec: GrantSpec) -> None: ...
 
 
+class Relay(Protocol):
+    port: int
+
+    async def cut(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class ThroughCluster:
+    """The way to the cluster's own service."""
+
+    service: InstalledService
+    open_relay: Callable[[], Awaitable[Relay]]
+
+
 class TemporalSession:
     def __init__(
-        self, cluster: str, settings: Settings, cleanup: AsyncExitStack, sender: Sender
+        self,
+        cluster: str,
+        settings: Settings,
+        cleanup: AsyncExitStack,
+        sender: Sender,
+        way: ThroughCluster | None = None,
     ) -> None:
         self.sender = sender
         self.needs_grants = settings.config.needs_grants
@@ -42,8 +65,12 @@ class TemporalSession:
         self._cleanup = cleanup
         self._client: Client | None = None
         self._holds_users_lock = False
-        self.embedded = None if self._options else Embedded(cluster)
+        self._way = way
+        self._relay: Relay | None = None
+        self._connecting = asyncio.Lock()
+        self.embedded = None if self._options or way else Embedded(cluster)
         self.ui = None if self.embedded else settings.config.temporal_ui
+        self.ui = (way.service.temporal_ui or None) if way else self.ui
 
     @property
     def may_have_operations(self) -> bool:
@@ -54,7 +81,17 @@ class TemporalSession:
         return self.embedded is None or self.embedded.open_marker.exists()
 
     async def client(self, launch: Launch | None = None) -> Client:
-        if self._options:
+        if self._way:
+            async with self._connecting:
+                self._relay = self._relay or await self._way.open_relay()
+                address, namespace = (
+                    f"127.0.0.1:{self._relay.port}",
+                    self._way.service.temporal_namespace,
+                )
+                self._client = self._client or await connect(
+                    {"target_host": address, "namespace": namespace}
+                )
+        elif self._options:
             self._client = self._client or await connect(self._options)
         elif self._client is None or launch:
             await self._join_embedded(launch or self._updated_launch())
@@ -64,6 +101,8 @@ class TemporalSession:
 
     async def revive(self) -> None:
         """Restarts the embedded service if it has died. Call this after a request fails."""
+        if self._relay:
+            await self._relay.cut()
         if self.embedded:
             await self._join_embedded(None)
 

@@ -2,7 +2,7 @@
 
 from offramp.model.config import ActionConfig, Config
 from offramp.model.errors import Refused
-from offramp.model.provider import ON_HOST, REBOOT
+from offramp.model.provider import REBOOT
 from offramp.work.kind import WorkKind
 
 _MAKE_IT_AN_ACTION = "Put the command under actions in offramp.yaml, and use offramp maintain."
@@ -23,12 +23,8 @@ class UserAction(WorkKind):
         return None
 
     @property
-    def steps(self) -> list[str]:
+    def own_steps(self) -> list[str]:
         return [self.work.action]
-
-    @property
-    def provider_actions(self) -> list[str]:
-        return [ON_HOST] * self.work.on_host + super().provider_actions
 
 
 class HostCommand(UserAction):

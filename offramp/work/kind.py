@@ -9,7 +9,7 @@ from offramp.model.errors import Refused
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance import HostWork, Work
 from offramp.model.node import Victim
-from offramp.model.provider import NEEDS_REBOOT, REBOOT
+from offramp.model.provider import NEEDS_REBOOT, ON_HOST, REBOOT
 from offramp.rules.topology import Topology
 
 RETRY_AFTER = timedelta(seconds=30)
@@ -33,7 +33,7 @@ class WorkKind:
 
     def is_same(self, other: Work) -> bool:
         fields = ("action", "reboot", "by_power", "version", "command", "drains")
-        return all(getattr(self.work, name) == getattr(other, name) for name in fields)
+        return all(getattr(self.work, name) == getattr(other, name) for name in (*fields, "also"))
 
     @property
     def hosts_show_what_is_due(self) -> bool:
@@ -63,12 +63,17 @@ class WorkKind:
     @property
     def steps(self) -> list[str]:
         """The work on the host that comes before any reboot. Each is judged before it starts."""
+        return [*(each.action for each in self.work.also), *self.own_steps]
+
+    @property
+    def own_steps(self) -> list[str]:
         return []
 
     @property
     def provider_actions(self) -> list[str]:
         reboot = {RebootPolicy.IF_NEEDED: [REBOOT, NEEDS_REBOOT], RebootPolicy.ALWAYS: [REBOOT]}
-        return reboot.get(self.work.reboot, [])
+        on_host = any(each.on_host for each in (self.work, *self.work.also))
+        return [ON_HOST] * on_host + reboot.get(self.work.reboot, [])
 
     @property
     def only_reboots_if_needed(self) -> bool:

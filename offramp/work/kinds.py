@@ -29,5 +29,6 @@ def kind_of(work: Work) -> WorkKind:
 
 def why_service_cannot(work: Work, config: Config, is_shared: bool) -> Refused | None:
     kind = kind_of(work)
-    refusal = kind.why_not_configured(config)
+    refusals = (kind_of(each).why_not_configured(config) for each in (work, *work.also))
+    refusal = next(filter(None, refusals), None)
     return refusal or (kind.why_not_when_shared(config) if is_shared else None)

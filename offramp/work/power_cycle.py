@@ -6,7 +6,7 @@ from offramp.work.kind import WorkKind
 
 class PowerCycle(WorkKind):
     @property
-    def steps(self) -> list[str]:
+    def own_steps(self) -> list[str]:
         return [POWER_OFF, POWER_ON]
 
     @property

@@ -16,26 +16,22 @@ from temporalio.api.workflowservice import v1 as api
 from offramp.local.peers import Peers
 from offramp.local.relay import Connect, listen, relay
 from worker.embedded.controls import HEADER, Signer
+from worker.temporal_relay import OPTIONS, forward_call
 
 _SERVICE = "/temporal.api.workflowservice.v1.WorkflowService/"
 _SIGNAL, _UPDATE = f"{_SERVICE}SignalWorkflowExecution", f"{_SERVICE}UpdateWorkflowExecution"
 _FOR_OTHERS = {_SIGNAL, _UPDATE, f"{_SERVICE}GetSystemInfo"}
-_OPTIONS = [
-    ("grpc.max_receive_message_length", 128 << 20),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.http2.max_ping_strikes", 0),  # Temporal's clients ping during a long poll.
-]
 
 
 @asynccontextmanager
 async def serving_grpc(port: int, server_port: int, signer: Signer) -> AsyncIterator[None]:
     async with AsyncExitStack() as cleanup:
-        channel = grpc.aio.insecure_channel(f"127.0.0.1:{server_port}", _OPTIONS)
+        channel = grpc.aio.insecure_channel(f"127.0.0.1:{server_port}", OPTIONS)
         await cleanup.enter_async_context(channel)
         ways: list[Connect] = []
         # These paths are in the service's own folder, and too long for a socket if absolute.
         for path, signs in (("owner.sock", signer), ("others.sock", None)):
-            server = grpc.aio.server(handlers=[_Forwarding(channel, signs)], options=_OPTIONS)
+            server = grpc.aio.server(handlers=[_Forwarding(channel, signs)], options=OPTIONS)
             server.add_insecure_port(f"unix:{path}")
             await server.start()
             cleanup.push_async_callback(server.stop, None)
@@ -59,12 +55,7 @@ class _Forwarding(grpc.GenericRpcHandler):
         elif method not in _FOR_OTHERS:
             why = "this embedded Temporal belongs to another user"
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, why)
-        try:
-            call: Any = self._channel.unary_unary(method)
-            metadata = context.invocation_metadata()
-            return await call(request, timeout=context.time_remaining(), metadata=metadata)
-        except grpc.aio.AioRpcError as error:
-            await context.abort(error.code(), error.details(), tuple(error.trailing_metadata()))
+        return await forward_call(self._channel, method, request, context)
 
 
 def _signed(method: str, data: bytes, signer: Signer) -> bytes:

@@ -5,14 +5,9 @@ import os
 import secrets
 import time
 from contextlib import AsyncExitStack, suppress
-from datetime import timedelta
 from typing import IO
 
-from google.protobuf.duration_pb2 import Duration
-from temporalio.api.namespace.v1 import NamespaceConfig
-from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
-from temporalio.service import RPCError
 
 from activities.runtime.definition import ActivityContext
 from offramp.local import programs
@@ -22,8 +17,8 @@ from offramp.local.processes import ChildProcess, free_port
 from offramp.model.errors import OfframpError
 from offramp.temporal.connection import connect
 from offramp.temporal.embedded import Address, Embedded, RunConfig
-from offramp.temporal.operations import CALL, TemporalError, describe, listed
-from offramp.temporal.server import start_server
+from offramp.temporal.operations import TemporalError, describe, listed
+from offramp.temporal.server import extend_retention, start_server
 from worker import metrics
 from worker.cluster import run_workers
 from worker.embedded.configs import Clusters
@@ -33,7 +28,6 @@ from worker.embedded.grpc_port import serving_grpc
 from worker.embedded.ui_port import serving_ui
 
 _IDLE_SECONDS = 3.0
-_RETENTION = timedelta(days=366)
 
 
 async def serve(cluster: str, stop: asyncio.Event) -> None:
@@ -76,7 +70,7 @@ async def _serve_until_idle(
             OwnerInterceptor(signer, float(_kept(embedded, "signed-since", str(time.time())))),
         ]
         client = await connect({"target_host": f"127.0.0.1:{port}"}, metrics.runtime(None), codec)
-        await _extend_retention(client)
+        await extend_retention(client)
         embedded.keep_configuration(launch)
         async with (
             AsyncExitStack() as cleanup,
@@ -106,15 +100,6 @@ def _kept(embedded: Embedded, name: str, first_value: str) -> str:
     if not (path := embedded.folder / name).exists():
         write_whole(path, first_value)
     return path.read_text()
-
-
-async def _extend_retention(client: Client) -> None:
-    """The dev server would forget a finished operation after a day."""
-    retention = Duration(seconds=int(_RETENTION.total_seconds()))
-    config = NamespaceConfig(workflow_execution_retention_ttl=retention)
-    request = UpdateNamespaceRequest(namespace=client.namespace, config=config)
-    with suppress(RPCError):
-        await client.workflow_service.update_namespace(request, retry=True, timeout=CALL)
 
 
 async def _until_idle(

@@ -54,6 +54,7 @@ class BatchWorkflowState(OperationState):
     is_open: bool = False
     is_over: bool = False
     stopped: str = ""
+    is_called_off: bool = False
     to_forward: list[Forwarded] = Field(default_factory=list)
     aborted_children: list[str] = Field(default_factory=list)
     releasable: dict[str, list[str]] = Field(default_factory=dict)
@@ -122,6 +123,7 @@ class Batch(Operation):
                         ]
                     )
                     state.is_over, state.stopped = result.done, result.stopped
+                    state.is_called_off = result.is_called_off
         self.begin_cleanup()
         await execute(
             self, close_batch, "Remove the batch's taints", CloseInput(name=self.request.name)
@@ -181,6 +183,10 @@ class Batch(Operation):
         if progress and not progress.to_come and not abort:
             raise Unsuccessful(State.INCOMPLETE, done)
         rest = f"{done}. To go on with the rest, run the command again"
+        if self.state.is_called_off and not abort:
+            raise Unsuccessful(State.ABORTED, f"{self.state.stopped}; {done}. The rest stay due")
+        if policy := self.request.spec.policy:
+            rest = f"{done}. To go on with the rest: offramp resume policy/{policy.name}"
         if abort:
             raise Unsuccessful(
                 State.ABORTED, f"aborted{f' by {abort.by}' if abort.by else ''}; {rest}"

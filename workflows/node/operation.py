@@ -89,6 +89,7 @@ class NodeOperation(Operation):
             state = self.state_type.model_validate(request.saved_state)
         else:
             log = new_log(request, request.target, request.group)
+            log.status.request_uid = request.request_uid
             state = self.state_type(log=log, limits=request.limits, forced=request.forced_pods)
             if given := request.limits.model_dump(exclude_none=True):
                 control = SetTimeouts(**given, by=request.by or None, reason=request.reason)

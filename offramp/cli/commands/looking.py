@@ -65,3 +65,17 @@ async def logs(
     from offramp.cli import logs
 
     await logs.show(options, node, follow)
+
+
+@command("ui")
+async def ui(
+    options: ConnectionOptions,
+    port: Annotated[
+        int, option("--port", metavar="N", help="Default: any free one.", min=0, max=65535)
+    ] = 0,
+    no_browser: Annotated[bool, option("--no-browser", help="Only print its address.")] = False,
+) -> None:
+    """Open the Temporal UI, through the API server if need be."""
+    from offramp.cli import ui
+
+    await ui.serve(options, port, not no_browser)

@@ -1,5 +1,6 @@
 """The commands that take nodes out of service for a while."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +18,7 @@ from offramp.cli.options import (
     Reason,
     Selector,
     StartOptions,
+    Yes,
     option,
 )
 
@@ -182,3 +184,16 @@ async def run(
     return await maintenance.run(
         options, how, lambda o: o.plan_run(words or (), nodes or (), **given), reason
     )
+
+
+@command("apply")
+async def apply(
+    options: GlobalOptions,
+    file: Annotated[Path, option("-f", "--file", help="The objects' manifest, or - for stdin.")],
+    dry_run: Annotated[bool, option("--dry-run", help="Show what it would do now.")] = False,
+    yes: Yes = False,
+) -> int:
+    """Plan a MaintenancePolicy or a NodeRequest, and apply it."""
+    from offramp.cli import objects
+
+    return await objects.apply(options, file, dry_run, yes)

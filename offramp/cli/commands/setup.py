@@ -36,6 +36,20 @@ async def worker(
     metrics_address: Annotated[
         str | None, option("--metrics-address", metavar="IP:PORT", help="/metrics.")
     ] = None,
+    own_temporal: Annotated[
+        Path | None,
+        option(
+            "--own-temporal",
+            metavar="FOLDER",
+            help="Run Temporal's development server too, with its data here.",
+        ),
+    ] = None,
+    relay_temporal: Annotated[
+        bool,
+        option(
+            "--relay-temporal", help="Pass calls to 127.0.0.1:7233 on to Temporal, for commands."
+        ),
+    ] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -46,6 +60,7 @@ async def worker(
     flags: list[tuple[str, object]] = [("config", file) for file in files]
     flags += [("kubeconfig", kubeconfig), ("context", context)]
     flags += [("health-address", health_address), ("metrics-address", metrics_address)]
+    flags += [("own-temporal", own_temporal), ("relay-temporal", relay_temporal)]
     command = module_command("worker", *(f"--{name}={value}" for name, value in flags if value))
     os.execve(command[0], command, module_environment())
 
@@ -58,7 +73,7 @@ async def install(
         bool, option("--authorization", help="Also what `authorization: Cluster` needs.")
     ] = False,
 ) -> None:
-    """Install the NodeGroup CRD and the service's RBAC."""
+    """Install the CRDs and the service's RBAC."""
     from offramp.cli import setup
 
     await setup.install(options, show, authorization)

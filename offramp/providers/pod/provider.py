@@ -1,13 +1,13 @@
 """The provider that reaches a host through a privileged pod, for those with only a kubeconfig."""
 
+import asyncio
 import uuid
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from offramp.hosts.output import output_program, read_output
 from offramp.hosts.pod import BEGIN_WITHIN, HostPod, ask_through, why_host_pods_are_forbidden
-from offramp.hosts.script import Answer, program
+from offramp.hosts.script import Answer, HostError, program
 from offramp.hosts.steps import HostSteps
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
@@ -15,13 +15,14 @@ from offramp.kube.nodes import clock_at_last_heartbeat, read_node
 from offramp.kube.records import NODE_CLAIMS
 from offramp.kube.resources import PODS, SYSTEM
 from offramp.model.errors import Refused
-from offramp.model.names import HOST_POD_LABELS
+from offramp.model.names import HOST_POD_LABELS, STANDBY_LABELS
 from offramp.model.node import Machine
-from offramp.model.output import OutputWanted, Printed
 from offramp.model.provider import NEEDS_REBOOT
 from offramp.model.reply import Reply
 from offramp.providers.pod.config import PodConfig
 from offramp.providers.provider import PLAN, Action, Provider, ProviderCheck
+
+_ANSWER_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,10 @@ class PodProvider(Provider):
         await HostPod(self.kube, action.job(self.operation_id), action.name).delete()
 
     async def needs_reboot(self, machine: Machine) -> Reply:
+        if answer := await self._through_running_pod(
+            machine, program("needs-reboot"), STANDBY_LABELS
+        ):
+            return answer.needs_reboot_reply(machine.node)
         if self.operation_id == PLAN:
             return Reply("not-yet", "a plan creates no pod")
         job = f"{self.operation_id}-{NEEDS_REBOOT}"
@@ -69,20 +74,29 @@ class PodProvider(Provider):
         await pod.delete()
         return found.needs_reboot_reply(machine.node)
 
-    async def output(self, machine: Machine, wanted: OutputWanted) -> list[Printed]:
+    async def ask(self, machine: Machine, script: str, may_start_pod: bool) -> Answer:
         """It asks through a pod of Offramp's that runs there anyway, or else through a new one."""
-        labels = ",".join(f"{key}={value}" for key, value in HOST_POD_LABELS.items())
-        fields = f"spec.nodeName={machine.node},status.phase=Running"
-        for raw in await self.kube.items(PODS, SYSTEM, labelSelector=labels, fieldSelector=fields):
-            with suppress(ApiError):  # It may just have ended.
-                return read_output(
-                    await ask_through(self.kube, raw["metadata"]["name"], output_program(wanted))
-                )
-        if not wanted.may_start_pod:
-            return []
-        pod = HostPod(self.kube, uuid.uuid4().hex, f"the reading of the output on {machine.node}")
+        if answer := await self._through_running_pod(machine, script, HOST_POD_LABELS):
+            return answer
+        if not may_start_pod:
+            raise HostError(f"no pod of Offramp's runs on {machine.node}")
+        pod = HostPod(self.kube, uuid.uuid4().hex, f"the question to {machine.node}")
         async with pod.briefly(await pod.manifest(machine.node, "sleep 60", self.config.image)):
-            return read_output(await ask_through(self.kube, pod.name, output_program(wanted)))
+            return await ask_through(self.kube, pod.name, script)
+
+    async def _through_running_pod(
+        self, machine: Machine, script: str, labels: Mapping[str, str]
+    ) -> Answer | None:
+        query = {
+            "labelSelector": ",".join(f"{key}={value}" for key, value in labels.items()),
+            "fieldSelector": f"spec.nodeName={machine.node},status.phase=Running",
+            "resourceVersion": "0",  # The API server's cache has an index by node.
+        }
+        with suppress(ApiError, TimeoutError):  # The pod may just have ended.
+            for raw in await self.kube.items(PODS, SYSTEM, **query):
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    return await ask_through(self.kube, raw["metadata"]["name"], script)
+        return None
 
     async def check(self, machine: Machine | None, actions: Collection[str]) -> ProviderCheck:
         if self.operation_id != PLAN and (why := await why_host_pods_are_forbidden(self.kube)):

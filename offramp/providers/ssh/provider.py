@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from offramp.hosts.output import output_program, read_output
 from offramp.hosts.script import Answer, HostError, program
 from offramp.hosts.steps import UNPROVED, HostSteps, Invitation
 from offramp.kube.api import Kube
@@ -15,7 +14,6 @@ from offramp.local.commands import why_it_cannot_start
 from offramp.model.errors import Refused, RetryableError
 from offramp.model.kubernetes import Role
 from offramp.model.node import Machine, MachineState
-from offramp.model.output import OutputWanted, Printed
 from offramp.model.provider import CREATE, DESTROY, POWER_OFF, POWER_ON, STATUS
 from offramp.model.reply import Reply
 from offramp.model.upgrade import HostFacts
@@ -103,8 +101,12 @@ class SshProvider(Provider):
             errors.append(HostError(f"{destination} is not the host of {machine.node}: {why}"))
         raise errors[-1]
 
-    async def output(self, machine: Machine, wanted: OutputWanted) -> list[Printed]:
-        return read_output(await (await self.reach(machine)).run(output_program(wanted)))
+    async def ask(self, machine: Machine, script: str, may_start_pod: bool) -> Answer:
+        try:
+            return await (await self.reach(machine)).run(script)
+        except HostError:
+            self.destinations.pop(machine.node, None)
+            raise
 
     async def name_of_new_host(self, host: str) -> str:
         if refusal := (await self.steps()).why_it_cannot([CREATE]):

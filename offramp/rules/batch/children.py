@@ -209,6 +209,6 @@ def child_request(
         reason=spec.reason,
         chosen_because=why,
         surge=spec.surge,
-        work=spec.work,
+        work=spec.work_for(record.running[uid].name),
         batch=BatchRef(name=record.name, node_uid=uid),
     )

@@ -42,6 +42,8 @@ def filled(
 
 def is_worth_keeping(record: BatchRecord) -> bool:
     """Whether the record of a batch that has ended has anything to tell the next one."""
+    if record.spec.policy:  # Its controller reads the results, and then deletes it.
+        return True
     return not kind_of(record.spec.work).changes_version and bool(
         record.troubled or (record.pending and record.done)
     )

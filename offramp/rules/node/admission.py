@@ -192,7 +192,8 @@ def why_it_hosts_offramp(
     if (node.boot_id and node.boot_id == temporal_boot) or {node.name} in hosts.values():
         return Refused(
             f"{node.name} carries the Temporal server that would run its removal",
-            "Run Offramp and Temporal from another machine.",
+            "Run Offramp and Temporal on another machine. If they are in a pod, cordon this node "
+            "and delete that pod.",
         )
     if node.boot_id and set(worker_boots) == {node.boot_id}:
         cause = f"{node.name} carries Offramp's only worker"

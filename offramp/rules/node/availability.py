@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from offramp.model.claim import Claim
 from offramp.model.kubernetes import Node
-from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
+from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS, NODE_CONDITIONS
 from offramp.rules.topology import Topology
 
 IN_MAINTENANCE, CORDONED = "out of service", "cordoned"
@@ -55,6 +55,8 @@ def is_recent(heartbeat: datetime, now: datetime) -> bool:
 
 def other_tool(node: Node) -> str | None:
     """Returns the name of another tool that says it is working on the node."""
+    if any(kind in NODE_CONDITIONS[1:] and status == "True" for kind, status, _ in node.conditions):
+        return "another tool"
     keys = (*node.annotations, *node.labels, *node.taints)
     return next((tool for key, tool in _OTHER_TOOLS.items() if key in keys), None)
 

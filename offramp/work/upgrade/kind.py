@@ -35,15 +35,16 @@ class Upgrade(WorkKind):
         return has_reached(node, topology, self.work.version)
 
     @property
-    def steps(self) -> list[str]:
+    def own_steps(self) -> list[str]:
         return [UPGRADE, UPGRADE_KUBELET]
 
     @property
     def provider_actions(self) -> list[str]:
-        return [UPGRADE]
+        return [UPGRADE, *super().provider_actions]
 
     def describe_step(self, name: str) -> str:
-        return "the upgrade" if name == UPGRADE else "the kubelet's upgrade"
+        own = {UPGRADE: "the upgrade", UPGRADE_KUBELET: "the kubelet's upgrade"}
+        return own.get(name) or super().describe_step(name)
 
     def has_failed_for_good(self, tried: HostWork, outcome: str) -> bool:
         return tried.failures > (1 if self.work.retries is None else self.work.retries)

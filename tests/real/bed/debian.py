@@ -21,6 +21,15 @@ def root_with_dnf():
     return root("debian-dnf", "dnf", "dnf-plugins-core", "rpm", "createrepo-c", "locales")
 
 
+def root_with_python():
+    """It stands in for the Dockerfile's base image."""
+    with programs.locked():
+        programs.once(
+            "debian-python", _bootstrap, "python3-venv", "python-is-python3", "ca-certificates"
+        )
+    return programs.CACHE / "debian-python/root"
+
+
 def _bootstrap(folder, packages):
     programs.from_debian(folder, ["mmdebstrap"])
     run(

@@ -1,0 +1,1 @@
+"""What MaintenancePolicies and NodeRequests ask for, and what their statuses say."""

@@ -1,0 +1,1 @@
+"""The controllers of MaintenancePolicies and NodeRequests."""
