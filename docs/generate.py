@@ -20,6 +20,8 @@ from offramp.cli.main import app
 from offramp.model.config import Config
 from offramp.model.duration import format_duration
 from offramp.model.group import GroupSpec
+from offramp.model.maintenance_policy import PolicySpec
+from offramp.model.node_request import RequestSpec
 from offramp.model.provider import ProviderConfig, built_in_types
 from offramp.model.selector import Selector
 
@@ -167,6 +169,8 @@ def subjects() -> dict[str, str]:
         **{path: _describe_command(path, command) for path, command in commands},
         **dict(_describe_model(Config, "offramp.yaml")),
         **dict(_describe_model(GroupSpec, "NodeGroup")),
+        **dict(_describe_model(PolicySpec, "MaintenancePolicy")),
+        **dict(_describe_model(RequestSpec, "NodeRequest")),
     }
 
 

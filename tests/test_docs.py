@@ -10,7 +10,7 @@ import typer
 
 from offramp.cli.main import app
 from offramp.files.documents import parse_documents
-from offramp.files.manifests import read_group
+from offramp.files.manifests import load_objects, read_group
 from offramp.model.config import Config
 from offramp.model.controls import SetTimeouts
 
@@ -27,9 +27,12 @@ def found(pattern):
 
 
 @pytest.mark.parametrize(("page", "text"), found(r"(?s)```yaml\n(.*?)```"))
-def test_configurations_and_manifests_parse(page, text):
+def test_configurations_and_manifests_parse(page, text, tmp_path):
     documents = parse_documents(text.encode(), page.name)
-    if "kind" in documents[0].data:
+    if documents[0].data.get("kind") in ("MaintenancePolicy", "NodeRequest"):
+        (tmp_path / "file").write_text(text)
+        assert load_objects(tmp_path / "file")
+    elif "kind" in documents[0].data:
         assert read_group(documents, page.name).spec
     else:
         assert documents[0].read_as(Config) != Config()

@@ -13,7 +13,7 @@ from activities.runtime.definition import ACTIVITIES
 from offramp import client
 from offramp.cli.doctor import Report
 from offramp.cli.main import app
-from offramp.kube import crd
+from offramp.cluster.install import definitions
 from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim, Holder, Inquiry, Places, Spare
 from offramp.model.config import Config
@@ -25,11 +25,14 @@ from offramp.model.controls import (
     Return,
     SetMaxUnavailable,
     SetTimeouts,
+    Skip,
 )
 from offramp.model.grant import GrantSpec
 from offramp.model.history import History
+from offramp.model.maintenance_policy import PolicyRecord
 from offramp.model.plan import Plan
-from offramp.model.rollout import GroupRecord
+from offramp.model.rollout import AdditionRecord, GroupRecord
+from offramp.model.service import InstalledService
 from offramp.model.status import State, Status
 from offramp.temporal.embedded import Launch
 from worker.cluster import WORKFLOWS
@@ -76,7 +79,19 @@ def calls(method):
 def surface():
     yield from commands(typer.main.get_command(app), "offramp")
     yield from (f"exit {state}: {state.exit_status}" for state in State)
-    stored = (Claim, GroupRecord, BatchRecord, Holder, Inquiry, Places, Spare, Launch)
+    stored = (
+        Claim,
+        GroupRecord,
+        BatchRecord,
+        Holder,
+        Inquiry,
+        Places,
+        Spare,
+        Launch,
+        PolicyRecord,
+        AdditionRecord,
+        InstalledService,
+    )
     for model in (
         Status,
         Plan,
@@ -91,12 +106,15 @@ def surface():
         Approve,
         History,
         GrantSpec,
+        Skip,
         *stored,
     ):
         schema = model.model_json_schema()
         yield from fields(schema, schema.get("$defs"), NAMES.get(model, model.__name__))
-    (version,) = crd.definition()["spec"]["versions"]
-    yield from fields(version["schema"]["openAPIV3Schema"], {}, f"NodeGroup/{version['name']}")
+    for spec in (each["spec"] for each in definitions()):
+        (version,) = spec["versions"]
+        kind = f"{spec['names']['kind']}/{version['name']}"
+        yield from fields(version["schema"]["openAPIV3Schema"], {}, kind)
     for definition in map(_Definition.must_from_class, WORKFLOWS):
         for kind in ("signals", "updates", "queries"):
             yield from (

@@ -1,4 +1,4 @@
-"""Writing a Node's conditions. Server-side apply leaves other writers' conditions alone."""
+"""Writing a Node's conditions. Those of other writers are left alone."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -15,8 +15,16 @@ from offramp.model.names import OWN_REASON
 async def apply_conditions(
     kube: Kube, name: str, messages: Mapping[str, str], since: Mapping[str, datetime]
 ) -> None:
-    """Those that Offramp wrote before, and that `messages` lacks, are removed."""
-    conditions = [
+    """Those that Offramp wrote before, and that `messages` lacks, are removed.
+
+    Server-side apply would take the whole list away, Ready too, if no other manager owned it.
+    """
+    if (raw := await kube.get(NODES, name)) is None:
+        return
+    found = {each["type"]: each for each in raw.get("status", {}).get("conditions") or ()}
+    own = {kind for kind, each in found.items() if each.get("reason") == OWN_REASON}
+    changes: list[Json] = [{"type": kind, "$patch": "delete"} for kind in own - messages.keys()]
+    changes += [
         {
             "type": kind,
             "status": "True",
@@ -25,18 +33,15 @@ async def apply_conditions(
             "lastTransitionTime": since[kind].strftime("%Y-%m-%dT%H:%M:%SZ"),
         }
         for kind, message in messages.items()
+        if found.get(kind, {}).get("status") != "True"
     ]
-    body = {
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {"name": name},
-        "status": {"conditions": conditions} if conditions else {},
-    }
-    query, path = {"fieldManager": "offramp-conditions"}, NODES.path(name, subresource="status")
+    patch = {"metadata": {"uid": raw["metadata"]["uid"]}, "status": {"conditions": changes}}
+    path, kind = NODES.path(name, subresource="status"), "application/strategic-merge-patch+json"
     try:
-        await kube.request("PATCH", path, body, query, "application/apply-patch+yaml", brief=True)
+        if changes:
+            await kube.request("PATCH", path, patch, kind=kind, brief=True)
     except ApiError as error:
-        if error.status not in (404, 409):
+        if not error.absent:
             raise
 
 

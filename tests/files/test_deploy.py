@@ -11,13 +11,20 @@ import pytest
 import yaml
 from aiohttp import web
 
+from deploy import generate
 from offramp.cluster.install import manifests
+from offramp.files.documents import parse_documents
 from offramp.local import programs
 from offramp.local.processes import ChildProcess, free_port
 from offramp.model.base import Json
+from offramp.model.config import Config
+from offramp.model.service import InstalledService
+from offramp.temporal.connection import connect
+from offramp.temporal.operations import describe
 from offramp.temporal.server import start_server
 from tests.files.calling import ROOT, until
 from tests.harness.gateways import serving
+from worker.temporal_relay import relaying_temporal
 
 DEPLOY = ROOT / "deploy"
 
@@ -48,10 +55,60 @@ def one(objects: list[Json], kind: str, name: str = "offramp") -> Json:
     return found
 
 
-def test_install_yaml_is_what_the_command_prints():
+def test_the_generated_files_are_current():
+    stale = [path for path, text in generate.files().items() if (DEPLOY / path).read_text() != text]
+    assert stale == [], "run: make manifests"
     printed = subprocess.check_output([sys.executable, "-m", "offramp", "install", "--print"])
-    remedy = "run: offramp install --print > deploy/install.yaml"
-    assert (DEPLOY / "install.yaml").read_bytes() == printed, remedy
+    assert (DEPLOY / "install.yaml").read_bytes() == printed
+
+
+def rendered(*values):
+    sets = [f"--set={each}" for each in values]
+    text = generate.helm("template", DEPLOY / "chart", "--namespace=elsewhere", *sets)
+    objects = list(filter(None, yaml.safe_load_all(text)))
+    config = one(objects, "ConfigMap")["data"]["offramp.yaml"]
+    service = one(objects, "Lease", "offramp-service")["metadata"]["annotations"]
+    read = InstalledService.model_validate_json(service["offramp.dev/service"])
+    return objects, parse_documents(config.encode(), "values")[0].read_as(Config), read
+
+
+def test_the_charts_defaults_need_grants_and_destroy_no_machine():
+    objects, config, service = rendered()
+    assert config.needs_grants and service.authorization == "Cluster"
+    assert list(config.providers) == ["pod"] and config.default_provider is None
+    assert service.namespace == "elsewhere" and not [o for o in objects if o["kind"] == "Service"]
+    assert {s["namespace"] for o in objects for s in o.get("subjects", ())} == {"elsewhere"}
+
+
+def test_the_chart_takes_ssh_another_temporal_and_alerts():
+    ssh = "ssh.privateKey=k", "ssh.knownHosts=h", "ssh.options.user=ops"
+    objects, config, service = rendered(
+        *ssh, "temporal.address=t:7233", "metrics.alerts=true", "config.cluster=prod"
+    )
+    assert config.providers[config.default_provider].user == "ops"
+    assert (service.cluster, service.has_own_temporal) == ("prod", False)
+    assert one(objects, "PrometheusRule")["spec"] == yaml.safe_load(
+        (DEPLOY / "alerts.yaml").read_text()
+    )
+    assert not {"PersistentVolumeClaim", "DaemonSet"} & {each["kind"] for each in objects}
+
+
+@pytest.mark.parametrize("value", ["temporal.adress=t", "ssh.privateKey=k"])
+def test_the_chart_refuses_a_misspelt_or_a_missing_value(value):
+    with pytest.raises(subprocess.CalledProcessError):
+        rendered(value)
+
+
+async def test_a_command_reaches_another_temporal_through_the_worker(tmp_path, monkeypatch):
+    program = (await programs.provide(programs.TEMPORAL))["temporal"]
+    temporal = await start_server(program, tmp_path, port := free_port(), free_port())
+    monkeypatch.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{port}")
+    try:
+        async with relaying_temporal(relayed := free_port()):
+            client = await connect({"target_host": f"127.0.0.1:{relayed}"})
+            assert await describe(client, "no-such-workflow") is None
+    finally:
+        temporal.kill()
 
 
 def test_kustomize_leaves_the_installation_as_it_is(built):
@@ -90,7 +147,9 @@ def test_root_is_granted_only_by_a_component(kubectl, built, tmp_path, name, res
     added = [each for each in with_component(kubectl, tmp_path, name) if each not in built]
     role, binding = (one(added, kind, f"offramp-{name}") for kind in ("Role", "RoleBinding"))
     assert [each["metadata"]["namespace"] for each in added] == ["kube-system"] * 2
-    assert role["rules"] == [{"apiGroups": [""], "resources": [resource], "verbs": verbs.split()}]
+    assert role["rules"][:1] == [
+        {"apiGroups": [""], "resources": [resource], "verbs": verbs.split()}
+    ]
     assert binding["subjects"] == one(built, "ClusterRoleBinding")["subjects"]
 
 

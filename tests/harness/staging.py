@@ -113,10 +113,42 @@ class Staging(Inspection):
 
     async def group(self, name, role="Worker", **spec):
         """A NodeGroup object. Workers are those labelled pool=<name>."""
-        if not self._installed:
-            self._installed = bool([line async for line in install(self.kube)])
+        await self._install()
         await self.kube.apply(r.GROUPS, self.manifest(name, role, **spec))
         return await self.offramp.operation(f"group/{name}")
+
+    async def _install(self):
+        if not self._installed:
+            self._installed = bool([line async for line in install(self.kube)])
+
+    async def apply(self, kind, name, **spec):
+        """A MaintenancePolicy or a NodeRequest."""
+        await self._install()
+        manifest = {
+            "apiVersion": r.GROUPS.api,
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        }
+        await self.kube.apply(resource_of(manifest), manifest)
+
+    async def policy(self, name, action="reboot", **spec):
+        usual = {"selector": {"matchLabels": {"pool": "a"}}, "when": {"rebootNeeded": True}}
+        await self.apply(
+            "MaintenancePolicy", name, action=action, **usual | {"checkEvery": "1s"} | spec
+        )
+
+    async def shows(self, resource, name, kind, seconds=60, message="", **wanted):
+        """The object's status, once its condition of that type has these fields."""
+
+        async def look():
+            found = await self.kube.get(resource, name)
+            condition = parse.condition(status := found.get("status", {}), kind)
+            assert status.get("observedGeneration") == found["metadata"]["generation"], status
+            assert wanted.items() <= condition.items() and message in condition["message"], status
+            return status
+
+        return await eventually(look, seconds)
 
     def manifest(self, name, role="Worker", **spec):
         labels = (

@@ -162,6 +162,8 @@ class World(Staging):
         await eventually(lambda: kube.request("GET", "/version"))
         for group in await kube.items(r.GROUPS):
             await kube.delete(r.GROUPS, group["metadata"]["name"])
+        for resource in (r.MAINTENANCE_POLICIES, r.NODE_REQUESTS):
+            await self.purge(resource)
         await self._terminate_all()
         for resource in (r.GROUPS, r.ATTACHMENTS, r.VOLUMES):
             await self.purge(resource)

@@ -6,6 +6,7 @@ from datetime import timedelta
 from offramp.model.blocker import APPROVAL, Need
 from offramp.model.maintenance import DRAIN, RETURN, MaintenanceRequest, Work
 from offramp.model.node import RemovalRequest
+from offramp.model.policy import Objects
 from offramp.model.provider import REBOOT
 from tests.rules.clusters import control_spec, worker_spec
 from tests.simulation.cluster import SimulatedCluster
@@ -27,6 +28,7 @@ class System:
         self.groups = [GroupRun(cluster, name, spec) for name, spec in specs.items()]
         for group in self.groups:
             list(group.advance())
+        self.objects = Objects(cluster)
         # Each seed leaves some kinds of trouble out, so that the others meet more often.
         self._troubles = [each for each in TROUBLES if dice.random() < 0.6]
 
@@ -34,6 +36,8 @@ class System:
         for _ in range(TROUBLED_STEPS):
             if not self._under_way:
                 self._pass_time(self.dice.choice([1, 1, 2, 5, 20]))
+                if self.dice.random() < 0.3:
+                    self.objects.advance()
                 if self.dice.random() < 0.25:
                     self.dice.choice([*self._troubles, System.start_batch, System.approve])(self)
             elif self.dice.random() < 0.02:
@@ -73,6 +77,8 @@ class System:
             truth.set_up(host, True)
         for run in cluster.open_runs():
             self._help(run)
+        self.objects.pause(False)
+        self.objects.advance()
         left = [
             name for name, claim in cluster.claims.items() if not (claim.run or claim.is_repair)
         ]
@@ -88,6 +94,7 @@ class System:
         waits = [blocker for run in cluster.open_runs() for blocker in run.blockers]
         if (
             is_quiet
+            and self.objects.is_settled
             and cluster.open_runs() == self.groups
             and all(each.is_at_rest for each in self.groups)
         ):
@@ -161,7 +168,23 @@ class System:
         group.edit(group.spec.but(**(change := self.dice.choice([*change, change[0]]))))
         self.cluster.tell(f"{group} gets {change}")
 
+    def request(self):
+        self.objects.request(self._a_host().name, self.dice.choice([DRAIN, DRAIN, REBOOT]))
+
+    def withdraw(self):
+        for request in self.dice.sample(
+            found := list(self.objects.requests.values()), min(len(found), 1)
+        ):
+            request.deleting = True
+
+    def pause_policy(self):
+        self.objects.pause(not self.objects.policy.spec.paused)
+
     # What happens to them.
+
+    def need_reboots(self):
+        for host in (self._a_host(), self._a_host()):
+            self.objects.asked_at_boot[host.name] = host.boots
 
     def fail(self):
         newest = list(self.truth.hosts.values())[-1]
@@ -209,4 +232,5 @@ TROUBLES = (
     *(System.start_batch, System.start_one, System.repeat, System.edit_group, System.change_limit),
     *(System.pause, System.resume, System.resume, System.abort, System.kill_service),
     *(System.fail, System.fail, System.switch_gate, System.switch_freeze, System.wait_long),
+    *(System.request, System.withdraw, System.need_reboots, System.pause_policy),
 )

@@ -68,7 +68,7 @@ def note_schedule(
     if record.checked_at is None:
         record.checked_at = now
     elif (at := next_check(spec, record, now)) and at <= now:
-        record.due = {node.name: int(at.timestamp()) for node in nodes} | record.due
+        record.due = {node.name: int(now.timestamp()) for node in nodes} | record.due
         record.checked_at = now
 
 
