@@ -51,7 +51,9 @@ def commands(command, path):
 
 def fields(schema, definitions, path):
     if "$ref" in schema:
-        schema = definitions[schema["$ref"].rpartition("/")[2]]
+        name = schema["$ref"].rpartition("/")[2]
+        # A model may hold others of its kind, whose fields are not listed again.
+        schema, definitions = definitions[name], definitions | {name: {"type": "object"}}
     for option in schema.get("anyOf", ()):
         yield from fields(option, definitions, path)
     for value in schema.get("enum", [schema["type"]] if "type" in schema else []):
