@@ -52,6 +52,7 @@ async def test_a_node_is_held_until_its_last_drain_request_has_gone(world, users
     await has_conditions(world, node)
 
 
+@pytest.mark.faults
 async def test_requests_go_one_at_a_time_and_never_run_again(world):
     first, second = await world.workers(2)
     await world.wedge(first)
@@ -71,6 +72,7 @@ async def test_requests_go_one_at_a_time_and_never_run_again(world):
     assert (first.reboots, second.reboots) == (1, 1)
 
 
+@pytest.mark.faults
 async def test_a_request_overrides_nothing_and_removes_only_if_that_is_allowed(world):
     node = await world.a_worker()
     await world.apply("NodeRequest", "a", node=node.name, action="remove")

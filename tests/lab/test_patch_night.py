@@ -43,6 +43,7 @@ async def test_a_node_that_never_comes_back_is_skipped_and_the_rest_go_on(world)
     assert [each.reboots for each in others] == [1, 1] and not (await world.node(lost)).cordoned
 
 
+@pytest.mark.faults
 async def test_an_overdue_node_counts_as_a_failure_and_still_as_unavailable(world):
     lost, other = await world.workers(2, pool="a")
     await world.configure(returnTimeout="2s")
@@ -55,6 +56,7 @@ async def test_an_overdue_node_counts_as_a_failure_and_still_as_unavailable(worl
     assert (await ended(batch, "incomplete")).progress.failed == 1 and other.reboots == 1
 
 
+@pytest.mark.faults
 async def test_a_command_that_hangs_is_left_to_finish_when_its_node_is_skipped(world):
     stuck, waiting, last = await world.workers(3, pool="a")
     go = world.folder / "go"
@@ -75,6 +77,7 @@ async def test_a_command_that_hangs_is_left_to_finish_when_its_node_is_skipped(w
     assert ran.status == 2 and "no running batch" in ran.text
 
 
+@pytest.mark.faults
 async def test_an_excluded_node_is_left_alone_and_a_mistyped_one_is_an_error(world):
     spared, other = await world.workers(2, pool="a")
     reboot = ("reboot", "-l", "pool=a", "--yes", "--exclude")
@@ -116,6 +119,7 @@ async def test_an_action_without_a_drain_drains_only_for_its_reboot(world):
     assert len(patched()) == 3 and node.reboots == 1 and await world.records() == []
 
 
+@pytest.mark.faults
 async def test_a_shared_service_runs_no_command_that_its_file_does_not_name(world):
     node = await world.a_worker()
     await world.configure(
@@ -130,6 +134,7 @@ async def test_a_shared_service_runs_no_command_that_its_file_does_not_name(worl
     assert (await world.cli("run", node.name, "--yes")).status == 2
 
 
+@pytest.mark.faults
 async def test_a_host_joins_with_no_group_and_a_failed_join_is_rolled_back(world):
     ran = await world.cli("add", "host-7", "--role", "worker", "--yes")
     assert ran.status == 0 and not re.search("Mend|abort", ran.text)
@@ -170,6 +175,7 @@ async def test_a_control_plane_host_joins_only_in_its_turn_and_in_the_window(wor
     assert "4 of 4 voters healthy" in (await world.cli("doctor")).text
 
 
+@pytest.mark.faults
 async def test_the_live_view_fits_a_terminal_and_shows_what_a_host_prints(world):
     good, bad = await world.workers(2, pool="a")
     go = world.folder / "go"

@@ -56,6 +56,7 @@ async def test_hosts_that_need_it_are_rebooted_once_and_a_no_adds_no_history(wor
     assert "Waiting, 1 of 3 nodes due" in (await world.cli("status", "policy/p")).text
 
 
+@pytest.mark.faults
 async def test_a_host_that_still_wants_a_reboot_stops_the_policy_until_a_person_resets_it(world):
     (node,), cloud = await world.workers(1, pool="a"), world.lab.cloud
     answer = cloud.answer
@@ -86,6 +87,7 @@ async def test_a_host_that_still_wants_a_reboot_stops_the_policy_until_a_person_
     assert node.reboots == 2
 
 
+@pytest.mark.faults
 async def test_a_pause_lets_the_node_finish_and_the_longest_waiting_goes_next(world):
     last, second, first = await world.workers(3, pool="a")
     await world.edit_node(first, annotations={"post-action.hook.offramp.dev/hold": ""})
@@ -119,6 +121,7 @@ async def _has_due(world, number):
     return (await world.kube.get(POLICIES, "p")).get("status", {}).get("due") == number
 
 
+@pytest.mark.faults
 async def test_a_missed_schedule_runs_once_and_shares_its_drain_with_a_reboot(world):
     both, one = await world.workers(2, pool="a")
     patched = await patching(world)
@@ -169,6 +172,7 @@ async def _is_gone(world, name):
     return await world.kube.get(r.NODE_REQUESTS, name) is None
 
 
+@pytest.mark.faults
 async def test_a_version_is_kept_also_on_a_node_that_joins_later(world):
     await world.policy("p", "upgrade", when={"version": NEW})
     await world.shows(POLICIES, "p", "Ready", status="True")
@@ -177,6 +181,7 @@ async def test_a_version_is_kept_also_on_a_node_that_joins_later(world):
     assert (await world.node(late)).version == NEW
 
 
+@pytest.mark.faults
 async def test_a_mistake_is_refused_by_the_api_server_or_shown_and_a_dry_run_changes_nothing(world):
     for spec, said in (
         ({"when": {}}, "give one of"),

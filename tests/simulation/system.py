@@ -6,11 +6,11 @@ from datetime import timedelta
 from offramp.model.blocker import APPROVAL, Need
 from offramp.model.maintenance import DRAIN, RETURN, MaintenanceRequest, Work
 from offramp.model.node import RemovalRequest
-from offramp.model.policy import Objects
 from offramp.model.provider import REBOOT
 from tests.rules.clusters import control_spec, worker_spec
 from tests.simulation.cluster import SimulatedCluster
 from tests.simulation.nodes import NodeRun
+from tests.simulation.objects import Objects
 from tests.simulation.parents import BatchRun, GroupRun
 
 TROUBLED_STEPS, CALM_ROUNDS = 250, 400
