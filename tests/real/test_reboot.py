@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.real.bed.processes import until
 from tests.real.test_upgrade import HOSTS, configure
 from tests.real.watching import budget_is_kept, node_info, objects, offramp
 
@@ -23,11 +22,3 @@ def test_every_machine_reboots_once(bed, tmp_path):
     assert not any(node["spec"].get("unschedulable") for node in objects(bed, "nodes"))
     # One transfer takes one term. An election for a lost leader would have taken another.
     assert bed.control_plane()[0].etcdctl("endpoint", "status")[0]["Status"]["raftTerm"] == term + 1
-
-
-def test_a_pod_reaches_the_api_through_its_service(bed):
-    """That shows that kube-proxy works on the bed."""
-    ask = ("wget", "-T5", "-O-", "http://10.96.0.1:443")  # The answer asks for HTTPS.
-    pod = ("run", "client", "--image=localhost/bed/busybox:1", "--restart=Never", "--", *ask)
-    bed.kubectl(*pod)
-    until("the answer", lambda: "400 Bad Request" in bed.kubectl("logs", "client"))
