@@ -43,4 +43,6 @@ def what_wording_meant(blocker: dict[str, Any]) -> dict[str, str]:
     message = str(blocker.get("message")) if "since" in blocker else ""
     if blocker.get("kind") == "child" and "needs an approval" in message:
         return {"childKind": "approval"}
-    return {"needs": "time"} if message.endswith("is still running") else {}
+    if message.endswith("is still running"):
+        return {"needs": "time"}
+    return {"needs": "attention"} if message and blocker.get("kind") == "join" else {}

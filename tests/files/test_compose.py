@@ -12,7 +12,7 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
 def test_images_are_pinned_and_maintained():
     images = [service["image"] for name, service in SERVICES.items() if name != "worker"]
-    for image in images + re.findall(r"^FROM (\S+)", DOCKERFILE, re.MULTILINE):
+    for image in images + re.findall(r"(?m)^(?:FROM |ARG BASE=)(\w\S+)", DOCKERFILE):
         assert re.fullmatch(r"postgres:\d+\.\d+-\w+|[\w/-]+:\d+\.\d+\.\d+[\w-]*", image)
         assert "auto-setup" not in image
     tags = {SERVICES[name]["image"].partition(":")[2] for name in ("schema", "temporal")}

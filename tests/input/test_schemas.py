@@ -5,14 +5,18 @@ import json
 import jsonschema
 import pytest
 
+from offramp.cluster.install import definitions
 from offramp.files.documents import parse_documents
 from offramp.files.schemas import FOLDER, schema_text
 from tests.test_docs import found
 
 
 def validate(data):
+    for spec in (each["spec"] for each in definitions()):
+        if data.get("kind") == spec["names"]["kind"] != "NodeGroup":
+            return jsonschema.validate(data, spec["versions"][0]["schema"]["openAPIV3Schema"])
     kind = "nodegroup" if "kind" in data else "config"
-    jsonschema.validate(data, json.loads((FOLDER / f"{kind}.json").read_text()))
+    return jsonschema.validate(data, json.loads((FOLDER / f"{kind}.json").read_text()))
 
 
 @pytest.mark.parametrize("kind", ["config", "nodegroup"])
