@@ -8,6 +8,7 @@ from offramp.cluster.cluster import Cluster
 from offramp.hosts.output import output_program, read_output
 from offramp.local import jobs
 from offramp.model.output import LogLine, OutputWanted, Printed
+from offramp.model.service import InstalledService
 from offramp.model.status import HostRef
 from offramp.providers.pod.config import PodConfig
 from offramp.providers.provider import PLAN, Provider
@@ -19,10 +20,10 @@ _LONGEST_LINE = 1 << 16
 
 class OutputReader:
     def __init__(
-        self, cluster: Cluster, host: HostRef, last_bytes: int, through_pods: bool
+        self, cluster: Cluster, host: HostRef, last_bytes: int, service: InstalledService | None
     ) -> None:
-        """With `through_pods`, a pod reads it if the reader has no such provider."""
-        self._through_pods = through_pods
+        """With a `service`, a pod reads it if the reader has no such provider."""
+        self._service = service
         self._cluster = cluster
         self._host = host
         self._last_bytes = last_bytes
@@ -46,7 +47,9 @@ class OutputReader:
         name, cluster = self._host.provider, self._cluster
         if name in cluster.config.providers:
             return cluster.provider(name or "", PLAN)
-        return cluster.built(name or "", PodConfig(), PLAN) if name and self._through_pods else None
+        if name and self._service:
+            return cluster.built(name, PodConfig(image=self._service.host_image), PLAN)
+        return None
 
     def take_unfinished(self) -> list[LogLine]:
         """The last line of each job that no newline has ended, such as a prompt."""

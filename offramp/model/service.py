@@ -15,3 +15,5 @@ class InstalledService(Model):
     temporal_namespace: str = "default"
     temporal_ui: str = ""
     has_own_temporal: bool = True
+    host_image: str = "busybox"
+    """The image of a pod through which a command may read a host."""

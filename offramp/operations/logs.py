@@ -32,7 +32,7 @@ async def read_logs(
         await connections.cluster_even_if_down(),
         status.host,
         _LAST_BYTES,
-        bool(connections.service),
+        connections.service,
     )
     while True:
         is_last = status.state.is_final or not follow

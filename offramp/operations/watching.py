@@ -104,7 +104,7 @@ class Watcher:
             return
         with suppress(OfframpError, TimeoutError):
             cluster = await self._connections.cluster_even_if_down()
-            new = OutputReader(cluster, host, _LAST_BYTES, bool(self._connections.service))
+            new = OutputReader(cluster, host, _LAST_BYTES, self._connections.service)
             reader = self._readers.setdefault(host.operation_id, new)
             output = self.seen.output.setdefault(status.target, HostOutput())
             async with asyncio.timeout(seconds), reader.one_at_a_time:

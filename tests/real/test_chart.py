@@ -14,6 +14,7 @@ from tests.real.test_upgrade import HOSTS, NEW, api_server_tags
 from tests.real.watching import budget_is_kept, node_info, objects, offramp
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(3600)]
+WORKFLOWS = "api/v1/namespaces/default/workflows"
 
 
 @pytest.fixture(scope="module")
@@ -94,15 +95,11 @@ def test_the_image_uses_ssh_and_a_command_needs_only_a_kubeconfig(bed, image, tm
         bed, tmp_path, image, ssh=keys | {"options": {"user": "ops"}}, config={"actions": actions}
     )
     inside = ("exec", "--namespace=offramp", "deployment/offramp", "--", "sh", "-c")
-    assert bed.kubectl(*inside, "id -u; touch /opt/x 2>&1; true").split()[::6] == [
-        "65532",
-        "system",
-    ]
+    said = bed.kubectl(*inside, "id -u; touch /opt/x 2>&1; true")
+    assert said.startswith("65532\n") and "Read-only file system" in said
     print(ran := command(bed, tmp_path, "maintain", "look", "w-2", "--yes"))
     assert "exit 0" in ran
-    (last,) = json.loads(command(bed, tmp_path, "history", "w-2", "-ojson").rpartition("exit")[0])[
-        "runs"
-    ][-1:]
+    last = json.loads(run(*bed.operator(), "offramp", "history", "w-2", "-ojson"))["runs"][-1]
     assert (last["by"], last["byClaimed"], last["host"]["provider"]) == (
         "kubernetes-admin",
         False,
@@ -115,9 +112,10 @@ def test_the_image_uses_ssh_and_a_command_needs_only_a_kubeconfig(bed, image, tm
     assert "may not connect" in command(bed, tmp_path, "status", f"--kubeconfig={viewer(bed)}")
     with offramp(bed, tmp_path, "ui", "--port=18233"):
         page = until(
-            "the UI", lambda: run(*bed.operator(), "curl", "-fsS", "http://127.0.0.1:18233/")
+            "the UI",
+            lambda: run(*bed.operator(), "curl", "-fsS", f"http://127.0.0.1:18233/{WORKFLOWS}"),
         )
-    assert "temporal" in page.lower()
+    assert "/w-2" in page
 
 
 def viewer(bed):

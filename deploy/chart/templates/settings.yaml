@@ -11,7 +11,7 @@ metadata:
   name: offramp-service
   namespace: kube-system
   annotations:
-    offramp.dev/service: {{ dict "namespace" .Release.Namespace "selector" "app.kubernetes.io/name=offramp" "cluster" ($config.cluster | default "") "authorization" ($config.authorization | default "Claimed") "temporalNamespace" (ternary "default" .Values.temporal.namespace (not .Values.temporal.address)) "temporalUi" ($config.temporalUi | default "") "hasOwnTemporal" (not .Values.temporal.address) | toJson | quote }}
+    offramp.dev/service: {{ dict "namespace" .Release.Namespace "selector" "app.kubernetes.io/name=offramp" "cluster" ($config.cluster | default "") "authorization" ($config.authorization | default "Claimed") "temporalNamespace" (ternary "default" .Values.temporal.namespace (not .Values.temporal.address)) "temporalUi" ($config.temporalUi | default "") "hostImage" .Values.pod.image "hasOwnTemporal" (not .Values.temporal.address) | toJson | quote }}
 {{- if .Values.temporal.address }}
 ---
 apiVersion: v1

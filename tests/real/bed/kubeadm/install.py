@@ -43,7 +43,6 @@ _PROXY = {
     "kind": "KubeProxyConfiguration",
     "conntrack": {"maxPerCore": 0},  # That limit is the host's.
     "oomScoreAdj": 0,
-    "iptables": {"masqueradeAll": True},  # No route leads back to a pod on another machine.
 }
 
 
