@@ -343,7 +343,8 @@ spec:
                 type: object
                 description: Which Nodes it covers. By default, every one.
               action:
-                description: reboot, upgrade, or an action in offramp.yaml.
+                description: reboot, upgrade, backup, defragment, renew-certificates,
+                  or an action in offramp.yaml.
                 type: string
               when:
                 properties:
@@ -364,12 +365,24 @@ spec:
                     pattern: ^[vV]?([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})([-+_][0-9A-Za-z.+_-]+)?$
                     type: string
                     description: A node that runs an older version is due.
+                  certificatesExpireIn:
+                    pattern: ^([Nn]one|NONE|[0-9]{1,12}(?:\.[0-9]{1,9})?|([0-9]{1,12}(?:\.[0-9]{1,9})?(ms|d|h|m|s))+)$
+                    x-kubernetes-int-or-string: true
+                    description: A control-plane machine with a certificate that expires
+                      sooner is due.
+                  unusedSpace:
+                    pattern: ^[1-9][0-9]?%$
+                    type: string
+                    description: An etcd member is due if so much of its file is unused,
+                      and that is 100 MiB or larger.
                 type: object
                 description: What makes a node due.
                 x-kubernetes-validations:
                 - rule: '[has(self.rebootNeeded), has(self.schedule), has(self.maxUptime),
-                    has(self.version)].exists_one(x, x)'
-                  message: give one of rebootNeeded, schedule, maxUptime, version
+                    has(self.version), has(self.certificatesExpireIn), has(self.unusedSpace)].exists_one(x,
+                    x)'
+                  message: give one of rebootNeeded, schedule, maxUptime, version,
+                    certificatesExpireIn, unusedSpace
                 - rule: '!has(self.rebootNeeded) || self.rebootNeeded'
                   message: rebootNeeded can only be true
                 - rule: has(self.schedule) == has(self.timeZone)

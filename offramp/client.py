@@ -22,6 +22,7 @@ from offramp.files.manifests import load_group
 from offramp.local.concurrency import gather_some
 from offramp.model.blocker import APPROVAL, Blocker
 from offramp.model.claim import Holder
+from offramp.model.control_plane import CertificateReport, EtcdReport
 from offramp.model.controls import ForcePods, SetTimeouts, checked
 from offramp.model.duration import parse_duration
 from offramp.model.errors import BadInput, OfframpError, Refused
@@ -40,6 +41,7 @@ from offramp.model.provider import REBOOT, UPGRADE
 from offramp.model.rollout import Confirmation, RolloutRequest
 from offramp.model.status import State, Status
 from offramp.operations.connections import Connections
+from offramp.operations.control_plane_api import ControlPlane
 from offramp.operations.planning import get_plan
 from offramp.operations.watching import Watcher
 from offramp.temporal import operations
@@ -51,6 +53,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BadInput",
+    "CertificateReport",
+    "ControlPlane",
+    "EtcdReport",
     "History",
     "Holder",
     "LogLine",
@@ -80,6 +85,7 @@ class Offramp:
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
         self.watcher = Watcher(connections)
+        self.control_plane = ControlPlane(connections)
 
     @classmethod
     @asynccontextmanager
@@ -304,7 +310,7 @@ class Offramp:
         """Returns the target's open operation, or else its latest one."""
         parsed, cluster = Target.parse(target), await self.cluster()
         session = await self._connections.session()
-        if parsed.kind in ("group", "batch"):
+        if not parsed.is_machine:
             revive = partial(self._start_rollout, parsed.name) if parsed.kind == "group" else None
             if revive or session.may_have_operations:
                 return Operation(session, shortened(parsed.workflow_id(cluster)), revive)
@@ -403,11 +409,13 @@ class Offramp:
             within = parse_duration(since or 0) or None
         except ValueError as error:
             raise BadInput(f"--since: {error}") from None
-        if not session.may_have_operations:
-            return History(runs=[])
-        return await read_history(
-            await session.client(), await self.cluster(), parsed, within, forced
-        )
+        from offramp.operations.control_plane import with_own_runs
+
+        history = History(runs=[])
+        if session.may_have_operations:
+            client, cluster = await session.client(), await self.cluster()
+            history = await read_history(client, cluster, parsed, within, forced)
+        return await with_own_runs(self._connections, history, parsed, within, forced)
 
     async def nodes(self, selector: str) -> list[str]:
         """Returns the names of the Nodes that a label selector matches. None is an error."""

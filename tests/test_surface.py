@@ -14,9 +14,11 @@ from offramp import client
 from offramp.cli.doctor import Report
 from offramp.cli.main import app
 from offramp.cluster.install import definitions
+from offramp.model.backup import BackupInfo
 from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim, Holder, Inquiry, Places, Spare
 from offramp.model.config import Config
+from offramp.model.control_plane import CertificateReport, EtcdReport
 from offramp.model.controls import (
     Approve,
     Control,
@@ -31,6 +33,7 @@ from offramp.model.grant import GrantSpec
 from offramp.model.history import History
 from offramp.model.maintenance_policy import PolicyRecord
 from offramp.model.plan import Plan
+from offramp.model.recovery import RecoveryRecord
 from offramp.model.rollout import AdditionRecord, GroupRecord
 from offramp.model.service import InstalledService
 from offramp.model.status import State, Status
@@ -93,6 +96,8 @@ def surface():
         PolicyRecord,
         AdditionRecord,
         InstalledService,
+        BackupInfo,
+        RecoveryRecord,
     )
     for model in (
         Status,
@@ -109,6 +114,8 @@ def surface():
         History,
         GrantSpec,
         Skip,
+        EtcdReport,
+        CertificateReport,
         *stored,
     ):
         schema = model.model_json_schema()
@@ -124,7 +131,7 @@ def surface():
             )
     yield from (f"activity {step.name}{' (waits)' * step.waits_long}" for step in ACTIVITIES)
     yield from (f"python {name}" for name in client.__all__)
-    for owner in (client.Offramp, client.Operation):
+    for owner in (client.Offramp, client.Operation, client.ControlPlane):
         for name, method in inspect.getmembers(owner, callable):
             if not name.startswith("_"):
                 yield from (f"python {owner.__name__}.{name}({each})" for each in calls(method))

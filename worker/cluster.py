@@ -24,6 +24,7 @@ from offramp.model.names import task_queue, waits_queue
 from worker.condition_controller import ConditionController
 from worker.inquiry_controller import InquiryController
 from worker.slots import tuner
+from workflows.backup import Backup
 from workflows.batch.batch import Batch
 from workflows.group.rollout import Rollout
 from workflows.node.addition import Addition
@@ -31,7 +32,7 @@ from workflows.node.maintenance import Maintenance
 from workflows.node.removal import Removal
 from workflows.planning import Planning
 
-WORKFLOWS = (Removal, Addition, Rollout, Maintenance, Batch)
+WORKFLOWS = (Removal, Addition, Rollout, Maintenance, Batch, Backup)
 ClusterOfActivity = Callable[[], Awaitable[Cluster]]
 
 

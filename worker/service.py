@@ -15,6 +15,7 @@ from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.temporal.connection import configured, connect
 from offramp.temporal.operations import pollers
 from worker import health, metrics
+from worker.backup_controller import BackupController
 from worker.cluster import run_workers
 from worker.controller import Controller
 from worker.group_controller import GroupController
@@ -66,6 +67,8 @@ class _Service:
                 tasks.append(self._run(GroupController(cluster, self.client)))
                 tasks.append(self._run(PolicyController(cluster, self.client, self.meter)))
                 tasks.append(self._run(RequestController(cluster, self.client)))
+                if cluster.config.backups.to:
+                    tasks.append(self._run(BackupController(cluster, self.client, self.meter)))
                 self.served.add(cluster.name)
                 tasks.append(asyncio.create_task(self.stop.wait()))
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

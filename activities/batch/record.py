@@ -10,8 +10,10 @@ from activities.runtime.runs import latest_run
 from activities.runtime.starts import require_start
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.snapshots import why_snapshot_cannot_be_kept
+from offramp.distributions.kubeadm.objects import store_configuration
 from offramp.kube.nodes import ALL_NODES, set_taint
 from offramp.kube.records import BATCH_RECORDS
+from offramp.kube.rights import KUBEADM_RIGHTS, missing_verbs
 from offramp.local.concurrency import gather_some
 from offramp.model.batch import MAX_NODES, BatchRecord, BatchRequest
 from offramp.model.controls import require_reasons
@@ -49,6 +51,11 @@ async def open_batch(cluster: Cluster, params: OpenInput, loop: ActivityLoop) ->
     stored = await BATCH_RECORDS.read(cluster.kube, request.name)
     if stored and stored.value.run == run:
         return StartResult(done=True, is_verified=is_verified)
+    if spec.work.configuration:
+        for right in KUBEADM_RIGHTS:
+            if await missing_verbs(cluster.kube, right):
+                cause = f"the service may not store the ConfigMap {right.name}"
+                raise Refused(cause, "The Role in deploy/kubeadm grants that.")
     place = spec.work.snapshot_place
     if place and (refusal := await why_snapshot_cannot_be_kept(cluster, place)):
         raise refusal
@@ -81,6 +88,9 @@ async def close_batch(cluster: Cluster, params: CloseInput, loop: ActivityLoop) 
     ours = record.uids
     tainted = [n for n in await ALL_NODES.fetch(kube) if n.uid in ours and BATCH_TAINT in n.taints]
     await gather_some(set_taint(kube, node, BATCH_TAINT, False) for node in tainted)
+    is_whole = not (record.pending or record.running or record.missed or record.stopped)
+    if is_whole and (configuration := record.spec.work.configuration):
+        await store_configuration(kube, configuration)
     loop.again_in(0)
     if is_worth_keeping(record):
         ended = record.but(run="", ended_at=kube.now())

@@ -20,7 +20,7 @@ from activities.runtime.starts import require_start
 from offramp.cluster.checks import first_objection
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import inherited_from, management_of
-from offramp.cluster.victims import identify_for_maintenance, with_etcd_if_needed
+from offramp.cluster.victims import with_etcd_if_needed
 from offramp.kube.groups import read_groups
 from offramp.kube.nodes import set_metadata
 from offramp.kube.records import NODE_CLAIMS
@@ -46,6 +46,7 @@ from offramp.rules.node.claims import (
     taken_by,
     why_not_maintained,
 )
+from offramp.rules.node.providers import identify_for_maintenance
 from offramp.rules.node.repeating import begun_again, is_new_work, taken_up
 from offramp.rules.node.turn import why_outage_is_refused
 from offramp.rules.topology import Topology

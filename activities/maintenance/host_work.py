@@ -193,6 +193,8 @@ class _Pass:
                 remedy = f"When it is done: {release_command(params.victim.name, params.name)}"
             asked = Blocker(kind="provider", name=params.name, message=reply.message, remedy=remedy)
             return HostWorkResult(blockers=[asked], committed=True)
+        if self.provider.ends_in_start:
+            return await self._follow(work, reply)
         if reply.outcome in ("unreachable", "not-started"):
             return self._out_of_reach(reply).but(committed=True)
         notes = [reply.message] if work.attempt == self.state.attempts_before + 1 else []
@@ -246,6 +248,7 @@ class _Pass:
             attempt=work.attempt,
             first=state.first,
             on_host=(action.on_host if action else None) or (),
+            configuration=state.work.configuration if name == state.work.action else None,
         )
 
     def _blockers(self, work: HostWork, outcome: str) -> list[Blocker]:

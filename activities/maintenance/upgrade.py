@@ -1,4 +1,4 @@
-"""Preparing a control-plane node's upgrade: whether it is the first, and etcd's snapshot."""
+"""Saving etcd before the first node of an upgrade or a reconfiguration."""
 
 from activities.node.claim import require_maintenance, update_claim
 from activities.runtime import (
@@ -10,10 +10,11 @@ from activities.runtime import (
     define_activity,
 )
 from offramp.cluster.cluster import Cluster
-from offramp.cluster.snapshots import routes_by_place
-from offramp.etcd.errors import EtcdError
-from offramp.etcd.snapshot import ANY_NAME, snapshot_name
+from offramp.cluster.snapshots import choose_place, save
+from offramp.etcd.snapshot import snapshot_name
+from offramp.kube.records import BATCH_RECORDS
 from offramp.model.errors import RetryableError
+from offramp.model.maintenance import MaintenanceState
 from offramp.model.provider import UPGRADE
 from offramp.rules.node.hooks import release_command
 from offramp.work.upgrade.versions import goes_first
@@ -35,21 +36,38 @@ async def prepare_upgrade(
     is_waived = SNAPSHOT in (*params.released, *state.work.ignored_checks)
     if not state.first or is_too_late or cluster.etcd.external or is_waived:
         return ActivityResult(done=True)
-    name = snapshot_name(cluster.name, version)
+    return await _save(cluster, params, state, snapshot_name(cluster.name, version), loop)
+
+
+@define_activity("back-up-first", waits_long=True, after=After.PERMISSION)
+async def back_up_first(
+    cluster: Cluster, params: VictimInput, loop: ActivityLoop
+) -> ActivityResult:
+    """For the first node of a batch."""
+    _, state = await require_maintenance(cluster, params)
+    batch = await BATCH_RECORDS.read(cluster.kube, state.batch.name) if state.batch else None
+    is_too_late = state.snapshot or state.host_work or (batch and batch.value.done)
+    if is_too_late or SNAPSHOT in params.released or not state.work.snapshot_place:
+        return ActivityResult(done=True)
+    name = snapshot_name(cluster.name, f"{state.work.action}-{cluster.kube.now():%Y%m%dT%H%M%SZ}")
+    return await _save(cluster, params, state, name, loop)
+
+
+async def _save(
+    cluster: Cluster, params: VictimInput, state: MaintenanceState, name: str, loop: ActivityLoop
+) -> ActivityResult:
+    victim = params.victim
     try:
-        if not (await cluster.etcd.observe(topology, victim)).probed:
+        topology = await cluster.with_etcd(await cluster.topology(), victim)
+        if topology.etcd and not topology.etcd.probed:
             return ActivityResult(done=True, notes=["took no snapshot, as there is no way to etcd"])
-        routes = await routes_by_place(cluster, topology, victim.name)
-        if (place := state.work.snapshot_place or next(iter(routes), "")) not in routes:
-            where = place.replace(ANY_NAME, name) or "a place that outlasts the upgrade"
-            raise EtcdError(f"there is no way to {where}")
-        async with routes[place].open() as client:
-            await client.save_snapshot(name)
-    except (RetryableError, OSError) as error:
+        place = state.work.snapshot_place or await choose_place(
+            cluster, topology, victim.name, True
+        )
+        place = await save(cluster, topology, place, name, victim.name)
+    except RetryableError as error:
         loop.back_off(least=2, most=30)
-        why = error.cause if isinstance(error, RetryableError) else error.strerror
         remedy = f"Take one yourself, and then: {release_command(victim.target, SNAPSHOT)}"
-        return blocked(SNAPSHOT, SNAPSHOT, f"the snapshot of etcd failed: {why}", remedy)
-    place = place.replace(ANY_NAME, name)
+        return blocked(SNAPSHOT, SNAPSHOT, f"the snapshot of etcd failed: {error.cause}", remedy)
     await update_claim(cluster, params, maintenance=state.but(snapshot=place))
     return ActivityResult(done=True, notes=[f"saved a snapshot of etcd as {place}"])

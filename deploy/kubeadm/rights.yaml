@@ -26,6 +26,15 @@ rules:
   - patch
   resourceNames:
   - kubeadm-config
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - patch
+  resourceNames:
+  - kubelet-config
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

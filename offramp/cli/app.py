@@ -17,6 +17,7 @@ from offramp.cli.options import (
 _TASKS = {
     "Work on nodes": ("reboot", "maintain", "run", "upgrade", "drain", "return", "apply"),
     "Add and remove machines": ("add", "remove", "rollout"),
+    "Look after the control plane": ("etcd", "certs", "reconfigure"),
     "See what is going on": ("status", "logs", "history", "ui", "doctor"),
     "Steer an operation": ("pause", "resume", "abort", "skip", "set"),
     "Get past what it waits for": ("approve", "release", "force", "unlock"),

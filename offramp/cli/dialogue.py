@@ -18,7 +18,7 @@ from offramp.model.plan import Plan
 from offramp.model.policy import WINDOW
 from offramp.model.status import State, Status
 
-_TIMED_OUT, _INTERRUPTED = 5, 130
+_TIMED_OUT, INTERRUPTED = 5, 130
 
 
 def _text_stream(options: GlobalOptions) -> TextIO:
@@ -116,7 +116,7 @@ async def follow_or_detach(
         except asyncio.CancelledError:
             say("\nDetached. It goes on in the background.", options)
             print_next_commands()
-            return _INTERRUPTED
+            return INTERRUPTED
     if options.json:
         print_json(statuses[0] if len(statuses) == 1 else statuses)
     exits = (status.state.exit_status for status in statuses)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
+from datetime import UTC, datetime
 from typing import Literal
 
 from offramp.cli.options import GlobalOptions
@@ -9,6 +10,7 @@ from offramp.cli.text import print_json, wrapped
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.gates import why_gate_is_closed
 from offramp.cluster.planning import if_allowed
+from offramp.cluster.reports import certificate_report
 from offramp.files.settings import Settings
 from offramp.kube.api import Kube
 from offramp.kube.authorization import POLICY
@@ -21,6 +23,7 @@ from offramp.local.commands import why_it_cannot_start
 from offramp.local.concurrency import gather_some
 from offramp.local.folders import require_room
 from offramp.model.base import Model
+from offramp.model.control_plane import EXPIRES_SOON, CertificateReport
 from offramp.model.errors import OfframpError
 from offramp.model.etcd import describe_access
 from offramp.model.kubernetes import Node, Role
@@ -29,7 +32,7 @@ from offramp.model.provider import STATUS
 from offramp.model.wording import count, join_some
 from offramp.operations.connections import Connections
 from offramp.providers.ssh.config import SshConfig
-from offramp.rules.etcd.alarms import DISARM, describe_alarm
+from offramp.rules.etcd.alarms import alarm_remedy, describe_alarm
 from offramp.rules.etcd.quorum import count_voters
 from offramp.rules.group.version_skew import api_server_versions
 from offramp.rules.node.availability import describe_claim
@@ -119,6 +122,9 @@ async def _check_cluster(connections: Connections, report: Report) -> AsyncItera
     rights = await _check_rights(cluster, topology)
     for check in [*rights, *_check_etcd(cluster, topology)]:
         yield check
+    if not topology.distribution.left_to_the_cloud:
+        for check in _check_certificates(await certificate_report(cluster, may_start_pod=False)):
+            yield check
     if management := cluster.management:
         machines = await management.machines(management.fresh)
         api = (await management.scopes()).machines.resource.api
@@ -145,6 +151,16 @@ async def _check_cluster(connections: Connections, report: Report) -> AsyncItera
     if held := await cluster.membership_lock.read():
         message = f"{held.value.workflow_id} on {held.value.server} holds the membership lock"
         yield _warning("lock", message, "If it is over: offramp unlock")
+
+
+def _check_certificates(report: CertificateReport) -> Iterator[Check]:
+    if first := report.first:
+        host, soonest = first
+        message = f"the first to expire is {soonest.name} on {host}, on {soonest.expires_at:%F}"
+        if soonest.expires_at - datetime.now(UTC) < EXPIRES_SOON:
+            yield _warning("certs", message, "To renew: offramp certs renew")
+        else:
+            yield _ok("certs", message)
 
 
 async def _check_policy(cluster: Cluster) -> AsyncIterator[Check]:
@@ -249,7 +265,7 @@ def _check_etcd(cluster: Cluster, topology: Topology) -> Iterator[Check]:
     else:
         yield _ok("etcd", message)
     for alarm in view.alarms:
-        yield _failed("etcd", describe_alarm(view, alarm), DISARM)
+        yield _failed("etcd", describe_alarm(view, alarm), alarm_remedy(view))
     for member in view.members:
         try:
             node = topology.matcher.node_of(member)

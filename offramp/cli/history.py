@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from offramp.cli.options import ConnectionOptions, TableOutput
 from offramp.cli.render_batch import table
 from offramp.cli.render_status import step_name
-from offramp.cli.text import print_json, wrapped
+from offramp.cli.text import columns, print_json, wrapped
 from offramp.client import Offramp
 from offramp.model.duration import format_duration, format_elapsed
 from offramp.model.history import History, Run
@@ -79,9 +79,8 @@ def _table(runs: list[Run], with_steps: bool) -> Iterator[str]:
         )
         for run in runs
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row, run in zip(rows, [None, *runs], strict=True):
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+    for row, run in zip(columns(rows), [None, *runs], strict=True):
+        yield row
         for line in _details(run, with_steps) if run else ():
             yield from wrapped(line, "  ", "    ")
         if run and run.progress and run.progress.nodes:

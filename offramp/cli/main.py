@@ -3,12 +3,22 @@
 import sys
 
 from offramp.cli.app import app
-from offramp.cli.commands import lab, looking, machines, nodes, setup, steering
+from offramp.cli.commands import control_plane, lab, looking, machines, nodes, setup, steering
 from offramp.local.memory import collect_seldom
 from offramp.model.errors import OfframpError
 
 # Importing each of these adds its commands to the app.
-__all__ = ["app", "lab", "looking", "machines", "main", "nodes", "setup", "steering"]
+__all__ = [
+    "app",
+    "control_plane",
+    "lab",
+    "looking",
+    "machines",
+    "main",
+    "nodes",
+    "setup",
+    "steering",
+]
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from typing import Any
 
+from offramp.cli import control_plane
 from offramp.cli.controls import limits, show_changes
 from offramp.cli.dialogue import (
     agreed_to,
@@ -49,6 +50,8 @@ async def run(
     async with Offramp.open(*options.connection_flags) as offramp:
         with exporting("offramp", root="offramp maintain"):
             plan = await make_plan(offramp)
+            if plan.kind == "etcd":
+                return await control_plane.run(offramp, plan, options, how, reason)
             assert plan.work is not None
             action, batch = plan.work.action, f"batch/{plan.batch.name}" if plan.batch else None
             running = await offramp.running(batch) if batch and not how.dry_run else None

@@ -36,6 +36,10 @@ def _lines(plan: Plan) -> Iterator[str]:
     if plan.work and not plan.work.drains:
         has_none = plan.work.reboot is RebootPolicy.NEVER
         yield from field("Drain", "none" if has_none else "only before a reboot", 0)
+    if plan.details:
+        yield ""
+    for detail in plan.details:
+        yield from wrapped(detail.message, f"{detail.name:<11} ", " " * 12)
     if plan.etcd:
         yield ""
         yield from _etcd(plan.etcd)
@@ -106,6 +110,8 @@ def _node(planned: PlannedDrain, in_full: bool) -> Iterator[str]:
     yield from wrapped(f"{victim.name} ({role}{member}): {planned.reason}", "", "  ")
     if planned.successor:
         yield from field("Leadership", f"moves to {planned.successor}")
+    for place, line in enumerate(planned.changes):
+        yield from field("" if place else "Change", line)
     if not victim.node_uid:
         yield from field("Drain", "none: it has no Node")
     elif planned.pods_unknown:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from offramp.cli.text import field, width, wrapped
+from offramp.cli.text import columns, field, width, wrapped
 from offramp.model.blocker import Blocker
 from offramp.model.duration import describe_local_time, format_elapsed
 from offramp.model.node import Step
@@ -118,10 +118,9 @@ def describe_all(statuses: Sequence[Status]) -> str:
         step = "-" if is_over else step_name(each, each.step)
         age = format_elapsed(now - each.started_at)
         rows.append((each.target, describe_kind(each), describe_state(each), step, age))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
-    for row, status in zip(rows, [None, *statuses], strict=True):
-        lines.append("  ".join(map(str.ljust, row, widths)).rstrip())
+    for row, status in zip(columns(rows), [None, *statuses], strict=True):
+        lines.append(row)
         if status and status.is_out_of_service:  # Whoever thinks of returning it should know why.
             by = f", by {describe_user(status.by, status.by_claimed)}" if status.by else ""
             lines += wrapped(status.summary + by, "  ↳ ")

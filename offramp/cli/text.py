@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from offramp.model.base import Model
 from offramp.model.errors import OfframpError
@@ -50,3 +50,8 @@ def print_error_as_json(error: OfframpError) -> None:
     if not _Stdout.has_json:
         fields = {"cause": error.cause, "remedy": error.remedy, "exitStatus": error.exit_status}
         print(json.dumps({"error": {"message": str(error), **fields}}, indent=2))
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

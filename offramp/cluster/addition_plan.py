@@ -5,7 +5,6 @@ from datetime import timedelta
 
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.planning import PlanOptions, if_allowed, new_plan, refuse
-from offramp.cluster.victims import only_provider
 from offramp.kube.groups import read_groups
 from offramp.kube.records import ADDITION_RECORDS
 from offramp.model.errors import BadInput, Refused, RetryableError
@@ -24,6 +23,7 @@ from offramp.rules.drain.planning import Workloads
 from offramp.rules.etcd.quorum import why_none_may_join
 from offramp.rules.node.admission import why_etcd_is_unreachable, why_provider_cannot
 from offramp.rules.node.joining import why_host_is_not_trusted, why_not_added
+from offramp.rules.node.providers import only_provider
 from offramp.rules.plan import Planner
 from offramp.rules.topology import Topology
 

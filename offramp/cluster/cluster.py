@@ -2,23 +2,26 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, cast
 
+from offramp.cluster.defragmenter import Defragmenter
 from offramp.cluster.diagnosis import Diagnosis
 from offramp.cluster.gates import Gates
 from offramp.distributions.detection import DISTRIBUTIONS, detect
 from offramp.distributions.distribution import Distribution, Signs
 from offramp.etcd.cluster import Etcd
 from offramp.files.settings import Settings
-from offramp.hosts.steps import HostSteps
+from offramp.hosts.script import Answer, HostError
+from offramp.hosts.steps import HostSteps, Run
 from offramp.kube.api import Kube
 from offramp.kube.connection.credentials import Kubeconfig
 from offramp.kube.endpoints import own_server
 from offramp.kube.errors import ApiError
+from offramp.kube.groups import read_groups
 from offramp.kube.lock import Lock
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.places import PlaceStore
@@ -27,6 +30,7 @@ from offramp.kube.resources import NAMESPACES, SYSTEM
 from offramp.kube.volumes import ALL_VOLUMES
 from offramp.kube.watch import Scope, Watches
 from offramp.local.concurrency import SharedRead
+from offramp.model.control_plane import DEFRAGMENT
 from offramp.model.errors import Refused, RetryableError
 from offramp.model.host_provider import HostProviderConfig
 from offramp.model.kubernetes import Node, Volume
@@ -41,6 +45,7 @@ from offramp.providers.ssh.config import SshConfig
 from offramp.rules.drain.volumes import bound_to_one_node
 from offramp.rules.node.admission import why_provider_cannot
 from offramp.rules.node.last_checks import ATTEMPT_SECONDS
+from offramp.rules.node.providers import identify_for_maintenance
 from offramp.rules.topology import Topology
 from offramp.work.kinds import kind_of
 
@@ -54,7 +59,7 @@ class Cluster:
     uid = ""
     """The UID of the kube-system Namespace. It is empty until `identify` has read it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, kubeconfig: Kubeconfig | None = None) -> None:
         self.settings = settings
         self.config = settings.config
         cluster_api = self.config.cluster_api
@@ -62,7 +67,9 @@ class Cluster:
         # With Cluster API, $KUBECONFIG is more likely the management cluster's, so it is ignored.
         use_secret = self.management and not self.config.kubeconfig
         fetch = self.management.workload_kubeconfig if self.management and use_secret else None
-        self.kube = Kube(Kubeconfig(self.config.kubeconfig, self.config.context, fetch))
+        self.kube = Kube(
+            kubeconfig or Kubeconfig(self.config.kubeconfig, self.config.context, fetch)
+        )
         self.watches = Watches(self.kube)
         self._distributions = {each.facts.name: each(self.kube) for each in DISTRIBUTIONS}
         self._detected: Distribution | None = None
@@ -87,8 +94,10 @@ class Cluster:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, settings: Settings) -> AsyncIterator["Cluster"]:
-        cluster = cls(settings)
+    async def open(
+        cls, settings: Settings, kubeconfig: Kubeconfig | None = None
+    ) -> AsyncIterator["Cluster"]:
+        cluster = cls(settings, kubeconfig)
         try:
             yield cluster
         finally:
@@ -144,6 +153,28 @@ class Cluster:
                 return cast("SshProvider", self.provider(name, PLAN))
         return None
 
+    def reader(self, victim: Victim, may_start_pod: bool) -> Run | None:
+        """Returns what runs a program that changes nothing on a host, if a provider can."""
+        if not (victim.provider and self.config.provider(victim.provider).runs_host_steps):
+            return None
+        provider = self.provider(victim.provider, PLAN)
+
+        async def run(script: str) -> Answer:
+            if (answer := await provider.ask(victim.machine, script, may_start_pod)) is None:
+                raise HostError(f"provider {victim.provider} has no way to {victim.name}")
+            return answer
+
+        return run
+
+    async def steps_for(self, victim: Victim) -> HostSteps:
+        options = self.config.provider(victim.provider or "")
+        assert isinstance(options, HostProviderConfig)
+        return await self.host_steps(options)
+
+    async def victims(self, names: Iterable[str], topology: Topology) -> list[Victim]:
+        groups = list((await read_groups(self.kube)).values())
+        return [identify_for_maintenance(self.config, n, topology, None, groups) for n in names]
+
     async def host_steps(self, options: HostProviderConfig) -> HostSteps:
         return (await self.distribution()).host_steps(options)
 
@@ -157,6 +188,8 @@ class Cluster:
 
     def runner(self, work: Work, step: str, provider: str | None, operation_id: str) -> Provider:
         """Returns what does a reboot, one part of an upgrade, or a user's action."""
+        if work.is_built_in and step == DEFRAGMENT:
+            return Defragmenter(self)
         if (work := work.part(step)).has_command and step == work.action:
             if (action := kind_of(work).action(self.config)) is None:
                 raise not_configured(f"action {step}")
@@ -202,6 +235,9 @@ class Cluster:
 
     def distribution_of(self, topology: Topology) -> Distribution:
         return self._distributions[topology.distribution.name]
+
+    def distribution_named(self, name: str) -> Distribution:
+        return self._distributions.get(name) or self._distributions["unknown"]
 
     async def distribution(self) -> Distribution:
         return self._detected or self.distribution_of(await self.topology())

@@ -3,22 +3,28 @@
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import Field
-
 from offramp.kube.api import Kube
 from offramp.local.folders import make_private, state_folder, write_whole
-from offramp.model.base import Model, digest
+from offramp.model.base import digest
 from offramp.model.errors import OfframpError
 from offramp.model.kubernetes import Role
 from offramp.model.node import Machine
+from offramp.model.recovery import KnownControlPlane
 from offramp.rules.topology import Topology
 
 
-class KnownControlPlane(Model):
-    machines: list[Machine] = Field(default_factory=list)
-    has_stacked_etcd: bool = False
-    distribution: str = ""
-    cluster_uid: str = ""
+def control_plane_machines(topology: Topology) -> list[Machine]:
+    nodes = filter(None, map(topology.node, sorted(topology.control_plane)))
+    return [Machine.of(node, Role.CONTROL_PLANE) for node in nodes]
+
+
+def known_from(topology: Topology, cluster_uid: str) -> KnownControlPlane:
+    return KnownControlPlane(
+        machines=control_plane_machines(topology),
+        has_stacked_etcd=bool(topology.hosts_etcd),
+        distribution=topology.distribution.name,
+        cluster_uid=cluster_uid,
+    )
 
 
 class ControlPlaneMemory:
@@ -29,13 +35,7 @@ class ControlPlaneMemory:
         self._known: KnownControlPlane | None = None
 
     async def remember(self, topology: Topology, cluster_uid: str) -> None:
-        nodes = filter(None, map(topology.node, sorted(topology.control_plane)))
-        known = KnownControlPlane(
-            machines=[Machine.of(node, Role.CONTROL_PLANE) for node in nodes],
-            has_stacked_etcd=bool(topology.hosts_etcd),
-            distribution=topology.distribution.name,
-            cluster_uid=cluster_uid,
-        )
+        known = known_from(topology, cluster_uid)
         if known.machines and known != await self.recall():
             self._known, path = known, await self._path()
             with suppress(OSError, OfframpError):

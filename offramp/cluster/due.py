@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from offramp.cluster.cluster import Cluster
-from offramp.cluster.victims import identify_for_maintenance
+from offramp.cluster.reports import read_certificates
 from offramp.hosts.script import HostError, program
 from offramp.kube.groups import read_groups
 from offramp.kube.policies import ALL_POLICIES
 from offramp.local.concurrency import gather_some
 from offramp.model.batch import BatchSpec
-from offramp.model.errors import OfframpError
+from offramp.model.errors import OfframpError, Refused
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance_policy import PolicyRecord, PolicySpec
 from offramp.model.node import Machine
 from offramp.providers.provider import PLAN, Provider
-from offramp.rules.objects.due import why_policies_call_off
+from offramp.rules.node.providers import identify_for_maintenance
+from offramp.rules.objects.due import is_fragmented, why_policies_call_off
 from offramp.rules.topology import Topology
 from offramp.work.upgrade.versions import has_reached
 
@@ -40,6 +41,12 @@ async def ask_nodes(
     """Returns for each node whether it is due, or else why that is unknown."""
     if version := spec.when.version:
         return {node.name: not has_reached(node, topology, version) for node in nodes}
+    if limit := spec.when.unused_space:
+        return await _fragmented(cluster, nodes, topology, limit)
+    if within := spec.when.certificates_expire_in:
+        hosts = await read_certificates(cluster, topology, [n.name for n in nodes], may_start_pod)
+        soon = cluster.kube.now() + within
+        return {h.host: h.error or any(c.is_renewable for c in h.expiring(soon)) for h in hosts}
     groups = list((await read_groups(cluster.kube)).values())
 
     async def ask(node: Node) -> bool | str:
@@ -77,3 +84,20 @@ async def _uptime(
     if not answer["uptime"].isdigit():
         raise HostError(f"{node.name} did not say how long it has been up")
     return timedelta(seconds=int(answer["uptime"]))
+
+
+async def _fragmented(
+    cluster: Cluster, nodes: Sequence[Node], topology: Topology, limit: str
+) -> dict[str, bool | str]:
+    topology, answers = await cluster.with_etcd(topology), dict[str, bool | str]()
+    for node in nodes:
+        try:
+            member = topology.matcher.member_of(node)
+        except Refused as refusal:
+            answers[node.name] = refusal.cause
+            continue
+        why = topology.etcd_error.cause if topology.etcd_error else "its member does not answer"
+        answers[node.name] = (
+            is_fragmented(member.sizes, limit) if member and member.answers else why
+        )
+    return answers

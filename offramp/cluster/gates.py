@@ -8,13 +8,14 @@ import aiohttp
 
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
+from offramp.kube.records import last_backup
 from offramp.kube.resources import Resource
 from offramp.model.base import Json
 from offramp.model.errors import RetryableError
 from offramp.model.policy import Gate, Objects, PrometheusQuery
 from offramp.model.wording import one_line
 from offramp.rules.disruption.verdict import GateReading
-from offramp.rules.policy.gates import why_objects_fail, why_series_fail
+from offramp.rules.policy.gates import why_backup_is_too_old, why_objects_fail, why_series_fail
 
 _TIMEOUT = aiohttp.ClientTimeout(total=5)
 _UNWATCHED_SECONDS = 15  # A gate that was not looked at for longer may have failed meanwhile.
@@ -42,6 +43,9 @@ async def why_gate_is_closed(kube: Kube, gate: Gate) -> str | None:
     try:
         if gate.prometheus:
             return why_series_fail(await _series(gate.prometheus))
+        if gate.backup_within:
+            last = await last_backup(kube)
+            return why_backup_is_too_old(last, gate.backup_within, kube.now())
         assert gate.objects is not None
         return why_objects_fail(gate, await _objects(kube, gate.objects))
     except RetryableError as problem:

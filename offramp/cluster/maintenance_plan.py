@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from offramp.cluster.cluster import Cluster
+from offramp.cluster.control_plane_plan import check_control_plane_work, choose_work, compare_hosts
 from offramp.cluster.hosting import hosts_of_offramp
 from offramp.cluster.owners import inherited_from
 from offramp.cluster.planning import (
@@ -20,7 +21,7 @@ from offramp.cluster.planning import (
     wait_warning,
 )
 from offramp.cluster.upgrade_plan import check_upgrade
-from offramp.cluster.victims import identify_for_maintenance, with_etcd_if_needed
+from offramp.cluster.victims import with_etcd_if_needed
 from offramp.cluster.without_nodes import machines_left_out
 from offramp.kube.groups import read_groups
 from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS
@@ -46,6 +47,7 @@ from offramp.rules.node.admission import why_provider_cannot
 from offramp.rules.node.claims import what_is_left, why_not_maintained
 from offramp.rules.node.limits import applied_limits
 from offramp.rules.node.maintenance_findings import control_plane_findings
+from offramp.rules.node.providers import identify_for_maintenance
 from offramp.rules.node.repeating import is_new_work
 from offramp.rules.plan import Planner
 from offramp.rules.topology import Topology
@@ -60,6 +62,9 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
     claims = {claim.victim.name: claim for claim in listed}
     names = select_names(given, topology, claims)
     versions, left_out = given.versions, await machines_left_out(cluster, given, names, topology)
+    stored = None
+    if work.is_built_in:
+        work, names, stored = await choose_work(cluster, given, work, names, topology)
     if kind_of(work).changes_version:
         names, versions = _still_to_upgrade(names, versions, topology, claims)
         work = work.but(version=versions[0])
@@ -90,6 +95,8 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
         if planning.admits(victim):
             victims[name] = victim
     await planning.check_commands(victims.values())
+    changes = await compare_hosts(cluster, plan, list(victims.values()), stored) if stored else {}
+    victims = {name: each for name, each in victims.items() if name in changes or not stored}
     record = await planning.batch_record(victims)
     victims = await planning.without_needless_reboots(victims, record)
     workloads = await read_workloads(cluster, topology, victims.values(), options, everywhere=True)
@@ -118,7 +125,8 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
         limits = applied_limits(
             given.only_limits(), inherited_from(groups.get(victim.group or "")), earlier
         )
-        planner.maintain(victim, reason, limits, work).resumes = claim is not None
+        planned = planner.maintain(victim, reason, limits, work)
+        planned.resumes, planned.changes = claim is not None, changes.get(name, [])
         await asyncio.sleep(0)  # The service has other work too.
     if not kind_of(work).only_returns:
         for victim in (victims[name] for name in reasons if name not in claims):
@@ -139,6 +147,8 @@ async def plan_maintenance(cluster: Cluster, given: MaintenanceInput, options: P
         plan.summary = plan.summary.replace(versions[0], ", then to ".join(versions), 1)
         if ordered := [victims[name] for name in reasons]:
             await check_upgrade(cluster, plan, given, ordered, topology, options)
+    if work.is_built_in:
+        await check_control_plane_work(cluster, plan, topology, options)
     return planner.finish()
 
 

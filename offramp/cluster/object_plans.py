@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 
+from offramp.cluster.backup_plan import plan_backup
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.due import ask_nodes
 from offramp.cluster.maintenance_plan import plan_maintenance
 from offramp.cluster.planning import PlanOptions, if_allowed, new_plan
 from offramp.kube.records import POLICY_RECORDS
+from offramp.model.backup import BackupInput
+from offramp.model.config import Config
+from offramp.model.control_plane import BACKUP
 from offramp.model.errors import BadInput
 from offramp.model.maintenance import REMOVE
 from offramp.model.maintenance_input import MaintenanceInput
@@ -17,6 +21,8 @@ from offramp.model.planning import PlanRequest, RemovalInput
 from offramp.model.provider import REBOOT
 from offramp.model.wording import count, join_some
 from offramp.rules.objects.due import (
+    built_in_work,
+    covered,
     forget_others,
     next_check,
     next_nodes,
@@ -26,7 +32,9 @@ from offramp.rules.objects.due import (
 )
 
 
-def policy_input(policy: MaintenancePolicy, nodes: Sequence[str]) -> MaintenanceInput:
+def policy_input(
+    policy: MaintenancePolicy, nodes: Sequence[str], config: Config
+) -> MaintenanceInput:
     spec = policy.spec
     assert spec is not None
     return MaintenanceInput(
@@ -36,6 +44,7 @@ def policy_input(policy: MaintenancePolicy, nodes: Sequence[str]) -> Maintenance
         max_unavailable=spec.max_unavailable,
         if_needed=spec.action == REBOOT and bool(spec.when.reboot_needed),
         version=spec.when.version,
+        is_built_in=bool(built_in_work(spec, config)),
     )
 
 
@@ -54,13 +63,17 @@ async def plan_policy(cluster: Cluster, policy: MaintenancePolicy, options: Plan
     stored = await if_allowed(POLICY_RECORDS.read(kube, policy.name), "its record", [])
     old = stored.value if stored else None
     record = record_for(policy.but(uid=old.uid if old else ""), old)
-    nodes, now = [n for n in topology.nodes if spec.selector.matches(n.labels)], kube.now()
+    nodes, now = covered(spec, cluster.config, topology), kube.now()
     if not spec.when.schedule:
         note_answers(record, await ask_nodes(cluster, spec, record, nodes, topology, False), now)
     forget_others(spec, record, nodes, now)
     names = [] if spec.paused or record.stopped else next_nodes(spec, record, (), (), now)
+    if built_in_work(spec, cluster.config) == BACKUP:
+        plan = await plan_backup(cluster, BackupInput(), options)
+        plan.summary = f"Policy {policy.name}, on its schedule: {plan.summary}"
+        return plan
     if names:
-        plan = await plan_maintenance(cluster, policy_input(policy, names), options)
+        plan = await plan_maintenance(cluster, policy_input(policy, names, cluster.config), options)
     else:
         plan = await new_plan(cluster, topology, "", options)
         plan.kind = "maintenance"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from offramp.cluster.addition_plan import plan_addition
+from offramp.cluster.backup_plan import plan_backup
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.maintenance_plan import plan_maintenance
 from offramp.cluster.object_plans import plan_policy, request_input
@@ -36,6 +37,8 @@ async def make_plan(cluster: Cluster, request: PlanRequest, options: PlanOptions
         plan = await plan_maintenance(cluster, request.maintenance, options)
     elif request.policy:
         plan = await plan_policy(cluster, request.policy, options)
+    elif request.backup:
+        plan = await plan_backup(cluster, request.backup, options)
     elif request.addition:
         plan = await plan_addition(cluster, request.addition, options)
     elif request.group and request.group.spec:

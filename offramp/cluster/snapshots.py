@@ -1,46 +1,71 @@
-"""The places in which a snapshot of etcd outlasts an upgrade. The plan chooses one of them."""
+"""Where etcd is saved before an upgrade or a reconfiguration. The plan chooses the place.
 
+That is a backup if Offramp can take one, and otherwise a snapshot that etcdctl leaves on a host.
+"""
+
+from offramp.cluster.backups import take_backup, usual_place, why_no_backup
 from offramp.cluster.cluster import Cluster
 from offramp.etcd.access import route_in_pod
-from offramp.etcd.client import Route
-from offramp.etcd.etcdctl import InPod
-from offramp.etcd.snapshot import ANY_NAME, has_lasting_disk, local_place
+from offramp.etcd.errors import EtcdError
+from offramp.etcd.etcdctl import ByCommand, EtcdctlClient, InPod
+from offramp.etcd.snapshot import ANY_NAME, local_folder, local_place
 from offramp.kube.rights import EXEC_IN_ETCD, missing_verbs
 from offramp.model.errors import Refused
-from offramp.model.etcd_config import Access, EtcdConfig
 from offramp.rules.topology import Topology
 
 
-def own_place(config: EtcdConfig, access: str) -> str:
-    """Where a service with these settings can keep a snapshot itself, or an empty string."""
-    streams = config.access in (Access.AUTO, Access.DIRECT, Access.PORT_FORWARD)
-    has_keys = bool(config.cert_file or config.secret or config.endpoints)
-    is_direct = streams and has_keys and not config.command
-    is_able = (is_direct or access == Access.SSH) and has_lasting_disk()
-    return local_place(ANY_NAME) if is_able else ""
+def backup_folder(place: str) -> str | None:
+    """Returns None for the place of a snapshot that etcdctl takes."""
+    if place == local_place(ANY_NAME):
+        return str(local_folder())
+    return place.removesuffix(f"/{ANY_NAME}") if place.endswith(ANY_NAME) else None
 
 
-async def routes_by_place(cluster: Cluster, topology: Topology, last: str) -> dict[str, Route]:
-    """The best come first. `last` names the node that is about to change."""
-    observation, routes = await cluster.etcd.observe(topology), dict[str, Route]()
-    healthy = sorted(observation.healthy_routes(), key=lambda each: each[0].name == last)
-    if observation.access != Access.EXEC:
-        for _, route in healthy:
+async def choose_place(cluster: Cluster, topology: Topology, last: str, has_own_disk: bool) -> str:
+    """It is empty if there is none. `last` names the node that is about to change."""
+    folder = usual_place(cluster.config, has_own_disk)
+    if folder and not await why_no_backup(cluster, topology):
+        return f"{folder}/{ANY_NAME}" if cluster.config.backups.to else local_place(ANY_NAME)
+    return next(iter(await _by_etcdctl(cluster, topology, last)), "")
+
+
+async def save(cluster: Cluster, topology: Topology, place: str, name: str, last: str) -> str:
+    """Returns where it is."""
+    if folder := backup_folder(place):
+        taken = await take_backup(cluster, folder, name)
+        return place.replace(ANY_NAME, taken.info.name)
+    if (route := (await _by_etcdctl(cluster, topology, last)).get(place)) is None:
+        where = place.replace(ANY_NAME, name) or "a place that outlasts the upgrade"
+        raise EtcdError(f"there is no way to {where}")
+    await EtcdctlClient(route).save_snapshot(name)
+    return place.replace(ANY_NAME, name)
+
+
+async def _by_etcdctl(
+    cluster: Cluster, topology: Topology, last: str
+) -> dict[str, InPod | ByCommand]:
+    """The best come first."""
+    observation, routes = await cluster.etcd.observe(topology), dict[str, InPod | ByCommand]()
+    for _, route in sorted(observation.healthy_routes(), key=lambda each: each[0].name == last):
+        if isinstance(route, ByCommand):
             routes.setdefault(route.snapshot_place(ANY_NAME), route)
-    if not has_lasting_disk():
-        routes.pop(local_place(ANY_NAME), None)
     pods = [pod for pod in topology.static_pods if pod.component == "etcd" and pod.ready]
     for pod in sorted(pods, key=lambda pod: (pod.node == last, pod.node)):
-        route = route_in_pod(cluster.kube, pod, topology)
-        routes[route.snapshot_place(ANY_NAME)] = route
+        in_pod = route_in_pod(cluster.kube, pod, topology)
+        routes[in_pod.snapshot_place(ANY_NAME)] = in_pod
     return routes
 
 
 async def why_snapshot_cannot_be_kept(cluster: Cluster, place: str) -> Refused | None:
-    """For the service, before an upgrade changes anything."""
-    topology, where = await cluster.topology(), place.replace(ANY_NAME, "a file")
+    """For the service, before anything changes."""
+    topology = await cluster.with_etcd(await cluster.topology())
+    where, route = place.replace(ANY_NAME, "a file"), None
     otherwise = "take a snapshot yourself, and pass --ignore-check snapshot"
-    if (route := (await routes_by_place(cluster, topology, "")).get(place)) is None:
+    if backup_folder(place):
+        has_way = place == await choose_place(cluster, topology, "", has_own_disk=True)
+    else:
+        has_way = bool(route := (await _by_etcdctl(cluster, topology, "")).get(place))
+    if not has_way:
         cause = f"the plan saves etcd's snapshot as {where}, and the service has no way there"
         return Refused(cause, f"Give both the same settings for etcd; or {otherwise}.")
     if isinstance(route, InPod) and await missing_verbs(cluster.kube, EXEC_IN_ETCD):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.planning import PlanOptions, if_allowed
-from offramp.cluster.snapshots import own_place, routes_by_place
-from offramp.etcd.snapshot import ANY_NAME, local_place, snapshot_name
+from offramp.cluster.snapshots import choose_place
+from offramp.etcd.snapshot import ANY_NAME, snapshot_name
 from offramp.kube.deprecated_apis import deprecated_apis
 from offramp.local.concurrency import gather_some
 from offramp.model.maintenance_input import MaintenanceInput
@@ -66,11 +66,7 @@ async def check_upgrade(
         message = f"Offramp takes no snapshot, {why}. Take one yourself first"
         plan.warnings.append(Finding(kind="snapshot", name="etcd", message=message))
         return
-    # A place on this host's disk is of no use unless it is the service's.
-    routes = await routes_by_place(cluster, topology, first.name)
-    places = [place for place in routes if place != local_place(ANY_NAME)]
-    own = own_place(cluster.config.etcd, topology.etcd_access) if options.has_own_disk else ""
-    if not (place := own or next(iter(places), "")):
+    if not (place := await choose_place(cluster, topology, first.name, options.has_own_disk)):
         checks.no_place_for_a_snapshot()
         return
     plan.work.snapshot_place = place

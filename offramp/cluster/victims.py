@@ -1,6 +1,6 @@
 """Resolves a target to the machine to remove, in the same way for a plan and a real removal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from offramp.cluster.cluster import Cluster
@@ -8,7 +8,6 @@ from offramp.kube.groups import read_groups
 from offramp.kube.records import NODE_CLAIMS, Stored
 from offramp.model.claim import Claim
 from offramp.model.cluster_api import ClusterApiOptions
-from offramp.model.config import Config
 from offramp.model.errors import BadInput, Refused
 from offramp.model.group import NodeGroup
 from offramp.model.names import Target
@@ -16,6 +15,7 @@ from offramp.model.node import Victim
 from offramp.rules.cluster_api import machine_of, victim_of
 from offramp.rules.group.inventory import group_of, provider_of
 from offramp.rules.node.admission import identify
+from offramp.rules.node.providers import only_provider
 from offramp.rules.topology import Topology
 
 
@@ -115,20 +115,3 @@ async def _identify(
         )
     victim = victim.but(provider=provider or None, group=group.name if group else None)
     return IdentifiedVictim(victim, group)
-
-
-def identify_for_maintenance(
-    config: Config, name: str, topology: Topology, provider: str | None, groups: Iterable[NodeGroup]
-) -> Victim:
-    """A maintenance keeps the machine, so Cluster API has no part in it."""
-    victim, node = identify(Target("node", name), topology), topology.node(name)
-    assert node is not None
-    group = group_of(node, victim.machine.role, groups)
-    chosen = provider_of(config, group) or only_provider(config) if provider is None else provider
-    return victim.but(provider=chosen or None, group=group.name if group else None)
-
-
-def only_provider(config: Config) -> str | None:
-    """A maintenance takes it without being told. A removal, which destroys, does not."""
-    is_only = len(config.providers) == 1 and not config.default_provider
-    return next(iter(config.providers)) if is_only else None

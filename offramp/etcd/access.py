@@ -99,7 +99,7 @@ def access_method(
     )
 
 
-def route_in_pod(kube: Kube, pod: StaticPod, topology: Topology) -> Route:
+def route_in_pod(kube: Kube, pod: StaticPod, topology: Topology) -> InPod:
     return InPod(kube, [pod], f"pod {pod.name}", _own_url(pod, topology))
 
 

@@ -9,6 +9,7 @@ from offramp.model.etcd import Member, MemberStatus
 PROBE_SECONDS = 2.0
 TRANSFER_SECONDS = 3.0
 REMOVE_SECONDS = 8.0
+LONG_SECONDS = 900.0
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,11 @@ class MemberClient(Protocol):
 
     async def remove(self, member_id: str) -> None: ...
 
-    async def save_snapshot(self, name: str) -> None: ...
+    async def defragment(self) -> None: ...
+
+    async def compact(self, revision: int) -> None: ...
+
+    async def disarm(self) -> None: ...
 
 
 class Route(Protocol):
@@ -39,6 +44,3 @@ class Route(Protocol):
     def name(self) -> str: ...
 
     def open(self) -> AbstractAsyncContextManager[MemberClient]: ...
-
-    def snapshot_place(self, name: str) -> str:
-        """Says where, and on which host, a snapshot of this name is saved."""

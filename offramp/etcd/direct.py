@@ -12,15 +12,22 @@ import grpc
 from etcd3aio.cluster import ClusterService
 from etcd3aio.errors import EtcdError as ClientError
 from etcd3aio.kv import KVService
-from etcd3aio.maintenance import MaintenanceService
+from etcd3aio.maintenance import AlarmType, MaintenanceService
 
-from offramp.etcd.client import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, MemberClient, Value
+from offramp.etcd.client import (
+    LONG_SECONDS,
+    PROBE_SECONDS,
+    REMOVE_SECONDS,
+    TRANSFER_SECONDS,
+    Value,
+)
 from offramp.etcd.credentials import TlsCredentials, tls_context
 from offramp.etcd.errors import SILENT, EtcdErrorKind, EtcdRequestError, read_error
-from offramp.etcd.snapshot import SNAPSHOT_SECONDS, local_place, save_locally
 from offramp.kube.api import Kube
 from offramp.kube.streams import forward
-from offramp.model.etcd import Member, MemberStatus
+from offramp.model.etcd import Member, MemberStatus, Sizes
+
+_SCRATCH_KEY, _WRITERS = "/offramp/revision", 100
 
 
 class GrpcClient:
@@ -40,6 +47,8 @@ class GrpcClient:
             leader=f"{answer.leader:x}" if answer.leader else None,
             errors=tuple(answer.errors),
             version=answer.version,
+            revision=answer.header.revision,
+            sizes=Sizes(answer.dbSize, answer.dbSizeInUse, answer.dbSizeQuota),
         )
 
     async def read(self, key: str) -> Value | None:
@@ -64,9 +73,49 @@ class GrpcClient:
         with translated():
             await self.cluster.member_remove(int(member_id, 16), timeout=REMOVE_SECONDS)
 
-    async def save_snapshot(self, name: str) -> None:
+    async def defragment(self) -> None:
         with translated():
-            await save_locally(name, self.maintenance.snapshot(timeout=SNAPSHOT_SECONDS))
+            await self.maintenance.defragment(timeout=LONG_SECONDS)
+
+    async def compact(self, revision: int) -> None:
+        with translated():
+            await self.kv.compact(revision, physical=True, timeout=LONG_SECONDS)
+
+    async def disarm(self) -> None:
+        with translated():
+            for each in (await self.maintenance.alarms(timeout=REMOVE_SECONDS)).alarms:
+                kind, member = AlarmType(each.alarm), each.memberID
+                await self.maintenance.alarm_deactivate(
+                    kind, member_id=member, timeout=REMOVE_SECONDS
+                )
+
+    async def snapshot(self) -> AsyncIterator[bytes]:
+        with translated():
+            async for chunk in self.maintenance.snapshot(timeout=4 * LONG_SECONDS):
+                yield chunk
+
+    async def add_learner(self, peer_url: str) -> None:
+        with translated():
+            await self.cluster.member_add([peer_url], is_learner=True, timeout=REMOVE_SECONDS)
+
+    async def promote(self, member_id: str) -> None:
+        with translated():
+            await self.cluster.member_promote(int(member_id, 16), timeout=REMOVE_SECONDS)
+
+    async def set_peer_url(self, member_id: str, url: str) -> None:
+        with translated():
+            await self.cluster.member_update(int(member_id, 16), [url], timeout=REMOVE_SECONDS)
+
+    async def raise_revision(self, writes: int) -> None:
+        """Each write is one revision. It leaves no key behind."""
+
+        async def write(times: int) -> None:
+            for _ in range(times):
+                await self.kv.put(_SCRATCH_KEY, "", timeout=REMOVE_SECONDS)
+
+        with translated():
+            await asyncio.gather(*(write(writes // _WRITERS + 1) for _ in range(_WRITERS)))
+            await self.kv.delete(_SCRATCH_KEY, timeout=REMOVE_SECONDS)
 
 
 @contextmanager
@@ -100,9 +149,6 @@ class Direct:
             url.netloc, self.credentials if url.scheme == "https" else None
         ) as channel:
             yield GrpcClient(channel)
-
-    def snapshot_place(self, name: str) -> str:
-        return local_place(name)
 
     async def diagnose(self) -> EtcdRequestError | None:
         """Tries a TLS handshake without gRPC, to tell a wrong certificate from a dead member."""
@@ -145,12 +191,9 @@ class Forwarded:
         return f"pod {self.pod}"
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[MemberClient]:
+    async def open(self) -> AsyncIterator[GrpcClient]:
         async with self._tunnel() as direct, direct.open() as client:
             yield client
-
-    def snapshot_place(self, name: str) -> str:
-        return local_place(name)
 
     async def diagnose(self) -> EtcdRequestError | None:
         async with self._tunnel() as direct:

@@ -27,6 +27,7 @@ _KINDS_BY_PHRASE = {
     "user name is empty": EtcdErrorKind.NEEDS_A_PERSON,
     "corrupt cluster": EtcdErrorKind.NEEDS_A_PERSON,
     "mvcc: database space exceeded": EtcdErrorKind.NEEDS_A_PERSON,
+    "mvcc: required revision has been compacted": EtcdErrorKind.GONE,
     "no leader": EtcdErrorKind.UNKNOWN,
     "not leader": EtcdErrorKind.UNKNOWN,
     "leader changed": EtcdErrorKind.UNKNOWN,

@@ -11,15 +11,21 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Protocol
 
-from offramp.etcd.client import PROBE_SECONDS, REMOVE_SECONDS, TRANSFER_SECONDS, MemberClient, Value
+from offramp.etcd.client import (
+    LONG_SECONDS,
+    PROBE_SECONDS,
+    REMOVE_SECONDS,
+    TRANSFER_SECONDS,
+    MemberClient,
+    Value,
+)
 from offramp.etcd.errors import SILENT, EtcdRequestError, read_error
-from offramp.etcd.snapshot import SNAPSHOT_SECONDS
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.streams import execute
 from offramp.local.running import run
 from offramp.model.base import Json
-from offramp.model.etcd import Member, MemberStatus
+from offramp.model.etcd import Member, MemberStatus, Sizes
 from offramp.model.kubernetes import StaticPod
 
 START_SECONDS = 4.0
@@ -47,6 +53,8 @@ class EtcdctlClient:
                 leader=f"{status['leader']:x}" if status.get("leader") else None,
                 errors=tuple(status.get("errors", ())),
                 version=status.get("version", ""),
+                revision=status["header"].get("revision", 0),
+                sizes=Sizes(*(status.get(k, 0) for k in ("dbSize", "dbSizeInUse", "dbSizeQuota"))),
             )
 
     async def read(self, key: str) -> Value | None:
@@ -67,8 +75,17 @@ class EtcdctlClient:
     async def remove(self, member_id: str) -> None:
         await self._run(REMOVE_SECONDS, "member", "remove", member_id)
 
+    async def defragment(self) -> None:
+        await self._run(LONG_SECONDS, "defrag")
+
+    async def compact(self, revision: int) -> None:
+        await self._run(LONG_SECONDS, "compact", str(revision), "--physical")
+
+    async def disarm(self) -> None:
+        await self._run(REMOVE_SECONDS, "alarm", "disarm")
+
     async def save_snapshot(self, name: str) -> None:
-        await self._run(SNAPSHOT_SECONDS, "snapshot", "save", self.runner.snapshot_path(name))
+        await self._run(LONG_SECONDS, "snapshot", "save", self.runner.snapshot_path(name))
 
     async def _query(self, seconds: float, *arguments: str) -> Any:
         output = await self._run(seconds, *arguments, "--write-out=json")

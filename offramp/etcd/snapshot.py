@@ -2,12 +2,10 @@
 
 import os
 import socket
-from collections.abc import AsyncIterable
 from pathlib import Path
 
-from offramp.local.folders import make_private, state_folder
+from offramp.local.folders import state_folder
 
-SNAPSHOT_SECONDS = 900.0
 ANY_NAME = "{name}"
 """Stands for the file's name in a place, which holds for each version of an upgrade."""
 
@@ -16,13 +14,13 @@ def snapshot_name(cluster: str, version: str) -> str:
     return f"offramp-{cluster}-before-{version}.db"
 
 
-def _local_path(name: str) -> Path:
+def local_folder() -> Path:
     # No cluster name starts with an underscore, so this cannot be an embedded Temporal's folder.
-    return state_folder() / "_snapshots" / name
+    return state_folder() / "_snapshots"
 
 
 def local_place(name: str) -> str:
-    return f"{_local_path(name)} on {socket.gethostname()}"
+    return f"{local_folder() / name} on {socket.gethostname()}"
 
 
 def has_lasting_disk() -> bool:
@@ -33,14 +31,3 @@ def has_lasting_disk() -> bool:
     mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
     kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
     return "KUBERNETES_SERVICE_HOST" not in os.environ and kind not in ("tmpfs", "ramfs")
-
-
-async def save_locally(name: str, chunks: AsyncIterable[bytes]) -> None:
-    """The file gets its name only once it is whole."""
-    path = _local_path(name)
-    with (part := make_private(path.parent) / f"{name}.part").open("wb") as file:
-        async for chunk in chunks:
-            file.write(chunk)
-        file.flush()
-        os.fsync(file.fileno())
-    part.replace(path)

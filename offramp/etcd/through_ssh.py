@@ -5,14 +5,13 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from offramp.etcd.access import AccessMethod
-from offramp.etcd.client import MemberClient
 from offramp.etcd.credentials import TlsCredentials
 from offramp.etcd.errors import SILENT, EtcdError, EtcdRequestError
-from offramp.etcd.snapshot import local_place
 from offramp.hosts.script import HostError
+from offramp.hosts.steps import Run
 from offramp.model.etcd import Member
 from offramp.model.etcd_config import Access
 from offramp.model.kubernetes import Role
@@ -22,6 +21,9 @@ from offramp.providers.ssh.host import Host
 from offramp.providers.ssh.provider import SshProvider
 from offramp.providers.ssh.tunnel import tunnel
 from offramp.rules.topology import Topology
+
+if TYPE_CHECKING:
+    from offramp.etcd.direct import GrpcClient
 
 _PORT = 2379
 _CONNECT_SECONDS = 4.0  # The other members' answers grow old meanwhile.
@@ -36,7 +38,7 @@ class ThroughSsh:
     credentials: TlsCredentials
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[MemberClient]:
+    async def open(self) -> AsyncIterator["GrpcClient"]:
         from offramp.etcd.direct import GrpcClient, channel_to  # gRPC is slow to import.
 
         if isinstance(self.host, HostError):
@@ -55,9 +57,6 @@ class ThroughSsh:
             finally:
                 ready.cancel()
             yield GrpcClient(channel)
-
-    def snapshot_place(self, name: str) -> str:
-        return local_place(name)
 
 
 class SshAccess:
@@ -94,13 +93,11 @@ class SshAccess:
             try:
                 if isinstance(host, HostError):
                     raise host
-                if (answer := await host.run(program)).reason:
-                    raise HostError(f"{host.destination}: {answer.reason}")
+                keys = await keys_from(host.run, program, host.destination)
             except HostError as error:
                 reasons.append(error.cause)
                 continue
-            pems = (f"{answer[key]}\n".encode() for key in ("ca", "cert", "key"))
-            self._keys = time.monotonic(), TlsCredentials(f"the host {host.destination}", *pems)
+            self._keys = time.monotonic(), keys
             return self._keys[1]
         raise EtcdError(
             f"cannot reach etcd through ssh: {join_some(reasons) or 'no member is known'}",
@@ -116,3 +113,10 @@ async def _find(provider: SshProvider, machine: Machine) -> Host | HostError:
         return error
     except TimeoutError:
         return HostError(f"ssh to {machine.node} takes too long")
+
+
+async def keys_from(run: Run, program: str, host: str) -> TlsCredentials:
+    if (answer := await run(program)).reason:
+        raise HostError(f"{host}: {answer.reason}")
+    pems = (f"{answer[key]}\n".encode() for key in ("ca", "cert", "key"))
+    return TlsCredentials(f"the host {host}", *pems)

@@ -19,10 +19,13 @@ is_needed() {
 
 why_static_pod_is_down() {
     [ -e "$MANIFESTS/$1.yaml" ] && [ -z "$(pids_of "$1")" ] || return 0
+    reason=${reason:-"its $2 does not run$(last_words "$1")"}
+}
+
+last_words() {
     # shellcheck disable=SC2012
     log=$(ls -t /var/log/pods/kube-system_"$1"-*/"$1"/*.log 2>/dev/null | head -n 1)
-    said=$(tail -n 40 "$log" 2>/dev/null | cut -d ' ' -f 4- | last_error)
-    reason=${reason:-"its $2 does not run$said"}
+    tail -n 40 "$log" 2>/dev/null | cut -d ' ' -f 4- | last_error
 }
 
 # Leaves out the times and the places in the source, which differ at each crash.

@@ -21,6 +21,15 @@ do_facts() {
     [ -z "$1" ] || report_job "$STATE/jobs/$1"
 }
 
+# free-space: of the file system that holds the data of the etcd that runs here, in KiB.
+do_free_space() {
+    for pid in $(pids_of etcd); do
+        for link in "/proc/$pid/fd"/*; do
+            case $(readlink "$link") in */member/snap/db) say free "$(($(stat -fc '%a * %S' "$link") / 1024))" ;; esac
+        done
+    done
+}
+
 # The file may hold a key too.
 certificates_in() { sed -n '/BEGIN CERT/,/END CERT/p' "$1"; }
 

@@ -1,7 +1,7 @@
 """The steps of a distribution that is one program, which an upgrade replaces and restarts."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import quote
@@ -48,7 +48,9 @@ class ReleaseSteps(HostSteps):
         is_other = machine.version and not is_same_version(machine.version, answer["version"])
         return self.release(machine.version) if is_other else answer["version"]
 
-    def program(self, *words: str, version: str = "", text: str = "") -> str:
+    def program(
+        self, *words: str, version: str = "", text: str = "", more: Sequence[Path] = ()
+    ) -> str:
         variables = {
             "NAME": self.distribution.name,
             "VERSION": version,
@@ -56,5 +58,5 @@ class ReleaseSteps(HostSteps):
             "INSTALL": shlex.join(self.options.install or ()),
             **self.variables(),
         }
-        parts = (FOLDER / "releases.sh", self.script)
+        parts = (FOLDER / "releases.sh", self.script, *more)
         return program(*words, text=text, parts=parts, variables=variables)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from offramp.hosts.script import Answer, HostError
+from offramp.model.control_plane import RECONFIGURE, RECOVER, RENEW, Reconfiguration
 from offramp.model.distribution import DistributionFacts
 from offramp.model.errors import Refused
 from offramp.model.host_provider import HostProviderConfig
@@ -82,6 +83,23 @@ class HostSteps:
 
     def reset(self) -> str:
         raise self._missing(DESTROY)
+
+    def backup_files(self, cluster_settings: str) -> str | None:
+        """Prints an archive of what a restore needs beside etcd's data."""
+        return None
+
+    def certificates(self, *words: str, text: str = "") -> str:
+        """The first word is a verb of the distribution's script for certificates."""
+        raise HostError(str(self.distribution.why_it_cannot(RENEW)))
+
+    def configuration(
+        self, verb: str, machine: Machine, new: Reconfiguration, old: Reconfiguration | None = None
+    ) -> str:
+        raise HostError(str(self.distribution.why_it_cannot(RECONFIGURE)))
+
+    def recovery(self, *words: str, text: str = "") -> str:
+        """The first word is a verb of recovery.sh here."""
+        raise HostError(str(self.distribution.why_it_cannot(RECOVER)))
 
     def _missing(self, action: str) -> HostError:
         return HostError(str(self.why_it_cannot([action])))

@@ -14,7 +14,7 @@ async def publish_event(
 ) -> None:
     """Failures are only logged, because a lost Event must not block an operation."""
     now = kube.now().strftime("%Y-%m-%dT%H:%M:%SZ")
-    api = "v1" if subject.kind == "Node" else GROUPS.api
+    api = "v1" if subject.kind in ("Node", "Namespace") else GROUPS.api
     event = {
         "metadata": {"name": f"{subject.name[:200]}.{time.time_ns():x}", "namespace": "default"},
         "involvedObject": {"apiVersion": api, **subject.as_json()},

@@ -16,10 +16,12 @@ from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
 from offramp.kube.resources import LEASES, SYSTEM
 from offramp.kube.watch import Scope
+from offramp.model.backup import BackupInfo
 from offramp.model.base import NEWEST_FORMAT, Json, Record, digest
 from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim, HeartbeatRequest, Holder, Inquiry, Places, Spare
 from offramp.model.errors import OfframpError, RetryableError
+from offramp.model.history import OwnRuns
 from offramp.model.maintenance_policy import PolicyRecord
 from offramp.model.rollout import AdditionRecord, GroupRecord
 
@@ -172,3 +174,10 @@ INQUIRIES = Records("inquiry", Inquiry)
 SPARES = Records("spare", Spare)
 HEARTBEAT_REQUESTS = Records("heartbeat", HeartbeatRequest)
 PLACES = Records("places", Places)
+BACKUPS = Records("backup", BackupInfo)
+OWN_RUNS = Records("runs", OwnRuns)
+
+
+async def last_backup(kube: Kube) -> BackupInfo | None:
+    stored = await BACKUPS.read(kube, "last")
+    return stored.value if stored else None

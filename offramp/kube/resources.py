@@ -53,3 +53,4 @@ CONTROL_NODES = Resource("autopilot.k0sproject.io/v1beta2", "controlnodes", opti
 SYSTEM = "kube-system"
 NODE_LEASES = "kube-node-lease"
 KUBEADM_CONFIG = "kubeadm-config"
+KUBELET_CONFIG = "kubelet-config"

@@ -104,6 +104,12 @@ KUBEADM_RIGHTS = (
         verbs="patch",
         why="set the version at which a kubeadm control-plane machine joins",
     ),
+    replace(
+        READ_KUBEADM_CONFIG,
+        verbs="get patch",
+        name=r.KUBELET_CONFIG,
+        why="read and store the kubelets' configuration",
+    ),
 )
 """These have a Role of their own, because that ConfigMap sets the control plane's images."""
 

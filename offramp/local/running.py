@@ -7,6 +7,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from offramp.model.duration import format_duration
@@ -29,14 +30,15 @@ class ProcessResult:
 class _Tail(asyncio.SubprocessProtocol):
     """Keeps the end of each stream, however much is printed."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int) -> None:
+        self._most = most
         self.output = {1: b"", 2: b""}
         self.exited = asyncio.Event()
         self.drained = asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
-        self.output[fd] = (self.output[fd] + data)[-TAIL_BYTES:]
+        self.output[fd] = (self.output[fd] + data)[-self._most :]
 
     def process_exited(self) -> None:
         self.exited.set()
@@ -51,10 +53,15 @@ async def run(
     timeout: timedelta,
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
+    most: int = TAIL_BYTES,
 ) -> ProcessResult:
     try:
         transport, tail = await asyncio.get_running_loop().subprocess_exec(
-            _Tail, *command, cwd=folder, env=os.environ | dict(env or {}), start_new_session=True
+            partial(_Tail, most),
+            *command,
+            cwd=folder,
+            env=os.environ | dict(env or {}),
+            start_new_session=True,
         )
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", "invalid arguments")

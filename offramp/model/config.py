@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from offramp.model.backup import BackupsConfig
 from offramp.model.base import LenientEnum, UserInput, digest
 from offramp.model.cluster_api import ClusterApiOptions
 from offramp.model.config_values import Arguments, File, Name, Uid, WebAddress
@@ -177,6 +178,7 @@ class Config(UserInput):
         Authorization.CLAIMED,
         description="With Cluster, a start or an override counts only with a grant in the cluster.",
     )
+    backups: BackupsConfig = Field(BackupsConfig(), description="Where backups of etcd go.")
     objects: ObjectsConfig = Field(
         ObjectsConfig(), description="What a MaintenancePolicy or a NodeRequest may ask for."
     )

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 from offramp.model.names import PLAIN_NAME
 
 
-def _relative_to_config(path: Path, info: ValidationInfo) -> Path:
+def relative_to_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     try:
         return folder / path.expanduser()
@@ -63,7 +63,7 @@ def _destination(given: str) -> str:
 Destination = Annotated[str, AfterValidator(_destination)]
 EtcdUrl = Annotated[str, AfterValidator(_url)]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
-File = Annotated[Path, AfterValidator(_relative_to_config)]
+File = Annotated[Path, AfterValidator(relative_to_config)]
 Arguments = Annotated[list[str], BeforeValidator(_argument_list)]
 Name = Annotated[str, BeforeValidator(_name)]
 Uid = Annotated[str, AfterValidator(_uid)]

@@ -1,6 +1,19 @@
 """What the rules know of a distribution. Each folder in offramp/distributions fills this in."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from offramp.model.control_plane import BACKUP, DEFRAGMENT, RECONFIGURE, RECOVER, RENEW
+from offramp.model.errors import Refused
+
+_WORDS = {
+    BACKUP: "back up etcd",
+    DEFRAGMENT: "defragment etcd",
+    RECOVER: "restore etcd",
+    RENEW: "renew certificates",
+    RECONFIGURE: "change the configuration",
+}
+ALL_CARE = tuple(_WORDS)
 
 
 @dataclass(frozen=True)
@@ -39,11 +52,25 @@ class DistributionFacts:
     """True if even a worker must be taken through each minor version."""
     left_to_the_cloud: str = ""
     """This is set if a cloud runs the control plane, and says how its machines are changed."""
+    looks_after: tuple[str, ...] = (BACKUP, DEFRAGMENT)
+    """Which work on the control plane Offramp does there."""
+    own_ways: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For the other work, how the distribution does it."""
     has_shell: bool = True
     usual_provider: str = "pod"
 
     def __str__(self) -> str:
         return self.name
+
+    def why_it_cannot(self, work: str) -> Refused | None:
+        if work in self.looks_after:
+            return None
+        if self.left_to_the_cloud:
+            cause = f"{self.name} runs this cluster's control plane and its etcd"
+            return Refused(cause, self.own_ways.get(work, "That is left to the cloud."))
+        runs = "an unknown distribution" if self.name == "unknown" else self.name
+        cause = f"the cluster runs {runs}, where Offramp does not {_WORDS[work]}"
+        return Refused(cause, self.own_ways.get(work, "Use the tool that installed the cluster."))
 
     @property
     def node_deletion_removes_member(self) -> bool:

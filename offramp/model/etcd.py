@@ -1,6 +1,6 @@
 """The state of etcd after one round of probes. IDs are hexadecimal, as etcdctl prints them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -22,6 +22,19 @@ def describe_access(access: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
+class Sizes:
+    """In bytes. etcd reports its quota from 3.6 on."""
+
+    file: int = 0
+    in_use: int = 0
+    quota: int = 0
+
+    @property
+    def unused(self) -> int:
+        return max(self.file - self.in_use, 0)
+
+
+@dataclass(frozen=True, slots=True)
 class Member:
     id: str
     name: str = ""
@@ -34,6 +47,7 @@ class Member:
     """Why the member is unhealthy. It is empty if the member is caught up and has no alarm."""
     version: str = ""
     has_alarm: bool = False
+    sizes: Sizes = field(default=Sizes(), compare=False)
 
     @property
     def healthy(self) -> bool:
@@ -57,6 +71,8 @@ class MemberStatus:
     leader: str | None
     errors: tuple[str, ...] = ()
     version: str = ""
+    revision: int = 0
+    sizes: Sizes = Sizes()
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -79,6 +95,10 @@ class EtcdView:
     @property
     def voters(self) -> tuple[Member, ...]:
         return tuple(member for member in self.members if not member.learner)
+
+    @property
+    def is_out_of_space(self) -> bool:
+        return {alarm.kind for alarm in self.alarms} == {"NOSPACE"}
 
     def member(self, member_id: str | None) -> Member | None:
         return next((member for member in self.members if member.id == member_id), None)

@@ -74,9 +74,10 @@ def taking_out(amount: int | str) -> str:
 
 
 def for_start(request: Request) -> GrantSpec:
-    assert isinstance(request, NodeRequest | BatchRequest | AdditionRequest)
-    allows = list(map(releasing, request.waived))
-    if not isinstance(request, AdditionRequest):
+    allows = []
+    if isinstance(request, NodeRequest | BatchRequest | AdditionRequest):
+        allows = list(map(releasing, request.waived))
+    if isinstance(request, NodeRequest | BatchRequest):
         allows = _allowed_by(request.limits) + allows
     if isinstance(request, BatchRequest):
         allows.append(taking_out(request.max_unavailable))

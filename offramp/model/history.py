@@ -2,7 +2,9 @@
 
 from datetime import datetime
 
-from offramp.model.base import Model
+from pydantic import Field
+
+from offramp.model.base import Model, Record
 from offramp.model.duration import Duration
 from offramp.model.status import Status
 
@@ -22,3 +24,9 @@ class History(Model):
     """How long Temporal keeps a finished run. It is None if Temporal does not say."""
     complete_since: datetime | None = None
     """If set, the time that was asked for goes further back, and Temporal may have deleted runs."""
+
+
+class OwnRuns(Record):
+    """The latest runs that a command has done itself, and that Temporal knows nothing of."""
+
+    runs: list[Run] = Field(default_factory=list)

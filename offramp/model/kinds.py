@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
-KindName = Literal["removal", "addition", "rollout", "maintenance", "batch"]
+KindName = Literal["removal", "addition", "rollout", "maintenance", "batch", "etcd"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ ADDITION = Kind("addition", "Addition", "add", "create-machine")
 ROLLOUT = Kind("rollout", "Rollout", "rollout", "select-victim", "group/")
 MAINTENANCE = Kind("maintenance", "Maintenance", "maintain", "admit")
 BATCH = Kind("batch", "Batch", "batch", "select-nodes", "batch/")
-KINDS = {kind.name: kind for kind in (REMOVAL, ADDITION, ROLLOUT, MAINTENANCE, BATCH)}
+ETCD = Kind("etcd", "Backup", "etcd", "backup", "etcd/")
+KINDS = {kind.name: kind for kind in (REMOVAL, ADDITION, ROLLOUT, MAINTENANCE, BATCH, ETCD)}
 
 
 class WorkflowId(NamedTuple):

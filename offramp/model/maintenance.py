@@ -7,6 +7,7 @@ from pydantic import Field
 
 from offramp.model.base import Model
 from offramp.model.config import Phase, RebootPolicy
+from offramp.model.control_plane import DEFRAGMENT, RENEW, Reconfiguration
 from offramp.model.controls import Return
 from offramp.model.duration import Duration
 from offramp.model.kinds import MAINTENANCE
@@ -21,6 +22,7 @@ DRAIN, RETURN, RUN, REMOVE = "drain", "return", "run", "remove"
 FENCE = "fence"
 GOES_ON_WITHIN = timedelta(hours=12)
 """A command that is repeated later than this means new work, such as the next week's patches."""
+_PHRASES = {DEFRAGMENT: "Defragment etcd on", RENEW: "Renew the certificates of"}
 HOOK_PHASES = (Phase.PRE_DRAIN, Phase.PRE_ACTION, Phase.POST_ACTION, Phase.BETWEEN_NODES)
 
 
@@ -47,6 +49,9 @@ class Work(Model):
     """If false, the action runs on a node that is in service. A reboot still drains it first."""
     also: list["Work"] = Field(default_factory=list)
     """Other policies' actions that are due on the node. They run first, in the same drain."""
+    is_built_in: bool = False
+    """True for Offramp's own work on the control plane. A user's action may have the same name."""
+    configuration: Reconfiguration | None = None
     retries: int | None = None
     """How many more times a failed action is tried. With None, there is no end to that."""
     snapshot_place: str = ""
@@ -58,7 +63,8 @@ class Work(Model):
     @property
     def has_command(self) -> bool:
         """True for one of the user's actions, whatever Offramp later gives its name to."""
-        return bool(self.command) or self.action not in (DRAIN, REBOOT, RETURN, UPGRADE)
+        is_own = self.is_built_in or self.action in (DRAIN, REBOOT, RETURN, UPGRADE)
+        return bool(self.command) or not is_own
 
     @property
     def exceptions(self) -> list[str]:
@@ -79,6 +85,8 @@ class Work(Model):
         if self.also:
             others = " and ".join(each.action for each in self.also)
             return f"{self.but(also=[]).describe(nodes)}, with {others}"
+        if self.is_built_in and self.action in _PHRASES:
+            return f"{_PHRASES[self.action]} {nodes}"
         if self.action == UPGRADE:
             return f"Upgrade {nodes} to {self.version}"
         if self.has_command:

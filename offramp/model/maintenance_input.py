@@ -7,9 +7,11 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from offramp.model.base import UserInput
+from offramp.model.base import Json, UserInput
 from offramp.model.config import ActionConfig, Config, RebootPolicy
+from offramp.model.control_plane import DEFRAGMENT, RECONFIGURE, RENEW
 from offramp.model.duration import Duration
+from offramp.model.errors import BadInput
 from offramp.model.group import Amount
 from offramp.model.limits import GivenLimits, Limits
 from offramp.model.maintenance import DRAIN, RETURN, Work
@@ -68,6 +70,9 @@ class MaintenanceInput(Limits, NodesAtOnce):
     reboot: RebootPolicy = RebootPolicy.NEVER
     drain: bool = True
     """These three are for `offramp run`."""
+    is_built_in: bool = False
+    documents: dict[str, Json] = Field(default_factory=dict)
+    """For a reconfiguration, kubeadm's documents by their kind."""
     duration: Duration | None = None
     version: VersionText | None = None
     via: list[VersionText] = Field(default_factory=list, max_length=10)
@@ -98,6 +103,8 @@ class MaintenanceInput(Limits, NodesAtOnce):
         return None if is_one_node or self.action in (DRAIN, RETURN) else self.name or self.action
 
     def work(self, config: Config) -> Work:
+        if self.is_built_in:
+            return self._built_in_work()
         policy, action = RebootPolicy.NEVER, None
         if self.command:
             action = ActionConfig(on_host=self.command, reboot=self.reboot, drain=self.drain)
@@ -117,6 +124,21 @@ class MaintenanceInput(Limits, NodesAtOnce):
             host_command=self.command or [],
             drains=action.drain if action else True,
             retries=_RETRIES if self.retries is None else self.retries,
+            ignored_checks=sorted(set(self.ignore_checks)),
+            restart=self.restart,
+        )
+
+    def _built_in_work(self) -> Work:
+        """It stops at the first failure, since the next machine would most likely fail too."""
+        if self.action not in (DEFRAGMENT, RENEW, RECONFIGURE):
+            raise BadInput(f"Offramp has no work of its own named {self.action[:80]!r}")
+        return Work(
+            action=self.action,
+            is_built_in=True,
+            accept_outage=self.accept_outage,
+            min_ready=self.min_ready or timedelta(0),
+            drains=False,
+            retries=0,
             ignored_checks=sorted(set(self.ignore_checks)),
             restart=self.restart,
         )

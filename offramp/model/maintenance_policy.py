@@ -20,7 +20,14 @@ from offramp.model.version import VersionText
 RESUME_ANNOTATION = "offramp.dev/resume"
 """A person gives this a new value, to reset a policy that has stopped."""
 _USUAL_INTERVAL = timedelta(days=1)
-TRIGGERS = ("reboot_needed", "schedule", "max_uptime", "version")
+TRIGGERS = (
+    "reboot_needed",
+    "schedule",
+    "max_uptime",
+    "version",
+    "certificates_expire_in",
+    "unused_space",
+)
 
 
 class Trigger(UserInput):
@@ -40,6 +47,16 @@ class Trigger(UserInput):
         None, description="A node that runs an older version is due."
     )
 
+    certificates_expire_in: Duration | None = Field(
+        None, description="A control-plane machine with a certificate that expires sooner is due."
+    )
+    unused_space: str | None = Field(
+        None,
+        pattern=r"^[1-9][0-9]?%$",
+        description="An etcd member is due if so much of its file is unused, and that is 100 MiB "
+        "or larger.",
+    )
+
     @model_validator(mode="after")
     def _is_one(self) -> Self:
         if sum(bool(getattr(self, name)) for name in TRIGGERS) != 1:
@@ -57,7 +74,10 @@ class PolicySpec(UserInput):
     selector: AnyNodeSelector = Field(
         AnyNodeSelector(), description="Which Nodes it covers. By default, every one."
     )
-    action: Name = Field(description="reboot, upgrade, or an action in offramp.yaml.")
+    action: Name = Field(
+        description="reboot, upgrade, backup, defragment, renew-certificates, or an action in "
+        "offramp.yaml."
+    )
     when: Trigger = Field(description="What makes a node due.")
     check_every: Duration = Field(
         timedelta(hours=1), description="How often hosts are asked. Default 1h."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from offramp.model.errors import BadInput
-from offramp.model.kinds import BATCH, REMOVAL, ROLLOUT
+from offramp.model.kinds import KINDS, REMOVAL
 
 FINALIZER = "offramp.dev/removal"
 REMOVE_FIRST = ("offramp.dev/remove-first", "cluster.x-k8s.io/delete-machine")
@@ -44,7 +44,7 @@ def is_object_name(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Target:
-    kind: Literal["node", "member", "group", "batch"]
+    kind: Literal["node", "member", "group", "batch", "etcd"]
     name: str
 
     @classmethod
@@ -57,6 +57,8 @@ class Target:
             return cls("group", name)
         if kind == "batch" and re.fullmatch(PLAIN_NAME, name):
             return cls("batch", name)
+        if kind == "etcd" and re.fullmatch(PLAIN_NAME, name):
+            return cls("etcd", name)
         if kind in ("node", "nodes") and is_object_name(name):
             return cls("node", name)
         if policy := policy_named(text):
@@ -76,11 +78,18 @@ class Target:
             raise BadInput(f"{self} is a group", remedy)
         if self.kind == "batch":
             raise BadInput(f"{self} is a batch", "Name its Nodes.")
+        if not self.is_machine:
+            raise BadInput(f"{self} is not a machine", "Name a Node.")
+
+    @property
+    def is_machine(self) -> bool:
+        return self.kind in ("node", "member")
 
     def workflow_id(self, cluster: str) -> str:
-        """Returns the ID of a group's rollout, of a batch, or of a machine's removal."""
-        if self.kind in ("group", "batch"):
-            return (ROLLOUT if self.kind == "group" else BATCH).workflow_id(cluster, self.name)
+        """For a machine, this is the ID of its removal."""
+        for kind in KINDS.values():
+            if kind.target_prefix == f"{self.kind}/":
+                return kind.workflow_id(cluster, self.name)
         return REMOVAL.workflow_id(cluster, str(self))
 
 

@@ -8,7 +8,8 @@ from offramp.model.base import Model
 from offramp.model.group import Amount
 from offramp.model.limits import AppliedLimits
 from offramp.model.maintenance import Work
-from offramp.model.node import Step, Victim
+from offramp.model.node import Machine, Step, Victim
+from offramp.model.recovery import RecoveryInput, RecoveryRecord
 from offramp.model.rollout import AdditionRequest
 
 
@@ -64,6 +65,8 @@ class PlannedDrain(Model):
     skipped: dict[str, str] = Field(default_factory=dict)
     commands: list[PlannedCommand] = Field(default_factory=list)
     limits: AppliedLimits = Field(default_factory=AppliedLimits)
+    changes: list[str] = Field(default_factory=list)
+    """What its work will change on the host, line by line."""
     warnings: list[Finding] = Field(default_factory=list)
 
 
@@ -96,7 +99,7 @@ class PlannedAddition(Model):
 
 
 class Plan(Model):
-    kind: Literal["removal", "rollout", "maintenance", "addition"] = "removal"
+    kind: Literal["removal", "rollout", "maintenance", "addition", "etcd"] = "removal"
     cluster: str
     cluster_uid: str
     distribution: str
@@ -120,6 +123,15 @@ class Plan(Model):
     etcd: EtcdPlan | None = None
     snapshot: str | None = None
     """Where an upgrade saves a snapshot of etcd."""
+    backup_place: str | None = None
+    recovery: RecoveryRecord | None = None
+    recovery_input: RecoveryInput | None = None
+    runs_here: str = ""
+    """If set, the work that the command does itself, since no service could."""
+    hosts: list[Machine] = Field(default_factory=list)
+    """The machines of that work."""
+    details: list[Finding] = Field(default_factory=list)
+    """What else it has found or will do, each under its name."""
     warnings: list[Finding] = Field(default_factory=list)
     unknown: list[Finding] = Field(default_factory=list)
     refusals: list[Finding] = Field(default_factory=list)

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from offramp.model.backup import BackupInput
 from offramp.model.base import Model, UserInput
 from offramp.model.config import Phase
 from offramp.model.config_values import Destination
@@ -41,7 +42,7 @@ class FileSummary(Model):
 
 
 class PlanRequest(Model):
-    """It has one of the first six fields."""
+    """It has one of the first seven fields."""
 
     removal: RemovalInput | None = None
     maintenance: MaintenanceInput | None = None
@@ -49,6 +50,7 @@ class PlanRequest(Model):
     policy: MaintenancePolicy | None = None
     request: RequestSpec | None = None
     group: NodeGroup | None = None
+    backup: BackupInput | None = None
     await_shutdown: bool | None = None
     surge: bool = False
 

@@ -146,6 +146,9 @@ class Gate(UserInput):
     prometheus: PrometheusQuery | None = Field(
         None, description="A query whose result must be empty."
     )
+    backup_within: Duration | None = Field(
+        None, description="How old the last good backup of etcd may be."
+    )
     holds_for: Duration = Field(
         timedelta(0), alias="for", description="How long the gate must have passed."
     )
@@ -158,8 +161,10 @@ class Gate(UserInput):
     @model_validator(mode="after")
     def _has_one_test(self) -> Self:
         comparisons = (self.equals is not None) + bool(self.not_in)
-        if bool(self.objects) == bool(self.prometheus):
-            raise ValueError("give either object or prometheus")
+        if sum(map(bool, (self.objects, self.prometheus, self.backup_within))) != 1:
+            raise ValueError("give either object or prometheus, or else backupWithin")
+        if self.backup_within and (self.json_path or comparisons):
+            raise ValueError("backupWithin takes no comparison")
         if self.objects and not (self.json_path and comparisons == 1):
             raise ValueError("an object needs jsonPath, and either equals or notIn")
         if self.prometheus and (self.json_path or comparisons):

@@ -23,3 +23,7 @@ def one_line(text: str, most: int = 300) -> str:
 def as_markdown(text: str, most: int = 700) -> str:
     """Escapes text from users, so that it cannot become links, images or HTML."""
     return re.sub(r"[\\`*_\[\]<>!#|~&@]|:(?=/)|(?<=www)\.", r"\\\g<0>", one_line(text, most))
+
+
+def in_bytes(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"

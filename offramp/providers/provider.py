@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from offramp.hosts.script import Answer, program
 from offramp.hosts.steps import HostSteps
 from offramp.model.base import Json
+from offramp.model.control_plane import RENEW, Reconfiguration
 from offramp.model.errors import Refused
 from offramp.model.host_provider import HostProviderConfig
 from offramp.model.node import Machine, MachineRef, MachineState
@@ -40,15 +41,21 @@ class Action:
     on_host: Sequence[str] = ()
     """For one of the user's actions, its command. `name` is then theirs, and means nothing."""
 
+    configuration: Reconfiguration | None = None
+
     def job(self, operation_id: str) -> str:
         return f"{operation_id}-{self.name}-{self.attempt}"
 
     def program(self, steps: HostSteps) -> str:
-        """Returns what a host runs for a user's action, a reboot, or one part of an upgrade."""
+        """Returns what a host runs for this work."""
         if self.on_host:
             return program("run", *self.on_host)
         if self.name == REBOOT:
             return program("reboot", self.boot_id)
+        if self.name == RENEW:
+            return steps.certificates("renew")
+        if self.configuration:
+            return steps.configuration("reconfigure", self.machine, self.configuration)
         return steps.upgrade(self.name, self.machine.version, self.first)
 
     def reply(self, answer: Answer, label: str) -> Reply | None:
@@ -88,6 +95,11 @@ class Provider(Protocol):
     def location(self) -> str:
         """If set, only an Offramp service with the same location can poll work on a host."""
         return ""
+
+    @property
+    def ends_in_start(self) -> bool:
+        """If true, `start` returns the result of work on a host, and there is nothing to poll."""
+        return False
 
     async def start(self, action: Action) -> Reply: ...
 

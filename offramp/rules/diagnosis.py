@@ -28,7 +28,7 @@ def why_api_is_down(
         )
         runs = f"it runs on {len(running)} of {count(len(hosts), 'machine')}"
         cause = f"etcd has lost quorum, as {runs} ({'; '.join(sorted(down))})"
-        return cause, "Start the members that are down."
+        return cause, "Start the members that are down, or else: offramp etcd recover"
     if not any(each.runs_api_server for each in hosts.values()):
         faults = (f"{name}: {each.fault}" for name, each in hosts.items() if each.fault)
         return f"no API server runs ({'; '.join(sorted(faults)) or 'none says why'})", "Mend one."

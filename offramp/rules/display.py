@@ -36,6 +36,9 @@ _HOST_STEPS = {
     "fetch": "downloading",
     "upgrade": "upgrading",
     "upgrade-kubelet": "upgrading kubelet",
+    "defragment": "defragmenting",
+    "renew-certificates": "renewing",
+    "reconfigure": "reconfiguring",
     "powerOff": "switching off",
     "powerOn": "switching on",
 }

@@ -119,7 +119,7 @@ async def remembered_status(execution: WorkflowExecution) -> Status:
 
 
 def _how_to_take_up(status: Status) -> str:
-    if status.kind == "batch":
+    if status.kind in ("batch", "etcd"):
         return "To take it up, run its command again"
     if status.kind == "maintenance":
         return f"Run its command again, or put the node back: offramp return {status.target}"

@@ -27,13 +27,15 @@ class WorkKind:
     only_returns: ClassVar[bool] = False
     changes_version: ClassVar[bool] = False
     """If true, the control plane goes first, and a snapshot of etcd before that."""
+    backs_up_first: ClassVar[bool] = False
     retry_after: ClassVar[timedelta] = RETRY_AFTER
 
     # Its identity.
 
     def is_same(self, other: Work) -> bool:
         fields = ("action", "reboot", "by_power", "version", "command", "drains")
-        return all(getattr(self.work, name) == getattr(other, name) for name in (*fields, "also"))
+        more = ("also", "is_built_in", "configuration")
+        return all(getattr(self.work, name) == getattr(other, name) for name in (*fields, *more))
 
     @property
     def hosts_show_what_is_due(self) -> bool:

@@ -1,10 +1,12 @@
 """The list of the kinds of work."""
 
 from offramp.model.config import Config
+from offramp.model.control_plane import DEFRAGMENT, RECONFIGURE, RENEW
 from offramp.model.errors import Refused
 from offramp.model.maintenance import DRAIN, RETURN, Work
 from offramp.model.provider import REBOOT, UPGRADE
 from offramp.work.action import HostCommand, UserAction
+from offramp.work.control_plane import Defragmentation, Reconfiguring, Renewal
 from offramp.work.drain import Drain, Returning
 from offramp.work.kind import WorkKind
 from offramp.work.power_cycle import PowerCycle
@@ -16,6 +18,9 @@ _BY_ACTION: dict[str, type[WorkKind]] = {
     RETURN: Returning,
     REBOOT: Reboot,
     UPGRADE: Upgrade,
+    DEFRAGMENT: Defragmentation,
+    RENEW: Renewal,
+    RECONFIGURE: Reconfiguring,
 }
 
 

@@ -13,11 +13,14 @@ from offramp.kube.nodes import ALL_NODES
 from offramp.kube.policies import ALL_POLICIES, write_policy_status
 from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS, POLICY_RECORDS, Stored
 from offramp.model.claim import Claim
+from offramp.model.control_plane import BACKUP
 from offramp.model.kinds import BATCH, MAINTENANCE
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance_policy import MaintenancePolicy, PolicyRun, PolicySpec
 from offramp.model.status import InvolvedObject
 from offramp.rules.objects.due import (
+    built_in_work,
+    covered,
     forget_others,
     next_check,
     next_nodes,
@@ -33,6 +36,7 @@ from offramp.rules.objects.sharing import in_order_of_lead
 from offramp.rules.policy.windows import why_closed
 from offramp.rules.topology import Topology
 from worker.controller import Controller
+from worker.objects.backup_policy import keep_backups
 from worker.objects.policy_runs import Tracked, start_run
 from worker.objects.starting import Starter
 
@@ -98,10 +102,12 @@ class PolicyController(Controller):
         cluster, spec = self.cluster, policy.spec
         stored = await POLICY_RECORDS.read(cluster.kube, policy.name)
         record = record_for(policy, stored.value if stored else None)
-        nodes = [node for node in topology.nodes if spec and spec.selector.matches(node.labels)]
+        nodes = covered(spec, cluster.config, topology) if spec else []
         invalid = why_policy_is_invalid(policy, cluster.config) or ""
         tracked = Tracked(policy, stored, record, Standing(len(nodes), invalid))
-        if record.run:
+        if spec and not invalid and built_in_work(spec, cluster.config) == BACKUP:
+            self.again_soon(await keep_backups(cluster, self._starter, tracked, spec))
+        elif record.run:
             tracked.was_running = True
             await self._follow(tracked, record.run, topology)
         elif spec and not invalid:

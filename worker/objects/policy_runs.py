@@ -7,6 +7,7 @@ from offramp.cluster.cluster import Cluster
 from offramp.cluster.object_plans import policy_input
 from offramp.kube.api import Kube
 from offramp.kube.records import POLICY_RECORDS, Stored
+from offramp.model.config import Config
 from offramp.model.errors import BadInput, Refused
 from offramp.model.maintenance_policy import MaintenancePolicy, PolicyRecord, PolicyRun
 from offramp.model.plan import Plan
@@ -47,7 +48,7 @@ async def start_run(
 ) -> str:
     """Returns why it is refused, if it is."""
     try:
-        plan, refused = await _plan(starter, lead)
+        plan, refused = await _plan(starter, lead, cluster.config)
     except (BadInput, Refused) as error:
         return str(error)
     if plan.refusals or not (plan.work and plan.batch):
@@ -61,7 +62,11 @@ async def start_run(
     name, nodes, work = lead.policy.name, list(plan.batch.nodes.values()), plan.work
     request = batch_request(plan, await starter.user(f"policy/{name}"), f"policy {name}")
     due = [
-        (o.policy.ref, policy_input(o.policy, o.ready).work(cluster.config), o.ready)
+        (
+            o.policy.ref,
+            policy_input(o.policy, o.ready, cluster.config).work(cluster.config),
+            o.ready,
+        )
         for o in others
     ]
     shared = [] if lead.only_finishes else shared_work(work, nodes, due)
@@ -91,11 +96,11 @@ async def start_run(
     return refused
 
 
-async def _plan(starter: Starter, lead: Tracked) -> tuple[Plan, str]:
+async def _plan(starter: Starter, lead: Tracked, config: Config) -> tuple[Plan, str]:
     """A node that is refused, such as the only control-plane machine, holds up no other."""
     names, refused = lead.ready, ""
     for _ in range(_REPLANS):
-        plan = await starter.plan(PlanRequest(maintenance=policy_input(lead.policy, names)))
+        plan = await starter.plan(PlanRequest(maintenance=policy_input(lead.policy, names, config)))
         refused = refused or next((each.message for each in plan.refusals), "")
         rest = [name for name in names if all(each.name != name for each in plan.refusals)]
         if rest == names or not rest:

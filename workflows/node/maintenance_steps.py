@@ -16,6 +16,7 @@ from activities.maintenance import verify as proof
 from activities.maintenance.closing import CloseInput, close_maintenance
 from activities.node import fencing
 from activities.node.etcd import MemberInput
+from activities.runtime.definition import ActivityDefinition
 from activities.runtime.messages import ActivityResult, VictimInput
 from offramp.model.blocker import Blocker, Need
 from offramp.model.config import Phase, RebootPolicy
@@ -143,6 +144,8 @@ async def act_in_service(op: MaintenanceOperation) -> bool:
 
 @step(Step.ACT_IN_SERVICE)
 async def _act_in_service(op: MaintenanceOperation) -> None:
+    if op.kind.backs_up_first:
+        await _save_etcd(op, upgrade.back_up_first)
     has_run = await _run_on_host(op, op.request.work.action)
     op.state.drains_for_reboot = has_run and await _must_reboot(op)
 
@@ -151,7 +154,9 @@ async def _act_in_service(op: MaintenanceOperation) -> None:
 async def act(op: MaintenanceOperation) -> None:
     work = op.request.work
     if op.kind.changes_version and op.victim.control_plane:
-        await _prepare_upgrade(op)
+        await _save_etcd(op, upgrade.prepare_upgrade)
+    elif op.kind.backs_up_first and work.drains:
+        await _save_etcd(op, upgrade.back_up_first)
     for name in op.kind.steps if work.drains else ():
         if name == POWER_ON:
             await _fence(op)
@@ -177,7 +182,9 @@ async def _fence(op: MaintenanceOperation) -> None:
         op.host_work = ""
 
 
-async def _prepare_upgrade(op: MaintenanceOperation) -> None:
+async def _save_etcd(
+    op: MaintenanceOperation, activity: ActivityDefinition[VictimInput, ActivityResult]
+) -> None:
     summary = "Save a snapshot of etcd, if this node is the first"
     slow = Blocker(
         kind=upgrade.SNAPSHOT,
@@ -186,7 +193,7 @@ async def _prepare_upgrade(op: MaintenanceOperation) -> None:
         message="the snapshot of etcd is still running",
         remedy=f"To go on without it: {release_command(op.request.target, upgrade.SNAPSHOT)}",
     )
-    await execute_while(op, upgrade.prepare_upgrade, summary, op.input_with_releases, if_slow=slow)
+    await execute_while(op, activity, summary, op.input_with_releases, if_slow=slow)
 
 
 async def _run_on_host(op: MaintenanceOperation, name: str) -> bool:

@@ -11,6 +11,7 @@ from offramp.kube.api import Kube
 from offramp.kube.kubelets import KubeletServers, nodes_with_a_balancer, published_addresses
 from offramp.kube.resources import CONFIG_MAPS, ROOT_CA, SYSTEM
 from offramp.kube.rights import K0S_RIGHTS
+from offramp.model.control_plane import BACKUP, DEFRAGMENT, RECONFIGURE, RECOVER, RENEW
 from offramp.model.distribution import DistributionFacts
 from offramp.model.host_provider import HostProviderConfig
 from offramp.rules.topology import Endpoint, Topology
@@ -24,6 +25,11 @@ class K0s(Distribution):
         members_are_api_servers=True,
         may_stop_before_leaving=True,
         brings_etcd=True,
+        looks_after=(BACKUP, DEFRAGMENT, RECOVER),
+        own_ways={
+            RENEW: "k0s renews them when it starts, so use: offramp reboot --all",
+            RECONFIGURE: "Edit each controller's k0s.yaml, and then use: offramp reboot --all",
+        },
         releases="https://github.com/k0sproject/k0s/releases/download",
         first_build="k0s.0",
         usual_provider="ssh",

@@ -8,8 +8,9 @@ from pathlib import Path
 import yaml
 
 from offramp.hosts.arguments import only_flags
+from offramp.hosts.certificates import addresses_in
 from offramp.hosts.releases import ReleaseSteps
-from offramp.hosts.script import HostError
+from offramp.hosts.script import FOLDER, HostError
 from offramp.hosts.steps import Invitation, Run
 from offramp.model.base import Json
 from offramp.model.kubernetes import Role
@@ -37,9 +38,16 @@ class K0sSteps(ReleaseSteps):
             return "it is no k0s controller"
         if authority not in "".join((await self.authority()).split()):
             return "it is a controller of another cluster"
-        if _addresses_in(found["own"]).isdisjoint(machine.addresses):
+        if addresses_in(found["own"]).isdisjoint(machine.addresses):
             return "its certificates are another controller's"
         return None
+
+    def backup_files(self, cluster_settings: str) -> str:
+        return self.recovery("backup-files")
+
+    def recovery(self, *words: str, text: str = "") -> str:
+        common = [FOLDER / "diagnosis.sh", FOLDER / "recovery.sh"]
+        return self.program(*words, text=text, more=[*common, self.script.with_name("recovery.sh")])
 
     async def invite(self, role: Role) -> str:
         return self.program("invite", _role(role))
@@ -87,15 +95,3 @@ def _part(parent: Json, key: str) -> Json:
 
 def _role(role: Role) -> str:
     return "controller" if role is Role.CONTROL_PLANE else "worker"
-
-
-def _addresses_in(certificates: str) -> set[str]:
-    """Only the first is read: an API server's also names the other controllers, if told to."""
-    from cryptography import x509
-
-    try:
-        extensions = x509.load_pem_x509_certificate(certificates.encode()).extensions
-        names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    except (ValueError, x509.ExtensionNotFound):
-        return set()
-    return {str(name.value) for name in names}

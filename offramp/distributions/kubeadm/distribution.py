@@ -18,7 +18,8 @@ from offramp.kube.kubelets import KubeletServers
 from offramp.kube.resources import KUBEADM_CONFIG, SYSTEM
 from offramp.kube.rights import KUBEADM_RIGHTS, READ_KUBEADM_CONFIG, may_try
 from offramp.model.base import Json
-from offramp.model.distribution import DistributionFacts, Installation
+from offramp.model.control_plane import BACKUP, DEFRAGMENT, RECONFIGURE, RECOVER, RENEW
+from offramp.model.distribution import ALL_CARE, DistributionFacts, Installation
 from offramp.model.errors import RetryableError
 from offramp.model.group import GroupSpec
 from offramp.model.host_provider import HostProviderConfig
@@ -38,6 +39,7 @@ class Kubeadm(Distribution):
         "kubeadm",
         how_to_stop="as root on {name}, run: kubeadm reset --force",
         api_server_unit="",
+        looks_after=ALL_CARE,
         how_to_move_endpoint=(
             "Move it to a load balancer or a survivor first: in each kubelet.conf, and in the "
             "ConfigMaps kubeadm-config, kube-proxy and cluster-info."
@@ -147,6 +149,12 @@ class Kubespray(Kubeadm):
         name="kubespray",
         how_to_stop=f"{Kubeadm.facts.how_to_stop} && systemctl disable --now etcd",
         api_server_unit=None,
+        looks_after=(BACKUP, DEFRAGMENT),
+        own_ways={
+            RECOVER: "Use its playbook recover-control-plane.yml.",
+            RENEW: "Set its variable auto_renew_certificates, or run k8s-certs-renew.sh.",
+            RECONFIGURE: "Change its variables, and run upgrade-cluster.yml.",
+        },
         api_servers_use_every_member=True,
         may_have_hosts_for_etcd_alone=True,
         usual_provider="pod",

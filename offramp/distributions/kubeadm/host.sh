@@ -41,17 +41,12 @@ do_fetch() {
     fi
 }
 
-as_admin() { kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 5s "$@"; }
-api_server_is_ready() { as_admin --server "https://$1" get --raw /readyz >/dev/null 2>&1; }
-
-have_ended() { ! kill -0 "$@" 2>/dev/null; }
-
 # While kubeadm restarts this host's etcd, its API server keeps its connections and lets their
 # requests hang, long enough for the kubelets on them to go NotReady. Restarting the API server
 # first makes them reconnect to the others.
 move_clients_to_other_api_servers() {
     [ -e "$MANIFESTS/etcd.yaml" ] || return 0
-    endpoint=$(sed -n 's/.*advertise-address.endpoint: //p' "$MANIFESTS/kube-apiserver.yaml" | tr -d "'\"")
+    endpoint=$(own_endpoint)
     address=$(printf %s "${endpoint%:*}" | tr -d '[]')
     servers=$(as_admin --namespace kube-system get pods --selector component=kube-apiserver --output name | wc -l)
     # An API server that an earlier attempt left unwell is for kubeadm to mend.
@@ -61,9 +56,7 @@ move_clients_to_other_api_servers() {
     done | head -n 1)
     [ -n "$pid" ] || return 0
     echo "Restarting the API server at $endpoint, so that its clients move to the others"
-    kill "$pid"
-    # By then it has answered its requests, and only open watches keep it from ending.
-    within 10 have_ended "$pid" || kill -KILL "$pid"
+    end_processes "$pid"
     within 240 api_server_is_ready "$endpoint" ||
         fail "the API server is not ready again after a restart, so kubeadm was not run"
     # kubeadm checks this, and this host's kubelet had no API server meanwhile.

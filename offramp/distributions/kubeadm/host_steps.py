@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,14 +17,16 @@ from offramp.hosts.arguments import only_flags
 from offramp.hosts.script import FOLDER, program
 from offramp.hosts.steps import HostSteps, Invitation, Run
 from offramp.kube.api import Kube
+from offramp.model.control_plane import Reconfiguration
 from offramp.model.kubernetes import Role
 from offramp.model.node import Machine
 from offramp.model.provider import CREATE, DESTROY, FETCH, UPGRADE, UPGRADE_KUBELET
 from offramp.model.upgrade import HostFacts
 
+_HERE = Path(__file__).parent
 _PARTS = (
-    *(FOLDER / name for name in ("packages.sh", "apt.sh", "dnf.sh")),
-    Path(__file__).with_name("host.sh"),
+    *(FOLDER / name for name in ("packages.sh", "apt.sh", "dnf.sh", "diagnosis.sh")),
+    *(_HERE / name for name in ("static_pods.sh", "host.sh", "certificates.sh")),
 )
 _IGNORE = "--ignore-preflight-errors"
 _FOR_PREFLIGHT = {
@@ -82,10 +84,44 @@ class KubeadmSteps(HostSteps):
     def reset(self) -> str:
         return self.program("reset", arguments=self.options.kubeadm_args.reset)
 
-    def program(self, *words: str, arguments: Sequence[str] = (), text: str = "") -> str:
+    def etcd_keys(self) -> str:
+        return self.program("etcd-keys")
+
+    def backup_files(self, cluster_settings: str) -> str:
+        return self.program("backup-files", self._patches, text=cluster_settings)
+
+    def certificates(self, *words: str, text: str = "") -> str:
+        return self.program(*words, text=text)
+
+    def configuration(
+        self, verb: str, machine: Machine, new: Reconfiguration, old: Reconfiguration | None = None
+    ) -> str:
+        changes = {"control-plane": new.changes_control_plane, "etcd": new.changes_etcd}
+        parts = [name for name, it in (changes | {"names": new.changes_names}).items() if it]
+        variables = {
+            "NODE": machine.node,
+            "PARTS": " ".join(parts),
+            "CLUSTER": new.cluster,
+            "KUBELET": new.kubelet,
+            "OLD_CLUSTER": old.cluster if old else "",
+            "OLD_KUBELET": old.kubelet if old else "",
+        }
+        return self.program(verb, more=[_HERE / "configuration.sh"], variables=variables)
+
+    def recovery(self, *words: str, text: str = "") -> str:
+        return self.program(*words, text=text, more=[FOLDER / "recovery.sh", _HERE / "recovery.sh"])
+
+    def program(
+        self,
+        *words: str,
+        arguments: Sequence[str] = (),
+        text: str = "",
+        more: Sequence[Path] = (),
+        variables: Mapping[str, str] = {},
+    ) -> str:
         install = shlex.join(self.options.install or ())
-        variables = {"INSTALL": install, "KUBEADM_ARGS": shlex.join(arguments)}
-        return program(*words, text=text, parts=_PARTS, variables=variables)
+        own = {"INSTALL": install, "KUBEADM_ARGS": shlex.join(arguments), "PATCHES": self._patches}
+        return program(*words, text=text, parts=[*_PARTS, *more], variables={**own, **variables})
 
     @property
     def _patches(self) -> str:

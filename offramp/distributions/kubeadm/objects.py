@@ -14,9 +14,11 @@ from offramp.kube.resources import (
     DAEMON_SETS,
     DEPLOYMENTS,
     KUBEADM_CONFIG,
+    KUBELET_CONFIG,
     SYSTEM,
 )
 from offramp.model.base import Json
+from offramp.model.control_plane import Reconfiguration
 from offramp.model.names import KUBELET_BINDING, KUBELET_CLIENT, KUBELET_ROLE
 from offramp.rules.topology import Endpoint
 
@@ -38,7 +40,7 @@ async def cluster_settings_or_403(kube: Kube) -> Json | None:
 
 
 async def kubelet_settings(kube: Kube) -> Json | None:
-    return parse_settings(await _read(kube, "kubelet-config", "kubelet"))
+    return parse_settings(await _read(kube, KUBELET_CONFIG, "kubelet"))
 
 
 def parse_settings(text: str | None) -> Json | None:
@@ -56,6 +58,14 @@ async def set_kubernetes_version(kube: Kube, version: str) -> None:
 
     found = await kube.request("GET", CONFIG_MAPS.path(KUBEADM_CONFIG, SYSTEM))
     await kube.edit(CONFIG_MAPS, KUBEADM_CONFIG, found["metadata"]["uid"], change, SYSTEM)
+
+
+async def store_configuration(kube: Kube, new: Reconfiguration) -> None:
+    """Later joins and upgrades take it from there."""
+    if new.changes_control_plane:
+        await kube.patch(CONFIG_MAPS, KUBEADM_CONFIG, {"data": {_KEY: new.cluster}}, SYSTEM)
+    if new.kubelet:
+        await kube.patch(CONFIG_MAPS, KUBELET_CONFIG, {"data": {"kubelet": new.kubelet}}, SYSTEM)
 
 
 async def bind_kubelets(kube: Kube, dry_run: bool = False) -> bool:

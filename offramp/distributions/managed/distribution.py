@@ -6,7 +6,7 @@ from offramp.model.distribution import DistributionFacts
 
 def _facts(name: str, pool: str) -> DistributionFacts:
     remedy = f"Upgrade or resize its {pool} with the cloud's own tool, or use a command provider."
-    return DistributionFacts(name, left_to_the_cloud=remedy)
+    return DistributionFacts(name, left_to_the_cloud=remedy, looks_after=())
 
 
 class _Managed(Distribution):

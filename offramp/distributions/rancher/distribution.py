@@ -5,6 +5,7 @@ from offramp.distributions.rancher.host_steps import RancherSteps
 from offramp.distributions.rancher.members import RancherMembers
 from offramp.hosts.steps import HostSteps
 from offramp.kube.api import Kube
+from offramp.model.control_plane import BACKUP, DEFRAGMENT, RECONFIGURE, RECOVER, RENEW
 from offramp.model.distribution import DistributionFacts
 from offramp.model.host_provider import HostProviderConfig
 
@@ -20,6 +21,13 @@ def _facts(name: str, unit: str, project: str, first_build: str) -> Distribution
         rejoins=True,
         etcd_folder=f"/var/lib/rancher/{name}/server/db/etcd",
         brings_etcd=True,
+        looks_after=(DEFRAGMENT,),
+        own_ways={
+            BACKUP: f"On a server, run: {name} etcd-snapshot save",
+            RECOVER: f"Stop every server, and on one run: {name} server --cluster-reset",
+            RENEW: f"It renews them when it starts. Or stop it, and run: {name} certificate rotate",
+            RECONFIGURE: f"Edit /etc/rancher/{name}/config.yaml on each host, and restart it.",
+        },
         releases=f"https://github.com/{project}/{name}/releases/download",
         first_build=first_build,
         usual_provider="ssh",

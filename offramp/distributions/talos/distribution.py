@@ -1,6 +1,7 @@
 """Talos has no shell, and runs etcd outside Kubernetes."""
 
 from offramp.distributions.distribution import Distribution, Signs
+from offramp.model.control_plane import RECONFIGURE, RECOVER, RENEW
 from offramp.model.distribution import DistributionFacts
 
 
@@ -12,6 +13,11 @@ class Talos(Distribution):
         how_to_reach_etcd=(
             "Give etcd.certFile and keyFile that its etcd CA has signed; see docs/etcd.md."
         ),
+        own_ways={
+            RECOVER: "Use: talosctl bootstrap --recover-from SNAPSHOT",
+            RENEW: "Talos renews them by itself.",
+            RECONFIGURE: "Use: talosctl patch machineconfig",
+        },
         has_shell=False,
         usual_provider="command",
     )

@@ -1,8 +1,11 @@
 """Running the host script with the system's ssh, on a host that is proved to be the Node's."""
 
+import asyncio
 import re
 import shlex
-from contextlib import suppress
+import subprocess
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -18,9 +21,8 @@ _SSH = (
     "-oRemoteCommand=none",  # One in ssh_config, such as tmux, would make ssh refuse ours.
 )
 # The program arrives on standard input, so no secret in it shows in `ps` or in sudo's log.
-_AS_ROOT = shlex.join(
-    ["sh", "-c", 'if [ "$(id -u)" = 0 ]; then exec sh; fi; exec env LC_ALL=C sudo -n sh']
-)
+_AS_ROOT = 'if [ "$(id -u)" = 0 ]; then exec sh "$@"; fi; exec env LC_ALL=C sudo -n sh "$@"'
+_MOST_BYTES = 8 << 20
 _TIMEOUT = timedelta(minutes=3)
 # Only these are quoted, because a login script may print anything.
 _KNOWN_ERRORS = {
@@ -52,12 +54,27 @@ class Host:
             raise HostError("the Node has an address that is not safe to give to ssh")
         return [*_SSH, *options, *self._login, "--", self.destination]
 
-    async def run(self, text: str) -> Answer:
-        result = await run([*self.command(), _AS_ROOT], Path("/"), _TIMEOUT, text.encode())
+    async def run(self, text: str, timeout: timedelta = _TIMEOUT) -> Answer:
+        command = [*self.command(), shlex.join(["sh", "-c", _AS_ROOT])]
+        result = await run(command, Path("/"), timeout, text.encode(), most=_MOST_BYTES)
         answer = Answer.read(result.stdout.decode(errors="replace"))
         if result.status == 0 or (answer.lines and result.status not in (None, 255)):
             return answer
         raise self.error(result.stderr, result.fault)
+
+    @asynccontextmanager
+    async def feeding(self, script: str) -> AsyncIterator[asyncio.subprocess.Process]:
+        """Runs a script that holds no secret as root, and leaves its standard input open."""
+        remote, pipe = shlex.join(["sh", "-c", _AS_ROOT, "sh", "-c", script]), subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            *self.command(), remote, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
 
     def error(self, stderr: bytes, otherwise: str) -> HostError:
         printed = stderr.decode(errors="replace")
@@ -81,7 +98,7 @@ def why_another_host(machine: Machine, facts: Answer, is_recorded: bool = False)
     `is_recorded` is true if Offramp itself chose this host for the machine.
     """
     uuids = {uuid.strip().lower() for uuid in facts.lines.get("uuid", ())}
-    name = _kubelet_name(facts["certificate"])
+    name = kubelet_name(facts["certificate"])
     if machine.system_uuid and machine.system_uuid.lower() not in uuids:
         return "its system UUID is another"
     if name not in (None, machine.node):
@@ -89,7 +106,7 @@ def why_another_host(machine: Machine, facts: Answer, is_recorded: bool = False)
     return None if machine.system_uuid or name or is_recorded else UNPROVED
 
 
-def _kubelet_name(certificate: str) -> str | None:
+def kubelet_name(certificate: str) -> str | None:
     from cryptography import x509
 
     with suppress(ValueError, IndexError):

@@ -6,6 +6,10 @@ from offramp.model.etcd import Alarm, EtcdView
 DISARM = "Mend its cause, then run: etcdctl alarm disarm"
 
 
+def alarm_remedy(view: EtcdView) -> str:
+    return "To make room: offramp etcd defrag" if view.is_out_of_space else DISARM
+
+
 def describe_alarm(view: EtcdView, alarm: Alarm) -> str:
     member = view.member(alarm.member_id)
     owner = member.label if member else f"member {alarm.member_id}, which has left the cluster"

@@ -60,7 +60,7 @@ def _with_health(
         return replace(member, answers=False, fault="has never started")
     if reply is None:
         return replace(member, answers=False, fault="does not answer")
-    member = replace(member, version=reply.report.version)
+    member = replace(member, version=reply.report.version, sizes=reply.report.sizes)
     if member.learner:
         return replace(member, fault="is a learner")
     own = [alarm.kind for alarm in alarms if alarm.member_id == member.id]

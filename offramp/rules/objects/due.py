@@ -9,6 +9,8 @@ from cronsim import CronSim
 
 from offramp.model.batch import BatchRecord, BatchSpec
 from offramp.model.config import Config, RebootPolicy
+from offramp.model.control_plane import BACKUP, DEFRAGMENT, RENEW
+from offramp.model.etcd import Sizes
 from offramp.model.kubernetes import Node
 from offramp.model.maintenance_policy import MaintenancePolicy, PolicyRecord, PolicySpec
 from offramp.model.provider import REBOOT, UPGRADE
@@ -16,10 +18,29 @@ from offramp.model.status import State, Status
 from offramp.model.wording import join_some, one_line
 from offramp.rules.objects.allowed import why_action_is_not_allowed
 from offramp.rules.policy.windows import next_allowed
+from offramp.rules.topology import Topology
 from offramp.work.kinds import kind_of
 
-POLICY_ACTIONS = (REBOOT, UPGRADE)
+POLICY_ACTIONS = (REBOOT, UPGRADE, BACKUP, DEFRAGMENT, RENEW)
 _MAX_STOPPED_NODES = 50
+_WORTH_DEFRAGMENTING = 100 << 20
+
+
+def built_in_work(spec: PolicySpec, config: Config) -> str | None:
+    """A user's action of the same name comes first."""
+    is_own = spec.action in (BACKUP, DEFRAGMENT, RENEW) and spec.action not in config.actions
+    return spec.action if is_own else None
+
+
+def covered(spec: PolicySpec, config: Config, topology: Topology) -> list[Node]:
+    nodes = [node for node in topology.nodes if spec.selector.matches(node.labels)]
+    if built_in_work(spec, config) or spec.when.unused_space or spec.when.certificates_expire_in:
+        return [node for node in nodes if node.name in topology.control_plane]
+    return nodes
+
+
+def is_fragmented(sizes: Sizes, limit: str) -> bool:
+    return sizes.file >= _WORTH_DEFRAGMENTING and sizes.unused * 100 >= sizes.file * int(limit[:-1])
 
 
 def why_policy_is_invalid(policy: MaintenancePolicy, config: Config) -> str | None:
@@ -29,6 +50,15 @@ def why_policy_is_invalid(policy: MaintenancePolicy, config: Config) -> str | No
     when = policy.spec.when
     if action and action.reboot is RebootPolicy.NEVER and (when.reboot_needed or when.max_uptime):
         return f"action {policy.spec.action} never reboots, so its nodes would always be due"
+    own = built_in_work(policy.spec, config)
+    if own and (when.reboot_needed or when.max_uptime):
+        return f"{own} never reboots, so its nodes would always be due"
+    if own == BACKUP and not (when.schedule and config.backups.to):
+        return "a backup needs when.schedule, and backups.to in offramp.yaml"
+    if not action and when.unused_space and own != DEFRAGMENT:
+        return f"when.unusedSpace needs the action {DEFRAGMENT}"
+    if not action and when.certificates_expire_in and own != RENEW:
+        return f"when.certificatesExpireIn needs the action {RENEW}"
     return why_action_is_not_allowed(policy.spec.action, POLICY_ACTIONS, config)
 
 

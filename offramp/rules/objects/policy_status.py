@@ -65,7 +65,7 @@ def _reason(
         progress = running.progress.but(seconds_left=None).describe() if running.progress else ""
         return "Running", f"{running.target}: {waits[0] if waits else progress or 'starting'}"
     if record.run:
-        return "Running", f"batch/{record.run.batch}: starting"
+        return "Running", "its run is starting"
     if record.stopped:
         return (
             "Stopped",

@@ -1,7 +1,9 @@
 """Whether a gate passes, given the objects or the series that were read for it."""
 
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 
+from offramp.model.backup import BackupInfo
 from offramp.model.base import Json
 from offramp.model.policy import Gate, field_text
 from offramp.model.wording import join_some, one_line
@@ -33,3 +35,11 @@ def why_series_fail(series: Sequence[Json]) -> str | None:
     labels = [each.get("metric", {}) for each in series]
     names = {one_line(each.get("alertname") or each.get("__name__", ""), 60) for each in labels}
     return f"its query returns {join_some(names - {''}) or 'a result'}"
+
+
+def why_backup_is_too_old(last: BackupInfo | None, limit: timedelta, now: datetime) -> str | None:
+    if last is None:
+        return "etcd has no backup; take one with offramp etcd backup"
+    if now - last.taken_at > limit:
+        return f"the last backup of etcd is from {last.taken_at:%F %H:%M} UTC"
+    return None

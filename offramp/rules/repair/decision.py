@@ -25,7 +25,7 @@ from offramp.rules.repair.health import (
 from offramp.rules.topology import Topology
 
 REPAIR = "repair"
-LOST_QUORUM = "If etcd has lost quorum, repair changes nothing: see docs/by-hand.md#lost-quorum"
+LOST_QUORUM = "If etcd has lost quorum, repair changes nothing: offramp etcd recover --dry-run"
 _REMEMBERED_FOR = timedelta(days=1)
 _MAX_BLOCKERS = 3
 

@@ -9,7 +9,7 @@ import tarfile
 from pathlib import Path
 
 from tests.real.bed import debian
-from tests.real.bed.programs import CACHE, ETCD, VERSIONS, locked, once
+from tests.real.bed.programs import CACHE, ETCD, ETCD_FOLDER, VERSIONS, locked, once
 
 REPOSITORY = "localhost/bed"
 PRELOADED = ("pause:3.10", "app:1", "busybox:1")
@@ -29,6 +29,11 @@ def registry():
     root = debian.root()
     with locked():
         once("registry", _build, root)
+        if not (CACHE / f"registry/bed/etcd/manifests/{ETCD}-0").exists():
+            # Like the published image, it has no shell.
+            found = (CACHE / ETCD_FOLDER / "bin").glob("etcd*")
+            files = {f"usr/local/bin/{each.name}": each for each in found}
+            _image(CACHE / "registry", f"etcd:{ETCD}-0", files)
     return CACHE / "registry"
 
 
@@ -41,9 +46,6 @@ def _build(folder, roots):
     for name in ("pause:3.10", "pause:3.10.1", "app:1"):
         _image(folder, name, {"bin/busybox": busybox}, _IDLE)
     _image(folder, "busybox:1", {f"bin/{name}": busybox for name in ("sh", "nsenter", "wget")})
-    # Like the published image, it has no shell.
-    etcd = {f"usr/local/bin/{name}": CACHE / "etcd/bin" / name for name in ("etcd", "etcdctl")}
-    _image(folder, f"etcd:{ETCD}-0", etcd)
     for version in VERSIONS:
         for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"):
             files = {f"usr/local/bin/{name}": CACHE / f"kubernetes-{version}/bin/{name}"}

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import os
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -13,7 +14,11 @@ from tests.real.bed.processes import run
 
 CACHE = (cache_folder() / "real-bed").resolve()
 VERSIONS = ("1.33.4", "1.34.3")
-ETCD = "3.4.16"
+PACKAGED_ETCD = "3.4.16"
+OTHER_ETCD = os.environ.get("REAL_ETCD")
+"""A folder with a newer etcd, etcdctl and etcdutl, which no package has."""
+ETCD = run(f"{OTHER_ETCD}/etcd", "--version").split()[2] if OTHER_ETCD else PACKAGED_ETCD
+ETCD_FOLDER = f"etcd-{ETCD}" if OTHER_ETCD else "etcd"
 
 _DEBIAN = (
     *("containernetworking-plugins", "busybox-static"),
@@ -24,7 +29,8 @@ _DEBIAN = (
 def install():
     with locked():
         once("debian", from_debian, *_DEBIAN)
-        once("etcd", _from_conda_forge, f"etcd=={ETCD}")
+        once("etcd", _from_conda_forge, f"etcd=={PACKAGED_ETCD}")
+        once(ETCD_FOLDER, lambda folder, _: shutil.copytree(OTHER_ETCD, folder / "bin"))
         for version in VERSIONS:
             parts = (f"kubernetes-{part}=={version}" for part in ("server", "node", "client"))
             once(f"kubernetes-{version}", _from_conda_forge, *parts)

@@ -8,12 +8,12 @@ from tests.real.bed.machine import FILES, Machine
 from tests.real.bed.processes import write
 
 _PKI = "/var/lib/k0s/pki"
-_ETCD = """#!/bin/bash
+_ETCD = f"""#!/bin/bash
 # etcd 3.4 knows neither --tls-min-version nor the names of k0s's cipher suites.
 for word; do
     case $word in --tls-min-version=* | --cipher-suites=*) ;; *) kept+=("$word") ;; esac
 done
-exec -a "$0" /opt/cache/etcd/bin/etcd "${kept[@]}"
+exec -a "$0" /opt/cache/{programs.ETCD_FOLDER}/bin/etcd "${{kept[@]}}"
 """
 # A release of k0s holds these programs. Here they follow the minor version of the host's k0s.
 _KUBERNETES = f"""#!/bin/bash

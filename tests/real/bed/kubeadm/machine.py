@@ -46,7 +46,8 @@ class KubeadmMachine(Machine):
     def _build(self):
         super()._build()
         write(self.root / "etc/containerd/config.toml", (FILES / "containerd.toml").read_text())
-        write(self.root / "etc/patches/etcd+json.json", json.dumps(_ETCD_PATCH))
+        patch = [] if programs.OTHER_ETCD else _ETCD_PATCH
+        write(self.root / "etc/patches/etcd+json.json", json.dumps(patch))
         shutil.copy(packages.repository() / "key.gpg", self.root / packages.KEYRING)
         # The unit would load a module into the host's kernel.
         override = "etc/systemd/system/containerd.service.d/bed.conf"

@@ -1,0 +1,70 @@
+# kubeadm's static pods, seen from their host, where the API may be down.
+
+PKI=/etc/kubernetes/pki
+COMPONENTS='etcd kube-apiserver kube-controller-manager kube-scheduler'
+PARKED=$STATE/recovery/manifests
+
+manifest_of() { [ -e "$MANIFESTS/$1.yaml" ] && echo "$MANIFESTS/$1.yaml" || echo "$PARKED/$1.yaml"; }
+flag_of() { sed -n "s/^ *- --$2=//p" "$(manifest_of "$1")" 2>/dev/null | tail -n 1; }
+own_endpoint() { sed -n 's/.*advertise-address.endpoint: //p' "$(manifest_of kube-apiserver)" | tr -d "'\""; }
+as_admin() { kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 5s "$@"; }
+api_server_is_ready() { as_admin --server "https://$1" get --raw /readyz >/dev/null 2>&1; }
+have_ended() { ! kill -0 "$@" 2>/dev/null; }
+
+# Pods on this host may run other clusters' components, but not in the host's network.
+component_pids() {
+    for pid in $(pids_of "$(printf %.15s "$1")"); do
+        [ "$(readlink "/proc/$pid/ns/net")" != "$(readlink /proc/1/ns/net)" ] || echo "$pid"
+    done
+}
+
+# An API server answers its requests at once, and then only open watches keep it from ending.
+end_processes() {
+    for pid; do
+        kill "$pid" 2>/dev/null
+        within 10 have_ended "$pid" || kill -KILL "$pid"
+    done
+    return 0
+}
+
+runs_anew() { now=$(component_pids "$1") && [ -n "$now" ] && [ "$now" != "$2" ]; }
+
+# The kubelet starts it again.
+restart_component() {
+    old=$(component_pids "$1")
+    echo "Restarting $1"
+    # shellcheck disable=SC2086
+    end_processes $old
+}
+
+await_api_server() {
+    within 240 api_server_is_ready "$(own_endpoint)" || fail "its API server is not ready$(last_words kube-apiserver)"
+}
+
+do_etcd_keys() {
+    say_etcd_keys "$PKI/etcd/ca.crt" "$PKI/apiserver-etcd-client.crt" "$PKI/apiserver-etcd-client.key"
+}
+
+# backup-files PATCHES: INPUT is the ClusterConfiguration.
+do_backup_files() {
+    make_temporary_folder
+    [ -e "$PKI/sa.key" ] || fail "it has no $PKI/sa.key"
+    printf '%s\n' "$INPUT" >"$temporary/cluster.yaml"
+    {
+        find /etc/kubernetes ${1:+"$1"} /var/lib/kubelet/config.yaml -path /etc/kubernetes/tmp -prune -o -type f -size -1024k -print
+        # Such as the keys that encrypt Secrets, which may be anywhere.
+        sed -nE '/-log-path=|--log-file=/d; s#^ *- --[a-z-]+=(/.*)#\1#p' "$MANIFESTS"/kube-*.yaml |
+            while read -r file; do [ ! -f "$file" ] || echo "$file"; done
+    } | sort -u | cut -c 2- >"$temporary/list"
+    tar -czhf "$temporary/archive" -C / -T "$temporary/list" -C "$temporary" cluster.yaml || fail "tar has failed"
+    say archive "$(base64 -w 0 "$temporary/archive")"
+}
+
+# own_configuration CLUSTER NAME ENDPOINT PATCHES: what kubeadm's phases need for this host.
+own_configuration() {
+    printf '%s\n---\n' "$1"
+    printf '%s\n' "$1" | grep '^apiVersion:'
+    printf 'kind: InitConfiguration\nnodeRegistration: {name: "%s"}\n' "$2"
+    [ -z "$3" ] || printf 'localAPIEndpoint: {advertiseAddress: "%s", bindPort: %s}\n' "$(printf %s "${3%:*}" | tr -d '[]')" "${3##*:}"
+    [ -z "$4" ] || printf 'patches: {directory: "%s"}\n' "$4"
+}

@@ -1,0 +1,1 @@
+"""What a command does itself, while the API cannot store the records that a service needs."""

@@ -1,0 +1,129 @@
+"""The routine work on a real kubeadm control plane, and certificates that have expired."""
+
+import json
+import shutil
+import time
+
+import pytest
+import yaml
+
+from tests.real.bed.processes import BedError, until
+from tests.real.test_patch_night import command
+from tests.real.test_upgrade import HOSTS, configure
+from tests.real.watching import objects, workers_reach_the_api
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(1800)]
+
+
+def says(bed, folder, *words):
+    """Returns the output on one line."""
+    print(f"$ offramp {' '.join(map(str, words))}", text := command(bed, folder, *words), sep="\n")
+    return " ".join(text.split())
+
+
+def stored(bed, name="kubeadm-config", key="ClusterConfiguration"):
+    found = bed.kubectl("get", "configmap", "--namespace=kube-system", name, "--output=json")
+    return yaml.safe_load(json.loads(found)["data"][key])
+
+
+def with_flag(bed, folder, name, value):
+    settings = stored(bed)
+    settings["apiServer"] = {"extraArgs": [{"name": name, "value": value}]}
+    (folder / "cluster.yaml").write_text(yaml.safe_dump(settings))
+    return "reconfigure", "--file=cluster.yaml", "--yes"
+
+
+def manifests(bed):
+    path = "etc/kubernetes/manifests/kube-apiserver.yaml"
+    return [machine.root / path for machine in bed.control_plane()]
+
+
+def test_defragmenting_and_renewing_disturb_no_worker(bed, tmp_path):
+    configure(tmp_path, HOSTS)
+    files = [machine.root / "etc/kubernetes/pki/apiserver.crt" for machine in bed.control_plane()]
+    before, pods = [f.read_text() for f in files], objects(bed, "pods")
+    with workers_reach_the_api(bed):
+        assert "exit 0" in (said := says(bed, tmp_path, "etcd", "defrag", "--yes"))
+        assert "Unknown: whether cp" not in said
+        assert "2.0 GiB leader" in says(bed, tmp_path, "etcd", "status")
+        assert "cp-3" in says(bed, tmp_path, "certs", "status")
+        assert "exit 0" in (said := says(bed, tmp_path, "certs", "renew", "--yes"))
+    assert "admin.conf" in said and not {f.read_text() for f in files} & set(before)
+    assert "present their new certificates" in says(bed, tmp_path, "logs", "cp-1")
+    assert [p["metadata"]["uid"] for p in objects(bed, "pods")] == [
+        p["metadata"]["uid"] for p in pods
+    ]
+
+
+def test_a_bad_flag_is_undone_on_the_first_machine_and_a_good_one_reaches_all(bed, tmp_path):
+    configure(tmp_path, HOSTS)
+    before = [(each.read_text(), each.stat().st_mtime) for each in manifests(bed)]
+    with workers_reach_the_api(bed):
+        said = says(bed, tmp_path, *with_flag(bed, tmp_path, "no-such-flag", "1"))
+        assert "exit 1" in said and "unknown flag: --no-such-flag" in said
+        after = [(each.read_text(), each.stat().st_mtime) for each in manifests(bed)]
+        assert [text for text, _ in after] == [text for text, _ in before]
+        assert sum(a != b for a, b in zip(after, before, strict=True)) == 1
+        assert not stored(bed)["apiServer"]
+        said = says(bed, tmp_path, *(good := with_flag(bed, tmp_path, "event-ttl", "2h")))
+    assert "exit 0" in said and said.count("kube-apiserver: + --event-ttl=2h") == 3
+    assert all("--event-ttl=2h" in each.read_text() for each in manifests(bed))
+    assert stored(bed)["apiServer"]["extraArgs"][0]["value"] == "2h"
+    assert len(list(bed.folder.glob("state/offramp/_snapshots/*-before-reconfigure-*.db"))) == 2
+    assert "There is nothing to do" in says(bed, tmp_path, *good)
+
+
+def test_a_kubelets_hand_edit_is_named_and_its_bad_setting_undone(bed, tmp_path):
+    configure(tmp_path, HOSTS)
+    settings = stored(bed, "kubelet-config", "kubelet")
+    words = ("reconfigure", "--file=kubelet.yaml", "--yes")
+    (tmp_path / "kubelet.yaml").write_text(yaml.safe_dump(settings | {"podsPerCore": -1}))
+    original = (edited := bed.machine("w-2").root / "var/lib/kubelet/config.yaml").read_text()
+    edited.write_text(original + "maxPods: 77\n")
+    said = says(bed, tmp_path, *words)
+    assert (
+        "exit 3" in said
+        and "on w-2 would be lost: maxPods in kubelet" in said
+        and "77" not in said.replace("10.77", "")
+    )
+    edited.write_text(original)
+    said = says(bed, tmp_path, *words)
+    assert (
+        "exit 1" in said
+        and "its kubelet does not start" in said
+        and "The old settings are back" in said
+    )
+    assert not any(node["spec"].get("unschedulable") for node in objects(bed, "nodes"))
+
+
+def test_certificates_that_have_expired_are_renewed_with_the_kubelets(bed, tmp_path):
+    configure(tmp_path, HOSTS)
+    assert "✓ certs" in says(bed, tmp_path, "doctor")
+    first, *_ = planes = bed.control_plane()
+    short = stored(bed) | {"certificateValidityPeriod": "1s"}
+    issue = (
+        "kubeadm kubeconfig user --config /short.yaml --org system:nodes --client-name system:node:"
+    )
+    for machine in planes:
+        (machine.root / "short.yaml").write_text(yaml.safe_dump(short))
+        machine.run("kubeadm", "certs", "renew", "all", "--config=/short.yaml")
+    shutil.copy(first.root / "etc/kubernetes/admin.conf", bed.folder)
+    for machine in (*planes, bed.machine("w-1")):
+        user = yaml.safe_load(first.run(*(issue + machine.name).split()))["users"][0]["user"]
+        pem = f"{user['client-certificate-data']} {user['client-key-data']}"
+        write = "for each in $0; do echo $each | base64 -d; done >$1"
+        machine.run("sh", "-c", write, pem, "/var/lib/kubelet/pki/kubelet-client-current.pem")
+    written = time.time()
+    until("them to expire", lambda: time.time() > written + 2)
+    for machine in (*planes, bed.machine("w-1")):
+        machine.run(
+            "sh", "-c", "systemctl restart kubelet; kill -KILL $(pidof etcd kube-apiserver); true"
+        )
+    with pytest.raises(BedError):
+        bed.kubectl("get", "nodes")
+    assert "expired" in says(bed, tmp_path, "certs", "status")
+    said = says(bed, tmp_path, "certs", "renew", "--yes")
+    assert "exit 0" in said and "kubelet of w-1" in said and "kubelet of w-2" not in said
+    shutil.copy(first.root / "etc/kubernetes/admin.conf", bed.folder)
+    bed.await_ready(*planes, bed.machine("w-1"))
+    assert "etcd/renew-certificates" in says(bed, tmp_path, "history")
