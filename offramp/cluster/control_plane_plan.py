@@ -9,7 +9,7 @@ from offramp.cluster.reports import read_certificates
 from offramp.cluster.snapshots import choose_place
 from offramp.distributions.kubeadm.objects import cluster_settings, kubelet_settings
 from offramp.distributions.kubeadm.reconfiguration import host_difference, reconfiguration
-from offramp.etcd.snapshot import ANY_NAME
+from offramp.etcd.snapshot import ANY_NAME, snapshot_name
 from offramp.hosts.script import HostError
 from offramp.local.concurrency import gather_some
 from offramp.model.control_plane import BACKUP, DEFRAGMENT, RECONFIGURE, RENEW, Reconfiguration
@@ -85,6 +85,8 @@ async def check_control_plane_work(
     cluster: Cluster, plan: Plan, topology: Topology, options: PlanOptions
 ) -> None:
     assert plan.work is not None
+    for each in () if plan.work.drains else plan.maintenances:
+        each.reason = each.reason.replace("goes before the workers", "it does not lead etcd")
     if plan.work.action == DEFRAGMENT:
         for each in plan.maintenances:
             await _check_room(cluster, plan, each, topology)
@@ -97,7 +99,10 @@ async def check_control_plane_work(
             if cluster.etcd.external
             else await choose_place(cluster, topology, first, options.has_own_disk)
         )
-        plan.work.snapshot_place, plan.snapshot = place, place.replace(ANY_NAME, "a new file")
+        plan.work.snapshot_place, plan.snapshot = (
+            place,
+            place.replace(ANY_NAME, snapshot_name(cluster.name, f"{RECONFIGURE}-TIME")),
+        )
         if not (place or cluster.etcd.external):
             remedy = "Set backups.to; or take one yourself, and pass --ignore-check snapshot."
             refuse(plan, BACKUP, Refused("there is no place for a backup of etcd", remedy))

@@ -25,7 +25,8 @@ why_static_pod_is_down() {
 last_words() {
     # shellcheck disable=SC2012
     log=$(ls -t /var/log/pods/kube-system_"$1"-*/"$1"/*.log 2>/dev/null | head -n 1)
-    tail -n 40 "$log" 2>/dev/null | cut -d ' ' -f 4- | last_error
+    # The latest start may not have got as far as its error.
+    tail -qn 40 "${log%/*}/$(($(basename "${log:-0}" .log) - 1)).log" "$log" 2>/dev/null | cut -d ' ' -f 4- | last_error
 }
 
 # Leaves out the times and the places in the source, which differ at each crash.

@@ -42,7 +42,16 @@ _HOST_STEPS = {
     "powerOff": "switching off",
     "powerOn": "switching on",
 }
-_PROGRESS = ("host-work", "verify", "settling", "join", "provider", "terminating", "workloads")
+_PROGRESS = (
+    "host-work",
+    "verify",
+    "settling",
+    "join",
+    "provider",
+    "terminating",
+    "workloads",
+    "snapshot",
+)
 
 
 def describe_step(status: Status) -> str:

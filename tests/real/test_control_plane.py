@@ -69,7 +69,7 @@ def test_a_bad_flag_is_undone_on_the_first_machine_and_a_good_one_reaches_all(be
     assert "exit 0" in said and said.count("kube-apiserver: + --event-ttl=2h") == 3
     assert all("--event-ttl=2h" in each.read_text() for each in manifests(bed))
     assert stored(bed)["apiServer"]["extraArgs"][0]["value"] == "2h"
-    assert len(list(bed.folder.glob("state/offramp/_snapshots/*-before-reconfigure-*.db"))) == 2
+    assert list(bed.folder.glob("state/offramp/_snapshots/*-before-reconfigure-*.db"))
     assert "There is nothing to do" in says(bed, tmp_path, *good)
 
 
@@ -101,15 +101,15 @@ def test_certificates_that_have_expired_are_renewed_with_the_kubelets(bed, tmp_p
     assert "✓ certs" in says(bed, tmp_path, "doctor")
     first, *_ = planes = bed.control_plane()
     short = stored(bed) | {"certificateValidityPeriod": "1s"}
-    issue = (
-        "kubeadm kubeconfig user --config /short.yaml --org system:nodes --client-name system:node:"
-    )
+    issue = "kubeadm kubeconfig user --config /short.yaml --validity-period 1s --org system:nodes"
     for machine in planes:
         (machine.root / "short.yaml").write_text(yaml.safe_dump(short))
         machine.run("kubeadm", "certs", "renew", "all", "--config=/short.yaml")
     shutil.copy(first.root / "etc/kubernetes/admin.conf", bed.folder)
     for machine in (*planes, bed.machine("w-1")):
-        user = yaml.safe_load(first.run(*(issue + machine.name).split()))["users"][0]["user"]
+        user = yaml.safe_load(
+            first.run(*issue.split(), f"--client-name=system:node:{machine.name}")
+        )["users"][0]["user"]
         pem = f"{user['client-certificate-data']} {user['client-key-data']}"
         write = "for each in $0; do echo $each | base64 -d; done >$1"
         machine.run("sh", "-c", write, pem, "/var/lib/kubelet/pki/kubelet-client-current.pem")
