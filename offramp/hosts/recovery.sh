@@ -21,7 +21,7 @@ database() {
 
 do_survey() {
     describe_member
-    [ ! -s "$(database)" ] || say database "$(stat -c %Y "$(database)")"
+    [ ! -s "$(database)" ] || say database true
     for name in open last; do
         [ ! -e "$RECOVERY/$name.json" ] || say_lines "$name" <"$RECOVERY/$name.json"
     done

@@ -72,7 +72,6 @@ class SurveyedHost:
     peer_url: str = ""
     member_name: str = ""
     database: Database | None = None
-    changed_at: datetime | None = None
     fault: str = ""
     """Why its etcd does not run, or why its data is of no use."""
     runs_etcd: bool = False

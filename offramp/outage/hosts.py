@@ -20,7 +20,7 @@ from offramp.model.wording import one_line
 from offramp.providers.ssh.host import Host, kubelet_name
 from offramp.providers.ssh.provider import SshProvider
 
-_API_SECONDS = 10
+_API_SECONDS = 5
 _BY_FILE = {"/k0s/": "k0s", "/rancher/k3s/": "k3s", "/rancher/rke2/": "rke2", "/etc/kub": "kubeadm"}
 
 

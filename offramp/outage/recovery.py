@@ -164,12 +164,13 @@ class _Recovery:
             (member,) = await client.members()
             if peer and peer not in member.peer_urls:
                 await client.set_peer_url(member.id, peer)
-            if not is_bumped:
+            if not is_bumped and "revision" not in record.done:
                 writes, is_enough = writes_instead_of_a_bump(
                     record, (await client.status()).revision
                 )
                 await client.raise_revision(writes)
                 await client.compact((await client.status()).revision)
+                await self._note_progress(*["revision"] * is_enough)
                 self.run.note(f"made {writes} writes, as this etcd cannot bump its revision")
                 if not is_enough:
                     self.run.warn(
@@ -208,7 +209,7 @@ class _Recovery:
         failures = await gather_some(map(fails, nodes), 64)
         stale = [node.name for node, failed in zip(nodes, failures, strict=True) if failed]
         self.run.note(f"restarted {count(len(nodes) - len(stale), 'kubelet')}")
-        await self._note_progress("kubelets")
+        await self._note_progress(*["kubelets"] * (not stale))
         return stale
 
     async def _rejoin(self, machine: Machine) -> None:

@@ -155,7 +155,7 @@ def _go_on(
 def _describe(host: SurveyedHost, lost: Sequence[str]) -> str:
     if not host.answers:
         return "does not answer" + ", and you vouch that it is lost" * any(map(host.is_named, lost))
-    if not (host.database and host.changed_at):
+    if not host.database:
         return "has no data of etcd's" if host.fault == "it has no data" else host.fault
     runs = (
         "has quorum"
@@ -164,7 +164,7 @@ def _describe(host: SurveyedHost, lost: Sequence[str]) -> str:
         if host.runs_etcd
         else "is stopped"
     )
-    return f"{runs}, at revision {host.database.revision}, written {host.changed_at:%F %H:%M} UTC"
+    return f"{runs}, at revision {host.database.revision}"
 
 
 def _what_is_lost(record: RecoveryRecord) -> str:

@@ -5,7 +5,6 @@ from base64 import b64decode
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from ipaddress import ip_address
 
 from offramp.etcd.database import read_database
@@ -21,7 +20,7 @@ from offramp.model.wording import join_some
 from offramp.outage.hosts import Hosts
 from offramp.rules.etcd.recovery import listed_members, member_of
 
-_PEER_PORT = 2380
+_PEER_PORT, _READS = 2380, 3
 
 
 async def survey(hosts: Hosts, machines: Sequence[Machine]) -> list[SurveyedHost]:
@@ -56,14 +55,17 @@ async def _ask_member(hosts: Hosts, address: str, name: str) -> SurveyedHost:
 
 async def _ask(hosts: Hosts, machine: Machine) -> SurveyedHost:
     try:
-        host = await hosts.ssh.reach(machine)
+        host = await hosts.ssh.reach(machine, side_by_side=True)
         answer = await host.run(hosts.steps.recovery("survey"))
 
         async def read(offset: int, size: int) -> bytes:
             script = hosts.steps.recovery("read", str(offset), str(size))
             return b64decode((await host.run(script))["bytes"])
 
-        database = await read_database(read) if answer["database"] else None
+        database = None
+        # A member that is writing may reuse a page between two reads.
+        for _ in range(_READS if answer["database"] else 0):
+            database = database or await read_database(read)
     except HostError as error:
         return SurveyedHost(machine, silence=error.cause)
     has_no_data = "its data cannot be read" if answer["database"] else "it has no data"
@@ -74,7 +76,6 @@ async def _ask(hosts: Hosts, machine: Machine) -> SurveyedHost:
         peer_url=answer["peer"] or _peer_url(answer["own"]),
         member_name=answer["member"],
         database=database,
-        changed_at=datetime.fromtimestamp(int(answer["database"]), UTC) if database else None,
         fault=answer.reason if database else has_no_data,
         runs_etcd=bool(answer["etcd"]),
         open_record=_record(machine, answer["open"]),

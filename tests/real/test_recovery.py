@@ -1,6 +1,7 @@
 """Recovering etcd on real kubeadm and real k0s. The tests of kubeadm share a bed, in order."""
 
 import json
+import signal
 import subprocess
 import time
 
@@ -54,6 +55,7 @@ def killed_at_each_step(bed, folder, *words):
                 print(line, end="")
                 step = " ".join(line.partition(" etcd/recover   ")[2].split()[:2])
                 if step and not step.startswith("override") and step not in seen:
+                    process.send_signal(signal.SIGSTOP)
                     if not seen:
                         assert "is working on" in says(bed, folder, *words)
                     seen.add(step)
@@ -85,8 +87,8 @@ def test_two_machines_are_lost_and_the_last_write_is_kept(running_bed, tmp_path)
     revision = last_write(bed, survivor, "last")
     for name in ("cp-1", "cp-3"):
         bed.machine(name).power_off()
-    words = (*RECOVER, "--lost=cp-1,cp-3")
-    if programs.OTHER_ETCD:
+    words, is_killed = (*RECOVER, "--lost=cp-1,cp-3"), not programs.ETCD.startswith("3.5")
+    if not is_killed:
         began = time.monotonic()
         assert "exit 0" in says(bed, tmp_path, *words)
         print(f"The recovery took {time.monotonic() - began:.0f} s.")

@@ -1,5 +1,6 @@
 """The provider for hosts that Offramp reaches by ssh."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -82,16 +83,22 @@ class SshProvider(Provider):
             return Host(destination, self.config.user)
         return (await self._find(machine))[0]
 
-    async def reach(self, machine: Machine) -> Host:
-        """For a read. It needs no API, and takes any host that is not shown to be another."""
+    async def reach(self, machine: Machine, side_by_side: bool = False) -> Host:
+        """It needs no API, and takes any host that is not shown to be another.
+
+        With `side_by_side`, a dead host costs one timeout, and not one for each of its names.
+        """
         if destination := self.destinations.get(machine.node):
             return Host(destination, self.config.user)
         recorded, errors = list[str](), list[HostError]()
         with suppress(RetryableError):
             recorded = [] if machine.addresses else await self._spares_of(machine.node)
-        for destination in self._candidates(machine, recorded):
+        hosts = {each: Host(each, self.config.user) for each in self._candidates(machine, recorded)}
+        early = {d: asyncio.create_task(h.facts()) for d, h in hosts.items() if side_by_side}
+        await asyncio.gather(*early.values(), return_exceptions=True)
+        for destination, host in hosts.items():
             try:
-                facts = await (host := Host(destination, self.config.user)).facts()
+                facts = await (early.get(destination) or host.facts())
             except HostError as error:
                 errors.append(error)
                 continue
