@@ -35,7 +35,7 @@ class Backup(Operation):
         try:
             result = await execute(self, back_up, summary, params)
         except Aborted:
-            raise Unsuccessful(State.ABORTED, "aborted; no backup was kept") from None
+            raise Unsuccessful(State.ABORTED, "aborted") from None
         if result.is_verified:
             self.log.verify_requester()
         if result.failure:

@@ -73,8 +73,9 @@ async def certificate_report(cluster: Cluster, may_start_pod: bool) -> Certifica
     if has_way and not topology.distribution.why_it_cannot(RENEW):
         names = sorted(topology.control_plane)
         hosts = await read_certificates(cluster, topology, names, may_start_pod)
-    if not any(each.certificates for each in hosts):
-        hosts.append(await _on_the_wire((await cluster.kube.credentials()).server))
+    credentials = await cluster.kube.credentials()
+    if not (credentials.proxy or any(each.certificates for each in hosts)):
+        hosts.append(await _on_the_wire(credentials.server))
     return CertificateReport(cluster=cluster.name, hosts=hosts)
 
 

@@ -56,6 +56,8 @@ class DistributionFacts:
     """Which work on the control plane Offramp does there."""
     own_ways: Mapping[str, str] = field(default_factory=dict, compare=False)
     """For the other work, how the distribution does it."""
+    how_to_start_again: str = ""
+    """How a control plane is started that a recovery has stopped, and not yet changed."""
     has_shell: bool = True
     usual_provider: str = "pod"
 

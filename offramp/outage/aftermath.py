@@ -41,17 +41,21 @@ async def end_runs(run: OwnRun, end_operations: Callable[[], Awaitable[list[str]
         run.warn(f"{target} was ended, as its records went back in time. Repeat its command")
 
 
-async def free_records(cluster: Cluster, record: RecoveryRecord, run: OwnRun) -> None:
-    """No run owns a record any more. The recovery has the locks until its members have joined."""
-    kube = cluster.kube
-    run.enter("records")
-    holder = Holder(
+def as_holder(record: RecoveryRecord, run: OwnRun) -> Holder:
+    return Holder(
         server=f"the command of {record.by}",
         workflow_id=run.status.workflow_id,
         run=record.id,
         operation_id=record.id,
         target=run.status.target,
     )
+
+
+async def free_records(cluster: Cluster, record: RecoveryRecord, run: OwnRun) -> None:
+    """No run owns a record any more. The recovery has the locks until its members have joined."""
+    kube = cluster.kube
+    run.enter("records")
+    holder = as_holder(record, run)
 
     async def free() -> bool:
         for lock in (cluster.control_plane_lock, cluster.membership_lock):

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from offramp.backups.reading import read_file, read_identities
 from offramp.cluster.cluster import Cluster
@@ -19,7 +20,7 @@ from offramp.model.node import Machine
 from offramp.model.plan import Plan
 from offramp.model.recovery import RecoveryInput, RecoveryRecord, SurveyedHost
 from offramp.model.wording import count, join_some
-from offramp.outage.aftermath import await_api, conclude, end_runs, free_records
+from offramp.outage.aftermath import as_holder, await_api, conclude, end_runs, free_records
 from offramp.outage.hosts import Hosts
 from offramp.outage.lock import locked
 from offramp.outage.own_run import OwnRun, until
@@ -216,6 +217,8 @@ class _Recovery:
         """As a learner, so that a join that fails cannot cost the quorum again."""
         host, leader = self.found[machine.node], await self.hosts.etcd(self.record.target)
         self.run.enter("rejoin")
+        take_lock = partial(self.cluster.membership_lock.take, as_holder(self.record, self.run))
+        await until("the lock on etcd's membership", take_lock, _START_SECONDS)
 
         async def as_member() -> list[Member] | None:
             async with leader.open() as client:

@@ -79,6 +79,10 @@ async def plan_recovery(cluster: Cluster, given: RecoveryInput) -> Plan:
         _begin(plan, choose_source(ours, backups, named), ours, backups, blank, given)
     except Refused as refusal:
         refuse(plan, RECOVER, refusal)
+        for host in (h for h in found if h.open_record and not (h.runs_etcd or h.set_aside)):
+            how = hosts.distribution.facts.how_to_start_again
+            message = f"a recovery that was cut off has stopped {host.name}. To start it, {how}"
+            plan.warnings.append(Finding(kind=RECOVER, name=host.name, message=message))
     return plan
 
 

@@ -26,6 +26,7 @@ class K0s(Distribution):
         may_stop_before_leaving=True,
         brings_etcd=True,
         looks_after=(BACKUP, DEFRAGMENT, RECOVER),
+        how_to_start_again="run: systemctl enable --now k0scontroller",
         own_ways={
             RENEW: "k0s renews them when it starts, so use: offramp reboot --all",
             RECONFIGURE: "Edit each controller's k0s.yaml, and then use: offramp reboot --all",

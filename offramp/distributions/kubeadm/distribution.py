@@ -40,6 +40,8 @@ class Kubeadm(Distribution):
         how_to_stop="as root on {name}, run: kubeadm reset --force",
         api_server_unit="",
         looks_after=ALL_CARE,
+        how_to_start_again="move its manifests back from /var/lib/offramp/recovery/manifests, "
+        "and start its kubelet",
         how_to_move_endpoint=(
             "Move it to a load balancer or a survivor first: in each kubelet.conf, and in the "
             "ConfigMaps kubeadm-config, kube-proxy and cluster-info."
