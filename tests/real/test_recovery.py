@@ -95,7 +95,7 @@ def test_two_machines_are_lost_and_the_last_write_is_kept(running_bed, tmp_path)
     else:
         assert "pass --lost cp-1 --lost cp-3" in says(bed, tmp_path, *RECOVER)
         exit_status, steps = killed_at_each_step(bed, tmp_path, *words)
-        assert exit_status == 0 and len(steps) >= 7
+        assert exit_status == 0 and steps >= {"stopped the", "the old", "the API", "restarted 2"}
     assert "last" in names(bed) and members(survivor) == ["cp-2"]
     assert write(bed, "next") > revision + (10**9 if programs.OTHER_ETCD else 9000)
     assert len(list(survivor.root.glob("var/lib/etcd.offramp-before-*/member/snap/db"))) == 1
