@@ -11,6 +11,7 @@ from etcd3aio._protobuf import AlarmRequest
 from offramp.etcd.database import read_database
 from offramp.kube.records import POLICY_RECORDS
 from offramp.kube.resources import MAINTENANCE_POLICIES
+from offramp.lab.flavour import Flavour
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 
@@ -26,7 +27,7 @@ async def waste_space(machine, megabytes):
 
 
 async def status(world):
-    return json.loads((await world.cli("etcd", "status", "--output=json")).stdout)
+    return json.loads((await world.cli("etcd", "status", "--output=json")).out)
 
 
 async def test_a_backup_is_private_opens_a_gate_and_prunes_only_after_it_is_proved(world):
@@ -34,7 +35,7 @@ async def test_a_backup_is_private_opens_a_gate_and_prunes_only_after_it_is_prov
     gates = [{"name": "backed-up", "backupWithin": "1h"}]
     await world.configure(backups={"to": str(place), "keep": 1}, gates=gates)
     reboot = await world.maintain("reboot", worker)
-    await blocked(reboot, "etcd has no backup")
+    assert "etcd has no backup" in (await blocked(reboot, "gate")).blockers[0].message
     assert (await world.cli("etcd", "backup", "--yes")).status == 0
     assert (await ended(reboot)).state == "succeeded"
     first = Path((last := (await status(world))["lastBackup"])["place"]) / last["name"]
@@ -45,7 +46,7 @@ async def test_a_backup_is_private_opens_a_gate_and_prunes_only_after_it_is_prov
         return first.read_bytes()[offset : offset + size]
 
     database = await read_database(read)
-    assert database.revision == json.loads(told.stdout)["revision"] >= last["revision"]
+    assert database.revision == json.loads(told.out)["revision"] >= last["revision"]
     assert {m.name for m in database.members} == {m.name for m in await world.control_plane()}
 
     (place / "mine.db").touch()
@@ -57,7 +58,7 @@ async def test_a_backup_is_private_opens_a_gate_and_prunes_only_after_it_is_prov
     assert len((await world.offramp.history("etcd/backup")).runs) == 3
     plan = await world.offramp.control_plane.plan_backup()
     forged = await world.offramp.control_plane.back_up(plan.but(backup_place=str(world.folder)))
-    assert (await ended(forged)).state == "refused"
+    await ended(forged, "refused")
 
 
 async def test_members_are_defragmented_one_at_a_time_with_the_leader_last(world):
@@ -112,7 +113,7 @@ async def test_a_policy_backs_up_on_its_schedule_and_a_failure_does_not_stop_it(
     assert len(list(place.glob("*.db"))) == 1
 
 
-@pytest.mark.lab(flavour="k3s")
+@pytest.mark.lab(flavour=Flavour.K3S)
 async def test_a_distributions_own_way_is_named(world):
     ways = {"backup": "k3s etcd-snapshot save", "recover": "k3s server --cluster-reset"}
     for verb, way in ways.items():
