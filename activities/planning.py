@@ -45,7 +45,7 @@ async def plan(cluster: Cluster, params: PlanInput, loop: ActivityLoop) -> PlanR
 
 async def _packed_plan(cluster: Cluster, question: Question) -> str:
     await cluster.identify()
-    expected = Expected(cluster_uid=question.cluster_uid)
+    expected = Expected(cluster_uid=question.cluster_uid or None)
     if refusal := why_not_this_worker(expected, cluster.name, cluster.uid, ()):
         raise refusal
     client = activity.client()

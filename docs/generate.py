@@ -19,6 +19,7 @@ from pydantic.fields import FieldInfo
 from offramp.cli.main import app
 from offramp.model.config import Config
 from offramp.model.duration import format_duration
+from offramp.model.fleet import Stage
 from offramp.model.group import GroupSpec
 from offramp.model.maintenance_policy import PolicySpec
 from offramp.model.node_request import RequestSpec
@@ -170,6 +171,7 @@ def subjects() -> dict[str, str]:
         **dict(_describe_model(Config, "offramp.yaml")),
         **dict(_describe_model(GroupSpec, "NodeGroup")),
         **dict(_describe_model(PolicySpec, "MaintenancePolicy")),
+        **dict(_describe_model(Stage, "fleet stages")),
         **dict(_describe_model(RequestSpec, "NodeRequest")),
     }
 

@@ -8,8 +8,8 @@ async with Offramp.open() as offramp:
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -26,15 +26,17 @@ from offramp.model.control_plane import CertificateReport, EtcdReport
 from offramp.model.controls import ForcePods, SetTimeouts, checked
 from offramp.model.duration import parse_duration
 from offramp.model.errors import BadInput, OfframpError, Refused
+from offramp.model.fleet import FleetPlan
 from offramp.model.group import NodeGroup
 from offramp.model.history import History
-from offramp.model.kinds import KINDS
+from offramp.model.kinds import FLEET, KINDS
 from offramp.model.limits import GivenLimits
 from offramp.model.maintenance import DRAIN, RETURN, RUN
 from offramp.model.maintenance_input import MaintenanceInput, MaintenanceOptions
 from offramp.model.maintenance_policy import MaintenancePolicy
 from offramp.model.names import Target, shortened
 from offramp.model.output import LogLine
+from offramp.model.overview import Overview
 from offramp.model.plan import Plan
 from offramp.model.planning import NewHost, PlanRequest, RemovalInput
 from offramp.model.provider import REBOOT, UPGRADE
@@ -49,6 +51,7 @@ from offramp.temporal.handle import Operation
 from offramp.temporal.statuses import full_status
 
 if TYPE_CHECKING:
+    from offramp.operations.fleets import FleetConnections
     from offramp.operations.objects import ObjectPlan
 
 __all__ = [
@@ -56,6 +59,8 @@ __all__ = [
     "CertificateReport",
     "ControlPlane",
     "EtcdReport",
+    "Fleet",
+    "FleetPlan",
     "History",
     "Holder",
     "LogLine",
@@ -63,6 +68,7 @@ __all__ = [
     "Offramp",
     "OfframpError",
     "Operation",
+    "Overview",
     "Plan",
     "Refused",
     "RolloutPlan",
@@ -308,8 +314,11 @@ class Offramp:
 
     async def operation(self, target: str) -> Operation:
         """Returns the target's open operation, or else its latest one."""
-        parsed, cluster = Target.parse(target), await self.cluster()
-        session = await self._connections.session()
+        if (parsed := Target.parse(target)).kind == "fleet":
+            if not (session := self._connections.fleet_session(parsed.name)).may_have_operations:
+                raise BadInput(f"there is no run {parsed}", "Check its name, and TEMPORAL_ADDRESS.")
+            return Operation(session, str(parsed))
+        cluster, session = await self.cluster(), await self._connections.session()
         if not parsed.is_machine:
             revive = partial(self._start_rollout, parsed.name) if parsed.kind == "group" else None
             if revive or session.may_have_operations:
@@ -383,8 +392,10 @@ class Offramp:
 
     async def awaiting_approval(self, target: str) -> list[tuple[Operation, Blocker]]:
         """Returns the nodes' operations that wait for one, each with what it would approve."""
-        session, operation = await self._connections.session(), await self.operation(target)
-        status = await operation.status()
+        status = await (operation := await self.operation(target)).status()
+        if status.kind == FLEET.name:
+            return [(operation, each) for each in status.blockers if each.kind == APPROVAL]
+        session = await self._connections.session()
         waiting = (
             [operation] if status.has_one_node else [Operation(session, c) for c in status.children]
         )
@@ -401,10 +412,7 @@ class Offramp:
         """Returns every run that Temporal remembers, and that was open within the time `since`."""
         from offramp.temporal.history import read_history
 
-        parsed, session = (
-            Target.parse(target) if target else None,
-            await self._connections.session(),
-        )
+        parsed = Target.parse(target) if target else None
         try:
             within = parse_duration(since or 0) or None
         except ValueError as error:
@@ -412,7 +420,11 @@ class Offramp:
         from offramp.operations.control_plane import with_own_runs
 
         history = History(runs=[])
-        if session.may_have_operations:
+        if parsed and parsed.kind == "fleet":
+            if (session := self._connections.fleet_session(parsed.name)).may_have_operations:
+                return await read_history(await session.client(), "", parsed, within, forced)
+            return history
+        if (session := await self._connections.session()).may_have_operations:
             client, cluster = await session.client(), await self.cluster()
             history = await read_history(client, cluster, parsed, within, forced)
         return await with_own_runs(self._connections, history, parsed, within, forced)
@@ -450,3 +462,35 @@ class Offramp:
             )
         request = RolloutRequest(cluster=await self.cluster(), group=group)
         await (await self._connections.session()).start(request, await self._connections.launch())
+
+
+class Fleet:
+    """A client for the clusters of a fleet's file. Create it with `Fleet.open`.
+
+    plan = await fleet.plan(lambda cluster: cluster.plan_reboot(all_nodes=True))
+    operation = await fleet.start(plan)
+    """
+
+    def __init__(self, connections: "FleetConnections") -> None:
+        self._connections = connections
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, file: Path | str) -> AsyncIterator["Fleet"]:
+        from offramp.operations.fleets import FleetConnections
+
+        async with AsyncExitStack() as cleanup:
+            yield cls(FleetConnections(Path(file), cleanup))
+
+    async def overview(self) -> list[Overview]:
+        return await self._connections.overview()
+
+    async def plan(self, ask: Callable[[Offramp], Awaitable[Plan]]) -> FleetPlan:
+        """Changes nothing. `ask` is called for each cluster, side by side."""
+        return await self._connections.plan(lambda each: ask(Offramp(each)))
+
+    async def start(
+        self, plan: FleetPlan, reason: str | None = None, *, ignore_window: bool = False
+    ) -> Operation:
+        """Starts the run, or joins it if it is running."""
+        return await self._connections.start(plan, reason, ignore_window)

@@ -28,10 +28,13 @@ from offramp.model.controls import (
     SetMaxUnavailable,
     SetTimeouts,
     Skip,
+    SkipCluster,
 )
+from offramp.model.fleet import FleetFile, FleetPlan
 from offramp.model.grant import GrantSpec
 from offramp.model.history import History
 from offramp.model.maintenance_policy import PolicyRecord
+from offramp.model.overview import Overview
 from offramp.model.plan import Plan
 from offramp.model.recovery import RecoveryRecord
 from offramp.model.rollout import AdditionRecord, GroupRecord
@@ -115,6 +118,10 @@ def surface():
         GrantSpec,
         Skip,
         EtcdReport,
+        FleetFile,
+        FleetPlan,
+        Overview,
+        SkipCluster,
         CertificateReport,
         *stored,
     ):
@@ -131,7 +138,7 @@ def surface():
             )
     yield from (f"activity {step.name}{' (waits)' * step.waits_long}" for step in ACTIVITIES)
     yield from (f"python {name}" for name in client.__all__)
-    for owner in (client.Offramp, client.Operation, client.ControlPlane):
+    for owner in (client.Offramp, client.Operation, client.ControlPlane, client.Fleet):
         for name, method in inspect.getmembers(owner, callable):
             if not name.startswith("_"):
                 yield from (f"python {owner.__name__}.{name}({each})" for each in calls(method))

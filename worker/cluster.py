@@ -20,19 +20,20 @@ from temporalio.worker import (
 from activities.runtime.definition import ACTIVITIES, CONTEXT, ActivityContext
 from activities.runtime.first_passes import FirstPasses
 from offramp.cluster.cluster import Cluster
-from offramp.model.names import task_queue, waits_queue
+from offramp.model.names import FLEETS_QUEUE, task_queue, waits_queue
 from worker.condition_controller import ConditionController
 from worker.inquiry_controller import InquiryController
 from worker.slots import tuner
 from workflows.backup import Backup
 from workflows.batch.batch import Batch
+from workflows.fleet.fleet import Fleet
 from workflows.group.rollout import Rollout
 from workflows.node.addition import Addition
 from workflows.node.maintenance import Maintenance
 from workflows.node.removal import Removal
 from workflows.planning import Planning
 
-WORKFLOWS = (Removal, Addition, Rollout, Maintenance, Batch, Backup)
+WORKFLOWS = (Removal, Addition, Rollout, Maintenance, Batch, Backup, Fleet)
 ClusterOfActivity = Callable[[], Awaitable[Cluster]]
 
 
@@ -102,3 +103,15 @@ async def run_workers(
                 each.cancel()
             await asyncio.gather(main.shutdown(), waits.shutdown())
     await asyncio.gather(*context.background)
+
+
+def fleets_worker(client: Client, interceptors: Sequence[Interceptor] = ()) -> Worker:
+    """It needs no cluster, and sees no cluster's credentials."""
+    return Worker(
+        client,
+        task_queue=FLEETS_QUEUE,
+        workflows=[Fleet, Planning],
+        interceptors=interceptors,
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+    )

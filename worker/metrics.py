@@ -17,7 +17,7 @@ from temporalio.runtime import (
 )
 
 from offramp.model.errors import BadInput
-from offramp.model.kinds import KINDS
+from offramp.model.kinds import FLEET, KINDS
 from offramp.model.status import State, Status
 from offramp.temporal.operations import TemporalError, open_in_each
 
@@ -59,7 +59,7 @@ async def count(runtime: Runtime, client: Client, clusters: Collection[str]) -> 
             found = await open_in_each(client, clusters) if clusters else {}
         for cluster, statuses in found.items():
             counts = Counter((status.kind, status.state) for status in statuses)
-            for kind in KINDS:
+            for kind in KINDS.keys() - {FLEET.name}:
                 for state in states:
                     labels = {"cluster": cluster, "kind": kind, "state": str(state)}
                     operations.set(counts[kind, state], labels)

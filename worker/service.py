@@ -16,7 +16,7 @@ from offramp.temporal.connection import configured, connect
 from offramp.temporal.operations import pollers
 from worker import health, metrics
 from worker.backup_controller import BackupController
-from worker.cluster import run_workers
+from worker.cluster import fleets_worker, run_workers
 from worker.controller import Controller
 from worker.group_controller import GroupController
 from worker.machine_controller import MachineController
@@ -139,7 +139,10 @@ async def serve(
     background = [asyncio.create_task(service.namespace.keep(service.start_over))]
     if metrics_address is not None:
         background.append(asyncio.create_task(metrics.count(runtime, client, service.served)))
-    async with health.serving(health_address, client, service.clusters, stop):
+    async with (
+        health.serving(health_address, client, service.clusters, stop),
+        fleets_worker(client),
+    ):
         tasks = [asyncio.create_task(service.serve(each)) for each in clusters]
         try:
             await asyncio.gather(*tasks)

@@ -2,11 +2,12 @@
 
 from activities.runtime.grants import HOW_TO_GRANT, why_grant_is_not_used
 from offramp.cluster.cluster import Cluster
+from offramp.kube.grants import read_grant, record_use
 from offramp.kube.nodes import read_node
-from offramp.kube.records import ADDITION_RECORDS, BATCH_RECORDS, GROUP_RECORDS, NODE_CLAIMS
-from offramp.model.base import Request
-from offramp.model.errors import Refused
-from offramp.model.grant import START
+from offramp.kube.records import ADDITION_RECORDS, BATCH_RECORDS, GROUP_RECORDS, NODE_CLAIMS, TURNS
+from offramp.model.base import Json, Request
+from offramp.model.errors import Refused, RetryableError
+from offramp.model.grant import FROM_PARENT, START, content_digest
 from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.node import NodeRequest, RemovalRequest
 from offramp.rules.batch.children import child_request
@@ -19,6 +20,8 @@ async def require_start(cluster: Cluster, request: Request, run: str) -> bool:
     if isinstance(request, NodeRequest) and await _is_wanted_by_its_owner(cluster, request):
         return True
     content, by = request.content(), request.requester
+    if request.grant == FROM_PARENT and await _is_a_fleets_turn(cluster, content, run):
+        return True
     if why := await why_grant_is_not_used(cluster, request.grant, START, content, by, run, START):
         raise Refused(f"it was not started: {why}", HOW_TO_GRANT)
     return True
@@ -58,4 +61,19 @@ async def _is_wanted_by_its_owner(cluster: Cluster, request: NodeRequest) -> boo
             and (machine.deletion_timestamp or (node and node.deletion_timestamp))
             for machine in await cluster.management.machines(cluster.management.fresh)
         )
+    return False
+
+
+async def _is_a_fleets_turn(cluster: Cluster, content: Json, run: str) -> bool:
+    """The run then has what the fleet's grant allows, and no other run can use the record."""
+    kube, wanted = cluster.kube, content_digest(START, content)
+    for turn in await TURNS.readable(kube):
+        if turn.request == wanted and (stored := await TURNS.read(kube, turn.fleet)):
+            if stored.value.run not in ("", run) or stored.value.request != wanted:
+                return False
+            grant = await read_grant(kube, turn.grant, START)
+            is_ours = await TURNS.write(kube, turn.fleet, turn.but(run=run), stored)
+            if grant and not (is_ours and await record_use(kube, grant, run, START)):
+                raise RetryableError("the fleet's grant has just changed")
+            return grant is not None
     return False

@@ -64,10 +64,15 @@ async def _naming_what_fits(offramp: Offramp, target: str) -> AsyncIterator[None
         raise kind(error.cause, f"{error.remedy} {advice}".strip()) from None
 
 
-async def skip(options: GlobalOptions, node: str, reason: str) -> None:
+async def skip(options: GlobalOptions, target: str, reason: str, cluster: str | None) -> None:
+    if (Target.parse(target).kind == "fleet") != bool(cluster):
+        raise BadInput("fleet/NAME and --cluster go together", "Give both, or only a node.")
     async with Offramp.open(*options.connection_flags) as offramp:
-        status = await offramp.skip(node, reason)
-    _answer(status, options, f"skips {node}, and will end incomplete")
+        if cluster:
+            status = await (await offramp.operation(target)).skip_cluster(cluster, reason)
+        else:
+            status = await offramp.skip(target, reason)
+    _answer(status, options, f"skips {cluster or target}, and will end incomplete")
 
 
 async def set_limits(

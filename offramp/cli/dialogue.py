@@ -98,7 +98,7 @@ async def follow_or_detach(
                 say(f"  To {purpose} it: {command}", options)
 
     timed_out = False
-    if ui := await offramp.ui():
+    if ui := operations[0].ui if operations else None:
         say(f"Temporal UI: {ui}", options)
     if how.detach:
         say("Started. It goes on in the background.", options)

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Literal
 
+from offramp.cli import reports
 from offramp.cli.options import GlobalOptions
-from offramp.cli.text import print_json, wrapped
+from offramp.cli.text import wrapped
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.gates import why_gate_is_closed
 from offramp.cluster.planning import if_allowed
@@ -73,30 +75,34 @@ def _error(name: str, error: OfframpError) -> Check:
     return _failed(name, error.cause, error.remedy)
 
 
-async def run(options: GlobalOptions) -> int:
-    async with Connections.open(*options.connection_flags) as connections:
-        report = Report(ok=True, checks=[])
-        parts = {
-            "kubernetes": _check_cluster(connections, report),
-            "temporal": _check_temporal(connections),
-        }
-        for name, checks in parts.items():
-            try:
-                report.checks += [check async for check in checks]
-            except OfframpError as error:
-                report.checks.append(_error(name, error))
-                if not report.cluster and not connections.settings.config.cluster:
-                    break
-        if not connections.service or connections.settings.file:
-            report.checks += _check_commands(connections.settings)
+async def run(options: GlobalOptions, fleet: Path | None = None) -> int:
+    return await reports.report(options, fleet, _examine, _describe, lambda found: found.ok)
+
+
+async def _examine(connections: Connections) -> Report:
+    report = Report(ok=True, checks=[])
+    parts = {
+        "kubernetes": _check_cluster(connections, report),
+        "temporal": _check_temporal(connections),
+    }
+    for name, checks in parts.items():
+        try:
+            report.checks += [check async for check in checks]
+        except OfframpError as error:
+            report.checks.append(_error(name, error))
+            if not report.cluster and not connections.settings.config.cluster:
+                break
+    if not connections.service or connections.settings.file:
+        report.checks += _check_commands(connections.settings)
     report.ok = all(check.result != "failed" for check in report.checks)
-    if options.json:
-        print_json(report)
-    for check in () if options.json else report.checks:
+    return report
+
+
+def _describe(report: Report) -> Iterator[str]:
+    for check in report.checks:
         mark = {"ok": "✓", "warning": "!", "failed": "✗"}[check.result]
-        lines = wrapped(check.message, f"{mark} {check.name:<12}") + wrapped(check.remedy, " " * 14)
-        print("\n".join(lines))
-    return 0 if report.ok else 1
+        yield from wrapped(check.message, f"{mark} {check.name:<12}")
+        yield from wrapped(check.remedy, " " * 14)
 
 
 async def _check_cluster(connections: Connections, report: Report) -> AsyncIterator[Check]:

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from offramp.cli.render_batch import describe_batch
 from offramp.cli.render_events import ProgressLog
+from offramp.cli.render_fleet import describe_fleet
 from offramp.cli.render_status import describe_all, describe_status, failures
 from offramp.client import Operation
 from offramp.model.provider import UPGRADE
@@ -56,6 +57,8 @@ def live(page: Callable[[int | None], str], stream: TextIO) -> Iterator[None]:
 
 
 def page_of(status: Status, seen: Seen, height: int | None = None) -> str:
+    if status.kind == "fleet":
+        return "\n".join(describe_fleet(status, height))
     if status.kind == "batch":
         return "\n".join(describe_batch(status, seen, datetime.now(UTC), height))
     return describe_status(status, seen.only(status.target))
@@ -131,7 +134,7 @@ async def follow(
         await look_at_nodes()
         await watcher.read_failures(may_start_pod=True)
     if not stream.isatty():
-        batches = [status for status in latest.values() if status.kind == "batch"]
+        batches = [status for status in latest.values() if status.kind in ("batch", "fleet")]
         for text in ["\n" + page_of(each, seen) for each in batches] or failures(seen):
             print(text, file=stream)
     return [latest[operation.workflow_id] for operation in operations]

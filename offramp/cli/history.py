@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 
 from offramp.cli.options import ConnectionOptions, TableOutput
 from offramp.cli.render_batch import table
+from offramp.cli.render_fleet import cluster_table
 from offramp.cli.render_status import step_name
-from offramp.cli.text import columns, print_json, wrapped
+from offramp.cli.text import as_cell, columns, print_json, wrapped
 from offramp.client import Offramp
 from offramp.model.duration import format_duration, format_elapsed
 from offramp.model.history import History, Run
@@ -29,7 +30,6 @@ _COLUMNS = (
     "claimed",
     "detail",
 )
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 async def show(
@@ -46,7 +46,7 @@ async def show(
     elif output is TableOutput.CSV:
         writer = csv.writer(sys.stdout)
         writer.writerow(_COLUMNS)
-        writer.writerows(map(_as_text, row) for run in history.runs for row in _rows(run))
+        writer.writerows(map(as_cell, row) for run in history.runs for row in _rows(run))
     else:
         print("\n".join(_table(history.runs, with_steps=target is not None)))
     for line in _limits(history):
@@ -83,6 +83,8 @@ def _table(runs: list[Run], with_steps: bool) -> Iterator[str]:
         yield row
         for line in _details(run, with_steps) if run else ():
             yield from wrapped(line, "  ", "    ")
+        if run and run.fleet:
+            yield from cluster_table(run.fleet.clusters)
         if run and run.progress and run.progress.nodes:
             now, progress = run.finished_at or datetime.now(UTC), run.progress
             yield from table(progress, progress.nodes, Seen(), now, cut=False)
@@ -101,6 +103,8 @@ def _details(run: Run, with_steps: bool) -> Iterator[str]:
         )
     for each in run.overrides:
         yield f"{each.at.astimezone():%F %H:%M:%S} {each.describe()}"
+    for note in run.notes if run.fleet else ():
+        yield f"{note.at.astimezone():%F %H:%M:%S} {note.text}"
     for note in run.rejected:
         yield f"{note.at.astimezone():%F %H:%M:%S} rejected {note.text}"
     if run.state.exit_status:
@@ -124,11 +128,3 @@ def _rows(run: Run) -> Iterator[tuple[object, ...]]:
         yield *key, event, each.what, each.at, None, each.by, each.claimed, each.reason
     for event, notes in (("note", run.notes), ("rejected", run.rejected)):
         yield from ((*key, event, n.step, n.at, None, None, None, n.text) for n in notes)
-
-
-def _as_text(value: object) -> str:
-    """A spreadsheet would run a user's text as a formula if it began like one."""
-    if isinstance(value, datetime):
-        return value.isoformat(timespec="seconds")
-    text = "" if value is None else str(value)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -22,7 +22,9 @@ from offramp.model.wording import count
 _FLAVOURS = list(Flavour)
 
 
-async def up(control_planes: int, workers: int, version: str, flavour: str, worker: bool) -> None:
+async def up(
+    control_planes: int, workers: int, version: str, flavour: str, worker: bool, clusters: int
+) -> None:
     version, flavour = "v" + version.lstrip("v"), flavour.lower()
     if flavour not in _FLAVOURS:
         raise BadInput(f"the lab has no flavour {flavour}", f"Use {', '.join(_FLAVOURS)}.")
@@ -33,8 +35,11 @@ async def up(control_planes: int, workers: int, version: str, flavour: str, work
     for stale in (READY, LOG):
         stale.unlink(missing_ok=True)
     machines = count(control_planes, "control-plane machine")
-    print(f"Starting {machines} and {count(workers, 'worker')}...")
-    command = module_command(background.__name__, control_planes, workers, version, flavour, worker)
+    times = f", {clusters} times" if clusters > 1 else ""
+    print(f"Starting {machines} and {count(workers, 'worker')}{times}...")
+    command = module_command(
+        background.__name__, control_planes, workers, version, flavour, worker, clusters
+    )
     process = start_detached(command, LOG)
     try:
         while not READY.exists():

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from offramp.cli import control_plane
@@ -14,6 +15,7 @@ from offramp.cli.dialogue import (
     review,
     say,
 )
+from offramp.cli.fleet import run_through
 from offramp.cli.options import GlobalOptions, LimitOptions, StartOptions
 from offramp.cli.render_plan import describe_plan
 from offramp.cli.text import print_json
@@ -43,8 +45,11 @@ async def run(
     make_plan: Callable[[Offramp], Awaitable[Plan]],
     reason: str | None,
     force: bool = False,
+    fleet: Path | None = None,
 ) -> int:
     check_flags(how, reason)
+    if fleet:
+        return await run_through(fleet, options, how, make_plan, reason)
     if force and not reason:
         raise BadInput("--force skips the proof that a node is well", "Say why, with --reason.")
     async with Offramp.open(*options.connection_flags) as offramp:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from offramp.model.errors import OfframpError
+from offramp.model.errors import BadInput, OfframpError
 
 
 class Output(StrEnum):
@@ -45,6 +45,9 @@ Selector = Annotated[
 Exclude = Annotated[
     list[str] | None, option("--exclude", metavar="NODE", help="Leave it out. May be repeated.")
 ]
+FleetFlag = Annotated[
+    Path | None, option("--fleet", metavar="FILE", help="Do it for every cluster in this file.")
+]
 Surge = Annotated[bool, option("--surge", help="Start a Deployment's new pod before evicting.")]
 Yes = Annotated[bool, option("--yes", "-y", help="Do not ask.")]
 MaxUnavailable = Annotated[
@@ -62,6 +65,11 @@ class ConnectionOptions:
     @property
     def connection_flags(self) -> tuple[Path | None, Path | None, str | None]:
         return self.config, self.kubeconfig, self.context
+
+    def require_no_cluster(self) -> None:
+        if flags := self.flags():
+            cause = f"--fleet names the clusters, so {flags[0].partition('=')[0]} has no meaning"
+            raise BadInput(cause, "Put that in each cluster's offramp.yaml.")
 
     def flags(self) -> list[str]:
         """Returns these flags as text, to repeat in a suggested command."""

@@ -6,6 +6,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from offramp.model.base import Model
 from offramp.model.errors import OfframpError
@@ -55,3 +56,14 @@ def print_error_as_json(error: OfframpError) -> None:
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def as_cell(value: object) -> str:
+    """A spreadsheet would run a user's text as a formula if it began like one."""
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="seconds")
+    text = "" if value is None else str(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -183,3 +183,7 @@ async def if_allowed(reading: Awaitable[T], what: str, unknown: list[Finding]) -
         if (finding := Finding(kind="forbidden", name=what, message=message)) not in unknown:
             unknown.append(finding)
         return None
+
+
+async def never_ended(_: BatchRecord) -> None:
+    """For a plan that has no batch."""

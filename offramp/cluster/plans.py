@@ -7,6 +7,7 @@ from offramp.cluster.backup_plan import plan_backup
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.maintenance_plan import plan_maintenance
 from offramp.cluster.object_plans import plan_policy, request_input
+from offramp.cluster.overview import overview
 from offramp.cluster.planning import PlanOptions
 from offramp.cluster.policy_plan import with_policy
 from offramp.cluster.removal_plan import plan_removal
@@ -20,6 +21,8 @@ from offramp.rules.objects.requests import REQUEST_ACTIONS
 
 async def make_plan(cluster: Cluster, request: PlanRequest, options: PlanOptions) -> Planned:
     config, confirmation = cluster.config, None
+    if request.overview:
+        return await overview(cluster, options)
     if request.request:
         if why := why_action_is_not_allowed(request.request.action, REQUEST_ACTIONS, config):
             raise BadInput(why)
@@ -45,4 +48,5 @@ async def make_plan(cluster: Cluster, request: PlanRequest, options: PlanOptions
         plan, confirmation = await plan_rollout(cluster, request.group, options)
     else:
         raise BadInput("there is nothing to plan", "Give nodes, a host or a group.")
-    return Planned(plan=await with_policy(cluster, plan), confirmation=confirmation)
+    plan = await with_policy(cluster, plan)
+    return Planned(plan=plan, confirmation=confirmation, needs_grants=config.needs_grants)

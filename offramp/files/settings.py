@@ -26,8 +26,12 @@ class Settings:
 
 
 def load_settings(
-    config: Path | None = None, kubeconfig: Path | None = None, context: str | None = None
+    config: Path | None = None,
+    kubeconfig: Path | None = None,
+    context: str | None = None,
+    uses_variables: bool = True,
 ) -> Settings:
+    """etcdctl's variables are for one cluster, so a fleet's clusters do without them."""
     file = config or (Path(named) if (named := os.environ.get("OFFRAMP_CONFIG")) else None)
     if file is None and Path(DEFAULT_FILE).exists():
         _require_own(file := Path(DEFAULT_FILE))
@@ -40,7 +44,7 @@ def load_settings(
         file = file.absolute()
         if documents:
             loaded = documents[0].read_as(Config, folder=file.parent)
-    return Settings(with_flags(loaded, kubeconfig, context), file)
+    return Settings(with_flags(loaded, kubeconfig, context) if uses_variables else loaded, file)
 
 
 def with_flags(loaded: Config, kubeconfig: Path | None, context: str | None) -> Config:

@@ -21,6 +21,7 @@ from offramp.model.base import NEWEST_FORMAT, Json, Record, digest
 from offramp.model.batch import BatchRecord
 from offramp.model.claim import Claim, HeartbeatRequest, Holder, Inquiry, Places, Spare
 from offramp.model.errors import OfframpError, RetryableError
+from offramp.model.fleet import TurnRecord
 from offramp.model.history import OwnRuns
 from offramp.model.maintenance_policy import PolicyRecord
 from offramp.model.rollout import AdditionRecord, GroupRecord
@@ -175,6 +176,7 @@ SPARES = Records("spare", Spare)
 HEARTBEAT_REQUESTS = Records("heartbeat", HeartbeatRequest)
 PLACES = Records("places", Places)
 BACKUPS = Records("backup", BackupInfo)
+TURNS = Records("fleet", TurnRecord)
 OWN_RUNS = Records("runs", OwnRuns)
 
 

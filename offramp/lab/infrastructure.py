@@ -52,10 +52,10 @@ class Shape:
 class Infrastructure:
     """Each machine has a loopback address of its own, so all can use the same ports."""
 
-    def __init__(self, folder: Path, shape: Shape) -> None:
+    def __init__(self, folder: Path, shape: Shape, after: "Infrastructure | None" = None) -> None:
         self.folder = make_private(folder)
         self.shape = shape
-        self._network = 1 + secrets.randbelow(254)
+        self._network: int = 1 + (after._network % 254 if after else secrets.randbelow(254))
         self._hosts = 0
         self.address = self.next_address()
         """This is the load balancer's address for users and for Offramp."""

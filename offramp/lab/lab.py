@@ -49,30 +49,40 @@ async def install(version: str) -> dict[str, Path]:
 
 
 class Lab:
-    name = "lab"
-
     def __init__(
-        self, folder: Path, shape: Shape, found: dict[str, Path], cleanup: AsyncExitStack
+        self,
+        folder: Path,
+        shape: Shape,
+        found: dict[str, Path],
+        cleanup: AsyncExitStack,
+        after: "Lab | None" = None,
     ) -> None:
+        """A lab that comes `after` another is one more cluster, and shares its Temporal."""
+        self.number: int = after.number + 1 if after else 1
+        self.name = f"lab-{self.number}" if after else "lab"
         self.folder, self.shape, self.programs = folder, shape, found
         self._cleanup = cleanup
-        self.infra = Infrastructure(folder, shape)
+        self.infra: Infrastructure = Infrastructure(folder, shape, after.infra if after else None)
         self.kube = self.infra.kube
         self.fleet = Fleet(self.infra)
         self.cloud = Cloud(self.infra, self.fleet)
         self.balancer = Balancer(self.infra, lambda: self.fleet.in_service)
         self.config_file = folder / "offramp.yaml"
-        self._temporal_ports = (free_port(), free_port())
+        self._temporal_ports: tuple[int, int] = (
+            after._temporal_ports if after else (free_port(), free_port())
+        )
         self.temporal_address = f"127.0.0.1:{self._temporal_ports[0]}"
         self.ui = f"http://127.0.0.1:{self._temporal_ports[1]}"
 
     @classmethod
     @asynccontextmanager
-    async def running(cls, folder: Path, shape: Shape) -> AsyncIterator["Lab"]:
+    async def running(
+        cls, folder: Path, shape: Shape, after: "Lab | None" = None
+    ) -> AsyncIterator["Lab"]:
         """The lab's processes end when the block exits, or when this process is killed."""
         found = await install(shape.version)
         async with AsyncExitStack() as cleanup:
-            lab = cls(folder, shape, found, cleanup)
+            lab = cls(folder, shape, found, cleanup, after)
             await lab._start()
             yield lab
 
@@ -140,7 +150,8 @@ class Lab:
         if shape.flavour in (Flavour.KUBESPRAY, Flavour.K0S) and len(control_plane) > 2:
             # Kubespray's etcd hosts and k0s's controllers may run no kubelet.
             control_plane[-1].has_node = False
-        await self.start_temporal()
+        if self.number == 1:
+            await self.start_temporal()
         await fleet.bootstrap(control_plane)
         await fleet.controller.install()
         self._run_in_background(fleet.controller.run())

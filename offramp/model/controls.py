@@ -111,6 +111,19 @@ class Skip(Control):
         return f"skip {self.node}"
 
 
+class SkipCluster(Control):
+    cluster: Remark
+
+    @model_validator(mode="after")
+    def _has_reason(self) -> Self:
+        if not self.reason:
+            raise ValueError("a cluster that is skipped needs a reason")
+        return self
+
+    def describe(self, name: str) -> str:
+        return f"skip {self.cluster}"
+
+
 class SetMaxUnavailable(Control):
     max_unavailable: Amount
 

@@ -18,6 +18,8 @@ from offramp.model.controls import (
     SetTimeouts,
     Skip,
 )
+from offramp.model.fleet import Turn
+from offramp.model.kinds import FLEET
 from offramp.model.limits import Limits, OnDrainTimeout
 from offramp.model.maintenance import MaintenanceRequest
 from offramp.model.node import NodeRequest
@@ -91,6 +93,24 @@ def for_start(request: Request) -> GrantSpec:
         digest=content_digest(START, request.content()),
         allows=allows,
     )
+
+
+def for_turn(turn: Turn, summary: str) -> GrantSpec:
+    allows = list(map(releasing, turn.work.waived))
+    if given := turn.work.maintenance:
+        allows += [*_allowed_by(given), taking_out(given.max_unavailable or 1)]
+    return GrantSpec(
+        operation=FLEET.workflow_id("", turn.fleet),
+        control=START,
+        what=summary,
+        by=turn.work.by,
+        digest=content_digest(START, turn_content(turn)),
+        allows=allows,
+    )
+
+
+def turn_content(turn: Turn) -> Json:
+    return turn.model_dump(mode="json", exclude_defaults=True)
 
 
 def for_control(workflow_id: str, run: str, name: str, control: Control) -> GrantSpec:

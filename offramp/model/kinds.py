@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
-KindName = Literal["removal", "addition", "rollout", "maintenance", "batch", "etcd"]
+KindName = Literal["removal", "addition", "rollout", "maintenance", "batch", "etcd", "fleet"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,8 @@ class Kind:
     """This is empty for an operation on one node."""
 
     def workflow_id(self, cluster: str, name: str) -> str:
-        return f"{self.id_prefix}/{cluster}/{name}"
+        """A fleet's run belongs to no cluster."""
+        return "/".join([self.id_prefix, *[cluster] * (self.name != "fleet"), name])
 
 
 REMOVAL = Kind("removal", "Removal", "remove", "admit")
@@ -25,7 +26,8 @@ ROLLOUT = Kind("rollout", "Rollout", "rollout", "select-victim", "group/")
 MAINTENANCE = Kind("maintenance", "Maintenance", "maintain", "admit")
 BATCH = Kind("batch", "Batch", "batch", "select-nodes", "batch/")
 ETCD = Kind("etcd", "Backup", "etcd", "backup", "etcd/")
-KINDS = {kind.name: kind for kind in (REMOVAL, ADDITION, ROLLOUT, MAINTENANCE, BATCH, ETCD)}
+FLEET = Kind("fleet", "Fleet", "fleet", "admit", "fleet/")
+KINDS = {k.name: k for k in (REMOVAL, ADDITION, ROLLOUT, MAINTENANCE, BATCH, ETCD, FLEET)}
 
 
 class WorkflowId(NamedTuple):
@@ -38,7 +40,7 @@ class WorkflowId(NamedTuple):
         """Anyone can start a workflow with any ID, so this accepts any text."""
         prefix, cluster, name, *_ = [*text.split("/", 2), "", ""]
         kind = next((kind for kind in KINDS.values() if kind.id_prefix == prefix), REMOVAL)
-        return cls(kind, cluster, name)
+        return cls(kind, "", cluster) if kind is FLEET else cls(kind, cluster, name)
 
     @property
     def target(self) -> str:

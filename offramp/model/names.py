@@ -36,6 +36,8 @@ OBJECT_NAME = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*
 PLAIN_NAME = r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$"
 _GROUP_PREFIXES = ("group", "nodegroup", "nodegroups", "nodegroup.offramp.dev")
 _LONGEST_ID = 255
+FLEETS_QUEUE = "offramp/fleets"
+"""Every service polls this, for the workflows that belong to no cluster. It has no activities."""
 
 
 def is_object_name(name: str) -> bool:
@@ -44,7 +46,7 @@ def is_object_name(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Target:
-    kind: Literal["node", "member", "group", "batch", "etcd"]
+    kind: Literal["node", "member", "group", "batch", "etcd", "fleet"]
     name: str
 
     @classmethod
@@ -59,6 +61,8 @@ class Target:
             return cls("batch", name)
         if kind == "etcd" and re.fullmatch(PLAIN_NAME, name):
             return cls("etcd", name)
+        if kind == "fleet" and re.fullmatch(PLAIN_NAME, name):
+            return cls("fleet", name)
         if kind in ("node", "nodes") and is_object_name(name):
             return cls("node", name)
         if policy := policy_named(text):
@@ -110,7 +114,7 @@ def shortened(workflow_id: str) -> str:
 
 def task_queue(cluster: str) -> str:
     """Returns the task queue for workflows and for the short activities that safety depends on."""
-    return f"offramp-{cluster}"
+    return f"offramp-{cluster}" if cluster else FLEETS_QUEUE
 
 
 def waits_queue(cluster: str) -> str:

@@ -4,10 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
+from offramp.model.backup import BackupInput
 from offramp.model.base import Model
 from offramp.model.group import Amount
 from offramp.model.limits import AppliedLimits
 from offramp.model.maintenance import Work
+from offramp.model.maintenance_input import MaintenanceInput
 from offramp.model.node import Machine, Step, Victim
 from offramp.model.recovery import RecoveryInput, RecoveryRecord
 from offramp.model.rollout import AdditionRequest
@@ -123,6 +125,8 @@ class Plan(Model):
     etcd: EtcdPlan | None = None
     snapshot: str | None = None
     """Where an upgrade saves a snapshot of etcd."""
+    asked: MaintenanceInput | BackupInput | None = Field(None, exclude=True)
+    """What the plan was made for, so that a fleet can have it made again."""
     backup_place: str | None = None
     recovery: RecoveryRecord | None = None
     recovery_input: RecoveryInput | None = None

@@ -6,6 +6,7 @@ from offramp.model.backup import BackupInput
 from offramp.model.base import Model, UserInput
 from offramp.model.config import Phase
 from offramp.model.config_values import Destination
+from offramp.model.duration import Duration
 from offramp.model.errors import BadInput, NoSuchTarget, OfframpError, Refused, RetryableError
 from offramp.model.group import NodeGroup
 from offramp.model.kubernetes import Role
@@ -13,6 +14,7 @@ from offramp.model.limits import Limits
 from offramp.model.maintenance_input import MaintenanceInput, NodesAtOnce
 from offramp.model.maintenance_policy import MaintenancePolicy
 from offramp.model.node_request import RequestSpec
+from offramp.model.overview import Overview
 from offramp.model.plan import Plan
 from offramp.model.rollout import Confirmation
 
@@ -42,7 +44,7 @@ class FileSummary(Model):
 
 
 class PlanRequest(Model):
-    """It has one of the first seven fields."""
+    """It has one of the first eight fields."""
 
     removal: RemovalInput | None = None
     maintenance: MaintenanceInput | None = None
@@ -51,6 +53,7 @@ class PlanRequest(Model):
     request: RequestSpec | None = None
     group: NodeGroup | None = None
     backup: BackupInput | None = None
+    overview: bool = False
     await_shutdown: bool | None = None
     surge: bool = False
 
@@ -59,6 +62,8 @@ class Planned(Model):
     plan: Plan
     confirmation: Confirmation | None = None
     """For a rollout, the Nodes that the plan has seen."""
+    overview: Overview | None = None
+    needs_grants: bool = False
 
 
 class Question(Model):
@@ -66,6 +71,8 @@ class Question(Model):
     cluster: str
     cluster_uid: str
     own_file: FileSummary
+    begin_within: Duration | None = None
+    """If set, the cluster counts as having no service after this long."""
 
 
 class Failure(Model):
@@ -96,3 +103,4 @@ class PlanAnswer(Model):
     packed: str = ""
     """`Planned`, compressed, since Temporal takes no payload over 2 MB."""
     failure: Failure | None = None
+    is_unserved: bool = False

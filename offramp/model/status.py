@@ -8,6 +8,7 @@ from pydantic import Field
 from offramp.model.base import Model
 from offramp.model.blocker import ADDONS, OUT_OF_SERVICE, Blocker
 from offramp.model.duration import format_duration
+from offramp.model.fleet_progress import FleetProgress
 from offramp.model.kinds import KINDS, KindName
 from offramp.model.limits import AppliedLimits
 from offramp.model.node import Machine
@@ -186,6 +187,7 @@ class Status(Model):
     """The workflow IDs of a rollout's or a batch's running operations."""
     progress: Progress | None = None
     host: HostRef | None = None
+    fleet: FleetProgress | None = None
 
     @property
     def has_one_node(self) -> bool:
@@ -206,7 +208,7 @@ class Status(Model):
         """Returns the part that is kept in the memo, which can be read while no worker runs."""
         lists: dict[str, list[object]] = {"timeline": [], "notes": [], "overrides": []}
         progress = self.progress.counts if self.progress else None
-        return self.but(**lists, rejected=[], children=[], progress=progress, host=None)
+        return self.but(**lists, rejected=[], children=[], progress=progress, host=None, fleet=None)
 
 
 class InvolvedObject(Model):

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from offramp.files.settings import Settings, load_settings
 from offramp.local.processes import whoami
 from offramp.model.errors import BadInput, OfframpError, RetryableError
 from offramp.model.grant import GrantSpec
+from offramp.model.planning import Planned, PlanRequest
 from offramp.model.service import TEMPORAL_PORT, InstalledService
 from offramp.temporal.connection import configured
 from offramp.temporal.embedded import Embedded, Launch
@@ -28,8 +29,15 @@ _log = logging.getLogger(__name__)
 _USER_SECONDS = 3
 
 
+Planner = Callable[["Connections", PlanRequest], Awaitable[Planned]]
+
+
 class Connections:
-    def __init__(self, settings: Settings, cleanup: AsyncExitStack) -> None:
+    def __init__(
+        self, settings: Settings, cleanup: AsyncExitStack, planner: Planner | None = None
+    ) -> None:
+        self.planner = planner
+        """For one of a fleet's clusters, what makes its plans."""
         self.settings = settings
         self._cleanup = cleanup
         self._cluster: Cluster | None = None
@@ -121,8 +129,14 @@ class Connections:
             name, way = await self.cluster_name(), None
             if self.service:
                 way = ThroughCluster(self.service, partial(self.relay, TEMPORAL_PORT))
-            self._session = TemporalSession(name, self.settings, self._cleanup, self, way)
+            # While a fleet's embedded service has this cluster, its operations are there.
+            fleet = None if Embedded(name).open_marker.exists() else Embedded.fleet_with(name)
+            self._session = TemporalSession(name, self.settings, self._cleanup, self, way, fleet)
         return self._session
+
+    def fleet_session(self, name: str) -> TemporalSession:
+        settings = Settings(self.settings.config)
+        return TemporalSession("", settings, self._cleanup, self, embedded=Embedded.of_fleet(name))
 
     async def user(self) -> str:
         """An operation can be steered while the API server is down, under the local user's name."""
@@ -142,8 +156,17 @@ class Connections:
 
     async def launch(self) -> Launch | None:
         """Returns the embedded service's settings, or None if a Temporal server is configured."""
-        if (await self.session()).embedded is None:
+        if (embedded := (await self.session()).embedded) is None:
             return None
+        own = await self.own_launch()
+        if not ((theirs := embedded.launch) and theirs.fleet):
+            return own
+        if own.config.but(cluster=self._name) not in [each.config for each in theirs.fleet]:
+            cause = "a fleet's run has this cluster, under another offramp.yaml than yours"
+            raise BadInput(cause, "Use that file as it was, or let the run end.")
+        return theirs
+
+    async def own_launch(self) -> Launch:
         cluster = await self.cluster()
         kubeconfig = cluster.kube.kubeconfig
         return Launch(

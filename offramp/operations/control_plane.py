@@ -11,11 +11,10 @@ from temporalio.service import RPCError
 from offramp.cluster.backup_plan import plan_backup
 from offramp.cluster.backups import take_backup
 from offramp.cluster.cluster import Cluster
-from offramp.cluster.planning import PlanOptions
+from offramp.cluster.planning import PlanOptions, never_ended
 from offramp.kube.records import OWN_RUNS
 from offramp.local.processes import whoami
 from offramp.model.backup import BackupInput, BackupRequest
-from offramp.model.batch import BatchRecord
 from offramp.model.control_plane import BACKUP, DEFRAGMENT, RECOVER, RENEW
 from offramp.model.errors import BadInput, OfframpError, Refused, RetryableError
 from offramp.model.history import History
@@ -43,14 +42,10 @@ _TEMPORAL_SECONDS = 20
 
 async def plan_backup_of_etcd(connections: Connections, given: BackupInput) -> Plan:
     """Only the user's own rights may send every Secret to a place that a shared service lacks."""
-    if given.to and not (await connections.session()).embedded:
-        plan = await plan_backup(await connections.cluster(), given, PlanOptions("", _never_ended))
+    if given.to and not connections.planner and not (await connections.session()).embedded:
+        plan = await plan_backup(await connections.cluster(), given, PlanOptions("", never_ended))
         return plan.but(runs_here=BACKUP)
     return (await get_plan(connections, PlanRequest(backup=given))).plan
-
-
-async def _never_ended(_: BatchRecord) -> None:
-    return None
 
 
 async def plan_if_out_of_space(connections: Connections) -> Plan | None:

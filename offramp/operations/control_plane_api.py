@@ -75,7 +75,7 @@ class ControlPlane:
     async def plan_defragmentation(self, **options: Unpack[MaintenanceOptions]) -> Plan:
         from offramp.operations.control_plane import plan_if_out_of_space
 
-        plan = await plan_if_out_of_space(self._connections)
+        plan = None if self._connections.planner else await plan_if_out_of_space(self._connections)
         return plan or await self._plan(DEFRAGMENT, **options)
 
     async def plan_renewal(
@@ -83,7 +83,8 @@ class ControlPlane:
     ) -> Plan:
         from offramp.outage.expired import plan_for_expired
 
-        plan = await plan_for_expired(await self._connections.cluster_even_if_down(), hosts)
+        cluster = await self._connections.cluster_even_if_down()
+        plan = None if self._connections.planner else await plan_for_expired(cluster, hosts)
         return plan or await self._plan(RENEW, **options)
 
     async def plan_reconfiguration(

@@ -34,6 +34,10 @@ _ASK_EVERY_SECONDS, _ANSWER_WITHIN = 1, timedelta(seconds=3)
 
 
 async def get_plan(connections: Connections, request: PlanRequest) -> Planned:
+    return await (connections.planner or plan_for_one_cluster)(connections, request)
+
+
+async def plan_for_one_cluster(connections: Connections, request: PlanRequest) -> Planned:
     """The embedded service takes this command's settings, so its plan is made here."""
     session = await connections.session()
     config = connections.settings.config

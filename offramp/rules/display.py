@@ -1,9 +1,10 @@
 """An operation's steps and a batch's nodes in plain words, for the terminal and for the UI."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from offramp.model.blocker import Blocker, Need
+from offramp.model.fleet_progress import ClusterRow, ClusterState
 from offramp.model.status import NodeRow, NodeState, Progress, State, Status
 
 _STEPS = {
@@ -90,3 +91,10 @@ def unlisted(progress: Progress, rows: Collection[NodeRow]) -> tuple[int, int, i
         max(len(progress.under_way) - under_way, 0),
         max(progress.to_come - to_come, 0),
     )
+
+
+def most_telling(rows: Sequence[ClusterRow], most: int) -> list[ClusterRow]:
+    """Keeps their order. Those that are quietly done, or to come, are left out first."""
+    quiet = (ClusterState.DONE, ClusterState.TO_COME)
+    ranked = sorted(range(len(rows)), key=lambda at: rows[at].state in quiet and not rows[at].waits)
+    return [rows[at] for at in sorted(ranked[:most])]

@@ -20,6 +20,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from pydantic import Field
+
 from offramp.local import programs
 from offramp.local.folders import make_private, require_room, state_folder, write_whole
 from offramp.local.locks import is_held, locked
@@ -28,12 +30,16 @@ from offramp.model.base import Model, digest
 from offramp.model.config import Config
 from offramp.model.errors import OfframpError, Refused
 
+_FLEET = "_fleet-"  # No cluster name starts with an underscore.
+
 
 class Launch(Model):
     cluster_uid: str
     config: Config
     file: Path | None = None
     kubeconfigs: str
+    fleet: list["Launch"] = Field(default_factory=list)
+    """For a fleet's embedded service, its clusters."""
     release: str = "0.1.0"
     """Offramp's version, so that an older service is replaced. Release 0.1 stored none."""
 
@@ -74,8 +80,21 @@ class Embedded:
         self.log = self.folder / "worker.log"
 
     @staticmethod
+    def of_fleet(name: str) -> "Embedded":
+        return Embedded(_FLEET + name)
+
+    @staticmethod
+    def fleet_with(cluster: str) -> "Embedded | None":
+        """The embedded service of a fleet that is at work, and that has this cluster."""
+        for marker in sorted(state_folder().glob(f"{_FLEET}*/open")):
+            launch = (embedded := Embedded(marker.parent.name)).launch
+            if launch and any(each.config.cluster == cluster for each in launch.fleet):
+                return embedded
+        return None
+
+    @staticmethod
     def all() -> list["Embedded"]:
-        return [Embedded(path.parent.name) for path in state_folder().glob("*/launch.json")]
+        return [Embedded(path.parent.name) for path in state_folder().glob("[!_]*/launch.json")]
 
     @property
     def launch(self) -> Launch | None:

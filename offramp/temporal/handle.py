@@ -29,11 +29,12 @@ from offramp.model.controls import (
     SetMaxUnavailable,
     SetTimeouts,
     Skip,
+    SkipCluster,
     checked,
 )
 from offramp.model.errors import BadInput, OfframpError, Refused
 from offramp.model.grant import NEED_NO_GRANT, for_control
-from offramp.model.kinds import BATCH
+from offramp.model.kinds import BATCH, FLEET
 from offramp.model.limits import GivenLimits
 from offramp.model.status import State, Status
 from offramp.temporal.operations import CALL, TemporalError, describe, unanswered
@@ -53,6 +54,11 @@ class Operation:
         self._session = session
         self.workflow_id = workflow_id
         self._revive = revive
+
+    @property
+    def ui(self) -> str | None:
+        """The address of the UI of the Temporal that has it."""
+        return self._session.ui
 
     async def status(self) -> Status:
         return await self._status_of(await self._latest())
@@ -153,6 +159,12 @@ class Operation:
         if not self.workflow_id.startswith(f"{BATCH.id_prefix}/"):
             raise BadInput("only a batch can skip a node", "To call this one off, abort it.")
         return await self._send("skip", Skip, node=node, reason=reason)
+
+    async def skip_cluster(self, cluster: str, reason: str) -> Status:
+        """Has a fleet's run leave one cluster out."""
+        if not self.workflow_id.startswith(FLEET.target_prefix):
+            raise BadInput("only a fleet's run can skip a cluster", "Give fleet/NAME.")
+        return await self._send("skip", SkipCluster, cluster=cluster, reason=reason)
 
     async def _send(self, name: str, model: type[Control], **fields: object) -> Status:
         control = checked(model, fields | {"by": await self._session.sender.user()})

@@ -119,7 +119,7 @@ async def remembered_status(execution: WorkflowExecution) -> Status:
 
 
 def _how_to_take_up(status: Status) -> str:
-    if status.kind in ("batch", "etcd"):
+    if status.kind in ("batch", "etcd", "fleet"):
         return "To take it up, run its command again"
     if status.kind == "maintenance":
         return f"Run its command again, or put the node back: offramp return {status.target}"
@@ -175,7 +175,9 @@ async def pollers(client: Client, cluster: str) -> list[str]:
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
         task_queue=TaskQueue(name=task_queue(cluster)),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+        if cluster
+        else TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
     )
     try:
         answer = await client.workflow_service.describe_task_queue(request, timeout=CALL)

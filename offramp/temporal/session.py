@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 from offramp.files.settings import Settings
 from offramp.model.base import Request
 from offramp.model.grant import GrantSpec, for_start
-from offramp.model.kinds import ROLLOUT
+from offramp.model.kinds import FLEET, ROLLOUT
 from offramp.model.names import task_queue
 from offramp.model.service import InstalledService
 from offramp.model.version import Version
@@ -57,6 +57,7 @@ class TemporalSession:
         cleanup: AsyncExitStack,
         sender: Sender,
         way: ThroughCluster | None = None,
+        embedded: Embedded | None = None,
     ) -> None:
         self.sender = sender
         self.needs_grants = settings.config.needs_grants
@@ -68,7 +69,7 @@ class TemporalSession:
         self._way = way
         self._relay: Relay | None = None
         self._connecting = asyncio.Lock()
-        self.embedded = None if self._options or way else Embedded(cluster)
+        self.embedded = None if self._options or way else embedded or Embedded(cluster)
         self.ui = None if self.embedded else settings.config.temporal_ui
         self.ui = (way.service.temporal_ui or None) if way else self.ui
 
@@ -111,7 +112,8 @@ class TemporalSession:
     ) -> str:
         client = await self.client(launch)
         # A rollout takes its spec from the cluster, so its start needs no grant.
-        if self.needs_grants and request.kind is not ROLLOUT:
+        # A fleet's grants are in its clusters.
+        if self.needs_grants and request.kind not in (ROLLOUT, FLEET):
             request = request.but(grant=uuid.uuid4().hex)
             await self.sender.grant(request.grant, for_start(request))
         if self.embedded:

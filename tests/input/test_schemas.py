@@ -8,10 +8,13 @@ import pytest
 from offramp.cluster.install import definitions
 from offramp.files.documents import parse_documents
 from offramp.files.schemas import FOLDER, schema_text
+from offramp.model.fleet import FleetFile
 from tests.test_docs import found
 
 
 def validate(data):
+    if "stages" in data:
+        return FleetFile.model_validate(data)
     for spec in (each["spec"] for each in definitions()):
         if data.get("kind") == spec["names"]["kind"] != "NodeGroup":
             return jsonschema.validate(data, spec["versions"][0]["schema"]["openAPIV3Schema"])

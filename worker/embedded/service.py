@@ -4,23 +4,27 @@ import asyncio
 import os
 import secrets
 import time
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import IO
 
 from temporalio.client import Client
+from temporalio.worker import Interceptor
 
 from activities.runtime.definition import ActivityContext
+from offramp.cluster.cluster import Cluster
+from offramp.files.settings import Settings
 from offramp.local import programs
 from offramp.local.folders import DiskFull, has_room, require_room, write_whole
 from offramp.local.locks import try_lock
 from offramp.local.processes import ChildProcess, free_port
 from offramp.model.errors import OfframpError
 from offramp.temporal.connection import connect
-from offramp.temporal.embedded import Address, Embedded, RunConfig
+from offramp.temporal.embedded import Address, Embedded, Launch, RunConfig
 from offramp.temporal.operations import TemporalError, describe, listed
 from offramp.temporal.server import extend_retention, start_server
 from worker import metrics
-from worker.cluster import run_workers
+from worker.cluster import ClusterOfActivity, fleets_worker, run_workers
 from worker.embedded.configs import Clusters
 from worker.embedded.controls import OwnerInterceptor, Signer
 from worker.embedded.grants import GrantInterceptor, SigningCodec
@@ -73,19 +77,15 @@ async def _serve_until_idle(
         await extend_retention(client)
         embedded.keep_configuration(launch)
         async with (
-            AsyncExitStack() as cleanup,
             serving_grpc(address.port, port, signer),
             serving_ui(address.ui_port, ui_port, signer),
+            AsyncExitStack() as cleanup,
         ):
-            clusters = Clusters(embedded, launch, cleanup)
-            cluster = await clusters.under(RunConfig.of(launch))
-            context = ActivityContext(
-                cluster, f"127.0.0.1:{address.port}", lambda: True, is_shared=False
-            )
-            async with run_workers(client, context, interceptors, cluster_of=clusters.of_activity):
-                embedded.publish(address.but(ready=True))
-                users_lock = await _until_idle(embedded, client, server, stop)
-                embedded.publish(address)
+            own = f"127.0.0.1:{address.port}"
+            await _start_workers(cleanup, embedded, launch, client, interceptors, own)
+            embedded.publish(address.but(ready=True))
+            users_lock = await _until_idle(embedded, client, server, stop)
+            embedded.publish(address)
     except Exception:
         require_room(embedded.folder)  # If the disk is full, report that as the cause.
         raise
@@ -94,6 +94,32 @@ async def _serve_until_idle(
         if users_lock:
             service_lock.close()
             users_lock.close()
+
+
+async def _start_workers(
+    cleanup: AsyncExitStack,
+    embedded: Embedded,
+    launch: Launch,
+    client: Client,
+    interceptors: Sequence[Interceptor],
+    address: str,
+) -> None:
+    """A fleet's clusters keep the configurations that its run was confirmed under."""
+
+    async def serve(cluster: Cluster, cluster_of: ClusterOfActivity | None = None) -> None:
+        context = ActivityContext(cluster, address, lambda: True, is_shared=False)
+        workers = run_workers(client, context, interceptors, cluster_of=cluster_of)
+        await cleanup.enter_async_context(workers)
+
+    for each in launch.fleet:
+        cluster = await cleanup.enter_async_context(Cluster.open(Settings(each.config, each.file)))
+        cluster.uid = each.cluster_uid
+        await serve(cluster)
+    if launch.fleet:
+        await cleanup.enter_async_context(fleets_worker(client, interceptors))
+    else:
+        clusters = Clusters(embedded, launch, cleanup)
+        await serve(await clusters.under(RunConfig.of(launch)), clusters.of_activity)
 
 
 def _kept(embedded: Embedded, name: str, first_value: str) -> str:

@@ -16,24 +16,29 @@ from workflows.runtime.patches import SHORT_IDS
 
 async def start_child(request: Request, needs_grants: bool) -> asyncio.Task[Any] | None:
     """Returns None if the workflow is already running."""
+    try:
+        return await start_as_child(request, needs_grants)
+    except WorkflowAlreadyStartedError:
+        return None
+
+
+async def start_as_child(
+    request: Request, needs_grants: bool, task_queue: str | None = None
+) -> workflow.ChildWorkflowHandle[Any, Any]:
     workflow_id = request.workflow_id
     if workflow_id != shortened(workflow_id) and workflow.patched(SHORT_IDS):
         workflow_id = shortened(workflow_id)
-    try:
-        child: asyncio.Task[Any] = await workflow.start_child_workflow(
-            request.kind.workflow_type,
-            request.but(
-                parent_run=workflow.info().run_id, grant=FROM_PARENT if needs_grants else ""
-            ),
-            id=workflow_id,
-            # Continue-as-new closes a parent too, and by default would terminate its children.
-            parent_close_policy=workflow.ParentClosePolicy.ABANDON,
-            cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
-            task_timeout=workflow.info().task_timeout,
-            static_summary=as_markdown(request.summary, 90),
-        )
-    except WorkflowAlreadyStartedError:
-        return None
+    child: workflow.ChildWorkflowHandle[Any, Any] = await workflow.start_child_workflow(
+        request.kind.workflow_type,
+        request.but(parent_run=workflow.info().run_id, grant=FROM_PARENT if needs_grants else ""),
+        id=workflow_id,
+        task_queue=task_queue,
+        # Continue-as-new closes a parent too, and by default would terminate its children.
+        parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+        cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
+        task_timeout=workflow.info().task_timeout,
+        static_summary=as_markdown(request.summary, 90),
+    )
     child.add_done_callback(lambda done: done.cancelled() or done.exception())
     return child
 

@@ -9,7 +9,13 @@ from offramp.model.blocker import APPROVAL
 from offramp.model.duration import format_elapsed
 from offramp.model.status import Progress, Status
 from offramp.model.wording import as_markdown
-from offramp.rules.display import describe_result, describe_state, is_progress, unlisted
+from offramp.rules.display import (
+    describe_result,
+    describe_state,
+    is_progress,
+    most_telling,
+    unlisted,
+)
 from offramp.temporal.attributes import MEMO, attributes
 
 _RELEASES = {"provider": "If that has been done", "shutdown": "If it has stopped"}
@@ -25,6 +31,11 @@ def details(status: Status) -> str:
     if status.progress:
         lines += ["", f"**Progress:** {as_markdown(status.progress.describe())}"]
         lines += _table(status.progress)
+    if status.fleet:
+        lines += ["", "| Stage | Cluster | State | Result |", "|---|---|---|---|"]
+        for row in most_telling(status.fleet.clusters, 50):
+            cells = row.stage, row.name, row.state, row.message
+            lines.append(f"| {' | '.join(map(as_markdown, cells))} |")
     if status.blockers:
         lines += ["", "**Waiting for**", ""]
         for blocker in status.blockers:

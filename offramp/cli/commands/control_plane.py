@@ -5,6 +5,7 @@ from typing import Annotated
 
 from offramp.cli.app import app, command, new_app
 from offramp.cli.options import (
+    FleetFlag,
     GlobalOptions,
     HostOptions,
     LimitOptions,
@@ -32,11 +33,11 @@ NamedHosts = Annotated[
 
 
 @command("status", etcd_app)
-async def etcd_status(options: GlobalOptions) -> None:
+async def etcd_status(options: GlobalOptions, fleet: FleetFlag = None) -> int:
     """Show the members, their sizes, alarms and the last backup."""
     from offramp.cli import control_plane
 
-    await control_plane.show_etcd(options)
+    return await control_plane.show_etcd(options, fleet)
 
 
 @command("backup", etcd_app)
@@ -46,12 +47,15 @@ async def backup(
     to: Annotated[
         str | None, option("--to", metavar="PLACE", help="A folder, or s3://. Default: backups.to.")
     ] = None,
+    fleet: FleetFlag = None,
     reason: Reason = None,
 ) -> int:
     """Save a snapshot and a host's certificates, and read them back."""
     from offramp.cli import maintenance
 
-    return await maintenance.run(options, how, lambda o: o.control_plane.plan_backup(to), reason)
+    return await maintenance.run(
+        options, how, lambda o: o.control_plane.plan_backup(to), reason, fleet=fleet
+    )
 
 
 @command("defrag", etcd_app)
@@ -60,6 +64,7 @@ async def defrag(
     how: StartOptions,
     accept_outage: AcceptOutage = False,
     restart: Restart = False,
+    fleet: FleetFlag = None,
     reason: Reason = None,
 ) -> int:
     """Defragment one member at a time, the leader last.
@@ -75,6 +80,7 @@ async def defrag(
             accept_outage=accept_outage, restart=restart
         ),
         reason,
+        fleet=fleet,
     )
 
 
@@ -117,11 +123,13 @@ async def recover(
 
 
 @command("status", certs_app)
-async def certs_status(options: GlobalOptions, host: NamedHosts = None) -> None:
+async def certs_status(
+    options: GlobalOptions, host: NamedHosts = None, fleet: FleetFlag = None
+) -> int:
     """Show when each certificate expires."""
     from offramp.cli import control_plane, maintenance
 
-    await control_plane.show_certificates(options, maintenance.split(host))
+    return await control_plane.show_certificates(options, maintenance.split(host), fleet)
 
 
 @command("renew", certs_app)
@@ -131,6 +139,7 @@ async def renew(
     accept_outage: AcceptOutage = False,
     restart: Restart = False,
     host: NamedHosts = None,
+    fleet: FleetFlag = None,
     reason: Reason = None,
 ) -> int:
     """Renew them one machine at a time, with no drain.
@@ -145,6 +154,7 @@ async def renew(
         how,
         lambda o: o.control_plane.plan_renewal(hosts, accept_outage=accept_outage, restart=restart),
         reason,
+        fleet=fleet,
     )
 
 

@@ -38,11 +38,14 @@ async def lab_up(
         str, option("--flavour", help="kubeadm (default), kubespray, k0s, k3s or rke2.")
     ] = "kubeadm",
     no_worker: Annotated[bool, option("--no-worker", help="Do not run offramp worker.")] = False,
+    clusters: Annotated[
+        int, option("--clusters", help="For a fleet. Default 1.", min=1, max=5)
+    ] = 1,
 ) -> None:
     """Start the lab in the background."""
     from offramp.cli import lab
 
-    await lab.up(control_planes, workers, version, flavour, not no_worker)
+    await lab.up(control_planes, workers, version, flavour, not no_worker, clusters)
 
 
 @command("env", lab_app)

@@ -5,15 +5,18 @@ from typing import Annotated
 from offramp.cli.app import command, target_argument
 from offramp.cli.options import (
     ConnectionOptions,
+    FleetFlag,
     GlobalOptions,
+    Output,
     TableOutput,
     option,
 )
+from offramp.model.errors import BadInput
 
 
 @command("status")
 async def status(
-    options: GlobalOptions,
+    connection: ConnectionOptions,
     target: Annotated[str | None, target_argument("Default: list them all.", "[TARGET]")] = None,
     watch: Annotated[bool, option("--watch", "-w", help="Keep it up to date.")] = False,
     finished: Annotated[
@@ -22,10 +25,23 @@ async def status(
             "--finished", metavar="N", help="How many finished ones to list. Default 10.", min=0
         ),
     ] = 10,
+    fleet: FleetFlag = None,
+    output: Annotated[
+        TableOutput,
+        option("-o", "--output", help="Default: text. A fleet has csv too.", case_sensitive=False),
+    ] = TableOutput.TEXT,
 ) -> int:
     """Show what is under way, and what it waits for."""
     from offramp.cli.status import show
 
+    if fleet and target is None:
+        from offramp.cli.fleet import show_overview
+
+        connection.require_no_cluster()
+        return await show_overview(fleet, output, watch)
+    if output is TableOutput.CSV:
+        raise BadInput("only a fleet's overview has CSV", "For runs, use: offramp history -o csv")
+    options = GlobalOptions(*connection.connection_flags, Output(output))
     return await show(options, target, watch, finished)
 
 
@@ -48,11 +64,11 @@ async def history(
 
 
 @command("doctor")
-async def doctor(options: GlobalOptions) -> int:
+async def doctor(options: GlobalOptions, fleet: FleetFlag = None) -> int:
     """Check access, rights, etcd, Temporal and providers."""
     from offramp.cli import doctor
 
-    return await doctor.run(options)
+    return await doctor.run(options, fleet)
 
 
 @command("logs")

@@ -10,6 +10,7 @@ from offramp.cli.app import Nodes, command, target_argument
 from offramp.cli.options import (
     BatchOptions,
     Exclude,
+    FleetFlag,
     GlobalOptions,
     HostOptions,
     LimitOptions,
@@ -77,6 +78,7 @@ async def reboot(
     which: NodeOptions,
     nodes: Nodes = None,
     if_needed: Annotated[bool, option("--if-needed", help="Ask the provider first.")] = False,
+    fleet: FleetFlag = None,
     reason: Reason = None,
 ) -> int:
     """Drain, reboot, prove and put back nodes.
@@ -87,7 +89,7 @@ async def reboot(
 
     given = maintenance.given(limits, host, batch, which, if_needed=if_needed)
     return await maintenance.run(
-        options, how, lambda o: o.plan_reboot(nodes or (), **given), reason
+        options, how, lambda o: o.plan_reboot(nodes or (), **given), reason, fleet=fleet
     )
 
 
@@ -101,6 +103,7 @@ async def maintain(
     which: NodeOptions,
     action: Annotated[str, typer.Argument(metavar="ACTION", help="Its name in offramp.yaml.")],
     nodes: Nodes = None,
+    fleet: FleetFlag = None,
     reason: Reason = None,
 ) -> int:
     """Run an action from offramp.yaml, such as patching, on nodes."""
@@ -108,7 +111,11 @@ async def maintain(
 
     given = maintenance.given(limits, host, batch, which)
     return await maintenance.run(
-        options, how, lambda o: o.plan_maintenance(action, nodes or (), **given), reason
+        options,
+        how,
+        lambda o: o.plan_maintenance(action, nodes or (), **given),
+        reason,
+        fleet=fleet,
     )
 
 
@@ -130,6 +137,7 @@ async def upgrade(
         list[str] | None,
         option("--ignore-check", metavar="NAME", help="Go on although this check has failed."),
     ] = None,
+    fleet: FleetFlag = None,
     reason: Reason = None,
 ) -> int:
     """Upgrade Kubernetes in place.
@@ -141,7 +149,9 @@ async def upgrade(
 
     given = maintenance.given(limits, host, batch, selector=selector, exclude=exclude)
     given |= {"via": maintenance.split(via), "ignore_checks": maintenance.split(ignore_check)}
-    return await maintenance.run(options, how, lambda o: o.plan_upgrade(version, **given), reason)
+    return await maintenance.run(
+        options, how, lambda o: o.plan_upgrade(version, **given), reason, fleet=fleet
+    )
 
 
 class _WithCommand(TyperCommand):

@@ -65,8 +65,11 @@ _control("abort", "Undo and end, unless past the point of no return.")
 @command("skip")
 async def skip(
     options: GlobalOptions,
-    node: Annotated[str, target_argument("A node of a running batch.", "NODE")],
+    node: Annotated[str, target_argument("A node of a running batch, or fleet/<name>.", "NODE")],
     reason: Annotated[str, option("--reason", help="Recorded with your name.")],
+    cluster: Annotated[
+        str | None, option("--cluster", metavar="NAME", help="The cluster that a fleet leaves out.")
+    ] = None,
 ) -> None:
     """Give up on one node, and let its batch go on.
 
@@ -75,7 +78,7 @@ async def skip(
     """
     from offramp.cli import controls
 
-    await controls.skip(options, node, reason)
+    await controls.skip(options, node, reason, cluster)
 
 
 @command("release")

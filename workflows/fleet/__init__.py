@@ -1,0 +1,1 @@
+"""The workflow that takes one piece of work through many clusters."""
