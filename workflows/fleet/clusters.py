@@ -171,6 +171,8 @@ class ClusterWork:
         except ActivityError as error:
             if isinstance(error.cause, CancelledError):
                 raise asyncio.CancelledError from None
+            if isinstance(error.cause, ApplicationError):  # It would fail again at once.
+                await asyncio.sleep(1)
             if isinstance(error.cause, ApplicationError) and error.cause.type == State.REFUSED:
                 raise Refusal(error.cause.message) from None
             return activity.result_type(blockers=[_NO_SERVICE])
