@@ -13,6 +13,7 @@ from offramp.files.documents import parse_documents
 from offramp.files.manifests import load_objects, read_group
 from offramp.model.config import Config
 from offramp.model.controls import SetTimeouts
+from offramp.model.fleet import FleetFile
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -32,6 +33,8 @@ def test_configurations_and_manifests_parse(page, text, tmp_path):
     if documents[0].data.get("kind") in ("MaintenancePolicy", "NodeRequest"):
         (tmp_path / "file").write_text(text)
         assert load_objects(tmp_path / "file")
+    elif "stages" in documents[0].data:
+        assert documents[0].read_as(FleetFile).stages
     elif "kind" in documents[0].data:
         assert read_group(documents, page.name).spec
     else:
