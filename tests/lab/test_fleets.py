@@ -56,7 +56,7 @@ class Labs:
 
     async def status(self, env=None):
         return json.loads(
-            (await self.world.cli("status", "fleet/reboot", "-ojson", env=env)).stdout
+            (await self.world.cli("status", "fleet/reboot", "-ojson", env=env)).out
         )
 
     async def waits(self, text, env=None):
@@ -104,14 +104,14 @@ async def test_the_others_wait_for_a_whole_soak_past_a_kill_a_fault_and_a_closed
     assert window["childKind"] == "window" and "--config lab-3.yaml" in window["remedy"]
     rows = (await three.status())["fleet"]["clusters"]
     assert (datetime.fromisoformat(rows[1]["startedAt"]) - back_at).total_seconds() >= 20
-    print((await world.cli("status", "fleet/reboot")).stdout)
+    print((await world.cli("status", "fleet/reboot")).out)
 
     await eventually(lambda: three.reboots[1])
     glance = await world.cli("status", "--fleet=fleet.yaml", "-ocsv")
-    assert "batch/reboot" in list(csv.DictReader(glance.stdout.splitlines()))[2]["operations"]
+    assert "batch/reboot" in list(csv.DictReader(glance.out.splitlines()))[2]["operations"]
     assert (await world.cli("skip", "fleet/reboot", "--cluster=lab-3", "--reason=late")).status == 0
     assert (await world.cli("status", "fleet/reboot", "--watch")).status == 6
-    print(told := (await world.cli("history", "fleet/reboot")).stdout)
+    print(told := (await world.cli("history", "fleet/reboot")).out)
     assert "the soak starts again" in told and "skip lab-3" in told and "v1.34.3" in told
 
     three.write("1s")
