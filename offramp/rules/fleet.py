@@ -17,6 +17,8 @@ from offramp.model.wording import count, join_some
 from offramp.rules.topology import Topology
 
 SOAK, UNWELL = "soak", "unwell"
+SILENT_AFTER = timedelta(seconds=20)
+"""A service that stops watching is missed within this time, so a soak ends that much later."""
 _MAX_BLOCKERS = 20
 
 
@@ -61,7 +63,7 @@ def _soak(fleet: FleetProgress, stage: StageRow, now: datetime, is_paused: bool)
     if unwell := [each for each in done if each.well_since is None]:
         return Moves(watch=done, blockers=[c.waits for c in unwell if c.waits][:_MAX_BLOCKERS])
     ends = max((each.well_since for each in done if each.well_since), default=None)
-    if ends and (ends := ends + stage.soak) > now:
+    if ends and stage.soak and (ends := ends + stage.soak + SILENT_AFTER) > now:
         message = f"stage {stage.name} must stay well for {format_duration(stage.soak)}"
         blocker = Blocker(kind=SOAK, name=stage.name, needs=Need.TIME, message=message, until=ends)
         return Moves(watch=done, soak_ends=ends, blockers=[blocker])

@@ -7,7 +7,7 @@ import pytest
 
 from offramp.model.blocker import APPROVAL
 from offramp.model.fleet_progress import ClusterRow, ClusterState, FleetProgress, StageRow
-from offramp.rules.fleet import advance, current_stage, decide, outcome
+from offramp.rules.fleet import SILENT_AFTER, advance, current_stage, decide, outcome
 
 MINUTE = timedelta(minutes=1)
 TROUBLED_STEPS, CALM_STEPS = 150, 400
@@ -109,3 +109,11 @@ def test_a_canary_that_was_skipped_has_proved_nothing():
     fleet = FleetProgress(work="", stages=stages, clusters=rows)
     moves = decide(fleet, datetime(2030, 1, 1, tzinfo=UTC), False, False)
     assert not moves.may_advance and moves.blockers[0].kind == APPROVAL
+
+
+def test_a_soak_is_not_over_until_a_silence_in_its_last_moment_would_show():
+    since, stages = datetime(2030, 1, 1, tzinfo=UTC), [StageRow(name="canary", soak=MINUTE)]
+    row = ClusterRow(name="a", uid="a", stage="canary", state=ClusterState.DONE, well_since=since)
+    fleet = FleetProgress(work="", stages=stages, clusters=[row])
+    assert not decide(fleet, since + MINUTE + SILENT_AFTER / 2, False, False).may_advance
+    assert decide(fleet, since + MINUTE + SILENT_AFTER, False, False).may_advance

@@ -102,7 +102,8 @@ class Clusters:
 
 
 @pytest.fixture
-async def clusters(temporal, caplog):
+async def clusters(temporal, caplog, monkeypatch):
+    monkeypatch.setattr("offramp.rules.fleet.SILENT_AFTER", timedelta())  # These never fall silent.
     fakes = Clusters(temporal.client)
     async with AsyncExitStack() as cleanup:
         for worker in (fleets_worker(temporal.client), *map(fakes.worker, "abc")):

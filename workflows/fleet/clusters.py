@@ -24,13 +24,12 @@ from offramp.model.fleet import FleetCluster, Turn
 from offramp.model.fleet_progress import ClusterRow, ClusterState
 from offramp.model.names import task_queue, waits_queue
 from offramp.model.status import State
-from offramp.rules.fleet import UNWELL, of_cluster
+from offramp.rules.fleet import SILENT_AFTER, UNWELL, of_cluster
 from workflows.runtime.children import start_as_child
 
 if TYPE_CHECKING:
     from workflows.fleet.fleet import Fleet
 
-_SILENT_AFTER = timedelta(seconds=20)
 _NO_LIMIT = timedelta(days=3650)
 _NO_SERVICE = Blocker(kind="worker", name="offramp", message="its service does not answer")
 
@@ -78,7 +77,7 @@ class ClusterWork:
             result = await self._ask(fleet.watch, params, "See that it is well")
         except Refusal as refusal:
             result = ActivityResult(blockers=[_NO_SERVICE.but(message=str(refusal))])
-            await asyncio.sleep(_SILENT_AFTER.total_seconds())
+            await asyncio.sleep(SILENT_AFTER.total_seconds())
         if row.well_since and not result.done:
             why = result.blockers[0].message if result.blockers else "it was not watched"
             self.op.log.note(f"the soak starts again, for {row.name}: {why}")
@@ -162,9 +161,9 @@ class ClusterWork:
                 params.but(envelope=envelope),
                 result_type=activity.result_type,
                 task_queue=waits_queue(self.row.name),
-                schedule_to_start_timeout=_SILENT_AFTER * (1 if self.row.waits is None else 15),
+                schedule_to_start_timeout=SILENT_AFTER * (1 if self.row.waits is None else 15),
                 start_to_close_timeout=_NO_LIMIT,
-                heartbeat_timeout=_SILENT_AFTER,
+                heartbeat_timeout=SILENT_AFTER,
                 retry_policy=RetryPolicy(maximum_attempts=1),
                 summary=f"{self.row.name}: {summary}",
             )
