@@ -12,7 +12,8 @@ import psutil
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as api
-from temporalio.client import Client
+from temporalio.client import AsyncActivityCancelledError, Client
+from temporalio.service import RPCError
 
 from activities.fleet import FollowResult, TurnResult
 from activities.planning import PlanResult
@@ -48,9 +49,7 @@ async def many_clusters(stage: Stage, figures: Figures, runs: int) -> None:
                 figures.add(
                     f"{what}, the command's memory for each of {size}", memory / size, "MiB"
                 )
-            seconds, _ = await _timed(
-                stage, "etcd", "backup", "--yes", "--detach", f"--fleet={fleet}"
-            )
+            await _timed(stage, "etcd", "backup", "--yes", "--detach", f"--fleet={fleet}")
             began = time.monotonic()
             await (handle := client.get_workflow_handle("fleet/backup")).result()
             figures.add(f"The run, time for each of {size}", (time.monotonic() - began) / size)
@@ -106,17 +105,31 @@ async def _serve(client: Client, cluster: str) -> None:
     """Answers the cluster's activities at once. Its child workflows stay unserved."""
     service, queue = client.workflow_service, TaskQueue(name=waits_queue(cluster))
     request = api.PollActivityTaskQueueRequest(namespace=client.namespace, task_queue=queue)
-    while True:
-        if not (task := await service.poll_activity_task_queue(request)).task_token:
-            continue
-        given = json.loads(task.input.payloads[0].data)
-        if (result := _result(task.activity_type.name, cluster, given)) is not None:
+    async with asyncio.TaskGroup() as watches:
+        while True:
+            if not (task := await service.poll_activity_task_queue(request)).task_token:
+                continue
+            given = json.loads(task.input.payloads[0].data)
+            if (result := _result(task.activity_type.name, cluster, given)) is None:
+                watches.create_task(_keep_watching(client, task))
+                continue
             payloads = Payloads(payloads=await client.data_converter.encode([result]))
-            await service.respond_activity_task_completed(
-                api.RespondActivityTaskCompletedRequest(
-                    namespace=client.namespace, task_token=task.task_token, result=payloads
+            with suppress(RPCError):  # The run has continued as new.
+                await service.respond_activity_task_completed(
+                    api.RespondActivityTaskCompletedRequest(
+                        namespace=client.namespace, task_token=task.task_token, result=payloads
+                    )
                 )
-            )
+
+
+async def _keep_watching(client: Client, task: api.PollActivityTaskQueueResponse) -> None:
+    handle = client.get_async_activity_handle(task_token=task.task_token)
+    with suppress(RPCError):
+        with suppress(AsyncActivityCancelledError):
+            while True:
+                await asyncio.sleep(task.heartbeat_timeout.seconds / 2)
+                await handle.heartbeat()
+        await handle.report_cancellation()
 
 
 def _result(activity: str, cluster: str, given: Json) -> ActivityResult | None:

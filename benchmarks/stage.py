@@ -152,7 +152,7 @@ async def staged(shape: Shape) -> AsyncIterator[Stage]:
         async with Lab.running(Path(folder), shape) as lab:
             sealed = lab.environment()  # Nothing in this process may lead to a real cluster.
             os.environ.clear()
-            os.environ.update(sealed)
+            os.environ.update(sealed, XDG_STATE_HOME=f"{folder}/state")
             async with Offramp.open() as offramp:
                 stage = Stage(lab, offramp, await connect({"target_host": lab.temporal_address}))
                 stage.worker = await stage.start_worker()

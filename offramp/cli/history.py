@@ -101,12 +101,11 @@ def _details(run: Run, with_steps: bool) -> Iterator[str]:
         yield "Steps: " + ", ".join(
             f"{step_name(run, s.step)} {_took(s.started_at, s.finished_at)}".strip() for s in steps
         )
-    for each in run.overrides:
-        yield f"{each.at.astimezone():%F %H:%M:%S} {each.describe()}"
-    for note in run.notes if run.fleet else ():
-        yield f"{note.at.astimezone():%F %H:%M:%S} {note.text}"
-    for note in run.rejected:
-        yield f"{note.at.astimezone():%F %H:%M:%S} rejected {note.text}"
+    story = [(each.at, each.describe()) for each in run.overrides]
+    story += [(note.at, note.text) for note in run.notes if run.fleet]
+    story += [(note.at, f"rejected {note.text}") for note in run.rejected]
+    for at, text in sorted(story, key=lambda each: each[0]):
+        yield f"{at.astimezone():%F %H:%M:%S} {text}"
     if run.state.exit_status:
         yield run.message
 

@@ -24,6 +24,8 @@ async def plan_backup(cluster: Cluster, given: BackupInput, options: PlanOptions
     if not place:
         remedy = "Set backups.to in its offramp.yaml, or pass --to."
         refuse(plan, BACKUP, Refused("the service has no lasting disk for a backup", remedy))
+    elif refusal := why_place_is_not_allowed(place, config, options.is_shared):
+        refuse(plan, BACKUP, refusal)
     size = max(each.sizes.file for each in topology.etcd.members) if topology.etcd else 0
     keys = count(len(config.backups.encrypt_to), "key")
     details = {

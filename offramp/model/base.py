@@ -61,6 +61,11 @@ class Request(Model):
     def requester(self) -> str:
         return ""
 
+    @property
+    def timeout_factor(self) -> int:
+        """How many times longer than usual one of its workflow tasks may take."""
+        return 1
+
     def content(self) -> Json:
         """Returns what was asked for, without what the workflows add to it."""
         added = {"parent_run", "saved_state", "earlier_status", "grant"}

@@ -77,6 +77,10 @@ class FleetRequest(Request):
         return self.work.by
 
     @property
+    def timeout_factor(self) -> int:
+        return 1 + len(self.clusters) // 100
+
+    @property
     def workflow_id(self) -> str:
         return self.kind.workflow_id("", self.name)
 

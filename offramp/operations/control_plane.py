@@ -43,7 +43,8 @@ _TEMPORAL_SECONDS = 20
 async def plan_backup_of_etcd(connections: Connections, given: BackupInput) -> Plan:
     """Only the user's own rights may send every Secret to a place that a shared service lacks."""
     if given.to and not connections.planner and not (await connections.session()).embedded:
-        plan = await plan_backup(await connections.cluster(), given, PlanOptions("", never_ended))
+        here = PlanOptions("", never_ended, is_shared=False)
+        plan = await plan_backup(await connections.cluster(), given, here)
         return plan.but(runs_here=BACKUP)
     return (await get_plan(connections, PlanRequest(backup=given))).plan
 

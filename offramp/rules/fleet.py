@@ -18,7 +18,6 @@ from offramp.rules.topology import Topology
 
 SOAK, UNWELL = "soak", "unwell"
 SILENT_AFTER = timedelta(seconds=20)
-"""A service that stops watching is missed within this time, so a soak ends that much later."""
 _MAX_BLOCKERS = 20
 
 
@@ -36,6 +35,14 @@ class Moves:
 
 def current_stage(fleet: FleetProgress) -> StageRow | None:
     return next((stage for stage in fleet.stages if stage.soaked_at is None), None)
+
+
+def silent_after(fleet: FleetProgress) -> timedelta:
+    """A service that stops watching is missed within this time, so a soak ends that much later.
+
+    All clusters are asked at once, and Temporal takes a while to reach a thousand.
+    """
+    return SILENT_AFTER * (1 + len(fleet.clusters) // 250)
 
 
 def decide(fleet: FleetProgress, now: datetime, is_paused: bool, is_aborting: bool) -> Moves:
@@ -63,7 +70,7 @@ def _soak(fleet: FleetProgress, stage: StageRow, now: datetime, is_paused: bool)
     if unwell := [each for each in done if each.well_since is None]:
         return Moves(watch=done, blockers=[c.waits for c in unwell if c.waits][:_MAX_BLOCKERS])
     ends = max((each.well_since for each in done if each.well_since), default=None)
-    if ends and stage.soak and (ends := ends + stage.soak + SILENT_AFTER) > now:
+    if ends and stage.soak and (ends := ends + stage.soak + silent_after(fleet)) > now:
         message = f"stage {stage.name} must stay well for {format_duration(stage.soak)}"
         blocker = Blocker(kind=SOAK, name=stage.name, needs=Need.TIME, message=message, until=ends)
         return Moves(watch=done, soak_ends=ends, blockers=[blocker])
@@ -146,7 +153,8 @@ def outcome(fleet: FleetProgress, aborted_by: str | None) -> tuple[State, str]:
     if aborted_by is not None and current_stage(fleet):
         return State.ABORTED, f"aborted{f' by {aborted_by}' if aborted_by else ''}; {text}. {again}"
     if failed:
-        return State.FAILED, f"{failed[0].name} has failed: {failed[0].message}. {text}. {again}"
+        why = failed[0].message.rstrip(".")
+        return State.FAILED, f"{failed[0].name} has failed: {why}. {text}. {again}"
     return (State.INCOMPLETE if skipped else State.SUCCEEDED), text
 
 

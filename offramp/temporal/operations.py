@@ -52,7 +52,7 @@ async def start(
         task_queue=task_queue(request.cluster),
         id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         start_signal=signal,
-        task_timeout=TASK_TIMEOUT,
+        task_timeout=TASK_TIMEOUT * request.timeout_factor,
         static_summary=as_markdown(request.summary, 90),
         rpc_timeout=CALL,
     )

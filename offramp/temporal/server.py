@@ -1,6 +1,7 @@
 """Temporal's development server, on loopback with a database file."""
 
 import asyncio
+import json
 import os
 from contextlib import suppress
 from datetime import timedelta
@@ -19,12 +20,13 @@ from offramp.temporal.connection import connect
 from offramp.temporal.operations import CALL, TemporalError, pollers
 
 # Temporal's defaults throttle a server that has one history shard.
-TUNING = {
+TUNING: dict[str, int] = {
     "history.transferProcessorMaxPollRPS": 1000,
     "history.timerProcessorMaxPollRPS": 1000,
     "history.visibilityProcessorMaxPollRPS": 1000,
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
+    "system.enableActivityEagerExecution": True,
 }
 
 
@@ -43,7 +45,7 @@ async def start_server(
         *(f"--ui-port={ui_port}", f"--db-filename={folder / 'temporal.db'}"),
         *("--sqlite-pragma=journal_mode=WAL", "--log-level=error"),
         *(f"--search-attribute={name}={kind}" for name, kind in TYPES.items()),
-        *(f"--dynamic-config-value={key}={value}" for key, value in settings),
+        *(f"--dynamic-config-value={key}={json.dumps(value)}" for key, value in settings),
     ]
     env = {"PATH": os.defpath, "HOME": str(folder)}
     if private:

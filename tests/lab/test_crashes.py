@@ -1,6 +1,7 @@
 """Promise 6: killed, frozen, terminated or reset at any instant, it ends the same way."""
 
 import asyncio
+import json
 import os
 import shutil
 import signal
@@ -14,6 +15,7 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from offramp.kube.resources import GROUPS, PODS
 from offramp.local.locks import is_held
 from offramp.local.processes import free_port
+from offramp.model.status import Status
 from offramp.temporal.server import start_server
 from tests.harness.operations import blocked, ended, last_deadline
 from tests.harness.trap import Trap, declare_dead
@@ -107,6 +109,20 @@ async def test_a_batch_survives_a_kill_before_and_after_every_effect(world):
     assert_struck(struck, *effects, '"unschedulable": true', '"unschedulable": null', "/eviction")
     assert (leader.reboots, node.reboots) == (1, 1)
     assert not any(each.cordoned for each in await world.nodes()) and await world.records() == []
+
+
+@pytest.mark.timeout(900)
+async def test_a_fleet_survives_a_kill_before_and_after_every_effect(world):
+    node, trap = await world.a_worker(), await Trap(world).set()
+    stages = [{"name": "only", "clusters": [str(world.lab.config_file)], "soak": "1s"}]
+    (world.folder / "fleet.yaml").write_text(json.dumps({"stages": stages}))
+    struck = kill_around_every_effect(world, trap)
+    ran = await world.cli("reboot", node.name, "--fleet=fleet.yaml", "--yes", "--detach")
+    assert ran.status == 0, ran
+    status = await world.temporal.get_workflow_handle("fleet/reboot", result_type=Status).result()
+    assert_struck(struck, "offramp-batch-reboot", "hostWork", '"unschedulable": null')
+    assert node.reboots == 1 and status.message == "1 of 1 cluster done"
+    assert await world.records() == []
 
 
 async def test_killed_once_the_member_has_gone_it_goes_on_and_removes_no_other(world):

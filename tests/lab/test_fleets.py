@@ -55,9 +55,7 @@ class Labs:
         await eventually(has_started)
 
     async def status(self, env=None):
-        return json.loads(
-            (await self.world.cli("status", "fleet/reboot", "-ojson", env=env)).out
-        )
+        return json.loads((await self.world.cli("status", "fleet/reboot", "-ojson", env=env)).out)
 
     async def waits(self, text, env=None):
         async def blocker():
@@ -156,6 +154,8 @@ async def test_a_cluster_that_needs_grants_takes_only_the_run_that_was_confirmed
     await require_grants(world)
     stages = [{"name": "only", "clusters": [str(world.lab.config_file)]}]
     (world.folder / "fleet.yaml").write_text(yaml.safe_dump({"stages": stages}))
+    elsewhere = await world.cli("etcd", "backup", "--to=/mine", "--fleet=fleet.yaml", "--dry-run")
+    assert elsewhere.status == 3 and "keeps no backups in /mine" in elsewhere.text
     ran = await world.cli(*REBOOT, "--max-unavailable=2")
     assert ran.status == 0 and worker.reboots == 1, ran
     handle = world.temporal.get_workflow_handle("fleet/reboot")

@@ -1,3 +1,4 @@
+import json
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from types import SimpleNamespace
@@ -31,7 +32,9 @@ async def temporal(request):
     settings = TUNING | {"limit.historyCount.suggestContinueAsNew": request.param}
     environment = await WorkflowEnvironment.start_local(
         dev_server_existing_path=str((await programs.provide(programs.TEMPORAL))["temporal"]),
-        dev_server_extra_args=[f"--dynamic-config-value={k}={v}" for k, v in settings.items()],
+        dev_server_extra_args=[
+            f"--dynamic-config-value={k}={json.dumps(v)}" for k, v in settings.items()
+        ],
         dev_server_log_level="never",
         data_converter=pydantic_data_converter,
     )

@@ -18,6 +18,7 @@ from offramp.model.fleet import FleetCluster, FleetRequest, FleetWork
 from offramp.model.fleet_progress import Baseline, StageRow
 from offramp.model.names import waits_queue
 from offramp.model.status import Status
+from offramp.rules.fleet import SILENT_AFTER
 from offramp.temporal import operations
 from tests.harness.waiting import eventually
 from worker.cluster import fleets_worker
@@ -103,6 +104,7 @@ class Clusters:
 
 @pytest.fixture
 async def clusters(temporal, caplog, monkeypatch):
+    monkeypatch.setattr("workflows.fleet.clusters.silent_after", lambda _: SILENT_AFTER)
     monkeypatch.setattr("offramp.rules.fleet.SILENT_AFTER", timedelta())  # These never fall silent.
     fakes = Clusters(temporal.client)
     async with AsyncExitStack() as cleanup:

@@ -24,7 +24,7 @@ from offramp.model.fleet import FleetCluster, Turn
 from offramp.model.fleet_progress import ClusterRow, ClusterState
 from offramp.model.names import task_queue, waits_queue
 from offramp.model.status import State
-from offramp.rules.fleet import SILENT_AFTER, UNWELL, of_cluster
+from offramp.rules.fleet import SILENT_AFTER, UNWELL, of_cluster, silent_after
 from workflows.runtime.children import start_as_child
 
 if TYPE_CHECKING:
@@ -148,6 +148,7 @@ class ClusterWork:
     async def _ask(self, activity: ActivityDefinition[In, Out], params: In, summary: str) -> Out:
         """It is not retried, since a soak must know of any time in which nobody has watched."""
         is_watching = isinstance(params, fleet.WatchInput) and params.well_since is not None
+        limit = silent_after(self.op.fleet)
         envelope = Envelope(
             run=workflow.info().first_execution_run_id,
             known_blockers=fingerprint([])
@@ -161,9 +162,9 @@ class ClusterWork:
                 params.but(envelope=envelope),
                 result_type=activity.result_type,
                 task_queue=waits_queue(self.row.name),
-                schedule_to_start_timeout=SILENT_AFTER * (1 if self.row.waits is None else 15),
+                schedule_to_start_timeout=limit * (1 if self.row.waits is None else 15),
                 start_to_close_timeout=_NO_LIMIT,
-                heartbeat_timeout=SILENT_AFTER,
+                heartbeat_timeout=limit,
                 retry_policy=RetryPolicy(maximum_attempts=1),
                 summary=f"{self.row.name}: {summary}",
             )

@@ -120,7 +120,9 @@ class Fleet(Operation):
 
     async def _act(self) -> None:
         moves, stage = self._moves, current_stage(self.fleet)
-        for row in moves.start:
+        # It cannot continue as new while a batch is being started.
+        starting = [] if workflow.info().is_continue_as_new_suggested() else moves.start
+        for row in starting:
             row.state, row.started_at = ClusterState.UNDER_WAY, workflow.now()
             assert stage is not None
             stage.started_at = stage.started_at or workflow.now()
@@ -128,7 +130,7 @@ class Fleet(Operation):
             self._keep_only(moves.watch, ClusterWork.keep_watch)
         else:
             self._keep_only(self.fleet.having(ClusterState.UNDER_WAY), ClusterWork.take_turn)
-        if not (await self._tell_batches() or moves.start):
+        if not (await self._tell_batches() or starting):
             await self._wait_for_news(lambda: False)
 
     async def _advance(self) -> None:
