@@ -123,11 +123,12 @@ async def test_a_backup_that_has_changed_since_is_not_restored(place):
 
 
 async def test_only_this_clusters_oldest_backups_are_pruned(place):
-    for each in (info(place, 1, "theirs"), *(info(place, number) for number in (2, 3, 4))):
+    clone = info(place, 0).but(cluster="a-drill")
+    for each in (clone, info(place, 1, "theirs"), *(info(place, number) for number in (2, 3, 4))):
         newest = await write_backup(each, snapshot(), b"keys", [])
     assert prune(newest, keep=2) == ["offramp-ours-2.db"]
-    assert [each.revision for each in backups_in(place, "")] == [4, 3, 1]
-    assert len(store_at(place).names()) == 9
+    assert [each.revision for each in backups_in(place, "")] == [4, 3, 1, 0]
+    assert len(store_at(place).names()) == 12
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,8 @@ def _encrypt(source: Any, target: Hashed, keys: Sequence[str]) -> None:
 def prune(newest: BackupInfo, keep: int) -> list[str]:
     """Deletes only what Offramp has written for this cluster. Returns the backups' names."""
     store = store_at(newest.place)
-    others = [b for b in backups_in(newest.place, newest.cluster_uid) if b.name != newest.name]
+    found = backups_in(newest.place, newest.cluster_uid)
+    others = [b for b in found if b.cluster == newest.cluster and b.name != newest.name]
     for old in (pruned := others[keep - 1 :]):
         for name in (stem_of(old.name) + INFO, *old.checksums):
             store.delete(name)

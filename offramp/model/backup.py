@@ -54,10 +54,14 @@ class BackupInfo(Record):
 
     place: str
     name: str
+    cluster: str = ""
     cluster_uid: str
+    """A cluster that was restored from another's backup has that one's UID, and its own name."""
     taken_at: datetime
     revision: int
     member: str
+    member_ids: list[str] = Field(default_factory=list)
+    """A restore gives new IDs, and revisions from before and after it cannot be compared."""
     etcd_version: str
     size_bytes: int = 0
     distribution: str = ""

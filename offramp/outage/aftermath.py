@@ -24,6 +24,10 @@ from offramp.rules.etcd.recovery import member_of
 R = TypeVar("R", bound=Record)
 _API_SECONDS, _WELL_SECONDS = 240, 180
 _LEADERS = ("kube-controller-manager", "kube-scheduler")
+NEWER_NODES = (
+    "a node that joined after the backup is not in it, so Offramp cannot find it. "
+    "Restart its kubelet, and it registers again"
+)
 
 
 async def await_api(cluster: Cluster, record: RecoveryRecord) -> None:
@@ -99,6 +103,8 @@ async def conclude(
     for name in record.lost:
         if name != record.target.node:
             run.warn(f"{name} has no member any more. To delete its Node: offramp remove {name}")
+    if record.backup:
+        run.warn(NEWER_NODES)
     if len(members) < 3:
         voters = count(len(members), "member")
         run.warn(f"etcd has {voters}. To add one: offramp add HOST --role control-plane")

@@ -14,6 +14,7 @@ from offramp.model.node import Machine
 from offramp.model.plan import Finding, Plan
 from offramp.model.recovery import RecoveryInput, RecoveryRecord, SurveyedHost
 from offramp.model.wording import count, join_some
+from offramp.outage.aftermath import NEWER_NODES
 from offramp.outage.hosts import Hosts, known_control_plane, meet, require_ssh, with_named_hosts
 from offramp.outage.sources import named_backup, usual_backups
 from offramp.outage.survey import survey
@@ -23,14 +24,16 @@ from offramp.rules.etcd.recovery import (
     is_listed,
     listed_members,
     returned,
+    taking_part,
     under_way,
     why_not_to_restore,
     why_not_vouched_for,
+    without_emptied,
 )
 
 
 async def plan_recovery(cluster: Cluster, given: RecoveryInput) -> Plan:
-    known, _ = await known_control_plane(cluster)
+    known, has_api = await known_control_plane(cluster)
     named = await named_backup(given.backup, known.cluster_uid) if given.backup else None
     backups, errors = await usual_backups(cluster.config, known.cluster_uid)
     if latest := named or max(backups, key=lambda each: each.taken_at, default=None):
@@ -70,10 +73,14 @@ async def plan_recovery(cluster: Cluster, given: RecoveryInput) -> Plan:
         if record := under_way(found, given.lost):
             _go_on(plan, record, found, given)
             return plan
+        if has_api:  # Whatever ssh has found.
+            cause = "etcd has quorum, as the API has just read from it, so nothing is restored"
+            raise Refused(cause, "To take out a member that is dead, use offramp remove.")
         if blank and has_files and not any(h.name == blank.node and h.open_record for h in found):
             raise Refused(f"{given.onto} has a cluster's files", "--onto takes a blank host.")
         found = [each for each in found if not blank or each.name != blank.node]
-        ours = [each for each in found if is_listed(each, listed_members(found))]
+        usable = without_emptied(found, named)
+        ours = [each for each in usable if is_listed(each, listed_members(usable))]
         if refusal := why_not_to_restore(ours, given.lost):
             raise refusal
         _begin(plan, choose_source(ours, backups, named), ours, backups, blank, given)
@@ -124,10 +131,12 @@ def _begin(
     plan.summary = (
         f"Recover etcd on {target.node}, from {backup.path if backup else 'its own data'}"
     )
-    if shown := backup or max(backups, key=lambda each: each.revision, default=None):
+    if shown := backup or max(backups, key=lambda each: each.taken_at, default=None):
         taken = f"revision {shown.revision}, taken {shown.taken_at:%F %H:%M} UTC"
         plan.details.append(_detail("Backup", f"{shown.path}: {taken}"))
     plan.details += [_detail("Lost", _what_is_lost(record)), _detail("Steps", _steps(record))]
+    if backup:
+        plan.warnings.append(Finding(kind=RECOVER, name="newer-nodes", message=NEWER_NODES))
     if blank:
         message = (
             f"the cluster's controlPlaneEndpoint must lead to {target.node}, or no kubelet finds it"
@@ -139,8 +148,7 @@ def _go_on(
     plan: Plan, record: RecoveryRecord, hosts: Sequence[SurveyedHost], given: RecoveryInput
 ) -> None:
     """Once data has been set aside, the source is settled."""
-    back = returned(hosts, record)
-    names = {each.node for each in record.machines} | {each.name for each in back}
+    back, names = returned(hosts, record), taking_part(hosts, record)
     ours = [each for each in hosts if each.name in names]
     if refusal := why_not_vouched_for(ours, [*given.lost, *record.lost]):
         raise refusal

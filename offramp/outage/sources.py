@@ -71,4 +71,5 @@ async def usual_backups(config: Config, cluster_uid: str) -> tuple[list[BackupIn
             found += await asyncio.to_thread(backups_in, place, cluster_uid) if place else []
         except BackupError as error:
             errors.append(error.cause)
-    return found, errors
+    name = config.cluster or cluster_uid[:8]
+    return [each for each in found if each.cluster == name] or found, errors

@@ -14,8 +14,10 @@ from offramp.model.recovery import Database, RecoveryRecord, SurveyedHost
 from offramp.rules.etcd.recovery import (
     bump,
     choose_source,
+    taking_part,
     under_way,
     why_not_to_restore,
+    without_emptied,
     writes_instead_of_a_bump,
 )
 
@@ -111,3 +113,32 @@ def test_a_second_restore_of_one_backup_passes_the_first():
     assert bump(first.but(started_at=NOW + timedelta(hours=1))) > bump(first) + 3600 * 1000
     assert writes_instead_of_a_bump(record(), 50) == (10_000, True)
     assert writes_instead_of_a_bump(first, 50) == (100_000, False)
+
+
+def test_a_record_that_was_left_open_stops_no_member_of_a_cluster_that_has_gone_on():
+    left_open = host(1, 99, open_record=record(done=["api"]), set_aside=("r",))
+    rebuilt = [host(number, 99, has_quorum=True) for number in (2, 3)]
+    assert under_way([left_open, *rebuilt], []) is None
+
+
+@pytest.mark.parametrize("kept", ["open_record", "last_record"])
+def test_a_voter_that_was_rebuilt_is_left_alone_when_a_lost_machine_comes_back(kept):
+    earlier = record(machines=[host(1).machine, host(2).machine], lost=["cp-3"])
+    target = replace(host(1, 99, set_aside=("r",), **{kept: earlier}), members=MEMBERS[:2])
+    assert taking_part([target, host(2, 99), host(3, 50)], earlier) == {"cp-1", "cp-3"}
+
+
+def test_a_member_that_was_started_on_an_empty_folder_has_no_data():
+    emptied = host(1, 2, MEMBERS[:1], has_quorum=True, runs_etcd=True)
+    hosts = without_emptied([emptied, host(2, 90, runs_etcd=True), host(3)], None)
+    assert why_not_to_restore(hosts, ["cp-3"]) is None
+    assert choose_source(hosts, [], None).target.name == "cp-2"
+    assert "--from" in str(why_not_to_restore(without_emptied([emptied], None), []))
+    assert why_not_to_restore(without_emptied([emptied], backup(90)), []) is None
+    assert why_not_to_restore(without_emptied([emptied], backup(1)), [])
+
+
+@pytest.mark.parametrize(("member_ids", "revision"), [(["1"], 900), (["other"], 9)])
+def test_a_backup_passes_a_survivor_only_within_one_history(member_ids, revision):
+    backups = [backup(900).but(member_ids=member_ids), backup(9999, timedelta(days=2))]
+    assert choose_source([host(1, 9)], backups, None).revision == revision

@@ -38,6 +38,7 @@ restore_into() {
 }
 
 # start_etcd MEMBERS: etcd alone, as k0s would start its API server with it. INPUT is its peer URL.
+# It has no quota, since the cluster's own may be above etcd's default.
 start_etcd() {
     [ -z "$(pids_of etcd)" ] || return 0
     user=$(stat -c %U "$data/pki/etcd/server.key") keys=$data/pki/etcd
@@ -47,7 +48,7 @@ start_etcd() {
     logged systemd-run --quiet --collect --unit offramp-etcd --uid "$user" "$etcd" --data-dir "$data/etcd" \
         --name "${name:-$(uname -n)}" --listen-peer-urls "$INPUT" --initial-advertise-peer-urls "$INPUT" \
         --listen-client-urls https://127.0.0.1:2379 --advertise-client-urls https://127.0.0.1:2379 \
-        --client-cert-auth --trusted-ca-file "$keys/ca.crt" --cert-file "$keys/server.crt" --key-file "$keys/server.key" \
+        --quota-backend-bytes=-1 --client-cert-auth --trusted-ca-file "$keys/ca.crt" --cert-file "$keys/server.crt" --key-file "$keys/server.key" \
         --peer-client-cert-auth --peer-trusted-ca-file "$keys/ca.crt" --peer-cert-file "$keys/peer.crt" --peer-key-file "$keys/peer.key" \
         ${1:+--initial-cluster "$1" --initial-cluster-state existing} || fail "systemd-run says: $(its_reason .)"
 }

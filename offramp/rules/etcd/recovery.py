@@ -1,14 +1,14 @@
 """Whether etcd may be restored, from what, and on which machine."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from urllib.parse import urlsplit
 
 from offramp.model.backup import BackupInfo
 from offramp.model.errors import Refused
 from offramp.model.etcd import Member
-from offramp.model.recovery import RecoveryRecord, SurveyedHost
+from offramp.model.recovery import Database, RecoveryRecord, SurveyedHost
 from offramp.model.wording import count, join_some
 from offramp.rules.etcd.quorum import quorum
 
@@ -57,8 +57,9 @@ def under_way(hosts: Sequence[SurveyedHost], lost: Collection[str]) -> RecoveryR
         return None
     if latest.id not in target.set_aside:
         return None
-    if target.open_record and target.open_record.id == latest.id:
-        return target.open_record
+    if (record := target.open_record) and record.id == latest.id:
+        # Once its API has worked, a target without quorum has had a new failure.
+        return record if target.has_quorum or "api" not in record.done else None
     record = target.last_record
     return record if record and target.has_quorum and returned(hosts, record) else None
 
@@ -77,6 +78,32 @@ def returned(hosts: Sequence[SurveyedHost], record: RecoveryRecord) -> list[Surv
     ]
 
 
+def taking_part(hosts: Sequence[SurveyedHost], record: RecoveryRecord) -> set[str]:
+    """The machines that going on may touch. One that has since joined in another way is not."""
+    target = next(each for each in hosts if each.name == record.target.node)
+    is_open = target.open_record and target.open_record.id == record.id
+    joined = {
+        h.name for h in hosts if record.id not in h.set_aside and member_of(h, target.members)
+    }
+    unfinished = {each.node for each in record.machines} - joined if is_open else set()
+    return {target.name, *unfinished, *(each.name for each in returned(hosts, record))}
+
+
+def without_emptied(hosts: Sequence[SurveyedHost], named: BackupInfo | None) -> list[SurveyedHost]:
+    """A member that was started on an empty folder founds a cluster of one, which has no worth."""
+    shared = [h.database.revision for h in hosts if h.database and h.database.members[1:]]
+    newest = max([*shared, named.revision if named else 0])
+
+    def is_emptied(host: SurveyedHost) -> bool:
+        data, is_restored = host.database, host.open_record or host.last_record
+        return bool(data and len(data.members) == 1 and data.revision < newest and not is_restored)
+
+    return [
+        replace(each, database=None, has_quorum=False, members=()) if is_emptied(each) else each
+        for each in hosts
+    ]
+
+
 def why_not_to_restore(hosts: Sequence[SurveyedHost], lost: Collection[str]) -> Refused | None:
     """`hosts` are the members' machines."""
     members = listed_members(hosts)
@@ -87,7 +114,10 @@ def why_not_to_restore(hosts: Sequence[SurveyedHost], lost: Collection[str]) -> 
         h.name for h in hosts if h.has_quorum and (h.members[1:] or _progress(h) == newest)
     ]:
         cause = f"etcd has quorum, as {join_some(names)} can read from it, so nothing is restored"
-        return Refused(cause, "If the API is down all the same, see: offramp doctor")
+        remedy = "If the API is down all the same, see: offramp doctor"
+        if not members[1:]:
+            remedy = f"If its only member has lost its data, name a backup with --from. {remedy}"
+        return Refused(cause, remedy)
     usable = [each for each in voters if each.database]
     if voters and len(usable) >= quorum(len(voters)):
         stopped = [
@@ -130,19 +160,20 @@ def choose_source(
         and not ((m := member_of(host, members)) and (m.learner or m.id in corrupt))
     ]
     best = max(fit, key=_progress, default=None)
-    backup = named or max(backups, key=lambda each: each.revision, default=None)
-    if (
-        best
-        and best.database
-        and not named
-        and best.database.revision >= (backup.revision if backup else 0)
-    ):
+    backup = named or max(backups, key=lambda each: each.taken_at, default=None)
+    if best and best.database and not (named or _is_ahead(backup, best.database)):
         return Source(best, None, best.database.revision)
     if backup is None:
         cause = "no member has data that can be used, and no backup was found"
         raise Refused(cause, "Name one with --from.")
     target = best or next((each for each in hosts if each.is_control_plane), None)
     return Source(target, backup, backup.revision)
+
+
+def _is_ahead(backup: BackupInfo | None, database: Database) -> bool:
+    if backup is None or backup.revision <= database.revision:
+        return False
+    return not backup.member_ids or any(each.id in backup.member_ids for each in database.members)
 
 
 def bump(record: RecoveryRecord) -> int:
