@@ -122,6 +122,8 @@ async def plan_turn(cluster: Cluster, params: TurnInput, loop: ActivityLoop) -> 
         ),
         is_shared=context.is_shared,
     )
+    if given and turn.goes_on:  # However long the stages before this one have taken.
+        given = given.but(go_on=True)
     backup = None if given else BackupInput(to=turn.work.backup_to)
     try:
         asked = PlanRequest(maintenance=given, backup=backup, surge=bool(given and given.surge))

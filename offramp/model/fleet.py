@@ -8,7 +8,7 @@ from offramp.model.base import Model, Record, Request, UserInput, digest
 from offramp.model.config_values import Name
 from offramp.model.controls import Control
 from offramp.model.duration import Duration
-from offramp.model.fleet_progress import ClusterRow, StageRow
+from offramp.model.fleet_progress import Baseline, ClusterRow, StageRow
 from offramp.model.kinds import FLEET
 from offramp.model.maintenance import Work
 from offramp.model.maintenance_input import MaintenanceInput
@@ -53,6 +53,9 @@ class FleetCluster(Model):
     grant: str = ""
     done_before: ClusterRow | None = None
     """This is set if an earlier run of the same work has done it."""
+    earlier_baseline: Baseline | None = None
+    goes_on: bool = False
+    """True if its plan left out nodes that an earlier batch has done."""
 
 
 def identity_of(work: Work | None) -> str:
@@ -97,11 +100,12 @@ class Turn(Model):
     uid: str
     identity: str
     work: FleetWork
+    goes_on: bool = False
 
     @staticmethod
     def of(fleet: str, cluster: FleetCluster, work: FleetWork) -> "Turn":
         about = {"cluster": cluster.name, "uid": cluster.uid, "identity": cluster.work}
-        return Turn(fleet=fleet, work=work, **about)
+        return Turn(fleet=fleet, work=work, goes_on=cluster.goes_on, **about)
 
 
 class TurnRecord(Record):
@@ -120,6 +124,8 @@ class ClusterPlan(Model):
     plan: Plan | None = None
     error: str = ""
     done_before: ClusterRow | None = None
+    earlier_baseline: Baseline | None = None
+    """From an unfinished run of the same work. The Nodes that were Ready then must be so again."""
 
     @property
     def refusal(self) -> str:

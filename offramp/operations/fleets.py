@@ -40,7 +40,7 @@ from offramp.operations.connections import Connections
 from offramp.operations.fleet_planning import FleetPlanner
 from offramp.operations.planning import get_plan
 from offramp.operations.starting import Asked
-from offramp.rules.fleet import done_before, work_digest
+from offramp.rules.fleet import take_in_earlier_run, work_digest
 from offramp.temporal.connection import configured
 from offramp.temporal.embedded import Launch
 from offramp.temporal.handle import Operation
@@ -167,10 +167,8 @@ class FleetConnections:
                     f"{earlier.target} is running, with other clusters or other work", remedy
                 )
             plan.is_running = True
-        elif given and not given.restart:
-            done = done_before(earlier, work, datetime.now(UTC) - run.close_time, given.go_on)
-            for each in plan.clusters:
-                each.done_before = done.get(each.plan.cluster_uid) if each.plan else None
+        else:
+            take_in_earlier_run(plan, earlier, work, datetime.now(UTC) - run.close_time)
 
 
 def _fleet_plan(stages: list[Stage], clusters: list[ClusterPlan]) -> FleetPlan:
@@ -204,6 +202,8 @@ def _as_confirmed(cluster: ClusterPlan) -> FleetCluster:
         file=cluster.file,
         work=identity_of(plan.work),
         done_before=cluster.done_before,
+        earlier_baseline=cluster.earlier_baseline,
+        goes_on=bool(plan.batch and plan.batch.done_before),
     )
 
 

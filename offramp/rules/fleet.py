@@ -9,12 +9,13 @@ from datetime import datetime, timedelta
 from offramp.model.base import digest
 from offramp.model.blocker import APPROVAL, CHILD, Blocker, Need
 from offramp.model.duration import format_duration
-from offramp.model.fleet import FleetWork
+from offramp.model.fleet import FleetPlan, FleetWork
 from offramp.model.fleet_progress import Baseline, ClusterRow, ClusterState, FleetProgress, StageRow
 from offramp.model.maintenance import GOES_ON_WITHIN
 from offramp.model.status import State, Status
 from offramp.model.wording import count, join_some
 from offramp.rules.topology import Topology
+from offramp.work.kinds import kind_of
 
 SOAK, UNWELL = "soak", "unwell"
 SILENT_AFTER = timedelta(seconds=20)
@@ -158,14 +159,25 @@ def outcome(fleet: FleetProgress, aborted_by: str | None) -> tuple[State, str]:
     return (State.INCOMPLETE if skipped else State.SUCCEEDED), text
 
 
-def done_before(earlier: Status, work: str, ago: timedelta, insists: bool) -> dict[str, ClusterRow]:
-    """By their UIDs, the clusters that a repeated command leaves out."""
-    fleet = earlier.fleet
-    if not fleet or fleet.work != work or earlier.state is State.SUCCEEDED:
-        return {}
-    if ago >= GOES_ON_WITHIN and not insists:
-        return {}
-    return {c.uid: c.but(well_since=None, waits=None) for c in fleet.having(ClusterState.DONE)}
+def take_in_earlier_run(plan: FleetPlan, earlier: Status, work: str, ago: timedelta) -> None:
+    """Notes which clusters a repeated command leaves out, and what it must not excuse."""
+    fleet, given = earlier.fleet, plan.work.maintenance
+    if not (fleet and given) or fleet.work != work or earlier.state is State.SUCCEEDED:
+        return
+    goes_on = not given.restart and (ago < GOES_ON_WITHIN or given.go_on)
+    rows = {row.uid: row for row in fleet.clusters}
+    for each in plan.clusters:
+        if (own := each.plan) and (row := rows.get(own.cluster_uid)):
+            is_due = own.maintenances and own.work and kind_of(own.work).hosts_show_what_is_due
+            each.earlier_baseline = row.baseline
+            if goes_on and row.state is ClusterState.DONE and not is_due:
+                each.done_before = row.but(well_since=None, waits=None)
+
+
+def narrowed(baseline: Baseline, earlier: Baseline | None) -> Baseline:
+    """A Node that an earlier run may have broken is not excused for having been down before."""
+    names = [name for name in baseline.not_ready if not earlier or name in earlier.not_ready]
+    return baseline.but(not_ready=names)
 
 
 def work_digest(work: FleetWork, identities: Iterable[str]) -> str:

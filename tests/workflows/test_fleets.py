@@ -30,6 +30,7 @@ class Clusters:
     def __init__(self, client):
         self.client, self.prefix = client, uuid.uuid4().hex[:6]
         self.started, self.held, self.failing, self.unwell = {}, set(), set(), set()
+        self.busy = set()
 
     def worker(self, name):
         async def until(condition):
@@ -39,6 +40,7 @@ class Clusters:
 
         @activity.defn(name=fleet.plan_turn.name)
         async def plan(params: fleet.TurnInput) -> fleet.TurnResult:
+            await until(lambda: name not in self.busy)
             self.started.setdefault(name, now := datetime.now(UTC))
             backup = BackupRequest(cluster=params.turn.cluster, to="/")
             return fleet.TurnResult(done=True, backup=backup, baseline=Baseline(at=now))
@@ -164,3 +166,11 @@ async def test_an_abort_ends_a_soak(clusters):
     await clusters.waits("it is unwell")
     await clusters.handle.signal("abort", {"by": "me"})
     assert (await clusters.end()).state == "aborted" and list(clusters.started) == ["a"]
+
+
+async def test_a_cluster_that_has_no_batch_yet_starts_none_once_another_has_failed(clusters):
+    clusters.failing.add("b")
+    clusters.busy.add("c")
+    await clusters.start(max_parallel=2)
+    status = await clusters.end()
+    assert [each.state for each in status.fleet.clusters] == ["done", "failed", "to come"]

@@ -24,7 +24,7 @@ from offramp.model.fleet import FleetCluster, Turn
 from offramp.model.fleet_progress import ClusterRow, ClusterState
 from offramp.model.names import task_queue, waits_queue
 from offramp.model.status import State
-from offramp.rules.fleet import SILENT_AFTER, UNWELL, of_cluster, silent_after
+from offramp.rules.fleet import SILENT_AFTER, UNWELL, narrowed, of_cluster, silent_after
 from workflows.runtime.children import start_as_child
 
 if TYPE_CHECKING:
@@ -90,13 +90,14 @@ class ClusterWork:
         self._show(result.blockers, CHILD)
         if not result.done:
             return
-        row.baseline, row.versions_before = result.baseline, result.versions
+        row.baseline = result.baseline and narrowed(result.baseline, self.cluster.earlier_baseline)
+        row.versions_before = result.versions
         if result.failure:
             self._end(ClusterState.FAILED, result.failure)
         elif (request := result.batch or result.backup) is None:
             row.versions_after = result.versions
             self._end(ClusterState.DONE, "there was nothing to do")
-        elif self.op.state.paused_at or self.op.state.abort:
+        elif self.op.state.paused_at or self.op.is_ending:
             row.state = ClusterState.TO_COME
         else:
             await self._start(request)

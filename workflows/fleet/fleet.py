@@ -12,7 +12,7 @@ from offramp.model.blocker import APPROVAL
 from offramp.model.control_plane import BACKUP
 from offramp.model.controls import Approve, Control, Release, SetTimeouts, SkipCluster
 from offramp.model.duration import format_duration
-from offramp.model.fleet import FleetRequest
+from offramp.model.fleet import FleetCluster, FleetRequest
 from offramp.model.fleet_progress import ClusterRow, ClusterState, FleetProgress
 from offramp.model.grant import releasing
 from offramp.model.kinds import FLEET
@@ -170,11 +170,8 @@ class Fleet(Operation):
                 "pause" if state.paused_at else "resume",
             )
             control = "abort" if state.abort or row.state is ClusterState.SKIPPED else control
-            if (
-                state.abort
-                and not (row.run or self.starting)
-                and row.state is ClusterState.UNDER_WAY
-            ):
+            is_unbegun = row.state is ClusterState.UNDER_WAY and not (row.run or self.starting)
+            if is_unbegun and self.is_ending:
                 row.state, row.waits = ClusterState.TO_COME, None
                 self.wake()
             if row.run and not row.finished_at and told not in (control, "abort"):
@@ -199,6 +196,10 @@ class Fleet(Operation):
 
     def step_timer(self) -> Timer | None:
         return Timer(self._moves.soak_ends, "The soak") if self._moves.soak_ends else None
+
+    @property
+    def is_ending(self) -> bool:
+        return bool(self.state.abort or self.fleet.having(ClusterState.FAILED))
 
     def can_continue_as_new(self) -> bool:
         return not self.starting
@@ -236,14 +237,16 @@ class Fleet(Operation):
         return bool(self.state.paused_at) and not (self.state.abort or self.cleaning_up)
 
 
+def _first_row(cluster: FleetCluster) -> ClusterRow:
+    names = {"name": cluster.name, "stage": cluster.stage}
+    if cluster.done_before:
+        return cluster.done_before.but(**names)
+    return ClusterRow(uid=cluster.uid, baseline=cluster.earlier_baseline, **names)
+
+
 def _new(request: FleetRequest) -> FleetState:
     log = new_log(request, FLEET.target_prefix + request.name, None)
-    rows = [
-        (each.done_before or ClusterRow(name="", uid=each.uid, stage="")).but(
-            name=each.name, stage=each.stage
-        )
-        for each in request.clusters
-    ]
+    rows = [_first_row(each) for each in request.clusters]
     work = work_digest(request.work, (each.work for each in request.clusters))
     log.status.fleet = FleetProgress(work=work, stages=request.stages, clusters=rows)
     log.status.action = request.work.maintenance.action if request.work.maintenance else BACKUP
