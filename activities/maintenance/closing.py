@@ -9,6 +9,7 @@ from offramp.kube.nodes import restore_node
 from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS, Stored
 from offramp.model.batch import Missed
 from offramp.model.claim import Claim
+from offramp.rules.batch.children import note_failure
 from offramp.rules.node.claims import SKIP_REMEDIATION
 from offramp.work.kinds import kind_of
 
@@ -56,6 +57,25 @@ async def end_maintenance(
             break
     await release_locks(cluster, claim.operation_id, victim.control_plane)
     return await NODE_CLAIMS.delete(kube, victim.target, stored)
+
+
+async def tell_batch_of_failure(cluster: Cluster, claim: Claim, why: str) -> None:
+    """The batch must not start other nodes while this one is being put back."""
+    while claim.batch and (batch := await BATCH_RECORDS.read(cluster.kube, claim.batch.name)):
+        note_failure(record := batch.value.model_copy(deep=True), claim.batch.node_uid, why)
+        if record == batch.value or await BATCH_RECORDS.write(
+            cluster.kube, record.name, record, batch
+        ):
+            break
+
+
+async def give_up_lost_claim(cluster: Cluster, stored: Stored[Claim]) -> None:
+    """For a node that was still waiting in service when Temporal lost its run."""
+    claim = stored.value
+    await restore_node(cluster.kube, claim)
+    await unmark_machine(cluster, claim)
+    await release_locks(cluster, claim.operation_id, claim.victim.control_plane)
+    await NODE_CLAIMS.delete(cluster.kube, claim.victim.target, stored)
 
 
 async def unmark_machine(cluster: Cluster, claim: Claim) -> None:

@@ -93,15 +93,17 @@ async def check_provider(
     if problem := why_provider_cannot(cluster.config, name, actions):
         raise problem
     checked = await cluster.provider(name, PLAN).check(victim.machine if victim else None, actions)
-    note_check(plan, name, checked, options)
+    note_check(plan, name, checked, options, victim.name if victim else None)
     if victim and victim.node_uid and checked.state is MachineState.ABSENT:
         message = f"provider {name} says that {victim.name} is absent; is it the right provider?"
         plan.warnings.append(Finding(kind="provider", name=name, message=message))
 
 
-def note_check(plan: Plan, name: str, checked: ProviderCheck, options: PlanOptions) -> None:
+def note_check(
+    plan: Plan, name: str, checked: ProviderCheck, options: PlanOptions, node: str | None = None
+) -> None:
     if checked.refusal and options.service_runs_here:
-        refuse(plan, name, checked.refusal)
+        refuse(plan, node or name, checked.refusal)
     elif checked.refusal:
         message = f"{checked.refusal.cause}. The service runs elsewhere, and checks its own copy"
         plan.unknown.append(Finding(kind="provider", name=name, message=message))

@@ -101,6 +101,8 @@ class RunningNode(Model):
     control_plane: bool = False
     in_trouble: bool = False
     """True from when it was overdue or its action failed, until it is proved back."""
+    failure: str = ""
+    """Why its work has failed for good. The node may take long yet to be put back."""
     stood_back: bool = False
     """True if its maintenance has ended before it began, to let a repair have the node."""
     rebooted: bool = False
@@ -148,6 +150,8 @@ class BatchRecord(Record):
     """The Nodes that did not finish the last time that they were tried. They go last."""
     blocked: list[str] | None = None
     """The UIDs of the Nodes that budgets blocked at the start. None until that has been checked."""
+    fetched: str = ""
+    """For an upgrade, the version that all hosts have been asked to download."""
     control_plane_timing: Timing = Field(default_factory=Timing)
     worker_timing: Timing = Field(default_factory=Timing)
     latest: list[NodeRow] = Field(default_factory=list)

@@ -160,6 +160,8 @@ class PolicyRecord(Record):
     name: str
     uid: str
     key: str = ""
+    scheduled: str = ""
+    """The action, if a schedule makes it due."""
     due: dict[str, int] = Field(default_factory=dict)
     """Since when each node has waited."""
     tried: dict[str, int] = Field(default_factory=dict)

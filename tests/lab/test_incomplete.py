@@ -5,6 +5,7 @@ import re
 import pytest
 
 from offramp.kube import resources as r
+from offramp.kube.records import BATCH_RECORDS
 from offramp.lab.cloud import NEEDS_REBOOT, REBOOT_SECONDS
 from offramp.lab.kubelet import NEVER_READY
 from tests.harness.operations import blocked, ended
@@ -206,3 +207,25 @@ async def test_an_accepted_outage_is_on_record(world):
     )
     assert ran.status == 0
     assert "went on with an outage accepted" in str(await history_of(world, only.name, "--forced"))
+
+
+@pytest.mark.faults
+async def test_a_failure_stops_the_batch_while_its_node_is_still_being_put_back(world):
+    bad, slow, last = await world.workers(3, pool="a")
+    go = world.folder / "go"
+    script = f'[ "$OFFRAMP_NODE" != {bad.name} ] && until [ -e {go} ]; do sleep 0.05; done'
+    patched = await patching(world, script)
+    hold = "post-action.hook.offramp.dev/hold"
+    await world.edit_node(bad, annotations={hold: ""})
+    batch = await world.maintain("patch", selector="pool=a", max_unavailable=2, retries=0)
+    await eventually(lambda: bad.name in patched())
+    await blocked(await world.offramp.operation(bad.name), "hook")
+    go.touch()
+
+    async def has_stopped():
+        return (await BATCH_RECORDS.read(world.kube, "patch")).value.stopped
+
+    assert (await eventually(has_stopped)).startswith(f"{bad.name} has failed")
+    await world.edit_node(bad, annotations={hold: None})
+    await ended(batch, "failed")
+    assert last.name not in patched() and patched().count(slow.name) <= 1

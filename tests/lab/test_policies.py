@@ -7,8 +7,9 @@ import pytest
 
 from offramp.kube import resources as r
 from offramp.kube.errors import ApiError
-from offramp.kube.records import POLICY_RECORDS
+from offramp.kube.records import BATCH_RECORDS, POLICY_RECORDS
 from offramp.lab.cloud import NEEDS_REBOOT
+from tests.harness.operations import ended
 from tests.harness.waiting import eventually
 from tests.lab.test_authorization import require_grants, users  # noqa: F401  (a fixture)
 from tests.lab.test_incomplete import patching
@@ -153,11 +154,7 @@ async def test_losing_temporals_database_in_a_run_loses_only_history(world):
     await world.shows(r.NODE_REQUESTS, "r", "Drained", status="True")
     await world.policy("p", maxUnavailable=2)
     await eventually(lambda: first.reboots)
-    world.worker.signal(signal.SIGKILL)
-    world.lab.temporal.kill()
-    for file in world.lab.folder.glob("temporal.db*"):
-        file.unlink()
-    await world.lab.start_temporal()
+    await lose_temporals_database(world)
     world.restart_worker()
     await world.edit_node(first, annotations={"post-action.hook.offramp.dev/hold": None})
     await world.shows(POLICIES, "p", "Ready", 150, reason="Idle")
@@ -166,6 +163,87 @@ async def test_losing_temporals_database_in_a_run_loses_only_history(world):
     await eventually(lambda: _is_gone(world, "r"))
     for machine in (first, held):
         await world.assert_untouched(machine)
+
+
+async def lose_temporals_database(world):
+    world.worker.signal(signal.SIGKILL)
+    world.lab.temporal.kill()
+    for file in world.lab.folder.glob("temporal.db*"):
+        file.unlink()
+    await world.lab.start_temporal()
+
+
+async def waits_for_an_approval(world, node):
+    await world.configure(approvals=[{"per": "Node"}])
+    await needs_reboot(world, node)
+    await world.policy("p")
+    await world.shows(POLICIES, "p", "Ready", reason="Running", message="approv")
+
+
+@pytest.mark.faults
+async def test_a_node_that_had_not_begun_in_a_lost_run_obeys_a_pause(world):
+    world.spoiled = True
+    await waits_for_an_approval(world, node := await world.a_worker(pool="a"))
+    await lose_temporals_database(world)
+    await world.policy("p", paused=True)
+    world.write_config()
+    world.restart_worker()
+
+    async def is_let_go():
+        return await world.records() == ["offramp-policy-p"]
+
+    await eventually(is_let_go, 150)
+    assert (await world.shows(POLICIES, "p", "Ready", reason="Paused"))["due"] == 1
+    assert node.reboots == 0
+    await world.assert_untouched(node)
+
+
+@pytest.mark.faults
+async def test_an_abort_stops_the_policy_although_its_run_had_been_called_off(world):
+    await world.wedge(node := await world.a_worker(pool="a"))
+    await needs_reboot(world, node)
+    await world.policy("p")
+    await world.shows(POLICIES, "p", "Ready", reason="Running", message="budget")
+    await world.policy("p", paused=True)
+
+    async def is_called_off():
+        return (await BATCH_RECORDS.read(world.kube, "policy-p")).value.is_called_off
+
+    await eventually(is_called_off)
+    await (await world.offramp.operation("batch/policy-p")).abort()
+    await world.shows(POLICIES, "p", "Stalled", status="True", reason="Stopped")
+
+
+@pytest.mark.faults
+async def test_a_node_that_somebody_else_has_rebooted_meanwhile_is_left_alone(world):
+    node = await world.a_worker(pool="a")
+    patched = await patching(world, reboot="Always")
+    await needs_reboot(world, node)
+    await world.policy("p", "patch", checkEvery="1h", paused=True)
+    await eventually(lambda: _has_due(world, 1))
+    await ended(await world.maintain("reboot", node))
+    await world.policy("p", "patch", checkEvery="1h")
+    await world.shows(POLICIES, "p", "Ready", reason="Idle")
+    assert (node.reboots, patched()) == (1, [])
+
+
+@pytest.mark.faults
+async def test_a_host_that_is_refused_holds_up_no_other_and_stalls_the_policy(world):
+    (good, bad), cloud = await world.workers(2, pool="a"), world.lab.cloud
+    answer = cloud.answer
+
+    async def fails_for_one(request):
+        is_bad = (request["action"], request["node"]) == ("status", bad.name)
+        return (1, {}) if is_bad else await answer(request)
+
+    cloud.answer = fails_for_one
+    try:
+        await needs_reboot(world, good, bad)
+        await world.policy("p")
+        await world.shows(POLICIES, "p", "Stalled", status="True", reason="Refused")
+        assert (good.reboots, bad.reboots) == (1, 0)
+    finally:
+        cloud.answer = answer
 
 
 async def _is_gone(world, name):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from temporalio.client import Client
 from temporalio.common import MetricMeter
 
+from activities.maintenance.closing import give_up_lost_claim
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.due import ask_nodes
 from offramp.kube.events import publish_event
@@ -49,6 +50,7 @@ class PolicyController(Controller):
         self._starter = Starter(cluster, client)
         self._refused: dict[str, tuple[float, object, str]] = {}
         """A plan looks at every host, so one that was refused is not made again at once."""
+        self._refused_nodes: dict[str, list[str]] = {}
         self._may_have_records = True
         self._stalled = meter.create_gauge("offramp_policy_stalled", "Whether it needs a person")
         self._due = meter.create_gauge("offramp_policy_nodes_due", "Nodes that a policy has due")
@@ -190,14 +192,22 @@ class PolicyController(Controller):
                 for c in claims
                 if c.run and c.batch and c.batch.name == each.policy.batch_name
             ]
-            if lost := [name for name in lost if await self._has_no_run(name)]:
+            if lost := [name for name in lost if await self._must_be_finished(name)]:
                 each.ready, each.only_finishes = lost, True
             elif not (spec.paused or window):
-                each.ready = next_nodes(spec, record, topology.control_plane, busy, now)
+                refused = self._refused_nodes.get(each.policy.uid, ())
+                each.ready = next_nodes(spec, record, topology.control_plane, busy, now, refused)
 
-    async def _has_no_run(self, node: str) -> bool:
+    async def _must_be_finished(self, node: str) -> bool:
+        """A node whose run is lost, and that had not begun, is let go and stays due."""
         run = await self._starter.run(MAINTENANCE.workflow_id(self.cluster.name, node))
-        return run is None or not run.open
+        if (run and run.open) or not (stored := await NODE_CLAIMS.read(self.cluster.kube, node)):
+            return False
+        if stored.value.is_waiting and not stored.value.committed:
+            await give_up_lost_claim(self.cluster, stored)
+            self.again_soon()
+            return False
+        return True
 
     async def _start(self, lead: Tracked, others: list[Tracked]) -> None:
         asked = lead.policy.generation, lead.record.resumed, lead.ready
@@ -205,6 +215,7 @@ class PolicyController(Controller):
         if not why or asked != before or time.monotonic() - at > _REFUSED_SECONDS:
             why = await start_run(self.cluster, self._starter, lead, others)
             self._refused[lead.policy.uid] = time.monotonic(), asked, why
+            self._refused_nodes[lead.policy.uid] = lead.refused
         lead.standing = replace(lead.standing, refused=why)
         self.again_soon(_RUNNING_SECONDS if lead.record.run else _IDLE_SECONDS)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from offramp.cluster.cluster import Cluster
+from offramp.cluster.due import ask_nodes
 from offramp.cluster.object_plans import policy_input
 from offramp.kube.api import Kube
 from offramp.kube.records import POLICY_RECORDS, Stored
@@ -18,7 +19,7 @@ from offramp.rules.objects.policy_status import Standing
 from offramp.rules.objects.sharing import shared_work
 from worker.objects.starting import Starter
 
-_REPLANS = 3
+_REPLANS = 10
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Tracked:
     standing: Standing
     ready: list[str] = field(default_factory=list)
     """The nodes that it could start on now."""
+    refused: list[str] = field(default_factory=list)
+    """Those of them that its plan has refused."""
     only_finishes: bool = False
     was_running: bool = False
     """A run's end is taken in by one pass, and the next pass looks at the nodes afresh."""
@@ -47,6 +50,10 @@ async def start_run(
     cluster: Cluster, starter: Starter, lead: Tracked, others: Sequence[Tracked]
 ) -> str:
     """Returns why it is refused, if it is."""
+    await _ask_again(cluster, lead)
+    if not lead.ready:
+        await lead.save(cluster.kube)
+        return ""
     try:
         plan, refused = await _plan(starter, lead, cluster.config)
     except (BadInput, Refused) as error:
@@ -96,6 +103,20 @@ async def start_run(
     return refused
 
 
+async def _ask_again(cluster: Cluster, lead: Tracked) -> None:
+    """Somebody else may have rebooted or renewed a node since it was found due."""
+    spec = lead.policy.spec
+    if spec is None or lead.only_finishes or not spec.when.asks_hosts:
+        return
+    if policy_input(lead.policy, lead.ready, cluster.config).if_needed:  # Its plan asks.
+        return
+    topology = await cluster.topology()
+    nodes = [node for name in lead.ready if (node := topology.node(name))]
+    answers = await ask_nodes(cluster, spec, lead.record, nodes, topology, True)
+    lead.record.due = {n: at for n, at in lead.record.due.items() if answers.get(n) is not False}
+    lead.ready = [name for name in lead.ready if name in lead.record.due]
+
+
 async def _plan(starter: Starter, lead: Tracked, config: Config) -> tuple[Plan, str]:
     """A node that is refused, such as the only control-plane machine, holds up no other."""
     names, refused = lead.ready, ""
@@ -103,6 +124,7 @@ async def _plan(starter: Starter, lead: Tracked, config: Config) -> tuple[Plan, 
         plan = await starter.plan(PlanRequest(maintenance=policy_input(lead.policy, names, config)))
         refused = refused or next((each.message for each in plan.refusals), "")
         rest = [name for name in names if all(each.name != name for each in plan.refusals)]
+        lead.refused += [name for name in names if name not in rest]
         if rest == names or not rest:
             break
         names = rest

@@ -306,7 +306,7 @@ async def _ask_again_if_needed(op: MaintenanceOperation) -> None:
     summary = "Ask whether it still needs a reboot"
     result = await execute_while(op, needs_reboot.ask_if_reboot_is_needed, summary, current_input)
     if result and result.needed:
-        op.state.failure = "its provider says that it still needs a reboot; check needsReboot"
+        op.state.failure = needs_reboot.STILL_NEEDED
 
 
 @step(Step.POST_ACTION_HOOKS)

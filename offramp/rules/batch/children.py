@@ -117,7 +117,7 @@ def give_up(
             if missed := record.missed.get(uid):
                 missed.is_excused = True
     for uid, entry in () if kind_of(record.spec.work).changes_version else record.running.items():
-        failures = sum(each.failed for each in record.missed.values())
+        failures = sum(each.name != entry.name for each in _failures(record))
         has_room = failures < record.spec.max_failures and not entry.control_plane
         if has_room and (trouble := _overdue(own_run(entry, runs.get(uid)))):
             missed = Missed(name=entry.name, why=trouble, failed=True, is_given_up=True)
@@ -130,8 +130,22 @@ def _overdue(run: Run | None) -> str | None:
     return next((each.message for each in blockers if each.kind == "overdue"), None)
 
 
+def note_failure(record: BatchRecord, uid: str, why: str) -> None:
+    if entry := record.running.get(uid):
+        entry.failure = why
+        record.stopped = record.stopped or _why_failures_stop_it(record)
+
+
+def _failures(record: BatchRecord) -> list[Missed]:
+    return [each for each in record.missed.values() if each.failed] + [
+        Missed(name=each.name, why=each.failure, control_plane=each.control_plane)
+        for uid, each in record.running.items()
+        if each.failure and uid not in record.missed
+    ]
+
+
 def _why_failures_stop_it(record: BatchRecord) -> str:
-    failed = [each for each in record.missed.values() if each.failed]
+    failed = _failures(record)
     if len(failed) > record.spec.max_failures or any(each.control_plane for each in failed):
         return f"{failed[-1].name} has failed: {failed[-1].why}"
     return ""

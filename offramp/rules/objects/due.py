@@ -66,16 +66,17 @@ def record_for(policy: MaintenancePolicy, old: PolicyRecord | None) -> PolicyRec
     """Returns a copy that has taken in the object's edits. No edit resets a stop."""
     if old is None or old.uid != policy.uid:
         run = old.run if old else None  # A deleted policy's batch must end first.
-        return PolicyRecord(
-            name=policy.name, uid=policy.uid, key=policy.ref.key, resumed=policy.resumed, run=run
-        )
+        old = PolicyRecord(name=policy.name, uid=policy.uid, resumed=policy.resumed, run=run)
     record = old.model_copy(deep=True)
     if policy.resumed not in ("", record.resumed):
         for name in record.stopped_nodes:
             record.tried.pop(name, None)
         record.resumed, record.stopped, record.stopped_nodes = policy.resumed, "", {}
     if policy.spec and record.key != policy.ref.key:
-        record.key, record.due, record.just_done = policy.ref.key, {}, []
+        scheduled = policy.spec.action if policy.spec.when.schedule else ""
+        if not scheduled or scheduled != record.scheduled:  # Other triggers find them again.
+            record.due = {}
+        record.key, record.scheduled, record.just_done = policy.ref.key, scheduled, []
         record.checked_at, record.unanswered = None, ""
     return record
 
@@ -143,8 +144,9 @@ def next_nodes(
     control_plane: Collection[str],
     busy: Collection[str],
     now: datetime,
+    refused: Collection[str] = (),
 ) -> list[str]:
-    """The node that has waited longest comes first."""
+    """The node that has waited longest comes first. One that was `refused` holds up no other."""
     names = [
         name
         for name in sorted(record.due, key=lambda name: (record.due[name], name))
@@ -153,7 +155,8 @@ def next_nodes(
         and (rests_until(spec, record, name) or now) <= now
     ]
     # A batch does its control plane first, which in short windows would starve the workers.
-    oldest = min((record.due[n] for n in names if n not in control_plane), default=math.inf)
+    workers = (name for name in names if name not in control_plane and name not in refused)
+    oldest = min((record.due[name] for name in workers), default=math.inf)
     if spec.action == UPGRADE:
         return names
     return [name for name in names if name not in control_plane or record.due[name] <= oldest]
@@ -191,7 +194,7 @@ def note_results(
     refs = {each.name: each for each in batch.spec.policies} if batch else {}
     if (ref := refs.get(record.name)) and ref.uid != record.uid:
         return
-    if batch and ref and ref.key == record.key:
+    if batch and ref:
         shared = next((each.nodes for each in batch.spec.shared if each.policy == ref), None)
         for uid in (*batch.done, *batch.skipped):
             if (name := names.get(uid, "")) not in record.due or (shared and name not in shared):
@@ -199,7 +202,8 @@ def note_results(
             if missed := batch.missed.get(uid):
                 _stop_node(record, name, missed.why)
                 continue
-            del record.due[name]
+            if uid in batch.done or not shared:  # Only the batch's own work was found needless.
+                del record.due[name]
             if uid in batch.done:
                 record.tried[name] = at
                 # A maintenance that reboots only if needed has asked again itself.

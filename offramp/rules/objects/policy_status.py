@@ -28,7 +28,7 @@ def policy_status(
 ) -> PolicyStatus:
     reason, message = _reason(policy, record, standing, now)
     resume = f"To go on: offramp resume policy/{policy.name}"
-    stall, why = (reason, message) if reason in ("Invalid", "Stopped") else ("", "")
+    stall, why = (reason, message) if reason in ("Invalid", "Stopped", "Refused") else ("", "")
     if record.stopped_nodes and not stall:
         first = min(record.stopped_nodes)
         others = f"it leaves out {join_some(record.stopped_nodes)}"
