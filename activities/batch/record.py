@@ -9,6 +9,7 @@ from activities.runtime.messages import StartResult
 from activities.runtime.runs import latest_run
 from activities.runtime.starts import require_start
 from offramp.cluster.cluster import Cluster
+from offramp.cluster.control_plane_plan import why_outdated
 from offramp.cluster.snapshots import why_snapshot_cannot_be_kept
 from offramp.distributions.kubeadm.objects import store_configuration
 from offramp.kube.nodes import ALL_NODES, set_taint
@@ -17,7 +18,7 @@ from offramp.kube.rights import KUBEADM_RIGHTS, missing_verbs
 from offramp.local.concurrency import gather_some
 from offramp.model.batch import MAX_NODES, BatchRecord, BatchRequest
 from offramp.model.controls import require_reasons
-from offramp.model.errors import BadInput, Refused
+from offramp.model.errors import BadInput, Refused, Superseded
 from offramp.model.kinds import MAINTENANCE
 from offramp.model.maintenance import HOOK_PHASES
 from offramp.model.names import BATCH_TAINT
@@ -90,6 +91,9 @@ async def close_batch(cluster: Cluster, params: CloseInput, loop: ActivityLoop) 
     await gather_some(set_taint(kube, node, BATCH_TAINT, False) for node in tainted)
     is_whole = not (record.pending or record.running or record.missed or record.stopped)
     if is_whole and (configuration := record.spec.work.configuration):
+        if why := await why_outdated(cluster, configuration):
+            await BATCH_RECORDS.delete(kube, params.name, stored)
+            raise Superseded(f"{why}, so the hosts' new one was not stored", "Plan it anew.")
         await store_configuration(kube, configuration)
     loop.again_in(0)
     if is_worth_keeping(record):

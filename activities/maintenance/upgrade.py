@@ -36,7 +36,7 @@ async def prepare_upgrade(
     is_waived = SNAPSHOT in (*params.released, *state.work.ignored_checks)
     if not state.first or is_too_late or cluster.etcd.external or is_waived:
         return ActivityResult(done=True)
-    return await _save(cluster, params, state, snapshot_name(cluster.name, version), loop)
+    return await _save(cluster, params, state, version, loop)
 
 
 @define_activity("back-up-first", waits_long=True, after=After.PERMISSION)
@@ -49,14 +49,13 @@ async def back_up_first(
     is_too_late = state.snapshot or state.host_work or (batch and batch.value.done)
     if is_too_late or SNAPSHOT in params.released or not state.work.snapshot_place:
         return ActivityResult(done=True)
-    name = snapshot_name(cluster.name, f"{state.work.action}-{cluster.kube.now():%Y%m%dT%H%M%SZ}")
-    return await _save(cluster, params, state, name, loop)
+    return await _save(cluster, params, state, state.work.action, loop)
 
 
 async def _save(
-    cluster: Cluster, params: VictimInput, state: MaintenanceState, name: str, loop: ActivityLoop
+    cluster: Cluster, params: VictimInput, state: MaintenanceState, before: str, loop: ActivityLoop
 ) -> ActivityResult:
-    victim = params.victim
+    victim, name = params.victim, snapshot_name(cluster.name, before, cluster.kube.now())
     try:
         topology = await cluster.with_etcd(await cluster.topology(), victim)
         if topology.etcd and not topology.etcd.probed:

@@ -8,7 +8,11 @@ from offramp.cluster.planning import PlanOptions, refuse
 from offramp.cluster.reports import read_certificates
 from offramp.cluster.snapshots import choose_place
 from offramp.distributions.kubeadm.objects import cluster_settings, kubelet_settings
-from offramp.distributions.kubeadm.reconfiguration import host_difference, reconfiguration
+from offramp.distributions.kubeadm.reconfiguration import (
+    host_difference,
+    is_outdated,
+    reconfiguration,
+)
 from offramp.etcd.snapshot import ANY_NAME, snapshot_name
 from offramp.hosts.script import HostError
 from offramp.local.concurrency import gather_some
@@ -42,6 +46,13 @@ async def choose_work(
     return work, names if new.kubelet else control_plane, old
 
 
+async def why_outdated(cluster: Cluster, planned: Reconfiguration) -> str | None:
+    stored, kubelet = await cluster_settings(cluster.kube), await kubelet_settings(cluster.kube)
+    if is_outdated(planned, stored, kubelet):
+        return "the cluster's stored configuration has changed since the plan was made"
+    return None
+
+
 async def compare_hosts(
     cluster: Cluster, plan: Plan, victims: Sequence[Victim], old: Reconfiguration
 ) -> dict[str, list[str]]:
@@ -70,8 +81,7 @@ async def compare_hosts(
             else:
                 remedy = "Move them to this file or to patches, or pass --ignore-check hand-edits."
                 refuse(plan, victim.name, Refused(lost, remedy))
-        names = ["the API server gets a certificate for its new names"]
-        return found.lines + names * (new.changes_names and victim.control_plane)
+        return found.lines
 
     changes = dict(
         zip((v.name for v in victims), await gather_some(map(compare, victims)), strict=True)
@@ -101,7 +111,7 @@ async def check_control_plane_work(
         )
         plan.work.snapshot_place, plan.snapshot = (
             place,
-            place.replace(ANY_NAME, snapshot_name(cluster.name, f"{RECONFIGURE}-TIME")),
+            place.replace(ANY_NAME, snapshot_name(cluster.name, RECONFIGURE)),
         )
         if not (place or cluster.etcd.external):
             remedy = "Set backups.to; or take one yourself, and pass --ignore-check snapshot."

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from datetime import datetime
 from pathlib import Path
 
 from offramp.local.folders import state_folder
@@ -10,8 +11,9 @@ ANY_NAME = "{name}"
 """Stands for the file's name in a place, which holds for each version of an upgrade."""
 
 
-def snapshot_name(cluster: str, version: str) -> str:
-    return f"offramp-{cluster}-before-{version}.db"
+def snapshot_name(cluster: str, before: str, now: datetime | None = None) -> str:
+    """The time keeps a second attempt from replacing the first one's snapshot."""
+    return f"offramp-{cluster}-before-{before}-{f'{now:%Y%m%dT%H%M%SZ}' if now else 'TIME'}.db"
 
 
 def local_folder() -> Path:

@@ -21,6 +21,11 @@ class Reconfiguration(Model):
     changes_etcd: bool = False
     changes_names: bool = False
     """True if the API servers need certificates for other names."""
+    etcd_digest: str = ""
+    names_digest: str = ""
+    """A host keeps these two, so that it knows what an unfinished run has left on it."""
+    based_on: list[str] = Field(default_factory=list)
+    """The digests of the two documents that the cluster had stored when this was planned."""
 
 
 class MemberReport(Model):

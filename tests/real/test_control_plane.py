@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 import time
 
 import pytest
@@ -71,6 +72,49 @@ def test_a_bad_flag_is_undone_on_the_first_machine_and_a_good_one_reaches_all(be
     assert stored(bed)["apiServer"]["extraArgs"][0]["value"] == "2h"
     assert list(bed.folder.glob("state/offramp/_snapshots/*-before-reconfigure-*.db"))
     assert "There is nothing to do" in says(bed, tmp_path, *good)
+
+
+def test_what_an_unfinished_run_has_left_on_a_host_is_found_and_taken_back(bed, tmp_path):
+    configure(tmp_path, HOSTS)
+    original, changed = stored(bed), stored(bed)
+    changed["etcd"]["local"]["extraArgs"] = [{"name": "snapshot-count", "value": "9000"}]
+    changed["apiServer"]["certSANs"] = ["api.example.com"]
+    words = ("reconfigure", "--file=cluster.yaml")
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(changed))
+    files = [each.root / "etc/kubernetes/manifests/etcd.yaml" for each in bed.control_plane()]
+    assert "exit 0" in says(bed, tmp_path, *words, "--yes", "--detach")
+    until("the first machine", lambda: any("=9000" in each.read_text() for each in files))
+    says(bed, tmp_path, "pause", "batch/reconfigure")
+    until("its end", lambda: "1 of 3" in says(bed, tmp_path, "status", "batch/reconfigure"), 400)
+    says(bed, tmp_path, "abort", "batch/reconfigure")
+    says(bed, tmp_path, "status", "batch/reconfigure", "--watch")
+    assert stored(bed) == original
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(original))
+    said = says(bed, tmp_path, *words, "--yes", "--ignore-check=hand-edits")
+    assert "exit 0" in said and "a certificate for its new names" in said
+    assert not any("=9000" in each.read_text() for each in files)
+    assert "There is nothing to do" in says(bed, tmp_path, *words, "--yes")
+
+
+def test_a_backup_has_the_keys_that_a_volume_gives_another_path(bed, tmp_path):
+    configure(tmp_path, HOSTS, backups={"to": "kept"})
+    volume = {"name": "keys", "hostPath": {"path": "/srv/keys"}}
+    for machine in bed.control_plane():
+        manifest = machine.root / "etc/kubernetes/manifests/kube-scheduler.yaml"
+        pod = yaml.safe_load(manifest.read_text())
+        (container,) = pod["spec"]["containers"]
+        pod["spec"]["volumes"].append(volume)
+        container["volumeMounts"].append({"name": "keys", "mountPath": "/etc/keys"})
+        container["command"].append("--client-ca-file=/etc/keys/ca.crt")
+        machine.run("install", "-D", "/etc/kubernetes/pki/ca.crt", "/srv/keys/ca.crt")
+        machine.run("cp", f"/etc/kubernetes/manifests/{manifest.name}", "/root")
+        manifest.write_text(yaml.safe_dump(pod))
+    said = says(bed, tmp_path, "etcd", "backup", "--yes")
+    for machine in bed.control_plane():
+        machine.run("mv", "/root/kube-scheduler.yaml", "/etc/kubernetes/manifests")
+    (archive,) = tmp_path.glob("kept/*.tar.gz")
+    with tarfile.open(archive) as files:
+        assert "exit 0" in said and "srv/keys/ca.crt" in files.getnames()
 
 
 def test_a_kubelets_hand_edit_is_named_and_its_bad_setting_undone(bed, tmp_path):

@@ -3,11 +3,21 @@
 #   NODE, PATCHES             the Node's name, and the folder of kubeadm's patches
 #   CLUSTER, KUBELET          the new documents; the kubelet's may be empty
 #   OLD_CLUSTER, OLD_KUBELET  what the cluster has stored
-#   PARTS                     which of control-plane, etcd and names change
+#   PARTS                     which of control-plane, etcd and names differ from what is stored
+#   ETCD_DIGEST, NAMES_DIGEST of the new settings for those two
 
 KUBELET_FILE=/var/lib/kubelet/config.yaml
 
-changes() { [ -e "$MANIFESTS/kube-apiserver.yaml" ] && case " $PARTS " in *" $1 "*) ;; *) false ;; esac; }
+digest_of() { [ "$1" = etcd ] && echo "$ETCD_DIGEST" || echo "$NAMES_DIGEST"; }
+
+# A run that did not finish may have given this host settings that the cluster never stored.
+changes() {
+    [ -e "$MANIFESTS/kube-apiserver.yaml" ] && case " $PARTS " in
+    *" $1 "*) ;;
+    *" control-plane "*) [ -e "$STATE/reconfigured-$1" ] && [ "$(cat "$STATE/reconfigured-$1")" != "$(digest_of "$1")" ] ;;
+    *) false ;;
+    esac
+}
 
 # kubeadm_behind FOLDER OTHER ARGUMENT...: kubeadm sees the other folder in place of the first.
 kubeadm_behind() {
@@ -41,6 +51,7 @@ place_of() { [ "$1" = kubelet ] && echo "$KUBELET_FILE" || echo "$MANIFESTS/$1.y
 do_compare() {
     make_temporary_folder
     ! changes control-plane || has kubectl || fail "it has no kubectl, with which its API server is proved"
+    ! changes names || say names true
     generate old "$OLD_CLUSTER" "$OLD_KUBELET"
     generate new "$CLUSTER" "$KUBELET"
     for name in $COMPONENTS kubelet; do
@@ -115,6 +126,7 @@ do_reconfigure() {
     kept=$STATE/before-reconfiguration-$(date -u +%Y%m%dT%H%M%SZ) changed=
     (umask 077 && mkdir -p "$kept") || fail "$kept cannot be written"
     echo "The old files are in $kept"
+    for part in etcd names; do ! changes "$part" || echo unknown >"$STATE/reconfigured-$part"; done
     ! changes names || renew_names
     for name in $COMPONENTS kubelet; do
         file=$temporary/new/$name.yaml
@@ -129,4 +141,5 @@ do_reconfigure() {
         fi
         undo "its $name does not start$(last_words "$name")"
     done
+    for part in etcd names; do ! changes "$part" || digest_of "$part" >"$STATE/reconfigured-$part"; done
 }

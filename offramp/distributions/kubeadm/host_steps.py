@@ -101,6 +101,8 @@ class KubeadmSteps(HostSteps):
         variables = {
             "NODE": machine.node,
             "PARTS": " ".join(parts),
+            "ETCD_DIGEST": new.etcd_digest,
+            "NAMES_DIGEST": new.names_digest,
             "CLUSTER": new.cluster,
             "KUBELET": new.kubelet,
             "OLD_CLUSTER": old.cluster if old else "",

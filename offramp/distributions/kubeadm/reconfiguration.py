@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import yaml
 
 from offramp.hosts.script import Answer
-from offramp.model.base import Json
+from offramp.model.base import Json, digest
 from offramp.model.control_plane import Reconfiguration
 from offramp.model.errors import Refused
 from offramp.model.wording import one_line
@@ -52,8 +52,18 @@ def reconfiguration(
         changes_control_plane=CLUSTER in given,
         changes_etcd=differs("etcd") or differs("imageRepository"),
         changes_names=differs("apiServer", "certSANs"),
+        etcd_digest=digest([_at(new, "etcd"), _at(new, "imageRepository")]),
+        names_digest=digest([_at(new, "apiServer", "certSANs")]),
+        based_on=[digest(yaml.safe_dump(each)) for each in (cluster, kubelet)],
     )
     return wanted, Reconfiguration(cluster=yaml.safe_dump(cluster), kubelet=yaml.safe_dump(kubelet))
+
+
+def is_outdated(planned: Reconfiguration, cluster: Json | None, kubelet: Json | None) -> bool:
+    """After an upgrade, for one, it would bring the old version back."""
+    stored = [yaml.safe_dump(each) for each in (cluster, kubelet)]
+    documents = zip(stored, planned.based_on, (planned.cluster, planned.kubelet), strict=True)
+    return any(digest(now) != before and now != new for now, before, new in documents)
 
 
 def _at(settings: object, *path: str) -> object:
@@ -90,6 +100,7 @@ def host_difference(answer: Answer) -> HostDifference:
                 found.hand_edits.append(f"{text} in {name}")
             if sign != "@":
                 found.lines.append(one_line(f"{name}: {sign} {text.removeprefix('- ')}", 200))
+    found.lines += ["the API server gets a certificate for its new names"] * bool(answer["names"])
     if len(found.lines) > _MOST_LINES:
         found.lines[_MOST_LINES:] = [f"and {len(found.lines) - _MOST_LINES} more lines"]
     return found

@@ -45,16 +45,29 @@ do_etcd_keys() {
     say_etcd_keys "$PKI/etcd/ca.crt" "$PKI/apiserver-etcd-client.crt" "$PKI/apiserver-etcd-client.key"
 }
 
+# on_host FILE: a flag names a file in its container, and the host may have that under another path.
+on_host() {
+    sed -nE 's#^[ -]*mountPath: "?([^"]*)"?$#\1#p' "$MANIFESTS"/kube-*.yaml | sort -u | while read -r mount; do
+        mount=${mount%/}
+        case $1/ in "$mount"/*) ;; *) continue ;; esac
+        sed -nE 's#^ *path: "?([^"]*)"?$#\1#p' "$MANIFESTS"/kube-*.yaml | sort -u | while read -r folder; do
+            find -L "${folder%/}${1#"$mount"}" -maxdepth 0 -type f -size -1024k 2>/dev/null
+        done
+    done
+}
+
 # backup-files PATCHES: INPUT is the ClusterConfiguration.
 do_backup_files() {
     make_temporary_folder
     [ -e "$PKI/sa.key" ] || fail "it has no $PKI/sa.key"
+    keys=$(flag_of kube-apiserver encryption-provider-config)
+    [ -z "$keys" ] || [ -n "$(on_host "$keys")" ] || fail "$keys, which decrypts Secrets, is in none of its API server's volumes"
     printf '%s\n' "$INPUT" >"$temporary/cluster.yaml"
     {
         find /etc/kubernetes ${1:+"$1"} /var/lib/kubelet/config.yaml -path /etc/kubernetes/tmp -prune -o -type f -size -1024k -print
         # Such as the keys that encrypt Secrets, which may be anywhere.
         sed -nE '/-log-path=|--log-file=/d; s#^ *- --[a-z-]+=(/.*)#\1#p' "$MANIFESTS"/kube-*.yaml |
-            while read -r file; do [ ! -f "$file" ] || echo "$file"; done
+            while read -r file; do on_host "$file"; done
     } | sort -u | cut -c 2- >"$temporary/list"
     tar -czhf "$temporary/archive" -C / -T "$temporary/list" -C "$temporary" cluster.yaml || fail "tar has failed"
     say archive "$(base64 -w 0 "$temporary/archive")"
