@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
+from activities.batch.downloads import await_downloads
 from activities.runtime import ActivityInput, ActivityLoop, ActivityResult, define_activity
 from activities.runtime.definition import CONTEXT
 from activities.runtime.runs import latest_run, worker_boots
@@ -109,6 +110,7 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
         and (record.pending or record.running)
     ):
         record.stopped, record.is_called_off = why, True
+    record.is_called_off &= not params.aborting  # A person's abort stops the policy too.
     is_only_waiting = children.is_only_waiting(record, watched_nodes, params.max_unavailable)
     claims, topology = await asyncio.gather(
         NODE_CLAIMS.all(kube), cluster.topology(watched_nodes if is_only_waiting else None)
@@ -129,7 +131,10 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
         seen, forced=params.forced, surges=record.spec.surge or cluster.config.drain.surge
     )
     state = batch_state(record, seen, params.max_unavailable, bool(params.limits.drain_timeout))
-    choice = choose(state) if may_start and not is_only_waiting else Choice()
+    choice = Choice()
+    if may_start and not is_only_waiting:
+        downloading = await await_downloads(cluster, record, topology, by_name, loop)
+        choice = Choice(blockers=[downloading]) if downloading else choose(state)
     if etcd_error := seen.topology.etcd_error:  # Without etcd, the leader might not go last.
         raise etcd_error
     earlier = await _runs(cluster, {node.name: node.name for node, _ in choice.start})

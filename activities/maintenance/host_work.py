@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from activities.maintenance.boot import with_boot_id
+from activities.maintenance.closing import tell_batch_of_failure
 from activities.maintenance.last_checks import (
     await_new_heartbeats,
     check_before_stopping,
@@ -13,6 +14,7 @@ from activities.node.claim import require_maintenance, update_claim
 from activities.node.etcd import MemberInput
 from activities.runtime import ActivityLoop, ActivityResult, After, define_activity
 from offramp.cluster.cluster import Cluster
+from offramp.cluster.control_plane_plan import why_outdated
 from offramp.etcd.errors import EtcdError
 from offramp.kube.nodes import last_heartbeat, lift_fence, read_node
 from offramp.model.blocker import Blocker
@@ -142,6 +144,8 @@ class _Pass:
             return await self._finish(work.but(released=step is not NextStep.GO_ON))
         await self._save(work)
         if params.name != REBOOT and self.kind.has_failed_for_good(work, reply.outcome):
+            if not self.kind.changes_version:
+                await tell_batch_of_failure(self.cluster, self.claim, reply.message)
             return HostWorkResult(failure=reply.message, may_be_well=not self.kind.changes_version)
         if step is NextStep.START_AGAIN or not params.may_start:
             return await self._start(work.but(attempt=work.attempt + 1, ended_at=None))
@@ -165,9 +169,13 @@ class _Pass:
         )
         if isinstance(checked, ActivityResult):
             return HostWorkResult(blockers=checked.blockers)
+        planned = self.state.work.configuration
+        if planned and (outdated := await why_outdated(cluster, planned)):
+            remedy = f"Plan it anew, after: offramp abort {params.victim.name}"
+            raise RetryableError(outdated, remedy)
         if params.name not in self.state.host_work:
             self.state = await with_baseline(cluster, self.state, checked)
-        elif params.name == REBOOT and has_rebooted(self.state, checked):
+        elif params.name == REBOOT and has_rebooted(self.state, checked.node):
             return await self._finish(work)
         return await self._run_command(work, checked_at)
 

@@ -1,6 +1,6 @@
 """What must hold at the moment when a host may be stopped, however long the drain took."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from activities.maintenance.boot import with_boot_id
 from activities.node.claim import read_victim_node
@@ -13,10 +13,20 @@ from offramp.cluster.cluster import Cluster
 from offramp.kube.pods import pods_on
 from offramp.model.claim import Claim
 from offramp.model.errors import RetryableError, Superseded
-from offramp.model.kubernetes import Node
+from offramp.model.kubernetes import Node, Pod
 from offramp.model.maintenance import MaintenanceState
 from offramp.rules.node.node_pods import as_they_are, pod_starts
 from offramp.rules.node.proof import is_same_machine
+
+
+@dataclass
+class MayStop:
+    node: Node
+    pods: list[Pod] | None = None
+    """The node's pods, if the checks have just listed them."""
+
+    def note_pods(self, pods: list[Pod]) -> None:
+        self.pods = pods
 
 
 async def await_new_heartbeats(cluster: Cluster, params: MemberInput) -> None:
@@ -27,8 +37,8 @@ async def await_new_heartbeats(cluster: Cluster, params: MemberInput) -> None:
 
 async def check_before_stopping(
     cluster: Cluster, params: MemberInput, claim: Claim, loop: ActivityLoop, is_drained: bool = True
-) -> Node | ActivityResult:
-    """Returns the Node if its machine may stop now, and otherwise what to wait for."""
+) -> MayStop | ActivityResult:
+    """If the machine may not stop now, the result says what to wait for."""
     victim = params.victim
     node = await read_victim_node(cluster, victim)
     if node is None or not is_same_machine(victim.machine, node):
@@ -39,11 +49,14 @@ async def check_before_stopping(
             raise RetryableError(f"the host of {victim.name} does not say which boot ID it has")
         node = replace(node, boot_id="unknown")  # Whichever it has after a power cut is new.
     await require_permission(cluster, params, claim, loop)
-    if is_drained and (blockers := await changes_since_drain(cluster, params, claim, loop)):
+    seen = MayStop(node)
+    if is_drained and (
+        blockers := await changes_since_drain(cluster, params, claim, loop, seen.note_pods)
+    ):
         loop.back_off(most=5)
         return ActivityResult(blockers=blockers)
     if not victim.control_plane:
-        return node
+        return seen
     topology = await cluster.with_etcd(await cluster.topology(), victim)
     if not (turn := await try_for_turn(cluster, params, claim, topology)).done:
         loop.again_in(0.5)
@@ -53,12 +66,15 @@ async def check_before_stopping(
         if await move_leadership_away(cluster, params, topology, observation, loop):
             loop.again_in(0)
             return ActivityResult()
-    return node
+    return MayStop(node)  # Those checks take a while, so its pods are listed again.
 
 
-async def with_baseline(cluster: Cluster, state: MaintenanceState, node: Node) -> MaintenanceState:
+async def with_baseline(
+    cluster: Cluster, state: MaintenanceState, seen: MayStop
+) -> MaintenanceState:
     """Adds what the proof will compare with."""
-    pods = await cluster.fresh(pods_on(node.name))
+    node = seen.node
+    pods = await cluster.fresh(pods_on(node.name)) if seen.pods is None else seen.pods
     return state.but(
         boot_id=node.boot_id,
         pod_starts=pod_starts(pods),

@@ -13,6 +13,7 @@ from activities.runtime import (
     blocked,
     define_activity,
 )
+from activities.runtime.messages import not_needed
 from offramp.cluster.cluster import Cluster
 from offramp.kube.nodes import read_node, restore_node
 from offramp.model.blocker import Need
@@ -54,6 +55,9 @@ async def uncordon(cluster: Cluster, params: UncordonInput, loop: ActivityLoop) 
     await update_claim(
         cluster, params, maintenance=state, cordoned=False, left_load_balancers=False
     )
+    is_ready = node and node.ready and not state.work.min_ready
+    if is_ready and (await check_recovery(cluster, params, claim)).done:
+        result.not_needed = not_needed(soak.name)
     if claim.cordoned:
         return result.but(notes=[f"uncordoned {name}"])
     if not claim.cordoned_at and not state.work.drains:

@@ -5,7 +5,9 @@ from datetime import timedelta
 from activities.maintenance.boot import with_boot_id
 from activities.node.claim import require_maintenance, update_claim
 from activities.node.cordon import cordon
+from activities.node.hooks import unless_annotated
 from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
+from activities.runtime.messages import not_needed
 from offramp.cluster.api_servers import api_server_runs
 from offramp.cluster.cluster import Cluster
 from offramp.kube.daemon_sets import not_wanted_on
@@ -58,6 +60,7 @@ async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> V
     watched_pods = await loop.watch(pods_on(name))
     claim, state = await require_maintenance(cluster, params)
     node, heartbeat = await read_node(kube, name), await last_heartbeat(kube, name)
+    spared = not_needed(*unless_annotated(claim.victim, node))
     node = node and await with_boot_id(cluster, claim.victim, node)
     if node and is_registered_again(claim.victim, node):
         claim = await update_claim(cluster, params, victim=claim.victim.but(node_uid=node.uid))
@@ -86,7 +89,8 @@ async def verify(cluster: Cluster, params: VerifyInput, loop: ActivityLoop) -> V
     if node and not why:
         rebooted = ", with a new boot ID" if has_rebooted(state, node) else ""
         rebooted += f", at {node.version}" if state.is_upgraded else ""
-        return VerifyResult(done=True, victim=victim, notes=[f"{name} is back{rebooted}"])
+        notes = [f"{name} is back{rebooted}"]
+        return VerifyResult(done=True, victim=victim, notes=notes, not_needed=spared)
     if params.once and why not in (NO_NEW_HEARTBEAT, _SETTLING):
         return VerifyResult(done=True, victim=victim, not_proved=why or "")
     limit = cluster.config.return_timeout

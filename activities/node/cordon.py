@@ -1,5 +1,7 @@
 """Keeping a node cordoned, and checking before an irreversible step that it is still empty."""
 
+from collections.abc import Callable
+
 from activities.node.claim import read_victim_node, require_claim, update_claim
 from activities.node.hooks import annotation_blockers
 from activities.node.local_data import data_to_remember, local_data_blockers
@@ -11,7 +13,7 @@ from offramp.model.blocker import Blocker
 from offramp.model.claim import Claim
 from offramp.model.config import Phase
 from offramp.model.errors import RetryableError
-from offramp.model.kubernetes import Node
+from offramp.model.kubernetes import Node, Pod
 from offramp.model.names import EXCLUDE_FROM_LOAD_BALANCERS
 from offramp.rules.drain.new_pods import NEW_PODS, why_drain_no_longer_holds
 
@@ -54,7 +56,11 @@ async def cordon(
 
 
 async def changes_since_drain(
-    cluster: Cluster, params: VictimInput, claim: Claim, loop: ActivityLoop
+    cluster: Cluster,
+    params: VictimInput,
+    claim: Claim,
+    loop: ActivityLoop,
+    on_listing: Callable[[list[Pod]], None] = lambda _: None,
 ) -> list[Blocker]:
     """Days may have passed since the drain and the hooks, so their checks are repeated."""
     victim = params.victim
@@ -80,7 +86,7 @@ async def changes_since_drain(
         and not node.ready
     )
     if NEW_PODS not in params.released and not is_dead:
-        pods = await cluster.fresh(pods_on(victim.name))
+        on_listing(pods := await cluster.fresh(pods_on(victim.name)))
         if new_pods := why_drain_no_longer_holds(claim, node, pods, cluster.kube.now()):
             blockers.append(new_pods)
     return blockers

@@ -1,5 +1,6 @@
 """Emptying a node: the cordon and the evictions."""
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -12,15 +13,18 @@ from temporalio import activity
 from activities.node.claim import read_victim_node, require_claim, update_claim, watch_victim_node
 from activities.node.cordon import cordon
 from activities.node.fencing import fence_if_off
+from activities.node.hooks import unless_annotated
 from activities.node.machine_state import MachinePoller
 from activities.node.permission import require_permission
 from activities.node.surge import Surges
 from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
+from activities.runtime.messages import not_needed
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import OwnerSettings, read_owner_settings
 from offramp.kube import pods as pod_api
 from offramp.kube.nodes import ALL_NODES
 from offramp.kube.pods import ALL_BUDGETS, pods_on
+from offramp.kube.volumes import ALL_ATTACHMENTS
 from offramp.kube.workloads import workloads_of
 from offramp.model.claim import Claim
 from offramp.model.grant import FORCE, forcing
@@ -43,8 +47,10 @@ from offramp.rules.drain.workloads import merged
 from offramp.rules.node.limits import applied_limits
 from offramp.rules.node.protections import protections_of
 
+DETACH_VOLUMES = "detach-volumes"
 _MAX_CONCURRENT_EVICTIONS = 16
 _MAX_OWNERS = 250
+_BINDING_SECONDS = 0.1  # The scheduler may have chosen the node just before its cordon.
 _CHECK_CLAIM_SECONDS = 1.0  # The claim is checked this often. A takeover takes much longer.
 
 
@@ -109,8 +115,7 @@ class _Evictor:
         self.claim: Claim | None = None
         self.owner_settings = OwnerSettings(params.inherited)
         self.pods: list[Pod] = []
-        self.watch_caught_up = False
-        """The pod watch has shown one of our evictions, so it has caught up with the cordon."""
+        self.cordoned_at = 0.0
         self.result = DrainResult(
             recreated_at=dict(params.recreated_at), machine_is_off=params.machine_is_off
         )
@@ -135,7 +140,11 @@ class _Evictor:
         if node is None or node.cordoned:
             return
         if fresh := await read_victim_node(self._cluster, self._params.victim):
-            self.claim = await cordon(self._cluster, self._params, self.claim, fresh, self._loop)
+            await self.cordon(self.claim, fresh)
+
+    async def cordon(self, claim: Claim, node: Node) -> None:
+        self.claim = await cordon(self._cluster, self._params, claim, node, self._loop)
+        self.cordoned_at = time.monotonic()
 
     async def decide(
         self, node: Node | None, pods: list[Pod], budgets: list[Budget], may_surge: bool = True
@@ -170,12 +179,6 @@ class _Evictor:
             context = replace(context, surging=await self._surges.waits(pods))
             decision = decide_drain(*about, context, *attempts)
         return decision
-
-    def update_pods(self, watched: list[Pod]) -> None:
-        self.pods = watched
-        self.watch_caught_up |= any(
-            pod.deletion_timestamp and pod.uid in self._tried for pod in watched
-        )
 
     async def is_empty(self, node: Node | None) -> bool:
         """Uses fresh lists. PodDisruptionBudgets matter here only once a pod has come back."""
@@ -274,30 +277,33 @@ async def drain(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> Dra
             return DrainResult(skipped="it was drained before")
         if not claim.cordoned_at:
             await require_permission(cluster, params, claim, loop)
-        node = await read_victim_node(cluster, victim)
-        evictor.claim = await cordon(cluster, params, claim, node, loop) if node else claim
+        if node := await read_victim_node(cluster, victim):
+            await evictor.cordon(claim, node)
+        evictor.claim = evictor.claim or claim
 
     # Pods outlive a deleted Node for a while, and their PodDisruptionBudgets still apply.
     node = await watch_victim_node(cluster, victim, loop)
     await evictor.keep_cordoned(node)
-    evictor.update_pods(await loop.watch(pods_on(victim.name)))
+    evictor.pods = await loop.watch(pods_on(victim.name))
     poller = loop.keep(MachinePoller, lambda: MachinePoller(cluster, params, loop))
     machine = poller.last_answer() if node and node.unreachable and evictor.pods else ""
     result.machine_is_off = bool(machine) and poller.is_off
     budgets = await loop.watch(ALL_BUDGETS, lambda budget: any(map(budget.covers, evictor.pods)))
     unfenced = await fence_if_off(cluster, params, node, loop) if evictor.claim.is_repair else []
     decision = await evictor.decide(node, evictor.pods, budgets)
-    if decision.empty and not evictor.watch_caught_up:
-        # The watch may lag. Even if it does not, `end_draining` checks again with a fresh list.
+    if decision.empty:  # The watch may lag.
+        await asyncio.sleep(evictor.cordoned_at + _BINDING_SECONDS - time.monotonic())
+        fresh = await read_victim_node(cluster, victim)
         evictor.pods = await cluster.fresh(pods_on(victim.name))
         decision = await evictor.decide(node, evictor.pods, budgets)
         loop.back_off(most=2)
-    if decision.empty:
-        if decision.returning:
-            pods = join_some(pod.key for pod in decision.returning)
-            loop.notes.append(f"left {pods}, which {RETURNING} whenever it is evicted")
-        result.done, result.blockers = True, []
-        return result
+        if decision.empty:
+            if fresh and fresh.cordoned and loop.is_idle and not result.recreated_at:
+                await _end_unless_attached(cluster, params, evictor, fresh, loop)
+            if decision.returning:
+                pods = join_some(pod.key for pod in decision.returning)
+                loop.notes.append(f"left {pods}, which {RETURNING} whenever it is evicted")
+            return result.but(done=True, blockers=[])
     await evictor.send(decision)
     if decision.again_at:
         loop.again_in((decision.again_at - cluster.kube.now()).total_seconds())
@@ -307,6 +313,27 @@ async def drain(cluster: Cluster, params: DrainInput, loop: ActivityLoop) -> Dra
     if params.mode is DrainMode.HOLD:
         result.blockers.append(limit_reached(victim.target))
     return result
+
+
+async def _end_unless_attached(
+    cluster: Cluster, params: DrainInput, evictor: _Evictor, node: Node, loop: ActivityLoop
+) -> None:
+    """With no volume to wait for, the list that has just been made is the last look for pods."""
+    attachments = await loop.watch(ALL_ATTACHMENTS, lambda _: False)
+    if node.volumes or any(each.node == node.name and each.attached for each in attachments):
+        return
+    owners = sorted({*params.evicted_owners, *evictor.result.evicted_owners})
+    claim = await update_claim(
+        cluster,
+        params,
+        drained=True,
+        returning=[],
+        volumes_left=[],
+        evicted_owners=owners[:_MAX_OWNERS],
+    )
+    evictor.result.has_workloads = bool(claim.workloads)
+    later = DETACH_VOLUMES, end_draining.name, *unless_annotated(params.victim, node)
+    evictor.result.not_needed = not_needed(*later)
 
 
 @define_activity("end-draining", after=After.PERMISSION)

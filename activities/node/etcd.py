@@ -8,13 +8,16 @@ from temporalio import activity
 
 from activities.node.claim import require_claim, update_claim
 from activities.node.cordon import changes_since_drain
+from activities.node.hooks import unless_annotated
 from activities.node.permission import require_permission
 from activities.node.shutdown import prepare_shutdown
 from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
+from activities.runtime.messages import not_needed
 from activities.runtime.runs import as_holder, is_closed
 from offramp.cluster.cluster import Cluster
 from offramp.etcd.cluster import EtcdObservation
 from offramp.etcd.errors import EtcdError, EtcdErrorKind, EtcdRequestError
+from offramp.kube.nodes import read_node
 from offramp.kube.records import GROUP_RECORDS, NODE_CLAIMS
 from offramp.model.blocker import SEPARATE_ETCD, Blocker
 from offramp.model.claim import Claim
@@ -45,11 +48,10 @@ async def transfer_leadership(
     if not observation.view.probed:
         return ActivityResult(skipped=f"{observation.access} offers no way to move leadership")
     moved = await move_leadership_away(cluster, params, topology, observation, loop)
-    return (
-        ActivityResult(done=True)
-        if moved
-        else ActivityResult(skipped="it does not lead etcd, or does not answer")
-    )
+    node = await read_node(cluster.kube, params.victim.name)
+    spared = not_needed(*unless_annotated(params.victim, node))
+    skipped = "" if moved else "it does not lead etcd, or does not answer"
+    return ActivityResult(done=moved, skipped=skipped, not_needed=spared)
 
 
 async def move_leadership_away(

@@ -66,6 +66,13 @@ async def await_annotations(
     return ActivityResult(blockers=blockers)
 
 
+def unless_annotated(victim: Victim, node: Node | None) -> list[str]:
+    """Names the wait for annotations, if no phase has one. `node` must be freshly read."""
+    is_free = node and not any(holding_annotations(node.annotations, phase) for phase in Phase)
+    is_ours = node and node.uid == victim.node_uid and not victim.owner
+    return [await_annotations.name] if is_free and is_ours else []
+
+
 async def _machine_blockers(
     cluster: Cluster, params: AnnotationsInput, loop: ActivityLoop
 ) -> list[Blocker]:

@@ -8,10 +8,11 @@ from typing import TypeVar
 from pydantic import Field
 
 from activities.node.claim import require_claim, update_claim, watch_claim
+from activities.node.hooks import unless_annotated
 from activities.node.situation import ask_parent, is_active, read_situation
 from activities.node.turn import release_locks
 from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
-from activities.runtime.messages import NotNow
+from activities.runtime.messages import NotNow, not_needed
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.others import read_others
 from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS, PLACES
@@ -97,6 +98,7 @@ async def await_permission(
         return PermissionResult(done=True)
     seen = await _with_peoples_word(cluster, params, await read_situation(cluster, claim))
     result = PermissionResult(requesters=requesters(seen), waived=seen.waived_by_group)
+    spared = not_needed(*unless_annotated(claim.victim, seen.node))
     result.is_approved = needed_approval(seen) is not None
     if params.only_approval:
         await update_claim(cluster, params, permit=seen.permit)
@@ -109,7 +111,8 @@ async def await_permission(
             raise NotNow(gives_back=True, reversible=True, why=verdict.blockers[-1].message)
     if result.blockers:
         await _wait_for_a_change(seen, result.blockers, loop)
-    return result.but(done=not result.blockers)
+        return result
+    return result.but(done=True, not_needed=spared)
 
 
 def _must_finish(claim: Claim) -> bool:

@@ -2,7 +2,7 @@
 
 from activities.node.claim import read_victim_node, require_claim
 from activities.node.cordon import cordon
-from activities.node.drain import DrainResult, DrainStepInput, watch_owner_settings
+from activities.node.drain import DETACH_VOLUMES, DrainResult, DrainStepInput, watch_owner_settings
 from activities.node.fencing import fence_if_off
 from activities.runtime import After
 from activities.runtime.definition import define_activity
@@ -15,7 +15,7 @@ from offramp.rules.drain.pods import DrainContext, PodAction, classify
 from offramp.rules.drain.volumes import still_attached
 
 
-@define_activity("detach-volumes", waits_long=True, after=After.PERMISSION)
+@define_activity(DETACH_VOLUMES, waits_long=True, after=After.PERMISSION)
 async def detach_volumes(
     cluster: Cluster, params: DrainStepInput, loop: ActivityLoop
 ) -> DrainResult:

@@ -6,6 +6,7 @@ records changes, and a wait of weeks in which nothing changes adds no event.
 """
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from pydantic import Field
 
@@ -86,6 +87,13 @@ class WorkerSettings(Model):
     needs_grants: bool = False
 
 
+class NotNeeded(Model):
+    """The activities that would have nothing to do, going by what another has just read."""
+
+    activities: list[str]
+    at: datetime
+
+
 class ActivityResult(Model):
     done: bool = False
     skipped: str = ""
@@ -100,6 +108,7 @@ class ActivityResult(Model):
     """The check before a disruption has failed, so the node waits: as it is, or in service."""
     exceptions: dict[str, str] = Field(default_factory=dict)
     """What that check has let a broken node go past, and why."""
+    not_needed: NotNeeded | None = None
     settings: WorkerSettings | None = None
     heartbeat_timeout: float | None = None
     """If set, the seconds of heartbeat timeout with which the activity wants to go on waiting."""
@@ -134,3 +143,7 @@ class StartResult(ActivityResult):
 
 def blocked(kind: str, name: str, message: str, remedy: str) -> ActivityResult:
     return ActivityResult(blockers=[Blocker(kind=kind, name=name, message=message, remedy=remedy)])
+
+
+def not_needed(*activities: str) -> NotNeeded:
+    return NotNeeded(activities=list(activities), at=datetime.now(UTC))

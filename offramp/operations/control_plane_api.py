@@ -25,7 +25,6 @@ from offramp.model.recovery import RecoveryInput
 from offramp.model.status import Status
 from offramp.operations.connections import Connections
 from offramp.operations.planning import get_plan
-from offramp.operations.starting import Asked
 from offramp.temporal.handle import Operation
 
 
@@ -64,6 +63,7 @@ class ControlPlane:
 
     async def back_up(self, plan: Plan, reason: str | None = None) -> Operation:
         from offramp.operations.control_plane import start_backup
+        from offramp.operations.starting import Asked
 
         if plan.refusals:
             raise Refused(plan.refusals[0].message)

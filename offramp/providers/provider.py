@@ -40,8 +40,9 @@ class Action:
     """For an upgrade, true on the control-plane node that also upgrades the cluster itself."""
     on_host: Sequence[str] = ()
     """For one of the user's actions, its command. `name` is then theirs, and means nothing."""
-
     configuration: Reconfiguration | None = None
+    owning_lease: str = ""
+    """What the work leaves in the cluster goes with this Lease, or else with the node's claim."""
 
     def job(self, operation_id: str) -> str:
         return f"{operation_id}-{self.name}-{self.attempt}"

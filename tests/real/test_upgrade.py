@@ -33,6 +33,10 @@ def job_logs(machine):
     return "".join(log.read_text() for log in machine.root.glob("var/lib/offramp/jobs/*/log"))
 
 
+def has_new_images(machine):
+    return f"kube-apiserver:{NEW}" in machine.run("ctr", "--namespace=k8s.io", "images", "list")
+
+
 def plan(bed, folder, *words):
     script = 'offramp "$@" --dry-run --output=json; true'
     return json.loads(run(*bed.operator(), "sh", "-c", script, "-", *words, cwd=folder))
@@ -94,6 +98,7 @@ def test_the_cluster_is_upgraded_although_the_service_is_killed_during_apply(bed
     upgrade = offramp(bed, tmp_path, "upgrade", NEW, "--yes")
     with budget_is_kept(bed), workers_reach_the_api(bed), upgrade as command:
         until("kubeadm", lambda: any("[upgrade/staticpods]" in job_logs(m) for m in planes), 600)
+        assert all(map(has_new_images, planes)), "they are fetched before the first drain"
         (address,) = bed.folder.glob("state/offramp/*/address.json")
         os.kill(json.loads(address.read_text())["pid"], signal.SIGKILL)
         assert command.wait(3000) == 0

@@ -1,7 +1,10 @@
 """The order of a removal's steps, and what an abort, a pause or a failure does at each."""
 
+from datetime import timedelta
+
 import pytest
 
+from activities.runtime.messages import not_needed
 from offramp.client import Refused
 from offramp.model.node import MachineRef
 from tests.harness.operations import blocked, ended
@@ -56,6 +59,16 @@ async def test_hooks_run_in_their_phases_and_in_the_files_order(fakes):
     names = [getattr(params, "name", activity) for activity, params in fakes.inputs]
     watched = ["b", "a", "drain", "end-draining", "c", "destroy-machine"]
     assert first_runs(name for name in names if name in watched) == watched
+
+
+@pytest.mark.parametrize("hours_ago", [1, -1])
+async def test_what_an_activity_read_spares_no_other_once_it_is_old(fakes, hours_ago):
+    """As after a pause, an outage of the service, or with a clock that is wrong."""
+    seen = not_needed("detach-volumes", "end-draining")
+    seen.at -= timedelta(hours=hours_ago)
+    fakes.answers["drain"] = {"done": True, "not_needed": seen}
+    await ended(await fakes.remove())
+    assert {"detach-volumes", "end-draining"} <= set(fakes.order)
 
 
 async def test_a_pod_that_lands_before_the_last_look_sends_it_back_to_the_drain(fakes):

@@ -81,12 +81,9 @@ async def _detach_volumes(op: NodeOperation) -> str:
         if result is None or result.done:
             break
     state.timeout_start = None
-    params = _input(op).but(
-        machine_is_off=state.machine_is_off, evicted_owners=state.evicted_owners
-    )
+    params = _input(op).but(machine_is_off=state.machine_is_off)
     ended = await execute(op, end_draining, "Look once more for pods", params)
-    # A group waits by itself, so that it can add a machine meanwhile.
-    state.awaits_recovery |= ended.has_workloads and not op.victim.group
+    _note_result(op, ended)
     if ended.again:
         op.log.note("a pod landed after the drain, so it begins again")
         state.done.remove(Step.DRAIN)
@@ -100,6 +97,7 @@ def _input(op: NodeOperation) -> DrainInput:
         mode=state.mode,
         surge=op.request.surge,
         forced=state.forced,
+        evicted_owners=state.evicted_owners,
         **op.releases_since_drain,
     )
 
@@ -113,6 +111,8 @@ def _common_input(op: NodeOperation) -> Json:
 
 def _note_result(op: NodeOperation, result: DrainResult) -> None:
     op.state.evicted += result.evicted
+    # A group waits by itself, so that it can add a machine meanwhile.
+    op.state.awaits_recovery |= result.has_workloads and not op.victim.group
     op.state.evicted_owners = sorted({*op.state.evicted_owners, *result.evicted_owners})
     op.state.recreated_at = op.state.recreated_at | result.recreated_at
     if result.inherited:

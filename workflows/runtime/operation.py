@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError
 from activities.node.situation import PARENT_WORD
 from activities.runtime import ActivityResult
 from activities.runtime.definition import ActivityDefinition, In, Out
-from activities.runtime.messages import ActivityInput
+from activities.runtime.messages import ActivityInput, NotNeeded
 from activities.runtime.notifications import publish_events
 from offramp.model.base import Json, Request
 from offramp.model.blocker import APPROVAL, Blocker
@@ -60,6 +60,7 @@ class Operation:
         self.continuing_as_new = False
         self.slow_command: tuple[datetime, Blocker] | None = None
         """A blocker to show if the running activity has not answered by then."""
+        self.not_needed: NotNeeded | None = None
         self.checking_grant = asyncio.Lock()
         self.pauses = 0
         self._display = Display()

@@ -1,6 +1,7 @@
 """How a step runs an activity: showing its blockers, and stopping it when a control arrives."""
 
 from collections.abc import Callable
+from datetime import timedelta
 
 from temporalio import workflow
 
@@ -13,6 +14,8 @@ from workflows.runtime.activities import result_of
 from workflows.runtime.display import activity_summary
 from workflows.runtime.operation import HistoryIsLong, Operation
 from workflows.runtime.patches import CONTINUES_IN_ANY_STEP
+
+_FRESH = timedelta(seconds=2)
 
 
 async def execute(
@@ -64,6 +67,10 @@ async def execute_while(
         if (params := current_input()) is None:
             op.clear_blockers()
             return None
+        if _is_not_needed(op, activity.name):
+            op.clear_blockers()
+            return activity.result_type(done=True)
+        op.not_needed = None
         task = op.start(activity, params, activity_summary(summary, op.status), timeout)
         if if_slow and op.state.settings and op.state.settings.slow_after:
             op.slow_command = (workflow.now() + op.state.settings.slow_after, if_slow)
@@ -85,7 +92,7 @@ async def execute_while(
         op.slow_command = None
         if not task.done() or (result := result_of(task)) is None:
             continue
-        timeout = result.heartbeat_timeout or timeout
+        timeout, op.not_needed = result.heartbeat_timeout or timeout, result.not_needed
         for note in result.notes:
             op.log.note(note)
         for warning in result.warnings:
@@ -100,6 +107,12 @@ async def execute_while(
         op.note_result(result)
         if result.is_urgent:
             return result
+
+
+def _is_not_needed(op: Operation, name: str) -> bool:
+    """A pause, or a service that was down, makes what the last activity read too old."""
+    seen = op.not_needed
+    return bool(seen and name in seen.activities and abs(workflow.now() - seen.at) < _FRESH)
 
 
 def always() -> bool:

@@ -41,7 +41,8 @@ class PodProvider(Provider):
         deadline = await clock_at_last_heartbeat(self.kube, action.machine.node) + BEGIN_WITHIN
         words = ("job", job, "wait", str(int(deadline.timestamp())))
         work = program(*words, text=action.program(await self.steps()))
-        await self._create(HostPod(self.kube, job, action.name), action.machine, work)
+        pod = HostPod(self.kube, job, action.name)
+        await self._create(pod, action.machine, work, action.owning_lease)
         return Reply("running", f"{self._label(action)} has started")
 
     async def poll(self, action: Action) -> Reply | None:
@@ -107,9 +108,9 @@ class PodProvider(Provider):
             return ProviderCheck(Refused(cause, "Use a provider of type ssh."))
         return ProviderCheck((await self.steps()).why_it_cannot(actions))
 
-    async def _create(self, pod: HostPod, machine: Machine, work: str) -> None:
+    async def _create(self, pod: HostPod, machine: Machine, work: str, lease: str = "") -> None:
         manifest = await pod.manifest(machine.node, work, self.config.image)
-        await pod.create(manifest, NODE_CLAIMS.lease_name(machine.node))
+        await pod.create(manifest, lease or NODE_CLAIMS.lease_name(machine.node))
 
     def _label(self, action: Action) -> str:
         return f"{action.name} on {action.machine.node}"
