@@ -20,6 +20,7 @@ from benchmarks import (
     waiting,
 )
 from benchmarks.figures import Figures
+from benchmarks.real import rounds
 from benchmarks.stage import staged
 from offramp.lab.infrastructure import Shape
 
@@ -29,6 +30,7 @@ _THREE = replace(_ONE, control_planes=3, audit=True)
 _HUGE = replace(_ONE, heartbeat_seconds=600)
 BENCHMARKS = {
     "reboot-12": (_ONE, reboots.twelve_workers),
+    "reboot-12-tight": (_ONE, reboots.under_tight_budgets),
     "reboot-100": (_ONE, reboots.a_hundred_workers),
     "drain": (_ONE, drains.full_node),
     "budget": (_ONE, drains.behind_a_budget),
@@ -49,7 +51,6 @@ BENCHMARKS = {
 
 
 async def run(names: list[str], runs: int) -> None:
-    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     for shape, sharing in itertools.groupby(names, key=lambda name: BENCHMARKS[name][0]):
         async with staged(shape) as stage:
             for name in sharing:
@@ -59,16 +60,23 @@ async def run(names: list[str], runs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"default: {' '.join(BENCHMARKS)}")
+    names = f"default: {' '.join(BENCHMARKS)}; on the real bed: {' '.join(rounds.NAMES)}"
+    parser.add_argument("names", nargs="*", help=names)
     parser.add_argument("--runs", type=int, default=3, help="of each measurement; default: 3")
-    given = parser.parse_args()
-    if unknown := set(given.names) - BENCHMARKS.keys():
-        parser.error(f"there is no benchmark {min(unknown)}; use {', '.join(BENCHMARKS)}")
+    given, known = parser.parse_args(), [*BENCHMARKS, *rounds.NAMES]
+    if unknown := set(given.names) - set(known):
+        parser.error(f"there is no benchmark {min(unknown)}; use {', '.join(known)}")
     if given.runs < 1:
         parser.error("--runs must be at least 1")
+    real = [name for name in rounds.NAMES if name in given.names]
+    if real and (why := rounds.why_they_cannot_run(real)):
+        parser.error(why)
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     asyncio.run(
         run([name for name in BENCHMARKS if name in (given.names or BENCHMARKS)], given.runs)
     )
+    if real:
+        print(f"\n## {', '.join(real)}\n\n{rounds.compare(real, given.runs)}")
 
 
 main()

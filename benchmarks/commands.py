@@ -14,4 +14,4 @@ async def start_up(stage: Stage, figures: Figures, runs: int) -> None:
     await stage.unwedge(node)
     await stage.finished(removal)
     figures.at_most("`--help`", figures["`offramp --help`"], 0.3, "s")
-    figures.at_most("`status`", figures["`offramp status NODE`"], 1, "s")
+    figures.at_most("`status`", figures["`offramp status NODE`"], 0.5, "s")

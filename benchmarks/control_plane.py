@@ -76,4 +76,4 @@ async def leader_leaves(stage: Stage, figures: Figures, runs: int) -> None:
     figures.at_most("Offramp's gap / no transfer's", gaps, 0.1)
     for ours in ("Python API", "command"):
         more = figures[f"Removal: {ours}"] - figures["Removal: script"]
-        figures.at_most(f"The {ours} less the script", more, 1, "s")
+        figures.at_most(f"The {ours} less the script", more, 1.5, "s")

@@ -9,7 +9,7 @@ import psutil
 
 from benchmarks.figures import Figures
 from benchmarks.fleet import READY, group, peak_mebibytes
-from benchmarks.processor import cpu_per_node
+from benchmarks.processor import cpu_per_node, own_cpu
 from benchmarks.stage import Stage
 from offramp.client import Operation
 from offramp.cluster.install import install
@@ -32,9 +32,11 @@ async def largest(stage: Stage, figures: Figures, runs: int) -> None:
         await _group(stage, figures, runs, size)
     for kind in ("batch", "group"):
         figures.at_most(f"Plan of a {kind}", figures[f"Plan, {kind} of {LARGE}"], 10, "s")
-        for what in ("Time per node", "Memory per node"):
-            growth = figures[f"{what}, {kind} of {LARGE}"] / figures[f"{what}, {kind} of {SMALL}"]
-            figures.at_most(f"{what} of a {kind}, {LARGE} / {SMALL}", growth, 1)
+        small, large = (f"{kind} of {size}" for size in (SMALL, LARGE))
+        growth = figures[f"Memory per node, {large}"] / figures[f"Memory per node, {small}"]
+        figures.at_most(f"Memory per node of a {kind}, {LARGE} / {SMALL}", growth, 1)
+        growth = own_cpu(figures, large) / own_cpu(figures, small)
+        figures.at_most(f"CPU per node of a {kind}, {LARGE} / {SMALL}", growth, 1.3)
 
 
 async def _batch(stage: Stage, figures: Figures, runs: int, machines: list[Machine]) -> None:

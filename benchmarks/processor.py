@@ -21,6 +21,11 @@ def cpu_per_node(stage: Stage, figures: Figures, nodes: int, label: str) -> Iter
         figures.add(f"CPU per node in {who}, {label}", (seconds - before[who]) / nodes)
 
 
+def own_cpu(figures: Figures, label: str) -> float:
+    """For each node, in the service and Temporal together."""
+    return sum(figures[f"CPU per node in {who}, {label}"] for who in ("the service", "Temporal"))
+
+
 def _used(stage: Stage) -> dict[str, float]:
     service = cpu_seconds(psutil.Process(stage.worker.pid))
     temporal = cpu_seconds(psutil.Process(stage.lab.temporal.pid))

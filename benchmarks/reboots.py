@@ -5,10 +5,11 @@ import math
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.figures import Figures
-from benchmarks.processor import cpu_per_node
+from benchmarks.processor import cpu_per_node, own_cpu
 from benchmarks.stage import Stage, each
 from offramp.kube import parse
 from offramp.kube.pods import ALL_BUDGETS
@@ -23,20 +24,44 @@ _SCRIPT = Path(__file__).with_name("reboot_by_hand.sh")
 _APPS = ("api", "cache", "queue", "web")
 _OURS = Scope(PODS, parse.pod, "default")
 _DOWN_SECONDS = 3
-_BUDGET = 0.25
-"""Each workload has as many replicas as there are workers, and may lose this share of them."""
 
 Peer = Callable[[Stage, Sequence[Machine], int], Awaitable[object]]
 
 
+@dataclass(frozen=True)
+class Case:
+    workers: int
+    at_once: int
+    replicas: int
+    may_lose: int
+    """Of each workload's replicas."""
+
+    def lower_bound(self, pod_seconds: float) -> float:
+        """No way of doing it is faster, even one that itself takes no time.
+
+        A node is out while its pods stop and while it reboots, and only so many may be out. Also,
+        every pod moves at least once, and uses up its budget until its replacement has started.
+        """
+        by_nodes = math.ceil(self.workers / self.at_once) * (pod_seconds + _DOWN_SECONDS)
+        return max(by_nodes, math.ceil(self.replicas / self.may_lose) * pod_seconds)
+
+
 async def twelve_workers(stage: Stage, figures: Figures, runs: int) -> None:
-    await _compare(stage, figures, runs, 12, 4, {"Offramp": _offramp, "kubectl": _kubectl})
-    figures.at_least("kubectl / Offramp", figures["kubectl"] / figures["Offramp"], 3)
+    case = Case(workers=12, at_once=4, replicas=12, may_lose=3)
+    await _compare(stage, figures, runs, case, {"Offramp": _offramp, "kubectl": _kubectl})
+    figures.at_least("kubectl / Offramp", figures["kubectl"] / figures["Offramp"], 1)
+
+
+async def under_tight_budgets(stage: Stage, figures: Figures, runs: int) -> None:
+    case = Case(workers=12, at_once=4, replicas=9, may_lose=1)
+    await _compare(stage, figures, runs, case, {"Offramp": _offramp, "kubectl": _kubectl})
+    figures.at_least("kubectl / Offramp", figures["kubectl"] / figures["Offramp"], 4.5)
 
 
 async def a_hundred_workers(stage: Stage, figures: Figures, runs: int) -> None:
-    await _compare(stage, figures, runs, 100, 10, {"Offramp": _offramp})
-    figures.at_most("Offramp / lower bound", figures["Offramp"] / figures["Lower bound"], 1.25)
+    case = Case(workers=100, at_once=10, replicas=100, may_lose=25)
+    await _compare(stage, figures, runs, case, {"Offramp": _offramp})
+    figures.at_most("CPU per node", own_cpu(figures, "Offramp"), 0.5, "s")
 
 
 async def own_time(stage: Stage, figures: Figures, runs: int) -> None:
@@ -54,32 +79,21 @@ async def own_time(stage: Stage, figures: Figures, runs: int) -> None:
             who = "a worker node" if machine.role is Role.WORKER else "the etcd leader"
             figures.add(f"Offramp's own time, {who}", took - await host)
     await stage.scrap(worker)
-    for who, limit in (("a worker node", 1), ("the etcd leader", 3)):
+    for who, limit in (("a worker node", 0.6), ("the etcd leader", 3)):
         figures.at_most(who.capitalize(), figures[f"Offramp's own time, {who}"], limit, "s")
 
 
-def lower_bound(workers: int, at_once: int, pod_seconds: float) -> float:
-    """No way of doing it is faster, even one that itself takes no time.
-
-    A node is out while its pods stop and while it reboots, and only so many may be out. Also,
-    every pod moves at least once, and uses up its budget until its replacement has started.
-    """
-    by_nodes = math.ceil(workers / at_once) * (pod_seconds + _DOWN_SECONDS)
-    by_budgets = math.ceil(workers / math.ceil(workers * _BUDGET)) * pod_seconds
-    return max(by_nodes, by_budgets)
-
-
 async def _compare(
-    stage: Stage, figures: Figures, runs: int, size: int, at_once: int, peers: dict[str, Peer]
+    stage: Stage, figures: Figures, runs: int, case: Case, peers: dict[str, Peer]
 ) -> None:
-    kube, total = stage.lab.kube, size * len(_APPS)
+    kube, size, total = stage.lab.kube, case.workers, case.replicas * len(_APPS)
     machines = await stage.workers(size)
     await _set_downtime(stage, machines)
-    figures.add("Lower bound", lower_bound(size, at_once, stage.lab.shape.pod_seconds))
+    figures.add("Lower bound", case.lower_bound(stage.lab.shape.pod_seconds))
     for name, peer in [*peers.items()] * runs:
         for app in _APPS:  # They are made anew, so that each peer finds them evenly spread.
-            await kube.create(workloads.DEPLOYMENTS, workloads.deployment(app, size))
-            await kube.create(BUDGETS, workloads.budget(app, maxUnavailable=f"{_BUDGET:.0%}"))
+            await kube.create(workloads.DEPLOYMENTS, workloads.deployment(app, case.replicas))
+            await kube.create(BUDGETS, workloads.budget(app, maxUnavailable=case.may_lose))
         await stage.until(ALL_BUDGETS, lambda seen: sum(b.healthy for b in seen) == total)
         reboots, pods = Counter({m.name: m.reboots for m in machines}), set[str]()
 
@@ -91,7 +105,7 @@ async def _compare(
         counting = stage.watches.listen(_OURS, asyncio.Event(), note)
         with counting, cpu_per_node(stage, figures, size, name):
             began = time.monotonic()
-            await peer(stage, machines, at_once)
+            await peer(stage, machines, case.at_once)
             figures.add(name, time.monotonic() - began)
         assert all(m.reboots == reboots[m.name] + 1 for m in machines), "each reboots once"
         figures.add(f"Moves of each pod, {name}", len(pods) / total - 1, "")

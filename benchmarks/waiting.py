@@ -38,7 +38,8 @@ async def blocked_drains(stage: Stage, figures: Figures, runs: int) -> None:
     grown = await _events(stage, removals) - events
 
     both = figures["Worker's CPU, each minute"] + figures["Temporal's CPU, each minute"]
-    figures.at_most("The worker and Temporal together", both, 25, "% of a core")
+    figures.at_most("The worker and Temporal together", both, 20, "% of a core")
+    figures.at_most("The last cordon", figures["From the plan to the last cordon"], 240, "s")
     figures.at_most("New events in all histories", grown, 0)
 
 
@@ -50,7 +51,7 @@ async def removal_beside_drains(stage: Stage, figures: Figures, runs: int) -> No
     await asyncio.sleep(_SETTLE_SECONDS / 2)
     await _remove_leaders(stage, figures, runs, "beside them")
     slower = figures["Control-plane removal, beside them"] / figures["Control-plane removal, idle"]
-    figures.at_most("Control-plane removal, beside them / idle", slower, 1.5)
+    figures.at_most("Control-plane removal, beside them / idle", slower, 1.3)
 
 
 async def one_blocked_drain(stage: Stage, figures: Figures, runs: int) -> None:

@@ -37,6 +37,13 @@ def registry():
     return CACHE / "registry"
 
 
+def publish(name, files):
+    """Adds an image to the registry, in place of any with that name."""
+    repository, tag = name.split(":")
+    (registry() / "bed" / repository / "manifests" / tag).unlink(missing_ok=True)
+    _image(registry(), name, files)
+
+
 def archive_of(name):
     return registry() / f"{name.replace(':', '-')}.tar"
 

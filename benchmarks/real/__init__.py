@@ -1,0 +1,1 @@
+"""Offramp beside kured and beside scripts, on the real bed's five kubeadm machines."""
