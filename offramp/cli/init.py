@@ -81,7 +81,7 @@ def _readable_name(context: str, uid: str) -> str:
 
 def _lines(config: Config, topology: Topology) -> Iterator[str]:
     yield f"# yaml-language-server: $schema={(schemas.FOLDER / 'config.json').as_uri()}"
-    yield "# docs/configuration.md explains every key."
+    yield "# `offramp schema config` explains every key."
     yield f"cluster: {json.dumps(config.cluster)}"
     yield "# With this, Offramp refuses a kubeconfig that leads to another cluster."
     yield f"clusterUid: {config.cluster_uid}"

@@ -124,10 +124,11 @@ async def uninstall(kube: Kube) -> AsyncIterator[str]:
         victim = claim.victim
         await surge.undo(kube, await pods_on(victim.name).fetch(kube))
         if claim.committed and not claim.is_maintenance:
-            yield f"left {victim.target} half removed; docs/by-hand.md says how to finish"
+            rest = "remove any etcd member if quorum allows, end the machine, and delete the Node"
+            yield f"left {victim.target} half removed; to finish, {rest}"
         elif claim.maintenance and claim.maintenance.out_since:
             await nodes.restore_node(kube, claim.but(cordoned=False, left_load_balancers=False))
-            yield f"left {victim.target} cordoned; docs/by-hand.md says how to put it back"
+            yield f"left {victim.target} cordoned; once it is well: kubectl uncordon {victim.name}"
         elif victim.node_uid:
             await nodes.restore_node(kube, claim)
     for node in await nodes.ALL_NODES.fetch(kube):

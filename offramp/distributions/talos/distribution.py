@@ -11,7 +11,7 @@ class Talos(Distribution):
         # A graceful reset would try to leave etcd again.
         how_to_stop="run: talosctl reset --graceful=false --nodes <the address of {name}>",
         how_to_reach_etcd=(
-            "Give etcd.certFile and keyFile that its etcd CA has signed; see docs/etcd.md."
+            "Give etcd.certFile and keyFile, signed by the etcd CA in its machine configuration."
         ),
         own_ways={
             RECOVER: "Use: talosctl bootstrap --recover-from SNAPSHOT",

@@ -19,7 +19,8 @@ def why_etcd_cannot_follow(topology: Topology, target: Version) -> str | None:
     needed = _NEEDS_FIRST[minor]
     needs = f"{target} brings etcd 3.{minor}, which needs every member on {needed} or later first"
     if topology.etcd and not topology.etcd.probed:
-        return f"{needs}, and Offramp has no way to ask them. Give it one, as docs/etcd.md says"
+        remedy = "Give it a provider of type ssh, or etcd.command, in offramp.yaml"
+        return f"{needs}, and Offramp has no way to ask them. {remedy}"
     if old := _older_than(topology, needed):
         return f"{needs}, but these are older: {old}. {_remedy(topology, needed)}"
     return None
