@@ -1,4 +1,4 @@
-"""What a release stored must open on this code. See docs/development.md."""
+"""What a release stored must open on this code. See docs/development/README.md."""
 
 import base64
 import gzip

@@ -1,1 +1,1 @@
-"""What happens in which order. Deterministic: see docs/development.md before changing one."""
+"""What happens in which order. Deterministic: see docs/development/ before changing one."""

@@ -1,6 +1,6 @@
 """With --record, keeps the histories and records that the lab tests pass through.
 
-They become the frozen data of a release. See docs/development.md.
+They become the frozen data of a release. See docs/development/README.md.
 """
 
 import base64

@@ -24,7 +24,7 @@ from tests.harness.kubeconfigs import V1, credential, data, files_of, save, stat
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 
-PAGE = Path(__file__).parents[2] / "docs" / "kubeconfig.md"
+PAGE = Path(__file__).parents[2] / "docs" / "development" / "kubeconfig.md"
 ANYTHING = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]
 REVIEWS = r.Resource("authentication.k8s.io/v1", "selfsubjectreviews")
 CA, CA_DATA, NAME = "certificate-authority", "certificate-authority-data", "tls-server-name"

@@ -1,6 +1,6 @@
 """Types the manual's walkthroughs into a shell, and compares what they print with the page.
 
-docs/development.md says how a page is read.
+docs/development/README.md says how a page is read.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""What a release left on disks, frozen. See docs/development.md."""
+"""What a release left on disks, frozen. See docs/development/README.md."""
 
 import tarfile
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""A real kubeadm cluster on one Linux host, in namespaces. See docs/real-bed.md."""
+"""A real kubeadm cluster on one Linux host, in namespaces. See docs/development/real-bed.md."""
