@@ -1,10 +1,12 @@
-"""Fills in the tables of commands.md and settings.md from the code. Run it with `make docs`.
+"""Fills in the tables of commands.md and configuration.md from the code: `make docs`.
 
 It rewrites what stands between `<!-- generated: SUBJECT -->` and `<!-- end -->`, and leaves the
 rest of each page as it is.
 """
 
 import re
+import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from enum import Enum
@@ -16,6 +18,7 @@ import typer
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from offramp.cli.app import _TASKS
 from offramp.cli.main import app
 from offramp.model.config import Config
 from offramp.model.duration import format_duration
@@ -26,9 +29,10 @@ from offramp.model.node_request import RequestSpec
 from offramp.model.provider import ProviderConfig, built_in_types
 from offramp.model.selector import Selector
 
-PAGES = [Path(__file__).with_name(name) for name in ("commands.md", "settings.md")]
+PAGES = [Path(__file__).with_name(name) for name in ("commands.md", "configuration.md")]
 REGION = re.compile(r"(?s)(<!-- generated: (.+?) -->\n).*?(<!-- end -->)")
 _EVERYWHERE = {"--config", "--kubeconfig", "--context", "--help"}
+_SHARED_FROM = 4
 _TYPES = {
     str: "text",
     int: "number",
@@ -64,17 +68,46 @@ def _spelling(parameter: Any) -> str:
     return ", ".join(parameter.opts) + ("" if parameter.is_flag else f" {value}")
 
 
-def _describe_command(path: str, command: Any) -> str:
-    parameters = [each for each in command.params if not each.hidden]
-    needed = [p for p in parameters if p.param_type_name == "argument" or p.required]
-    usage = " ".join([path, *(_spelling(each).rpartition(", ")[2] for each in needed)])
-    rows = [
-        (f"`{_spelling(each)}`", re.sub(r"\S*<.+?>", r"`\g<0>`", each.help))
-        for each in parameters
-        if each.help and (path == "offramp worker" or not _EVERYWHERE & {*each.opts})
+def _arguments(path: str, command: Any) -> list[tuple[str, str]]:
+    return [
+        (_spelling(each), re.sub(r"\S*<.+?>", r"`\g<0>`", each.help))
+        for each in command.params
+        if each.help and not each.hidden
+        if path == "offramp worker" or not _EVERYWHERE & {*each.opts}
     ]
-    parts = [f"```text\n{usage}\n```\n", " ".join(command.help.split()) + "\n"]
-    return "\n".join(filter(None, [*parts, _table(("Argument", "Meaning"), rows)]))
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(" ".join(text.split()), 120, break_on_hyphens=False) + "\n"
+
+
+def _describe_command(path: str, command: Any, shared: list[tuple[str, str]]) -> Iterator[str]:
+    needed = [p for p in command.params if p.param_type_name == "argument" or p.required]
+    usage = " ".join([path, *(_spelling(each).rpartition(", ")[2] for each in needed)])
+    arguments = _arguments(path, command)
+    flags = [re.search(r"--[\w-]+", each[0]) for each in shared if each in arguments]
+    yield f"### `{usage}`\n"
+    yield _paragraph(command.help)
+    yield "".join(f"- `{name}`: {text}\n" for name, text in arguments if (name, text) not in shared)
+    if named := [f"`{flag[0]}`" for flag in flags if flag]:
+        yield _paragraph(f"Shared flags: {', '.join(named)}.")
+
+
+def _describe_commands() -> Iterator[tuple[str, str]]:
+    """Explains once each argument that several commands have, and groups them as --help does."""
+    root: Any = typer.main.get_command(app)
+    uses = Counter(each for found in _commands(root, "offramp") for each in _arguments(*found))
+    shared = [each for each, commands in uses.items() if commands >= _SHARED_FROM]
+    shared.sort(key=lambda each: re.sub(r"^-\w, ", "", each[0]))
+    rows = ((f"`{name}`", text) for name, text in shared)
+    yield "shared arguments", _table(("Argument", "Meaning"), rows)
+    parts = []
+    for task, names in _TASKS.items():
+        parts.append(f"## {task}\n")
+        for name in names:
+            for path, command in _commands(root.commands[name], f"offramp {name}"):
+                parts += _describe_command(path, command, shared)
+    yield "commands", "\n".join(filter(None, parts))
 
 
 def _alternatives(annotation: Any) -> list[Any]:
@@ -165,9 +198,8 @@ def _describe_model(model: type[BaseModel], title: str) -> Iterator[tuple[str, s
 
 
 def subjects() -> dict[str, str]:
-    commands = _commands(typer.main.get_command(app), "offramp")
     return {
-        **{path: _describe_command(path, command) for path, command in commands},
+        **dict(_describe_commands()),
         **dict(_describe_model(Config, "offramp.yaml")),
         **dict(_describe_model(GroupSpec, "NodeGroup")),
         **dict(_describe_model(PolicySpec, "MaintenancePolicy")),

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from docs import generate
 from offramp.cli.main import app
 from offramp.files.documents import parse_documents
 from offramp.files.manifests import load_objects, read_group
@@ -96,3 +97,20 @@ def test_the_tests_that_are_cited_exist():
     assert (
         cited and [each for each in cited if not any(name.startswith(each) for name in names)] == []
     )
+
+
+@pytest.mark.parametrize("page", generate.PAGES, ids=lambda page: page.name)
+def test_the_generated_tables_are_current(page):
+    assert page.read_text() == generate.filled_in(page), "Run: make docs"
+
+
+def test_every_command_is_in_the_manual():
+    listed = re.findall(r"(?m)^### `offramp ([a-z]+)", (ROOT / "docs/commands.md").read_text())
+    commands = typer.main.get_command(app).commands
+    assert set(listed) == {name for name, command in commands.items() if not command.hidden}
+
+
+def test_messages_name_no_page_since_an_installed_package_has_none():
+    packages = ("offramp", "activities", "workflows", "worker")
+    files = [file for name in packages for file in (ROOT / name).rglob("*.py")]
+    assert [file for file in files if re.search(r"docs/\S+\.md", file.read_text())] == []
