@@ -107,7 +107,12 @@ async def _serve(client: Client, cluster: str) -> None:
     request = api.PollActivityTaskQueueRequest(namespace=client.namespace, task_queue=queue)
     async with asyncio.TaskGroup() as watches:
         while True:
-            if not (task := await service.poll_activity_task_queue(request)).task_token:
+            try:
+                task = await service.poll_activity_task_queue(request)
+            except RPCError:  # A busy Temporal refuses some polls, and a real worker repeats them.
+                await asyncio.sleep(0.2)
+                continue
+            if not task.task_token:
                 continue
             given = json.loads(task.input.payloads[0].data)
             if (result := _result(task.activity_type.name, cluster, given)) is None:

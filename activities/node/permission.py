@@ -2,19 +2,18 @@
 
 import asyncio
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
 from pydantic import Field
 
 from activities.node.claim import require_claim, update_claim, watch_claim
 from activities.node.hooks import unless_annotated
-from activities.node.situation import ask_parent, is_active, read_situation
+from activities.node.reserving import reserve
+from activities.node.situation import ask_parent, read_situation
 from activities.node.turn import release_locks
 from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
 from activities.runtime.messages import NotNow, not_needed
 from offramp.cluster.cluster import Cluster
-from offramp.cluster.others import read_others
 from offramp.kube.records import BATCH_RECORDS, GROUP_RECORDS, PLACES
 from offramp.model.base import Json
 from offramp.model.batch import BatchRecord
@@ -28,10 +27,8 @@ from offramp.model.policy import WINDOW
 from offramp.model.rollout import GroupRecord
 from offramp.rules.disruption.exemptions import follows_on
 from offramp.rules.disruption.parents import why_it_must_end
-from offramp.rules.disruption.places import must_look_at_others, with_place
 from offramp.rules.disruption.situation import Situation
 from offramp.rules.disruption.verdict import (
-    GateReading,
     Verdict,
     gates_to_read,
     judge,
@@ -135,7 +132,7 @@ async def _judge_and_reserve(
         seen = replace(seen, parent_word=await ask_parent(cluster, claim))
         verdict = judge(seen, gates, None)
         if not verdict.blockers or claim.cordoned_at:  # A drained node may have to go back.
-            verdict = await _reserve(cluster, seen, gates)
+            verdict = await reserve(cluster, seen, gates)
 
     changes: Json = {"permit": seen.permit, "any_time": claim.any_time}
     if not verdict.blockers:
@@ -146,28 +143,6 @@ async def _judge_and_reserve(
         changes |= {"permit": seen.permit.but(is_given=False), "awaits_permission": True}
     await update_claim(cluster, params, **changes)
     return verdict
-
-
-async def _reserve(cluster: Cluster, seen: Situation, gates: dict[str, GateReading]) -> Verdict:
-    """The verdict counts only if no other operation has taken a place since it was read."""
-    claim, topology = seen.claim, None
-    while True:
-        async with cluster.places.one_at_a_time:
-            (places, stored), others = await cluster.places.read(), None
-            if topology:
-                others = await read_others(
-                    cluster, claim, topology, places, partial(is_active, cluster)
-                )
-            if others or not must_look_at_others(claim, places):
-                verdict = judge(replace(seen, now=cluster.kube.now()), gates, others)
-                if verdict.blockers or await cluster.places.replace(
-                    stored, with_place(places, claim)
-                ):
-                    return verdict
-        # Listing the Nodes takes long in a large cluster, so others do not wait for it.
-        topology = await cluster.shared_topology()
-        if claim.victim.member_id and claim.victim.group:
-            topology = await cluster.with_etcd(topology, claim.victim)
 
 
 async def _with_peoples_word(

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from offramp.cluster.cluster import Cluster
 from offramp.kube.groups import read_groups
@@ -14,18 +15,21 @@ from offramp.rules.topology import Topology
 IsActive = Callable[[BatchRecord], Awaitable[bool]]
 
 
-async def read_others(
-    cluster: Cluster, claim: Claim, topology: Topology, places: Places, is_active: IsActive
-) -> Others:
+async def read_others(cluster: Cluster, topology: Topology, places: Places) -> Others:
     """Call this after `places` was read, so that each place's claim is among those found."""
     kube = cluster.kube
     claims, listed = await asyncio.gather(NODE_CLAIMS.all(kube), BATCH_RECORDS.readable(kube))
-    batches = {each.name: each for each in listed}
+    return Others(topology, places, claims, {each.name: each for each in listed})
+
+
+async def as_seen_by(cluster: Cluster, claim: Claim, others: Others, is_active: IsActive) -> Others:
+    """Adds the batches and the group that bind this node in particular."""
+    kube, listed = cluster.kube, others.batches.values()
     rivals = [b for b in listed if claim.batch and b.run and b.name != claim.batch.name]
     active = [each.name for each in rivals if await is_active(each)]
-    groups = {}
-    if (name := claim.victim.group) and any(c.chosen_by_group == name for c in (claim, *claims)):
+    groups, name = {}, claim.victim.group
+    if name and any(each.chosen_by_group == name for each in (claim, *others.claims)):
         group = (await read_groups(kube)).get(name)
         if group and group.spec and (record := await GROUP_RECORDS.read(kube, group.name)):
             groups[group.name] = group.spec, record.value
-    return Others(topology, places, claims, batches, active, groups)
+    return replace(others, active_batches=active, groups=groups)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from offramp.cluster.cluster import Cluster
 from offramp.cluster.gates import why_gate_is_closed
-from offramp.cluster.others import read_others
+from offramp.cluster.others import as_seen_by, read_others
 from offramp.cluster.planning import if_allowed, wait_warning
 from offramp.model.batch import BatchRecord
 from offramp.model.blocker import APPROVAL, Blocker
@@ -65,7 +65,8 @@ async def _why_no_place(cluster: Cluster, victim: Victim) -> Blocker | None:
     claim = Claim(operation_id=PLAN, victim=victim, permit=Permit(asked_at=now))
     if not must_look_at_others(claim, places):
         return None
-    others = await read_others(cluster, claim, await cluster.topology(), places, is_active)
+    others = await read_others(cluster, await cluster.topology(), places)
+    others = await as_seen_by(cluster, claim, others, is_active)
     others = replace(others, claims=[c for c in others.claims if c.victim.name != victim.name])
     node = others.topology.node_of(victim)
     return why_there_is_no_place(Situation(now, cluster.config, claim, node), others)

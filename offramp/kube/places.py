@@ -5,8 +5,11 @@ from collections.abc import Callable
 
 from offramp.kube.api import Kube
 from offramp.kube.records import PLACES, Stored
+from offramp.local.concurrency import Combined
 from offramp.model.claim import Claim, Places
 from offramp.rules.disruption.places import with_place, without_place
+from offramp.rules.disruption.situation import Situation
+from offramp.rules.disruption.verdict import GateReading, Verdict
 
 _KEY = "taken"
 
@@ -16,6 +19,7 @@ class PlaceStore:
         self._kube = kube
         self.one_at_a_time = asyncio.Lock()
         """This only saves conflicts within a process. The compare-and-swap is what is relied on."""
+        self.judged_together = Combined[tuple[Situation, dict[str, GateReading]], Verdict]()
 
     async def read(self) -> tuple[Places, Stored[Places] | None]:
         stored = await PLACES.read(self._kube, _KEY)

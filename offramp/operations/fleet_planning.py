@@ -10,17 +10,15 @@ from offramp.cluster.planning import PlanOptions, never_ended
 from offramp.cluster.plans import make_plan
 from offramp.kube.service import read_service
 from offramp.model.errors import Refused
-from offramp.model.names import FLEETS_QUEUE, waits_queue
+from offramp.model.names import FLEETS_QUEUE
 from offramp.model.planning import PLANNING, PlanAnswer, Planned, PlanRequest, Question
 from offramp.operations.connections import Connections
 from offramp.operations.planning import plan_for_one_cluster
 from offramp.rules.plan_transfer import unpack
 from offramp.rules.policy.differences import summary_of
-from offramp.temporal.operations import pollers, unanswered
+from offramp.temporal.operations import unanswered
 
 _AT_MOST = timedelta(minutes=30)
-_IF_BUSY = timedelta(seconds=30)
-"""The further wait for a service that has not begun a plan in time, but that Temporal has seen."""
 
 
 class FleetPlanner:
@@ -69,27 +67,19 @@ class FleetPlanner:
             own_file=summary_of(config),
             begin_within=self._begin_within,
         )
-        answer = await _ask(client, question)
-        may_wait = answer.is_unserved and not request.overview
-        if may_wait and await pollers(client, question.cluster, waits_queue):
-            answer = await _ask(client, question.but(begin_within=_IF_BUSY))
+        try:
+            answer: PlanAnswer = await client.execute_workflow(
+                PLANNING,
+                question,
+                id=f"plan/{question.cluster}/{uuid.uuid4().hex[:12]}",
+                task_queue=FLEETS_QUEUE,
+                result_type=PlanAnswer,
+                execution_timeout=_AT_MOST,
+            )
+        except RPCError as error:
+            raise unanswered(client, error) from None
+        except WorkflowFailureError:
+            return None
         if answer.failure:
             raise answer.failure.error()
         return None if answer.is_unserved else unpack(answer.packed, config)
-
-
-async def _ask(client: Client, question: Question) -> PlanAnswer:
-    try:
-        answer: PlanAnswer = await client.execute_workflow(
-            PLANNING,
-            question,
-            id=f"plan/{question.cluster}/{uuid.uuid4().hex[:12]}",
-            task_queue=FLEETS_QUEUE,
-            result_type=PlanAnswer,
-            execution_timeout=_AT_MOST,
-        )
-    except RPCError as error:
-        raise unanswered(client, error) from None
-    except WorkflowFailureError:
-        return PlanAnswer(is_unserved=True)
-    return answer

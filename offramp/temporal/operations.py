@@ -1,6 +1,6 @@
 """Starting operations as workflows, and reading them from Temporal without a worker."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -170,13 +170,11 @@ async def _search(client: Client, query: str, most: int | None) -> AsyncIterator
         raise unanswered(client, error) from None
 
 
-async def pollers(
-    client: Client, cluster: str, queue: Callable[[str], str] = task_queue
-) -> list[str]:
+async def pollers(client: Client, cluster: str) -> list[str]:
     """Returns the identities of the Temporal workers that recently polled this cluster's queue."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
-        task_queue=TaskQueue(name=queue(cluster)),
+        task_queue=TaskQueue(name=task_queue(cluster)),
         task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
         if cluster
         else TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,

@@ -67,7 +67,8 @@ def why_there_is_no_place(seen: Situation, others: Others) -> Blocker | None:
     view = others.topology.etcd
     view = view.with_health(claim.victim.member_id, answers=True) if view else None
     others = replace(others, topology=replace(others.topology, nodes=nodes, etcd=view))
-    reasons = unavailable_nodes(others.topology, [c.but(awaits_permission=False) for c in holders])
+    out_now = [c.but(awaits_permission=False) if c.is_waiting else c for c in holders]
+    reasons = unavailable_nodes(others.topology, out_now)
 
     binding = [claim, *(() if seen.permit.beyond_limits else holders)]
     limits = {each.owner: each for each in _limits(binding, holders, reasons, seen, others)}
@@ -112,9 +113,10 @@ def _limits(
     for name, is_reboot in sorted(kinds, reverse=True):
         if name in others.groups:
             yield _group_limit(*others.groups[name], is_reboot, held, topology, seen.now)
-    for each in limited:
-        if most := each.max_unavailable:
-            yield Limit(f"the removal of {each.victim.name}", most, workers, workers - held)
+    owners = {each.max_unavailable: each.victim.name for each in reversed(limited)}
+    for most, name in reversed(owners.items()):
+        if most:
+            yield Limit(f"the removal of {name}", most, workers, workers - held)
 
 
 def _group_limit(
