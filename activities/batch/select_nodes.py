@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from pydantic import Field
 
@@ -19,7 +18,6 @@ from offramp.kube.nodes import ALL_NODES, set_taint
 from offramp.kube.pods import ALL_BUDGETS, ALL_PODS
 from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS
 from offramp.kube.resources import SYSTEM
-from offramp.kube.watch import Scope
 from offramp.local.concurrency import gather_some
 from offramp.model.base import digest
 from offramp.model.batch import BatchRecord
@@ -44,7 +42,14 @@ from offramp.rules.group.children import Run, child_blocker
 from offramp.rules.topology import Topology
 
 _MAX_BLOCKERS = 5
-_WATCHED: tuple[Scope[Any], ...] = (ALL_NODES, NODE_CLAIMS.scope, BATCH_RECORDS.scope)
+_WHILE_FULL_SECONDS = 1.5
+
+
+@dataclass
+class _Room:
+    """While a batch is full, only its record can show a free place, so little else wakes it."""
+
+    is_there: bool = True
 
 
 class SelectInput(ActivityInput):
@@ -91,8 +96,13 @@ def digest_of(children: list[str], progress: Progress | None) -> str:
 async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop) -> SelectResult:
     kube = cluster.kube
     # These watches trigger a pass. Availability is judged from fresh reads.
-    watched_nodes, *_ = await asyncio.gather(*map(loop.watch, _WATCHED))
-    loop.back_off(least=0.1, most=2)  # No watch shows etcd's health, or a child's status.
+    room = loop.keep(_Room, _Room)
+    room.is_there = True
+    watched_nodes, *_ = await asyncio.gather(
+        loop.watch(ALL_NODES, lambda _: room.is_there),
+        loop.watch(NODE_CLAIMS.scope, lambda _: room.is_there),
+        loop.watch(BATCH_RECORDS.scope),
+    )
     # A child's run is read before the record, which that child writes before it closes.
     known = await BATCH_RECORDS.read(kube, params.name)
     runs = await _runs(
@@ -112,6 +122,13 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
         record.stopped, record.is_called_off = why, True
     record.is_called_off &= not params.aborting  # A person's abort stops the policy too.
     is_only_waiting = children.is_only_waiting(record, watched_nodes, params.max_unavailable)
+    room.is_there = not is_only_waiting
+    # No watch shows etcd's health, or a child's status.
+    is_closing = not record.running.keys().isdisjoint((*record.done, *record.skipped))
+    if room.is_there or (is_closing and not record.pending):
+        loop.back_off(least=0.1, most=2)
+    else:
+        loop.again_in(_WHILE_FULL_SECONDS)
     claims, topology = await asyncio.gather(
         NODE_CLAIMS.all(kube), cluster.topology(watched_nodes if is_only_waiting else None)
     )

@@ -147,10 +147,11 @@ async def test_bad_input_gets_one_message_and_changes_nothing(world, words, etcd
 
 
 async def test_status_starts_without_the_clients_that_it_does_not_need(world):
-    ran = await world.cli("status", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    await ended(await world.remove(node := await world.a_worker()))
+    ran = await world.cli("status", node.name, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in ran.err.splitlines()}
     assert ran.status == 0 and "temporalio.client" in imported
-    assert not imported & {"aiohttp", "boto3", "grpc", "kubernetes"}
+    assert not imported & {"aiohttp", "boto3", "etcd3aio", "kubernetes"}
 
 
 async def test_an_unreachable_temporal_gets_one_message_and_changes_nothing(world):

@@ -190,9 +190,9 @@ async def test_a_node_that_had_not_begun_in_a_lost_run_obeys_a_pause(world):
     world.restart_worker()
 
     async def is_let_go():
-        return await world.records() == ["offramp-policy-p"]
+        return f"offramp-removal-{node.name}" not in await world.records()
 
-    await eventually(is_let_go, 150)
+    await eventually(is_let_go, 90)
     assert (await world.shows(POLICIES, "p", "Ready", reason="Paused"))["due"] == 1
     assert node.reboots == 0
     await world.assert_untouched(node)
@@ -200,10 +200,11 @@ async def test_a_node_that_had_not_begun_in_a_lost_run_obeys_a_pause(world):
 
 @pytest.mark.faults
 async def test_an_abort_stops_the_policy_although_its_run_had_been_called_off(world):
-    await world.wedge(node := await world.a_worker(pool="a"))
+    node = await world.a_worker(pool="a")
+    await world.edit_node(node, annotations={"pre-action.hook.offramp.dev/hold": ""})
     await needs_reboot(world, node)
     await world.policy("p")
-    await world.shows(POLICIES, "p", "Ready", reason="Running", message="budget")
+    await world.shows(POLICIES, "p", "Ready", reason="Running", message="hold")
     await world.policy("p", paused=True)
 
     async def is_called_off():
@@ -228,22 +229,14 @@ async def test_a_node_that_somebody_else_has_rebooted_meanwhile_is_left_alone(wo
 
 
 @pytest.mark.faults
-async def test_a_host_that_is_refused_holds_up_no_other_and_stalls_the_policy(world):
-    (good, bad), cloud = await world.workers(2, pool="a"), world.lab.cloud
-    answer = cloud.answer
-
-    async def fails_for_one(request):
-        is_bad = (request["action"], request["node"]) == ("status", bad.name)
-        return (1, {}) if is_bad else await answer(request)
-
-    cloud.answer = fails_for_one
-    try:
-        await needs_reboot(world, good, bad)
-        await world.policy("p")
-        await world.shows(POLICIES, "p", "Stalled", status="True", reason="Refused")
-        assert (good.reboots, bad.reboots) == (1, 0)
-    finally:
-        cloud.answer = answer
+@pytest.mark.lab(control_planes=1)
+async def test_a_node_that_is_refused_holds_up_no_other_and_stalls_the_policy(world):
+    (only,), worker = world.fleet.control_plane, await world.a_worker()
+    await needs_reboot(world, only, worker)
+    await world.policy("p", selector={})
+    await world.shows(POLICIES, "p", "Stalled", status="True", message="--accept-outage")
+    assert (only.reboots, worker.reboots) == (0, 1)
+    world.spoiled = True
 
 
 async def _is_gone(world, name):

@@ -69,6 +69,7 @@ def test_the_plan_finds_a_hand_edit_and_a_wrong_host(bed, tmp_path):
     finally:
         manifest.write_text(original)
         kubelet.write_text(settings)
+    assert [each["name"] for each in plan(bed, tmp_path, "reboot", "w-1")["refusals"]] == ["w-1"]
     edits = [each["message"] for each in found["warnings"] if each["name"] == "kubelet"]
     assert len(edits) == 1 and "on w-2: podsPerCore." in edits[0], found
     refusals = {each["name"]: each["message"] for each in found["refusals"]}
