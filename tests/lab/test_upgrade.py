@@ -167,7 +167,8 @@ async def test_a_paused_batch_a_held_node_and_a_repair_are_finished(
     targets = ("batch/reboot", held.name, broken.name)
     before = [(await old("status", each, "-o", "json")).json for each in targets]
     assert [each["state"] for each in before] == ["paused", "waiting", "waiting"]
-    del before[0]["message"]  # A sentence for people, which a release may word anew.
+    # These are sentences for people, which a release may word anew.
+    del before[0]["message"], before[2]["blockers"][0]["remedy"]
     del before[2]["blockers"][0]["message"]  # It changes as the dead kubelet's Lease ages.
 
     if temporal == "service":
