@@ -57,6 +57,7 @@ move_clients_to_other_api_servers() {
     [ -n "$pid" ] || return 0
     echo "Restarting the API server at $endpoint, so that its clients move to the others"
     end_processes "$pid"
+    start_without_back_off kube-apiserver
     within 240 api_server_is_ready "$endpoint" ||
         fail "the API server is not ready again after a restart, so kubeadm was not run"
     # kubeadm checks this, and this host's kubelet had no API server meanwhile.

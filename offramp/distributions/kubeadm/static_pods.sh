@@ -37,7 +37,13 @@ restart_component() {
     end_processes $old
 }
 
+runs() { [ -n "$(component_pids "$1")" ]; }
+
+# The kubelet waits twice as long each time that a container ends again, and its own restart resets that.
+start_without_back_off() { within 12 runs "$1" || systemctl restart kubelet; }
+
 await_api_server() {
+    start_without_back_off kube-apiserver
     within 240 api_server_is_ready "$(own_endpoint)" || fail "its API server is not ready$(last_words kube-apiserver)"
 }
 
