@@ -70,7 +70,7 @@ def test_it_is_refused_while_quorum_holds_or_could_be_had(running_bed, tmp_path)
     configure(tmp_path, HOSTS)
     assert "etcd has quorum" in (said := says(bed, tmp_path, *RECOVER)) and "exit 3" in said
     bed.machine("cp-3").freeze()
-    bed.machine("cp-2").run("sh", "-c", "systemctl stop kubelet; kill $(pidof etcd)")
+    bed.machine("cp-2").run("sh", "-c", "systemctl stop kubelet; kill -KILL $(pidof etcd)")
     try:
         assert "Start cp-2 (its service kubelet" in says(bed, tmp_path, *RECOVER, "--lost=cp-3")
     finally:

@@ -108,7 +108,7 @@ def test_the_cluster_is_upgraded_although_the_service_is_killed_during_apply(bed
     assert api_server_tags(bed) == [NEW] * 3
     assert sum(job_logs(machine).count("[upgrade] SUCCESS!") for machine in planes) == 1
     assert not any(node["spec"].get("unschedulable") for node in objects(bed, "nodes"))
-    assert len(list(bed.folder.glob("state/offramp/_snapshots/offramp-*-before-*.db"))) == 1
+    assert len(list(bed.folder.glob("state/offramp/_snapshots/offramp-*-before-v*.db"))) == 1
     assert plan(bed, tmp_path, "upgrade", NEW)["maintenances"] == []
     (proxy,) = objects(bed, "daemonsets", "--namespace=kube-system")
     assert proxy["spec"]["template"]["spec"]["containers"][0]["image"].endswith(NEW)
