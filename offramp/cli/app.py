@@ -68,7 +68,7 @@ def target_argument(help: str, metavar: str = "TARGET") -> Any:
 
 
 Target = Annotated[
-    str, target_argument("A node's name, or what status lists, such as batch/<name> or group/<name>.")
+    str, target_argument("A node's name, or a target that status lists, like batch/<name>.")
 ]
 
 
