@@ -107,11 +107,11 @@ def test_a_backup_has_the_keys_that_a_volume_gives_another_path(bed, tmp_path):
         container["volumeMounts"].append({"name": "keys", "mountPath": "/etc/keys"})
         container["command"].append("--client-ca-file=/etc/keys/ca.crt")
         machine.run("install", "-D", "/etc/kubernetes/pki/ca.crt", "/srv/keys/ca.crt")
-        machine.run("cp", f"/etc/kubernetes/manifests/{manifest.name}", "/root")
+        machine.run("cp", f"/etc/kubernetes/manifests/{manifest.name}", "/srv")
         manifest.write_text(yaml.safe_dump(pod))
     said = says(bed, tmp_path, "etcd", "backup", "--yes")
     for machine in bed.control_plane():
-        machine.run("mv", "/root/kube-scheduler.yaml", "/etc/kubernetes/manifests")
+        machine.run("mv", "/srv/kube-scheduler.yaml", "/etc/kubernetes/manifests")
     (archive,) = tmp_path.glob("kept/*.tar.gz")
     with tarfile.open(archive) as files:
         assert "exit 0" in said and "srv/keys/ca.crt" in files.getnames()
