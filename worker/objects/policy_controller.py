@@ -187,21 +187,22 @@ class PolicyController(Controller):
             each.standing = replace(each.standing, window=window)
             if spec is None or each.standing.invalid or each.was_running or record.stopped:
                 continue
-            lost = [
-                c.victim.name
-                for c in claims
-                if c.run and c.batch and c.batch.name == each.policy.batch_name
+            own = [
+                c for c in claims if c.run and c.batch and c.batch.name == each.policy.batch_name
             ]
-            if lost := [name for name in lost if await self._must_be_finished(name)]:
+            if lost := [c.victim.name for c in own if await self._must_be_finished(c)]:
                 each.ready, each.only_finishes = lost, True
             elif not (spec.paused or window):
                 refused = self._refused_nodes.get(each.policy.uid, ())
                 each.ready = next_nodes(spec, record, topology.control_plane, busy, now, refused)
 
-    async def _must_be_finished(self, node: str) -> bool:
+    async def _must_be_finished(self, seen: Claim) -> bool:
         """A node whose run is lost, and that had not begun, is let go and stays due."""
+        node = seen.victim.name
         run = await self._starter.run(MAINTENANCE.workflow_id(self.cluster.name, node))
         if (run and run.open) or not (stored := await NODE_CLAIMS.read(self.cluster.kube, node)):
+            return False
+        if stored.value.run != seen.run:  # Another operation has taken it since.
             return False
         if stored.value.is_waiting and not stored.value.committed:
             await give_up_lost_claim(self.cluster, stored)
