@@ -22,7 +22,7 @@ component_pids() {
 end_processes() {
     for pid; do
         kill "$pid" 2>/dev/null
-        within 10 have_ended "$pid" || kill -KILL "$pid"
+        within 10 have_ended "$pid" || { kill -KILL "$pid" && within 5 have_ended "$pid"; }
     done
     return 0
 }
