@@ -72,11 +72,11 @@ def main() -> None:
     if real and (why := rounds.why_they_cannot_run(real)):
         parser.error(why)
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    if real:  # These come first, because a lab replaces this process's environment.
+        print(f"\n## {', '.join(real)}\n\n{rounds.compare(real, given.runs)}", flush=True)
     asyncio.run(
         run([name for name in BENCHMARKS if name in (given.names or BENCHMARKS)], given.runs)
     )
-    if real:
-        print(f"\n## {', '.join(real)}\n\n{rounds.compare(real, given.runs)}")
 
 
 main()

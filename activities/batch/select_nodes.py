@@ -95,7 +95,6 @@ def digest_of(children: list[str], progress: Progress | None) -> str:
 @define_activity("select-nodes", waits_long=True)
 async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop) -> SelectResult:
     kube = cluster.kube
-    # These watches trigger a pass. Availability is judged from fresh reads.
     room = loop.keep(_Room, _Room)
     room.is_there = True
     watched_nodes, *_ = await asyncio.gather(
@@ -121,8 +120,9 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     ):
         record.stopped, record.is_called_off = why, True
     record.is_called_off &= not params.aborting  # A person's abort stops the policy too.
-    is_only_waiting = children.is_only_waiting(record, watched_nodes, params.max_unavailable)
-    room.is_there = not is_only_waiting
+    has_room = not children.is_full(record, params.max_unavailable)
+    lists_nodes = children.needs_fresh_nodes(record, watched_nodes, has_room)
+    room.is_there = has_room or lists_nodes
     # No watch shows etcd's health, or a child's status.
     is_closing = not record.running.keys().isdisjoint((*record.done, *record.skipped))
     if room.is_there or (is_closing and not record.pending):
@@ -130,7 +130,7 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     else:
         loop.again_in(_WHILE_FULL_SECONDS)
     claims, topology = await asyncio.gather(
-        NODE_CLAIMS.all(kube), cluster.topology(watched_nodes if is_only_waiting else None)
+        NODE_CLAIMS.all(kube), cluster.topology(None if lists_nodes else watched_nodes)
     )
     by_name, present = {c.victim.name: c for c in claims}, {node.uid for node in topology.nodes}
     goes_on = params.may_start and not record.stopped
@@ -149,7 +149,7 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     )
     state = batch_state(record, seen, params.max_unavailable, bool(params.limits.drain_timeout))
     choice = Choice()
-    if may_start and not is_only_waiting:
+    if may_start and room.is_there:
         downloading = await await_downloads(cluster, record, topology, by_name, loop)
         choice = Choice(blockers=[downloading]) if downloading else choose(state)
     if etcd_error := seen.topology.etcd_error:  # Without etcd, the leader might not go last.

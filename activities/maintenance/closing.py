@@ -1,5 +1,7 @@
 """The end of a maintenance: telling its batch how the node fared, and deleting its claim."""
 
+from functools import partial
+
 from activities.node.recovery import pending_warnings
 from activities.node.turn import release_locks
 from activities.runtime import ActivityLoop, ActivityResult, After, VictimInput, define_activity
@@ -7,7 +9,7 @@ from offramp.cluster.cluster import Cluster
 from offramp.cluster.owners import management_of
 from offramp.kube.nodes import restore_node
 from offramp.kube.records import BATCH_RECORDS, NODE_CLAIMS, Stored
-from offramp.model.batch import Missed
+from offramp.model.batch import BatchRecord, Missed
 from offramp.model.claim import Claim
 from offramp.rules.batch.children import note_failure
 from offramp.rules.node.claims import SKIP_REMEDIATION
@@ -45,28 +47,27 @@ async def end_maintenance(
         missed = Missed(
             name=victim.name, why=not_done, failed=failed, control_plane=victim.control_plane
         )
-    while state.batch and (batch := await BATCH_RECORDS.read(kube, state.batch.name)):
-        record, uid = batch.value.model_copy(deep=True), state.batch.node_uid
+
+    def finish(uid: str, record: BatchRecord) -> None:
         # The claim may be older than the batch that has this name now.
         is_own = uid in record.running or not (record.run or missed)
         if is_own and kind_of(record.spec.work_for(victim.name)).is_same(state.work):
             if entry := record.running.get(uid):
                 entry.rebooted = state.rebooted
             record.finish(uid, was_done=bool(state.host_work) and not missed, missed=missed)
-        if record == batch.value or await BATCH_RECORDS.write(kube, record.name, record, batch):
-            break
+
+    if ref := state.batch:
+        await BATCH_RECORDS.edit(kube, ref.name, partial(finish, ref.node_uid))
     await release_locks(cluster, claim.operation_id, victim.control_plane)
     return await NODE_CLAIMS.delete(kube, victim.target, stored)
 
 
 async def tell_batch_of_failure(cluster: Cluster, claim: Claim, why: str) -> None:
     """The batch must not start other nodes while this one is being put back."""
-    while claim.batch and (batch := await BATCH_RECORDS.read(cluster.kube, claim.batch.name)):
-        note_failure(record := batch.value.model_copy(deep=True), claim.batch.node_uid, why)
-        if record == batch.value or await BATCH_RECORDS.write(
-            cluster.kube, record.name, record, batch
-        ):
-            break
+    if ref := claim.batch:
+        await BATCH_RECORDS.edit(
+            cluster.kube, ref.name, lambda record: note_failure(record, ref.node_uid, why)
+        )
 
 
 async def give_up_lost_claim(cluster: Cluster, stored: Stored[Claim]) -> None:

@@ -25,6 +25,7 @@ from offramp.model.grant import approving
 from offramp.model.limits import AppliedLimits
 from offramp.model.policy import WINDOW
 from offramp.model.rollout import GroupRecord
+from offramp.rules.batch.children import stand_back
 from offramp.rules.disruption.exemptions import follows_on
 from offramp.rules.disruption.parents import why_it_must_end
 from offramp.rules.disruption.situation import Situation
@@ -182,13 +183,8 @@ async def _share_approval(
 async def _end_if_unwanted(cluster: Cluster, seen: Situation) -> None:
     if not (why := why_it_must_end(seen)):
         return
-    ref = seen.claim.batch
-    while ref and (stored := await BATCH_RECORDS.read(cluster.kube, ref.name)):
-        record = stored.value.model_copy(deep=True)
-        if entry := record.running.get(ref.node_uid):
-            entry.stood_back = True
-        if not entry or await BATCH_RECORDS.write(cluster.kube, ref.name, record, stored):
-            break
+    if ref := seen.claim.batch:
+        await BATCH_RECORDS.edit(cluster.kube, ref.name, lambda it: stand_back(it, ref.node_uid))
     raise TakenOver(why)
 
 

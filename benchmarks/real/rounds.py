@@ -1,5 +1,6 @@
 """Each side gets a new cluster, and does the same work on it in the same order."""
 
+import asyncio
 import json
 import os
 import sys
@@ -13,6 +14,8 @@ from pathlib import Path
 from benchmarks.figures import Figures
 from benchmarks.real import kured
 from benchmarks.real.watching import etcd_is_written_to, nodes_are_watched
+from offramp.local import programs
+from offramp.local.processes import module_command
 from tests.real.bed.kubeadm.cluster import KubeadmBed
 from tests.real.bed.processes import run, until
 
@@ -20,6 +23,7 @@ REBOOT, UPGRADE, RECOVERY = NAMES = "real-reboot", "real-upgrade", "real-recover
 _HERE = Path(__file__).parent
 _WORKLOAD = _HERE.parents[1] / "tests/real/workload.yaml"
 _MACHINES = ("cp-1", "cp-2", "cp-3", "w-1", "w-2")
+_SETTINGS = ("TEMPORAL_", "OFFRAMP_", "OTEL_")
 _NEW = "v1.34.3"
 _KUBEADM_ARGS = (
     "--patches=/etc/patches",
@@ -37,6 +41,7 @@ def why_they_cannot_run(names: list[str]) -> str | None:
 
 def compare(names: list[str], runs: int) -> Figures:
     figures = Figures()
+    asyncio.run(programs.provide(programs.TEMPORAL))  # The bed has no route out.
     for is_offramp in (True, False) * runs:
         with _new_cluster() as bed:
             for name in names:
@@ -57,7 +62,7 @@ def _reboot(bed: KubeadmBed, figures: Figures, is_offramp: bool) -> None:
         kured.install(bed, _MACHINES)
     with _measured(bed, figures, label) as are_all_back:
         if is_offramp:
-            _offramp(bed, "reboot", "--all")
+            _offramp(bed, "reboot", "--all", "--yes")
         else:
             kured.ask_for_reboots(bed, _MACHINES)
         until("every node to be back", lambda: are_all_back("bootID"), 1800)
@@ -69,7 +74,7 @@ def _upgrade(bed: KubeadmBed, figures: Figures, is_offramp: bool) -> None:
     label = f"Upgrade, {'Offramp' if is_offramp else 'the script'}"
     with _measured(bed, figures, label) as are_all_back:
         if is_offramp:
-            _offramp(bed, "upgrade", _NEW)
+            _offramp(bed, "upgrade", _NEW, "--yes")
         else:
             settings = (f"VERSION={_NEW}", f"KUBEADM_ARGS={' '.join(_KUBEADM_ARGS)}")
             run(*bed.operator(), *settings, "sh", _HERE / "upgrade_by_hand.sh", *_MACHINES)
@@ -81,13 +86,13 @@ def _recovery(bed: KubeadmBed, figures: Figures, is_offramp: bool) -> None:
     label = f"Recovery, {'Offramp' if is_offramp else 'the script'}"
     survivor = bed.machine("cp-2")
     if is_offramp:  # It learns the hosts from any earlier command.
-        run(*bed.operator(), sys.executable, "-m", "offramp", "etcd", "status", cwd=bed.folder)
+        _offramp(bed, "etcd", "status")
     for name in ("cp-1", "cp-3"):
         bed.machine(name).power_off()
     began = time.monotonic()
     with ThreadPoolExecutor() as pool:
         if is_offramp:
-            words = ("etcd", "recover", "--lost=cp-1,cp-3", "--reason=a benchmark")
+            words = ("etcd", "recover", "--lost=cp-1,cp-3", "--reason=a benchmark", "--yes")
             work = pool.submit(_offramp, bed, *words)
         else:
             script = ("sh", _HERE / "recover_by_hand.sh", survivor.name, survivor.address)
@@ -114,7 +119,9 @@ def _measured(bed: KubeadmBed, figures: Figures, label: str) -> Iterator[Callabl
 
 
 def _offramp(bed: KubeadmBed, *words: str) -> None:
-    command = (sys.executable, "-m", "offramp", *words, "--yes")
+    """It uses the embedded Temporal, whichever one this machine's own settings name."""
+    theirs = [f"--unset={name}" for name in os.environ if name.startswith(_SETTINGS)]
+    command = ("env", *theirs, f"XDG_CONFIG_HOME={bed.folder}", *module_command("offramp", *words))
     print(run(*bed.operator(), *command, cwd=bed.folder), file=sys.stderr)
 
 

@@ -3,14 +3,10 @@
 import asyncio
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from typing import TextIO
-
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
 
 from offramp.cli.render_batch import describe_batch
 from offramp.cli.render_events import ProgressLog
@@ -22,38 +18,6 @@ from offramp.model.status import State, Status
 from offramp.operations.watching import Seen, Watcher
 
 _MAX_PAGES = 2
-
-
-_STYLES = (
-    (r"(?m)^\S.* — .*$", "bold"),
-    (r"(?m)^(  )?(✓|Succeeded)|█+", "green"),
-    (r"(?m)^(  )?(● \S+|Waits for|Paused|Warning|Incomplete)", "bold yellow"),
-    (r"(?m)^(  )?(✗|Failed|Refused|Aborted|Rejected)", "red"),
-    (r"(?m)^  (NODE .*|… .*|\S+ +to come)$|░+", "dim"),
-    (r"(?<=: )offramp .*", "cyan"),
-)
-
-
-def _styled(page: str) -> Text:
-    text = Text(page)
-    for pattern, style in _STYLES:
-        text.highlight_regex(pattern, style)
-    return text
-
-
-@contextmanager
-def live(page: Callable[[int | None], str], stream: TextIO) -> Iterator[None]:
-    """`page` is given the screen's height, and None for the last one, which stays."""
-    console = Console(file=stream)
-
-    def render() -> Text:
-        return _styled("\n".join(page(console.height - 1).splitlines()[1 - console.height :]))
-
-    try:
-        with Live(console=console, get_renderable=render, refresh_per_second=4, transient=True):
-            yield
-    finally:
-        console.print(_styled(page(None)), soft_wrap=True)
 
 
 def page_of(status: Status, seen: Seen, height: int | None = None) -> str:
@@ -123,7 +87,11 @@ async def follow(
         return "\n\n".join(page_of(status, seen, height) for status in statuses)
 
     looks = [(look_at_nodes, 0.5), (read_output, 1.5), *[(look_at_etcd, 4)] * stream.isatty()]
-    with live(page, stream) if stream.isatty() else nullcontext():
+    with ExitStack() as showing:
+        if stream.isatty():
+            from offramp.cli.live import live
+
+            showing.enter_context(live(page, stream))
         beside = [asyncio.create_task(_repeat(*each)) for each in looks]
         try:
             await asyncio.gather(*map(track, operations))

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 
 from offramp.cli.dialogue import say
-from offramp.cli.follow import follow, live, page_of
+from offramp.cli.follow import follow, page_of
 from offramp.cli.objects import describe_policy, show_policy
 from offramp.cli.options import GlobalOptions
 from offramp.cli.render_status import describe_all
@@ -46,6 +46,8 @@ async def _all(offramp: Offramp, options: GlobalOptions, watch: bool, finished: 
 
     statuses, has_more = await read()
     if watch and sys.stdout.isatty() and not options.json:
+        from offramp.cli.live import live
+
         with live(
             lambda height: "\n".join(describe_all(statuses).splitlines()[:height]), sys.stdout
         ):

@@ -10,9 +10,10 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
+import msgspec
 
 from offramp.kube.connection.credentials import Credentials, Kubeconfig
 from offramp.kube.connection.pool import Pool
@@ -30,6 +31,15 @@ _WRITE_TIMEOUT = 65.0  # The API server gives a request a minute, and webhooks m
 _PAGE_SIZE = 500
 _CLOSE = {"Connection": "close"}
 
+T = TypeVar("T")
+
+
+class Page(msgspec.Struct):
+    """Part of a list. Its items are still JSON, so that a reader can skip those that it knows."""
+
+    metadata: Json
+    items: list[msgspec.Raw] = []
+
 
 class Kube:
     def __init__(self, kubeconfig: Kubeconfig) -> None:
@@ -40,6 +50,8 @@ class Kube:
         self._watches: set[aiohttp.ClientResponse] = set()
         self._skew = timedelta(0)
         self._version = ""
+        self.last_listed: dict[object, dict[bytes, Any]] = {}
+        """For a scope that is listed often, its parsed items by a digest of their JSON."""
 
     async def close(self) -> None:
         await self._renewal.close()
@@ -82,22 +94,22 @@ class Kube:
 
     async def items(self, resource: Resource, namespace: str = "", **query: str) -> list[Json]:
         pages = self.pages(resource, namespace, **query)
-        return [item async for page in pages for item in page["items"]]
+        return [msgspec.json.decode(item) async for page in pages for item in page.items]
 
     async def pages(
         self, resource: Resource, namespace: str = "", **query: str
-    ) -> AsyncIterator[Json]:
+    ) -> AsyncIterator[Page]:
         path = resource.path("", namespace)
         query["limit"] = str(_PAGE_SIZE)
         while True:
             try:
-                page = await self.request("GET", path, query=query, timeout=3 * _TIMEOUT)
+                page = await self._request(Page, "GET", path, query=query, timeout=3 * _TIMEOUT)
             except ApiError as error:
                 if await self._not_installed(resource, error):
                     return
                 raise
             yield page
-            if not (token := page["metadata"].get("continue")):
+            if not (token := page.metadata.get("continue")):
                 return
             query["continue"] = token
             query.pop("resourceVersion", None)
@@ -165,6 +177,19 @@ class Kube:
         brief: bool = False,
     ) -> Json:
         """A write that is not `brief` may outlast `timeout`, while the API server answers reads."""
+        return await self._request(Json, method, path, body, query, kind, timeout, brief)
+
+    async def _request(
+        self,
+        answer: type[T],
+        method: str,
+        path: str,
+        body: Json | None = None,
+        query: Mapping[str, str] | None = None,
+        kind: str = "application/json",
+        timeout: float = _TIMEOUT,
+        brief: bool = False,
+    ) -> T:
         patient = method != "GET" and not brief
         headers = {"Content-Type": kind}
         data = None if body is None else json.dumps(body)
@@ -175,10 +200,9 @@ class Kube:
             async with guard, request as response:
                 content = await response.read()
         try:
-            answer: Json = json.loads(content)
+            return msgspec.json.decode(content, type=answer)
         except ValueError:
             raise ApiError(502, f"{path} did not answer as an API server would") from None
-        return answer
 
     @asynccontextmanager
     async def _while_reads_are_answered(self, at_least: float) -> AsyncIterator[None]:

@@ -19,7 +19,7 @@ from offramp.model.names import (
 )
 from offramp.rules.node.availability import is_recent
 
-ALL_NODES = Scope(NODES, parse.node, others=controllers.all_controllers)
+ALL_NODES = Scope(NODES, parse.node, others=controllers.all_controllers, reuses_items=True)
 
 
 async def read_node(kube: Kube, name: str) -> Node | None:

@@ -4,13 +4,16 @@ Leases are used because a kubelet cannot change them there, and permission to wr
 ConfigMaps, gives no control over the cluster's configuration. Every write is a compare-and-swap.
 """
 
+import asyncio
 import json
 import lzma
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
@@ -29,6 +32,7 @@ from offramp.model.rollout import AdditionRecord, GroupRecord
 KEY = "offramp.dev/record"
 _MAX_BYTES = 260_000  # Kubernetes allows 256 KiB for all of an object's annotations.
 _COMPRESSED = '{"format":2,"xz":'
+_EDITING = WeakValueDictionary[tuple[Kube, str], asyncio.Lock]()
 
 R = TypeVar("R", bound=Record)
 
@@ -111,6 +115,16 @@ class Records(Generic[R]):
             if (stored and stored.value == value) or await self.write(kube, key, value, stored):
                 return value
 
+    async def edit(self, kube: Kube, key: str, change: Callable[[R], None]) -> None:
+        """Changes a record in place, if there is one. A process's edits take turns, which only
+        saves conflicts.
+        """
+        async with _EDITING.setdefault((kube, self.lease_name(key)), asyncio.Lock()):
+            while stored := await self.read(kube, key):
+                change(value := stored.value.model_copy(deep=True))
+                if value == stored.value or await self.write(kube, key, value, stored):
+                    return
+
     async def delete(self, kube: Kube, key: str, stored: Stored[R]) -> bool:
         name = self.lease_name(key)
         return await kube.delete(LEASES, name, SYSTEM, resourceVersion=stored.revision)
@@ -125,7 +139,7 @@ class Records(Generic[R]):
         text = meta.get("annotations", {}).get(KEY, "")
         try:
             if text.startswith(_COMPRESSED):
-                text = lzma.decompress(b64decode(json.loads(text)["xz"])).decode()
+                text = _decompressed(text)
             value = self.model.model_validate_json(text)
         except (ValueError, lzma.LZMAError):
             raise UnreadableRecord(meta["name"]) from None
@@ -149,6 +163,12 @@ def _annotation(lease: str, content: Json) -> str:
         cause = f"the record in Lease {SYSTEM}/{lease} would be larger than Kubernetes allows"
         raise OfframpError(cause, "Divide these Nodes into smaller groups or batches.")
     return text
+
+
+@lru_cache(maxsize=4)
+def _decompressed(annotation: str) -> str:
+    """Each node of a large batch reads its record many times between two changes."""
+    return lzma.decompress(b64decode(json.loads(annotation)["xz"])).decode()
 
 
 def _dump(record: Record) -> Json:

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextvars
-import json
+import hashlib
 import logging
 import random
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
+
+import msgspec
 
 from offramp.kube.api import Kube
 from offramp.kube.errors import ApiError
@@ -27,6 +29,7 @@ _LIFETIME, _NARROW_LIFETIME, _SILENCE_MARGIN = 30, 60, 10
 _RENEWALS_A_SECOND = 3  # Each is a TLS handshake, so hundreds of watches last longer still.
 _MIN_BACKOFF, _MAX_BACKOFF = 0.1, 3.0
 _JITTER_PER_INFORMER, _MAX_JITTER = 0.025, 5.0
+_UNREAD_SPREAD = 5
 _CRD_POLL_INTERVAL, _OTHERS_POLL_INTERVAL = 5.0, 2.0
 
 
@@ -41,6 +44,8 @@ class Scope(Generic[T]):
     """Whether the informer may list from the API server's cache, which is cheap but can lag."""
     others: Callable[[Kube], Awaitable[list[T]]] | None = None
     """Reads more items, which are no objects of the resource. An informer polls for them."""
+    reuses_items: bool = False
+    """Whether a list parses only the items that differ from the last. They must be immutable."""
 
     @property
     def query(self) -> dict[str, str]:
@@ -50,8 +55,14 @@ class Scope(Generic[T]):
     async def fetch(self, kube: Kube) -> list[T]:
         """Makes one consistent list, for decisions that must not rely on a watch that can lag."""
         pages = kube.pages(self.resource, self.namespace, **self.query)
-        items = [self.read(item) async for page in pages for item in page["items"]]
-        return items + await self.others(kube) if self.others else items
+        known, found = kube.last_listed.get(self, {}), dict[bytes, T]()
+        async for page in pages:
+            for item in page.items:
+                key = hashlib.sha256(item).digest()
+                found[key] = known[key] if key in known else self.read(msgspec.json.decode(item))
+        if self.reuses_items:
+            kube.last_listed[self] = found
+        return [*found.values(), *(await self.others(kube) if self.others else ())]
 
 
 class Informer(Generic[T]):
@@ -63,6 +74,7 @@ class Informer(Generic[T]):
         self._others: list[T] = []
         self._error: OfframpError | None = None
         self._attempted = asyncio.Event()
+        self._was_read = asyncio.Event()
         self._connected = False
         self._backoff = _MIN_BACKOFF
         self.listeners: set[tuple[asyncio.Event, Interest[T] | None]] = set()
@@ -72,6 +84,7 @@ class Informer(Generic[T]):
 
     async def items(self) -> list[T]:
         """Raises while the watch is down, because the cached objects may be stale."""
+        self._was_read.set()
         await self._attempted.wait()
         if self._error:
             raise self._error.with_traceback(None)
@@ -107,9 +120,7 @@ class Informer(Generic[T]):
                 # A broken stream is routine. It is reported only if a new one cannot be opened.
                 if not self._connected and error.status != 410:
                     self._set_error(error)
-                await asyncio.sleep(
-                    max(self._backoff, error.retry_after or 0) + self._reconnect_jitter()
-                )
+                await self._wait_to_reconnect(max(self._backoff, error.retry_after or 0))
                 self._backoff = min(self._backoff * 2, _MAX_BACKOFF)
             except Exception as error:
                 if not isinstance(error, OfframpError):
@@ -118,10 +129,21 @@ class Informer(Generic[T]):
                 self._set_error(error)
                 await asyncio.sleep(_MAX_BACKOFF)
 
-    def _reconnect_jitter(self) -> float:
-        """Spreads out reconnections after an API server dies. Shared watches reconnect sooner."""
+    async def _wait_to_reconnect(self, backoff: float) -> None:
+        """Spreads out reconnections after an API server has gone, so that other work goes on.
+
+        Shared watches come first. Those of one node's pods come last, or as soon as they are read.
+        """
         spread = min(_JITTER_PER_INFORMER * self._count_informers(), _MAX_JITTER)
-        return random.uniform(0, spread) / max(len(self.listeners), 1)
+        jitter = random.uniform(0, spread) / max(len(self.listeners), 1)
+        self._was_read.clear()
+        if self._error or not self._scope.fields:
+            await asyncio.sleep(backoff + jitter)
+        else:
+            await asyncio.sleep(backoff)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(jitter * _UNREAD_SPREAD):
+                    await self._was_read.wait()
 
     async def _list(self) -> str | None:
         """Returns the list's resourceVersion, or None if the resource is not installed."""
@@ -129,8 +151,9 @@ class Informer(Generic[T]):
         items: dict[str, T] = {}
         query = scope.query | ({"resourceVersion": "0"} if scope.from_cache else {})
         async for page in self._kube.pages(scope.resource, scope.namespace, **query):
-            version = page["metadata"]["resourceVersion"]
-            items |= {item["metadata"]["uid"]: scope.read(item) for item in page["items"]}
+            version = page.metadata["resourceVersion"]
+            for item in map(msgspec.json.decode, page.items):
+                items[item["metadata"]["uid"]] = scope.read(item)
         await self._read_others()
         before, self._items = self._items, items
         self._notify([item for uid, item in before.items() if items.get(uid) != item])
@@ -152,7 +175,7 @@ class Informer(Generic[T]):
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
-                    version = self._apply(json.loads(line))
+                    version = self._apply(msgspec.json.decode(line))
         return version
 
     def _apply(self, event: Json) -> str:

@@ -9,7 +9,7 @@ from offramp.model.batch import BatchRecord, BatchSpec, RunningNode
 from offramp.model.kubernetes import LONG_AGO, Node
 from offramp.model.maintenance import Work
 from offramp.model.names import ZONE_LABEL
-from offramp.rules.batch.children import is_only_waiting
+from offramp.rules.batch.children import is_full, needs_fresh_nodes
 from offramp.rules.batch.order import BatchState, choose, forecast
 
 
@@ -90,26 +90,40 @@ def test_a_large_plan_keeps_the_order_of_a_small_one():
     assert len(rounds) == 103
 
 
-@pytest.mark.parametrize(
-    ("pending", "running", "done", "present", "expected"),
-    [
-        ("c", "ab", "", "abc", True),
-        ("", "a", "", "a", True),
-        ("c", "a", "", "ac", False),  # A slot is free.
-        ("c", "ab", "b", "abc", False),  # A node that is done holds no slot.
-        ("c", "ab", "", "ab", False),  # Only a fresh list can say that c has gone.
-        ("", "", "", "", False),
-    ],
-)
-def test_a_batch_lists_the_nodes_afresh_unless_it_has_nothing_to_decide(
-    pending, running, done, present, expected
-):
-    record = BatchRecord(
+def batch(pending, running, done, action="reboot"):
+    return BatchRecord(
         name="test",
-        spec=BatchSpec(work=Work(action="reboot")),
+        spec=BatchSpec(work=Work(action=action)),
         started_at=LONG_AGO,
         pending={name: name for name in pending},
         running={name: RunningNode(name=name, started_at=LONG_AGO) for name in running},
         done=list(done),
     )
-    assert is_only_waiting(record, map(node, present), max_unavailable=2) is expected
+
+
+@pytest.mark.parametrize(
+    ("pending", "running", "done", "expected"),
+    [
+        ("c", "ab", "", True),
+        ("", "a", "", True),
+        ("c", "a", "", False),
+        ("c", "ab", "b", False),  # A node that is done holds no slot.
+        ("", "", "", False),
+    ],
+)
+def test_a_batch_is_full_while_it_can_start_no_node(pending, running, done, expected):
+    assert is_full(batch(pending, running, done), max_unavailable=2) is expected
+
+
+@pytest.mark.parametrize(
+    ("record", "watched", "has_room", "expected"),
+    [
+        (batch("c", "a", ""), "ac", True, False),
+        (batch("c", "a", ""), "a", False, True),  # Only a fresh list can say that c has gone.
+        (batch("c", "a", "a"), "ac", True, True),  # Nothing is under way.
+        (batch("c", "a", "", "upgrade"), "ac", True, True),  # c may have the version by now.
+        (batch("c", "a", "", "upgrade"), "ac", False, False),
+    ],
+)
+def test_a_watch_is_only_enough_to_propose_one_more_node(record, watched, has_room, expected):
+    assert needs_fresh_nodes(record, map(node, watched), has_room) is expected

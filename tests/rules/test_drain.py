@@ -308,11 +308,23 @@ def test_a_held_drain_and_a_dead_node_each_give_the_commands_that_end_the_wait()
     ]
 
 
-def refused(seconds_ago):
-    return {"a": EvictionAttempt(EvictionResponse(EvictionOutcome.NO_BUDGET), ago(seconds_ago), 0)}
+def refused(seconds_ago, first=None):
+    response = EvictionResponse(EvictionOutcome.NO_BUDGET)
+    return {"a": EvictionAttempt(response, ago(seconds_ago), 0, first and ago(first))}
 
 
-@pytest.mark.parametrize(("tried", "names"), [({}, "a"), (refused(1), ""), (refused(60), "a")])
+@pytest.mark.parametrize(
+    ("tried", "names"),
+    [
+        ({}, "a"),
+        (refused(1), ""),
+        (refused(60), "a"),
+        (refused(119, first=179), ""),
+        (refused(120, first=180), "a"),
+        (refused(299, first=86400), ""),
+        (refused(300, first=86400), "a"),
+    ],
+)
 def test_a_closed_budget_is_still_asked_now_and_then(tried, names):
     seen = look([pod()], [budget()], tried=tried)
     assert (sent(seen), seen.blockers[0].kind) == (names, "budget")

@@ -27,11 +27,25 @@ def own_run(entry: RunningNode, run: Run | None) -> Run | None:
     return run if run and run.first != entry.earlier_run and not run.is_anothers else None
 
 
-def is_only_waiting(record: BatchRecord, nodes: Iterable[Node], max_unavailable: Amount) -> bool:
-    """True if no node can start and none has vanished, so that no decision needs a fresh list."""
-    working = record.running.keys() - {*record.done, *record.skipped}
-    is_full = len(working) >= slots(record, max_unavailable) or bool(working and not record.pending)
-    return is_full and {*record.pending, *working} <= {node.uid for node in nodes}
+def is_full(record: BatchRecord, max_unavailable: Amount) -> bool:
+    working = len(_working(record))
+    return working >= slots(record, max_unavailable) or bool(working and not record.pending)
+
+
+def needs_fresh_nodes(record: BatchRecord, watched: Iterable[Node], has_room: bool) -> bool:
+    """A watch is enough to propose one more node, since that node is then judged afresh.
+
+    It is not enough to say that a Node has gone or has its version, or that nothing can start.
+    """
+    if not (working := _working(record)):
+        return True
+    if has_room and kind_of(record.spec.work).changes_version:
+        return True
+    return not {*record.pending, *working} <= {node.uid for node in watched}
+
+
+def _working(record: BatchRecord) -> set[str]:
+    return record.running.keys() - {*record.done, *record.skipped}
 
 
 def slots(record: BatchRecord, max_unavailable: Amount) -> int:
@@ -128,6 +142,11 @@ def _overdue(run: Run | None) -> str | None:
     is_awaited = run and run.open and run.status.step == Step.VERIFY
     blockers = run.status.blockers if run and is_awaited else []
     return next((each.message for each in blockers if each.kind == "overdue"), None)
+
+
+def stand_back(record: BatchRecord, uid: str) -> None:
+    if entry := record.running.get(uid):
+        entry.stood_back = True
 
 
 def note_failure(record: BatchRecord, uid: str, why: str) -> None:

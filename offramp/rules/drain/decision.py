@@ -27,7 +27,7 @@ from offramp.rules.drain.surge import SURGE
 _KUBELET_DELAY = timedelta(seconds=2)
 _SILENT_FOR = timedelta(seconds=5)  # No wait lasts longer than this without a blocker.
 # Some operators close a budget for good, and move a pod when they see its eviction refused.
-_ASK_AGAIN = timedelta(seconds=60)
+_ASK_AGAIN, _ASK_AT_LATEST = timedelta(minutes=1), timedelta(minutes=5)
 # The pod that a budget waits for may be in a later wave, as a storage manager's user can be.
 _WAVE_STALLS_AFTER = timedelta(seconds=15)
 
@@ -229,7 +229,7 @@ def _retry_at(
     if response.retry_after is None or (
         is_closed and response.outcome is not EvictionOutcome.OVERLOADED
     ):
-        return last.at + _ASK_AGAIN
+        return last.at + min(_ASK_AGAIN + (last.at - (last.since or last.at)), _ASK_AT_LATEST)
     return last.at + timedelta(seconds=response.retry_after)
 
 
