@@ -127,3 +127,10 @@ def test_a_batch_is_full_while_it_can_start_no_node(pending, running, done, expe
 )
 def test_a_watch_is_only_enough_to_propose_one_more_node(record, watched, has_room, expected):
     assert needs_fresh_nodes(record, map(node, watched), has_room) is expected
+
+
+@pytest.mark.parametrize(("is_closing", "kinds"), [(False, ["availability"]), (True, [])])
+def test_a_node_that_is_done_and_about_to_give_up_its_claim_blocks_nothing(is_closing, kinds):
+    out = {"a": "out of service"}
+    choice = choose(BatchState("test", [node("b")], is_closing=is_closing, unavailable=out))
+    assert (choice.start, [each.kind for each in choice.blockers]) == ([], kinds)

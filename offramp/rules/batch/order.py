@@ -23,6 +23,8 @@ class BatchState:
     name: str
     pending: Sequence[Node]
     running: Sequence[Node] = ()
+    is_closing: bool = False
+    """True while a node is done, and still has the claim that makes it count as unavailable."""
     max_unavailable: int = 1
     control_plane: Collection[str] = ()
     leader: str | None = None
@@ -70,7 +72,7 @@ def choose(state: BatchState) -> Choice:
     if control_plane := [node for node in candidates if node.name in state.control_plane]:
         return Choice([] if state.running else [_next_control_plane(state, control_plane, why)])
     choice = Choice(list(_next_workers(state, candidates, why)))
-    if not choice.start and not state.running:
+    if not (choice.start or state.running or state.is_closing):
         choice.blockers = list(_blockers(state, candidates))[:_MAX_BLOCKERS]
     return choice
 

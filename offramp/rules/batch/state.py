@@ -78,6 +78,7 @@ def batch_state(
         name=record.name,
         pending=pending,
         running=[node(uid, e.name) for uid, e in record.running.items() if uid not in finished],
+        is_closing=not record.running.keys().isdisjoint(record.done),
         max_unavailable=slots(record, max_unavailable),
         control_plane=control_plane,
         leader=members.get(topology.etcd.leader or "") if topology.etcd else None,
