@@ -13,6 +13,7 @@ from benchmarks.processor import cpu_per_node, own_cpu
 from benchmarks.stage import Stage
 from offramp.client import Operation
 from offramp.cluster.install import install
+from offramp.kube.node_conditions import own_conditions
 from offramp.kube.resources import GROUPS
 from offramp.lab.machine import Machine
 
@@ -42,15 +43,26 @@ async def largest(stage: Stage, figures: Figures, runs: int) -> None:
 async def _batch(stage: Stage, figures: Figures, runs: int, machines: list[Machine]) -> None:
     label, before = f"batch of {len(machines)}", sum(m.reboots for m in machines)
     command = ["reboot", "-l", _WORKERS, f"--max-unavailable={_AT_A_TIME}", "--name=largest"]
+
+    def reboots() -> int:
+        return sum(m.reboots for m in machines) - before
+
     for _ in range(runs):
         figures.add(f"Plan, {label}", await stage.cli(*command, "--dry-run"))
     await _restart_worker(stage)
+    began = time.monotonic()
     await stage.cli(*command, "--yes", "--detach")
-    await _sample(stage, figures, label, lambda: sum(m.reboots for m in machines) - before)
+    # Each Node is marked once, at the start. That must not be charged to the few that are timed.
+    while len(await own_conditions(stage.lab.kube)) + reboots() < len(machines):
+        await asyncio.sleep(5)
+    figures.add(f"Until every Node is marked, {label}", time.monotonic() - began)
+    await _sample(stage, figures, label, reboots)
     batch = await stage.offramp.operation("batch/largest")
     await _weigh(stage, figures, label, batch, len(machines))
     await batch.abort()
     await batch.result()
+    while await own_conditions(stage.lab.kube):
+        await asyncio.sleep(5)
 
 
 async def _group(stage: Stage, figures: Figures, runs: int, size: int) -> None:
@@ -85,9 +97,9 @@ async def _sample(stage: Stage, figures: Figures, label: str, done: Callable[[],
             await asyncio.sleep(0.1)
         return time.monotonic()
 
-    began = await moment_of(_AT_A_TIME)
+    began = await moment_of(first := max(done() + 1, _AT_A_TIME))
     with cpu_per_node(stage, figures, _SAMPLE, label):
-        ended = await moment_of(_AT_A_TIME + _SAMPLE)
+        ended = await moment_of(first + _SAMPLE)
     figures.add(f"Time per node, {label}", (ended - began) / _SAMPLE)
 
 

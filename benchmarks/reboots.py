@@ -69,6 +69,7 @@ async def own_time(stage: Stage, figures: Figures, runs: int) -> None:
     (worker,) = await stage.workers(1)
     control_plane = stage.lab.fleet.control_plane
     await _set_downtime(stage, [worker, *control_plane])
+    await _offramp(stage, [worker], 1)  # A service builds its parsers when it first needs them.
     for _ in range(runs):
         for machine in (worker, await stage.lab.fleet.leader()):
             await asyncio.sleep(_DOWN_SECONDS)

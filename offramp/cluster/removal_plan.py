@@ -68,8 +68,8 @@ async def plan_removal(
         victim, claim = each.victim, each.claim
         if not (claim and claim.committed):
             uncommitted.append(victim)
-            current = replace(remaining, etcd=planner.etcd)
-            await check_node(cluster, plan, options.candidate(victim, current))
+            remaining = remaining.seeing(planner.etcd)
+            await check_node(cluster, plan, options.candidate(victim, remaining))
         owner = OwnerSettings(inherited_from(each.group))
         if victim.owner and cluster.management:
             readers = cluster.fresh, cluster.management.fresh

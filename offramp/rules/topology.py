@@ -97,7 +97,8 @@ class Topology:
         )
 
     def seeing(self, etcd: EtcdView | None) -> "Topology":
-        return replace(self, etcd=etcd)
+        """A copy would work out its cached properties again, for each node of a large plan."""
+        return self if etcd is self.etcd else replace(self, etcd=etcd)
 
     def node(self, name: str) -> Node | None:
         return self._by_name.get(name)

@@ -262,3 +262,8 @@ def test_a_machine_is_not_said_to_stay_on_if_deleting_its_node_may_end_it(finali
     (removal,) = plan("w-1", cluster, victim={"provider": None}).removals
     assert says in removal.warnings[0].message
     assert removal.victim.is_destroyed == ("Karpenter" in says)
+
+
+def test_a_plan_does_not_index_the_nodes_anew_for_each_worker_that_leaves():
+    assert CLUSTER.etcd and CLUSTER.seeing(CLUSTER.etcd) is CLUSTER
+    assert CLUSTER.seeing(None).etcd is None
