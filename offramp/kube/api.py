@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import aiohttp
 import msgspec
@@ -177,7 +177,8 @@ class Kube:
         brief: bool = False,
     ) -> Json:
         """A write that is not `brief` may outlast `timeout`, while the API server answers reads."""
-        return await self._request(Json, method, path, body, query, kind, timeout, brief)
+        answer = await self._request(object, method, path, body, query, kind, timeout, brief)
+        return cast(Json, answer)
 
     async def _request(
         self,
