@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 
 from offramp.kube import parse, watch
+from offramp.kube.errors import ApiError
 from offramp.kube.pods import pods_on
 from offramp.kube.resources import NODES
 from offramp.kube.watch import Scope, Watches
@@ -21,7 +22,8 @@ class Server:
 
     async def answer(self, request):
         if "watch" not in request.query:
-            return web.json_response({"metadata": {"resourceVersion": "1"}, "items": self.items})
+            items = {} if self.items is None else {"items": self.items}
+            return web.json_response({"metadata": {"resourceVersion": "1"}} | items)
         await web.StreamResponse().prepare(request)
         self.watched.put_nowait(request.query.get("fieldSelector", "nodes"))
         return await asyncio.Event().wait()
@@ -54,6 +56,12 @@ async def test_a_list_reuses_only_what_has_not_changed_even_under_the_same_versi
     same, changed = await scope.fetch(kube)
     assert same is a
     assert (b.cordoned, changed.cordoned) == (False, True)
+
+
+async def test_an_answer_with_no_items_is_not_taken_for_an_empty_list(server, kube):
+    server.items = None
+    with pytest.raises(ApiError, match="did not answer as an API server would"):
+        await pods_on("a").fetch(kube)
 
 
 @pytest.mark.timeout(30)

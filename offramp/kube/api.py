@@ -38,7 +38,7 @@ class Page(msgspec.Struct):
     """Part of a list. Its items are still JSON, so that a reader can skip those that it knows."""
 
     metadata: Json
-    items: list[msgspec.Raw] = []
+    items: list[msgspec.Raw]
 
 
 class Kube:
