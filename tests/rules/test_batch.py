@@ -134,3 +134,9 @@ def test_a_node_that_is_done_and_about_to_give_up_its_claim_blocks_nothing(is_cl
     out = {"a": "out of service"}
     choice = choose(BatchState("test", [node("b")], is_closing=is_closing, unavailable=out))
     assert (choice.start, [each.kind for each in choice.blockers]) == ([], kinds)
+
+
+def test_a_plan_made_while_a_node_is_closing_still_shows_what_will_hold_the_batch():
+    state = BatchState("test", [node("b")], is_closing=True, unavailable={"x": "not Ready"})
+    (choice,) = forecast(state)
+    assert [each.kind for each in choice.blockers] == ["availability"]

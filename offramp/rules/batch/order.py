@@ -176,6 +176,7 @@ def forecast(state: BatchState) -> Iterator[Choice]:
     To keep a large plan quick, each choice in it is made among the next few nodes only. The
     running batch chooses among all of them.
     """
+    state = replace(state, is_closing=False)  # That passes, and must hide no wait from a plan.
     few, later = len(state.pending), deque[Node]()
     if few > _EXACT_FORECAST_UP_TO:
         few, later = 4 * state.max_unavailable + 8, deque(_likeliest_first(state))
