@@ -14,9 +14,8 @@ from offramp import client
 from offramp.cli.doctor import Report
 from offramp.cli.main import app
 from offramp.cluster.install import definitions
-from offramp.model.backup import BackupInfo
-from offramp.model.batch import BatchRecord
-from offramp.model.claim import Claim, Holder, Inquiry, Places, Spare
+from offramp.kube import records
+from offramp.model.claim import Claim
 from offramp.model.config import Config
 from offramp.model.control_plane import CertificateReport, EtcdReport
 from offramp.model.controls import (
@@ -33,14 +32,12 @@ from offramp.model.controls import (
 from offramp.model.fleet import FleetFile, FleetPlan
 from offramp.model.grant import GrantSpec
 from offramp.model.history import History
-from offramp.model.maintenance_policy import PolicyRecord
 from offramp.model.overview import Overview
 from offramp.model.plan import Plan
 from offramp.model.recovery import RecoveryRecord
-from offramp.model.rollout import AdditionRecord, GroupRecord
 from offramp.model.service import InstalledService
 from offramp.model.status import State, Status
-from offramp.temporal.embedded import Launch
+from offramp.temporal.embedded import Launch, RunConfig
 from worker.cluster import WORKFLOWS
 
 RECORDED = Path(__file__).with_name("surface.txt")
@@ -87,21 +84,8 @@ def calls(method):
 def surface():
     yield from commands(typer.main.get_command(app), "offramp")
     yield from (f"exit {state}: {state.exit_status}" for state in State)
-    stored = (
-        Claim,
-        GroupRecord,
-        BatchRecord,
-        Holder,
-        Inquiry,
-        Places,
-        Spare,
-        Launch,
-        PolicyRecord,
-        AdditionRecord,
-        InstalledService,
-        BackupInfo,
-        RecoveryRecord,
-    )
+    stored = [each.model for each in vars(records).values() if isinstance(each, records.Records)]
+    stored += [Launch, RunConfig, InstalledService, RecoveryRecord]
     for model in (
         Status,
         Plan,
