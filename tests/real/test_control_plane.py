@@ -11,7 +11,7 @@ import yaml
 from tests.real.bed.processes import BedError, until
 from tests.real.test_patch_night import command
 from tests.real.test_upgrade import HOSTS, configure
-from tests.real.watching import objects, workers_reach_the_api
+from tests.real.watching import is_ready, objects, workers_reach_the_api
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(1800)]
 
@@ -96,6 +96,14 @@ def test_what_an_unfinished_run_has_left_on_a_host_is_found_and_taken_back(bed, 
     assert "There is nothing to do" in says(bed, tmp_path, *words, "--yes")
 
 
+def await_schedulers(bed, with_keys):
+    def are_restarted():
+        pods = objects(bed, "pods", "--namespace=kube-system", "-lcomponent=kube-scheduler")
+        return sum(is_ready(p) and ("/etc/keys" in str(p["spec"])) == with_keys for p in pods) == 3
+
+    until("the schedulers to restart", are_restarted, 300)
+
+
 def test_a_backup_has_the_keys_that_a_volume_gives_another_path(bed, tmp_path):
     configure(tmp_path, HOSTS, backups={"to": "kept"})
     volume = {"name": "keys", "hostPath": {"path": "/srv/keys"}}
@@ -109,9 +117,11 @@ def test_a_backup_has_the_keys_that_a_volume_gives_another_path(bed, tmp_path):
         machine.run("install", "-D", "/etc/kubernetes/pki/ca.crt", "/srv/keys/ca.crt")
         machine.run("cp", f"/etc/kubernetes/manifests/{manifest.name}", "/srv")
         manifest.write_text(yaml.safe_dump(pod))
+    await_schedulers(bed, with_keys=True)
     said = says(bed, tmp_path, "etcd", "backup", "--yes")
     for machine in bed.control_plane():
         machine.run("mv", "/srv/kube-scheduler.yaml", "/etc/kubernetes/manifests")
+    await_schedulers(bed, with_keys=False)  # Without them, the next test's plan is refused.
     (archive,) = tmp_path.glob("kept/*.tar.gz")
     with tarfile.open(archive) as files:
         assert "exit 0" in said and "srv/keys/ca.crt" in files.getnames()

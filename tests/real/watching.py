@@ -15,6 +15,11 @@ def objects(bed, *what):
     return json.loads(bed.kubectl("get", *what, "--output=json"))["items"]
 
 
+def is_ready(pod):
+    conditions = {(c["type"], c["status"]) for c in pod["status"].get("conditions", ())}
+    return ("Ready", "True") in conditions and "deletionTimestamp" not in pod["metadata"]
+
+
 def node_info(bed, key):
     return {n["metadata"]["name"]: n["status"]["nodeInfo"][key] for n in objects(bed, "nodes")}
 
@@ -53,10 +58,6 @@ def _always(faults):
 
 def budget_is_kept(bed):
     """The budget of workload.yaml lets one of six pods be away."""
-
-    def is_ready(pod):
-        conditions = {(c["type"], c["status"]) for c in pod["status"].get("conditions", ())}
-        return ("Ready", "True") in conditions and "deletionTimestamp" not in pod["metadata"]
 
     def faults():
         pods = objects(bed, "pods", "--selector=app=web")
