@@ -18,15 +18,25 @@ _HEADER = struct.Struct("<QHHI")  # The page's ID, its kind, its elements and it
 _META = struct.Struct("<IIIIQQQQQ")
 _BRANCH_ELEMENT, _LEAF_ELEMENT = struct.Struct("<IIQ"), struct.Struct("<IIII")
 _BUCKET_HEADER, _MOST_PAGES, _MOST_DEPTH = 16, 1024, 16
+_START = 2 << 16  # Two pages of the largest size.
 _CORRUPT = b"\x10\x02"  # How an AlarmMember of that kind ends.
+
+
+class BeingWritten(Exception):
+    """The file has changed while it was read."""
 
 
 async def read_database(read: Read) -> Database | None:
     """Returns None if the file is not etcd's, or is damaged where this looks."""
+    start = await read(0, _START)
     try:
-        return await _Tree(read).summary()
+        database = await _Tree(read).summary(start)
     except (struct.error, LookupError, ValueError):
-        return None
+        database = None
+    # After one commit, which always shows here, any page may be reused for other data.
+    if await read(0, _START) != start:
+        raise BeingWritten
+    return database
 
 
 class _Tree:
@@ -34,8 +44,8 @@ class _Tree:
         self._read = read
         self._page_size = 0
 
-    async def summary(self) -> Database:
-        buckets = dict(await self._items(await self._root()))
+    async def summary(self, start: bytes) -> Database:
+        buckets = dict(await self._items(await self._root(start)))
         meta = dict(await self._bucket(buckets[b"meta"]))
         newest = [key for key, _ in await self._bucket(buckets[b"key"], only_last=True)]
         revisions = [*newest, meta.get(b"finishedCompactRev", b"")]
@@ -50,9 +60,8 @@ class _Tree:
             corrupt=tuple(f"{_varint(a[1:-2]):x}" for a in alarms if a.endswith(_CORRUPT)),
         )
 
-    async def _root(self) -> bytes:
+    async def _root(self, start: bytes) -> bytes:
         """The file begins with two pages that take turns to describe it."""
-        start = await self._read(0, 2 << 16)
         first = _META.unpack_from(start, _HEADER.size)
         self._page_size = first[2]
         metas = [first, _META.unpack_from(start, self._page_size + _HEADER.size)]

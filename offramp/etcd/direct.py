@@ -48,6 +48,7 @@ class GrpcClient:
             errors=tuple(answer.errors),
             version=answer.version,
             revision=answer.header.revision,
+            applied_index=answer.raftAppliedIndex,
             sizes=Sizes(answer.dbSize, answer.dbSizeInUse, answer.dbSizeQuota),
         )
 

@@ -54,6 +54,7 @@ class EtcdctlClient:
                 errors=tuple(status.get("errors", ())),
                 version=status.get("version", ""),
                 revision=status["header"].get("revision", 0),
+                applied_index=status.get("raftAppliedIndex", 0),
                 sizes=Sizes(*(status.get(k, 0) for k in ("dbSize", "dbSizeInUse", "dbSizeQuota"))),
             )
 

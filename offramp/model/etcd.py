@@ -72,6 +72,7 @@ class MemberStatus:
     errors: tuple[str, ...] = ()
     version: str = ""
     revision: int = 0
+    applied_index: int = 0
     sizes: Sizes = Sizes()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from offramp.backups.places import BackupError
 from offramp.backups.reading import backups_in, stem_of
-from offramp.etcd.database import read_database
+from offramp.etcd.database import BeingWritten, read_database
 from offramp.etcd.snapshot import local_folder
 from offramp.model.backup import BackupInfo, BackupInput
 from offramp.model.config import Config
@@ -49,6 +49,8 @@ async def _bare_snapshot(path: Path, cluster_uid: str) -> BackupInfo:
                 raise Refused(f"{path} is another cluster's snapshot", "Check --from.")
     except ValueError:
         raise not_one from None
+    except BeingWritten:
+        raise BadInput(f"{path} is still being written", "Name a finished snapshot.") from None
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}", "Check --from.") from None
     return BackupInfo(

@@ -7,17 +7,20 @@ from contextlib import suppress
 from dataclasses import replace
 from ipaddress import ip_address
 
-from offramp.etcd.database import read_database
+from offramp.etcd.client import Route
+from offramp.etcd.database import BeingWritten, read_database
 from offramp.etcd.errors import EtcdError
 from offramp.hosts.certificates import addresses_in
 from offramp.hosts.script import HostError
 from offramp.model.errors import Refused
-from offramp.model.etcd import address_url
+from offramp.model.etcd import Member, address_url
 from offramp.model.kubernetes import Role
 from offramp.model.node import Machine
-from offramp.model.recovery import RecoveryRecord, SurveyedHost
+from offramp.model.recovery import Database, RecoveryRecord, SurveyedHost
 from offramp.model.wording import join_some
 from offramp.outage.hosts import Hosts
+from offramp.providers.ssh.host import Host
+from offramp.rules.etcd.probes import read_alarms
 from offramp.rules.etcd.recovery import listed_members, member_of
 
 _PEER_PORT, _READS = 2380, 3
@@ -57,15 +60,7 @@ async def _ask(hosts: Hosts, machine: Machine) -> SurveyedHost:
     try:
         host = await hosts.ssh.reach(machine, side_by_side=True)
         answer = await host.run(hosts.steps.recovery("survey"))
-
-        async def read(offset: int, size: int) -> bytes:
-            script = hosts.steps.recovery("read", str(offset), str(size))
-            return b64decode((await host.run(script))["bytes"])
-
-        database = None
-        # A member that is writing may reuse a page between two reads.
-        for _ in range(_READS if answer["database"] else 0):
-            database = database or await read_database(read)
+        database = await _database(hosts, machine, host) if answer["database"] else None
     except HostError as error:
         return SurveyedHost(machine, silence=error.cause)
     has_no_data = "its data cannot be read" if answer["database"] else "it has no data"
@@ -89,6 +84,34 @@ async def _ask(hosts: Hosts, machine: Machine) -> SurveyedHost:
                 await client.read("health")
                 found = replace(found, has_quorum=True)
     return found
+
+
+async def _database(hosts: Hosts, machine: Machine, host: Host) -> Database | None:
+    """A member that is writing is asked instead, since its file cannot be read in one piece."""
+
+    async def read(offset: int, size: int) -> bytes:
+        script = hosts.steps.recovery("read", str(offset), str(size))
+        return b64decode((await host.run(script))["bytes"])
+
+    for _ in range(_READS):
+        with suppress(BeingWritten):
+            return await read_database(read)
+        with suppress(EtcdError, HostError):
+            return await _as_reported(await hosts.etcd(machine))
+    raise Refused(
+        f"the member on {machine.node} is still writing its data, and does not say how far it is",
+        "It may be starting, or have quorum. Run the command again.",
+    )
+
+
+async def _as_reported(route: Route) -> Database:
+    async with route.open() as client:
+        status = await client.status()
+        members: list[Member] = []
+        with suppress(EtcdError):  # A learner does not list them.
+            members = await client.members()
+    corrupt = (each.member_id for each in read_alarms(status.errors) if each.kind == "CORRUPT")
+    return Database(status.revision, status.applied_index, tuple(members), tuple(corrupt))
 
 
 def _peer_url(certificate: str) -> str:

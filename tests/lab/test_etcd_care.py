@@ -1,6 +1,7 @@
 """Backups and defragmentation, against a real etcd."""
 
 import json
+import os
 import stat
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 from etcd3aio._protobuf import AlarmRequest
 
-from offramp.etcd.database import read_database
+from offramp.etcd.database import BeingWritten, read_database
 from offramp.kube.records import POLICY_RECORDS
 from offramp.kube.resources import MAINTENANCE_POLICIES
 from offramp.lab.flavour import Flavour
@@ -59,6 +60,24 @@ async def test_a_backup_is_private_opens_a_gate_and_prunes_only_after_it_is_prov
     plan = await world.offramp.control_plane.plan_backup()
     forged = await world.offramp.control_plane.back_up(plan.but(backup_place=str(world.folder)))
     await ended(forged, "refused")
+
+
+async def test_no_revision_is_read_from_a_file_that_its_member_is_writing(world):
+    member, *_ = await world.control_plane()
+
+    def now(offset, size):
+        with (member.folder / "etcd/member/snap/db").open("rb") as file:
+            return os.pread(file.fileno(), size, offset)
+
+    async def after_a_commit(offset, size):
+        before = now(0, 8192)
+        async with member.etcd_client() as client:
+            await client.kv.put("/busy", "")
+        await eventually(lambda: now(0, 8192) != before)
+        return now(offset, size)
+
+    with pytest.raises(BeingWritten):
+        await read_database(after_a_commit)
 
 
 async def test_members_are_defragmented_one_at_a_time_with_the_leader_last(world):

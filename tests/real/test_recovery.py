@@ -1,6 +1,7 @@
 """Recovering etcd on real kubeadm and real k0s. The tests of kubeadm share a bed, in order."""
 
 import json
+import re
 import signal
 import subprocess
 import time
@@ -68,7 +69,10 @@ def killed_at_each_step(bed, folder, *words):
 def test_it_is_refused_while_quorum_holds_or_could_be_had(running_bed, tmp_path):
     bed = running_bed
     configure(tmp_path, HOSTS)
-    assert "etcd has quorum" in (said := says(bed, tmp_path, *RECOVER)) and "exit 3" in said
+    before, said, after = write(bed, "before"), says(bed, tmp_path, *RECOVER), write(bed, "after")
+    assert "etcd has quorum" in said and "exit 3" in said
+    shown = re.findall(r"has quorum, at revision (\d+)", said)
+    assert [before <= int(each) < after for each in shown] == [True] * 3
     bed.machine("cp-3").freeze()
     bed.machine("cp-2").run("sh", "-c", "systemctl stop kubelet; kill -KILL $(pidof etcd)")
     try:
