@@ -65,6 +65,10 @@ class SelectInput(ActivityInput):
     aborted: list[str] = Field(default_factory=list)
     forced: list[ForcedPod] = Field(default_factory=list)
     waived: dict[str, Control] = Field(default_factory=dict)
+    outage_of: str = ""
+
+    def expects_outage_of(self) -> str | None:
+        return self.outage_of or None
 
     def overrides(self) -> set[str]:
         return {taking_out(self.max_unavailable), *map(skipping, self.skipped)}
@@ -79,6 +83,8 @@ class SelectResult(ActivityResult):
     """The workflow IDs of the maintenances that the batch has given up on."""
     releasable: dict[str, list[str]] = Field(default_factory=dict)
     """What `release` can let go of, by the child's workflow ID."""
+    outage_of: str = ""
+    """The control-plane node that is under way, if a person has accepted an outage."""
     stopped: str = ""
     is_called_off: bool = False
 
@@ -183,6 +189,8 @@ async def select_nodes(cluster: Cluster, params: SelectInput, loop: ActivityLoop
     del result.blockers[_MAX_BLOCKERS:]
     running = [run.status.workflow_id for run in ours.values() if run]
     result.children = sorted([*running, *(shortened(each.workflow_id) for each in result.start)])
+    if record.spec.work.accept_outage:
+        result.outage_of = next((n.name for n in record.running.values() if n.control_plane), "")
     result.progress = progress(record, state.control_plane, state.max_unavailable)
     doing = {run.status.target: describe_step(run.status) for run in ours.values() if run}
     for row in result.progress.nodes:

@@ -298,3 +298,18 @@ async def test_the_only_voter_reboots_only_as_an_accepted_outage(world):
     world.referee.excused.add(only.name)
     await ended(await world.maintain("reboot", only, accept_outage=True))
     assert only.reboots == 1
+
+
+@pytest.mark.faults
+@pytest.mark.lab(control_planes=1)
+async def test_a_batch_raises_no_alarm_for_an_outage_that_was_accepted(world):
+    (only,) = world.fleet.control_plane
+    world.referee.excused.add(only.name)
+    await world.edit_node(only, annotations={REBOOT_SECONDS: "ignore"})
+    batch = await world.maintain("reboot", only, await world.a_worker(), accept_outage=True)
+    await says(batch, "is not back yet")
+    await world.fleet.power_off(only)
+    (blocker,) = (await says(batch, "as you have accepted")).blockers
+    assert (batch.workflow_id[:6], blocker.name, blocker.needs) == ("batch/", only.name, "time")
+    await world.fleet.power_on(only)
+    await ended(batch)

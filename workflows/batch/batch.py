@@ -58,6 +58,7 @@ class BatchWorkflowState(OperationState):
     to_forward: list[Forwarded] = Field(default_factory=list)
     aborted_children: list[str] = Field(default_factory=list)
     releasable: dict[str, list[str]] = Field(default_factory=dict)
+    outage_of: str = ""
 
 
 @workflow.defn(name=BATCH.workflow_type)
@@ -146,12 +147,14 @@ class Batch(Operation):
             aborted=[each for each in state.aborted_children if each in self.status.children],
             forced=state.forced,
             waived=state.waived,
+            outage_of=state.outage_of,
         )
 
     def _show_result(self, result: SelectResult) -> None:
         if result.children is not None:
             self.status.children, self.status.progress = result.children, result.progress
             self.state.releasable, self.state.given_up = result.releasable, result.to_abort
+            self.state.outage_of = result.outage_of
 
     def _children_to_abort(self) -> list[str]:
         children = self.status.children if self.state.abort else self.state.given_up
