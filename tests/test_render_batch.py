@@ -9,6 +9,7 @@ import typer
 from offramp.cli.app import _TASKS
 from offramp.cli.main import app
 from offramp.cli.render_batch import describe_batch
+from offramp.cli.render_events import ProgressLog
 from offramp.model.batch import BatchRecord, BatchSpec, Missed, RunningNode
 from offramp.model.maintenance import Work
 from offramp.model.output import LogLine
@@ -66,6 +67,17 @@ def test_kubeadms_phase_is_shown_only_during_an_upgrade():
     assert output.phase == ""
     output.add([LogLine("upgrade", "[upgrade/staticpods] Waiting"), LogLine("upgrade", "W01 x")])
     assert output.phase == "staticpods" and len(output.lines) == 2
+
+
+@pytest.mark.parametrize(
+    ("step", "shown"), [("upgrade", "upgrading: addons"), ("upgrade-kubelet", "upgrading kubelet")]
+)
+def test_a_step_does_not_show_the_phase_of_the_step_before_it(step, shown):
+    batch, output = a_thousand_nodes(), HostOutput()
+    name = next(row.name for row in batch.progress.nodes if row.state == "under way")
+    output.add([LogLine("upgrade", "[addons] Applied")])
+    seen = Seen({name: batch.but(kind="maintenance", host_step=step)}, {name: output})
+    assert any(line.endswith(f"{name} {shown}") for line in ProgressLog().new_lines(batch, seen))
 
 
 def test_every_command_is_in_the_help():

@@ -103,12 +103,7 @@ def _cells(
 def _doing(status: Status, output: HostOutput | None) -> tuple[str, datetime, str]:
     step, since = describe_step(status), status.timeline[-1].started_at
     said = next((each.message for each in status.blockers if each.kind != "host-work"), "")
-    if (
-        status.host_step
-        and output
-        and output.lines
-        and output.lines[-1].step.partition(",")[0] == status.host_step
-    ):
+    if status.host_step and output and output.is_current(status):
         step += f": {output.phase}" if output.phase else ""
         said = re.sub(r"^\[[a-z/-]+\] ", "", output.lines[-1].text)
     return step, since, said.removeprefix(f"{status.target} is not back yet: ")

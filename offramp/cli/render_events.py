@@ -69,7 +69,8 @@ class ProgressLog:
             own, output = seen.nodes.get(row.name), seen.output.get(row.name)
             if row.state is NodeState.UNDER_WAY and own:
                 doing = describe_step(own)
-                doing += f": {output.phase}" if output and output.phase and own.host_step else ""
+                if output and output.phase and output.is_current(own):
+                    doing += f": {output.phase}"
                 is_main = own.host_step or own.step in (Step.DRAIN, Step.VERIFY)
                 if is_main and self._is_news(row.name, doing):
                     yield now, 1, row.name, doing

@@ -45,6 +45,10 @@ class HostOutput:
             if line.step.startswith(UPGRADE) and (found := _PHASE.match(line.text)):
                 self.phase = found[1].removeprefix("upgrade/")
 
+    def is_current(self, status: Status) -> bool:
+        """Until a step prints something, the lines are those of the step before it."""
+        return bool(self.lines) and self.lines[-1].step.partition(",")[0] == status.host_step
+
 
 @dataclass
 class Seen:
