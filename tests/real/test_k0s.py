@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import subprocess
 import threading
 import time
@@ -13,7 +14,7 @@ import pytest
 from tests.real.bed.k0s.cluster import NEW, OLD, K0sBed, why_it_cannot_run
 from tests.real.bed.k0s.machine import K0sMachine
 from tests.real.bed.network import MIRROR
-from tests.real.bed.processes import BedError, until
+from tests.real.bed.processes import BedError, run, until
 from tests.real.test_spares import group
 from tests.real.watching import objects
 
@@ -25,6 +26,8 @@ HOSTS = {"type": "ssh", "user": "ops", "mirror": f"{MIRROR}/k0s"}
 OLD_ETCD = "--ignore-check=etcd-version"  # The bed keeps its own, whichever k0s runs.
 CONTROLLERS = {"matchLabels": {"node-role.kubernetes.io/control-plane": "true"}}
 BY_SSH = {"providers": {"hosts": HOSTS}}
+STOP = ["sh", "-c", 'ssh "$OFFRAMP_NODE" systemctl disable --now k0scontroller']
+WITH_PROVIDER = {"defaultProvider": "ssh", "providers": {"ssh": {"destroy": STOP}}}
 
 
 @pytest.fixture
@@ -50,6 +53,21 @@ def remove(bed, name, config=None):
     member = machine.etcdctl("endpoint", "status")[0]["Status"]["header"]["member_id"]
     target = name if machine.runs_pods else f"member/{member:x}"
     return offramp(bed, "remove", target, "--yes", config=config)
+
+
+def stops_on_leave():
+    """Before 1.34.4, a controller runs on after it has left etcd."""
+    return int(re.match(r"v1\.34\.(\d+)", run(os.environ[NEW], "version"))[1]) >= 4
+
+
+def remove_and_stop(bed, name, config, needs_provider):
+    """Where nothing else would stop the controller, it must be refused without a provider."""
+    status, text = remove(bed, name, config)
+    if needs_provider:
+        assert status == 3 and "it has no Node on which a pod could do that" in text
+        status, text = remove(bed, name, config | WITH_PROVIDER)
+    assert status == 0 and not runs_k0s(bed.machine(name))
+    return text
 
 
 def members(machine):
@@ -160,16 +178,10 @@ def test_with_etcds_keys_three_controllers_become_one(k0s, run_pods):
     last = bed.machine("cp-1")
     with a_client_writes(last):
         make_leader(bed, "cp-3")
-        assert remove(bed, "cp-3", config=WITH_KEYS)[0] == 0
-        assert not runs_k0s(bed.machine("cp-3"))
+        remove_and_stop(bed, "cp-3", WITH_KEYS, needs_provider=not (run_pods or stops_on_leave()))
         make_leader(bed, "cp-2")
-        status, text = remove(bed, "cp-2", config=WITH_KEYS)
-        if not run_pods:  # No pod can stop this one, and k0s would stop it too early.
-            assert status == 3 and "it has no Node on which a pod could do that" in text
-            destroy = ["sh", "-c", 'ssh "$OFFRAMP_NODE" systemctl disable --now k0scontroller']
-            provider = {"defaultProvider": "ssh", "providers": {"ssh": {"destroy": destroy}}}
-            status, _ = remove(bed, "cp-2", config=WITH_KEYS | provider)
-        assert status == 0 and not runs_k0s(bed.machine("cp-2"))
+        # k0s would stop this one too early.
+        remove_and_stop(bed, "cp-2", WITH_KEYS, needs_provider=not run_pods)
     assert members(last) == ["cp-1"]
     nothing_is_left_but(bed, "cp-1")
     bed.await_ready(bed.machine("w-1"))
@@ -180,8 +192,8 @@ def test_without_keys_the_last_step_is_refused_and_quorum_is_never_lost(k0s):
     last = bed.machine("cp-1")
     with a_client_writes(last):
         make_leader(bed, "cp-3")
-        status, text = remove(bed, "cp-3")
-        assert status == 0 and "the API server of cp-3 no longer answers" in text
+        text = remove_and_stop(bed, "cp-3", {}, needs_provider=not stops_on_leave())
+        assert "the API server of cp-3 no longer answers" in text or not stops_on_leave()
         status, text = remove(bed, "cp-2")
         assert status == 3 and "k0s may stop a controller before it removes its member" in text
     assert members(last) == ["cp-1", "cp-2"] and not runs_k0s(bed.machine("cp-3"))
@@ -203,5 +215,5 @@ def test_with_no_external_address_the_controller_that_a_worker_joined_through_st
     config = {"defaultProvider": "ssh", "providers": {"ssh": {"reboot": ["false"]}}}
     status, text = offramp(bed, "reboot", "--all", "--dry-run", config=config)
     assert status == 3 and "reach the API only through cp-1" in text
-    assert remove(bed, "cp-3")[0] == 0
+    remove_and_stop(bed, "cp-3", {}, needs_provider=not stops_on_leave())
     until("the worker", lambda: bed.kubectl("wait", "--for=condition=Ready", "node/w-1"))
