@@ -5,6 +5,7 @@ from enum import Enum, auto
 from offramp.model.errors import RetryableError
 
 SILENT = "does not answer"
+LEADER_CHANGED = "leader changed"
 
 
 class EtcdErrorKind(Enum):
@@ -30,7 +31,7 @@ _KINDS_BY_PHRASE = {
     "mvcc: required revision has been compacted": EtcdErrorKind.GONE,
     "no leader": EtcdErrorKind.UNKNOWN,
     "not leader": EtcdErrorKind.UNKNOWN,
-    "leader changed": EtcdErrorKind.UNKNOWN,
+    LEADER_CHANGED: EtcdErrorKind.UNKNOWN,
     "bad leader transferee": EtcdErrorKind.UNKNOWN,
     "request timed out, leader transfer took too long": EtcdErrorKind.UNKNOWN,
     "request timed out": EtcdErrorKind.UNKNOWN,

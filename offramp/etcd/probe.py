@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from offramp.etcd.access import AccessMethod
 from offramp.etcd.client import Route, Value
-from offramp.etcd.errors import SILENT, EtcdError, EtcdRequestError, NotPermitted
+from offramp.etcd.errors import LEADER_CHANGED, SILENT, EtcdError, EtcdRequestError, NotPermitted
 from offramp.kube.errors import ApiError
 from offramp.model.errors import RetryableError
 from offramp.model.etcd import EtcdView, Member, describe_access
@@ -88,6 +88,14 @@ class Prober:
 
 
 async def _probe_route(route: Route, marker: ClusterMarker) -> _Reply | RetryableError:
+    """A change of leader ends every read that is under way, even on a healthy member."""
+    answer = await _ask_member(route, marker)
+    if isinstance(answer, _Reply) and answer.fault.endswith(LEADER_CHANGED):
+        return await _ask_member(route, marker)
+    return answer
+
+
+async def _ask_member(route: Route, marker: ClusterMarker) -> _Reply | RetryableError:
     try:
         async with route.open() as client:
             report = await client.status()
@@ -101,7 +109,8 @@ async def _probe_route(route: Route, marker: ClusterMarker) -> _Reply | Retryabl
                 members = await client.members()
             except EtcdRequestError as error:
                 members, has_marker, fault = [], False, fault or error.cause
-            return _Reply(report, members, fault, has_marker, route=route)
+            # A fault follows the member's name, as in "cp-1 says: no leader".
+            return _Reply(report, members, fault.removeprefix("etcd "), has_marker, route=route)
     except RetryableError as problem:
         return problem
 

@@ -1,5 +1,7 @@
 """Control-plane machines: quorum, leadership, order, turns and the lock."""
 
+import asyncio
+
 import pytest
 
 from offramp.client import Refused
@@ -39,6 +41,24 @@ async def test_the_leader_leaves_in_the_promised_order_and_etcd_waits_for_no_ele
     assert world.referee.timed_out_elections() == 0
     assert len(writer.acknowledged) > 1
     assert await world.records() == []
+
+
+async def test_a_read_that_a_change_of_leader_ends_is_no_fault_of_its_member(world):
+    members, cluster = await world.control_plane(), await world.connections.cluster()
+    topology = await cluster.topology()
+
+    async def faults():
+        return {member.fault for member in (await cluster.etcd.observe(topology)).view.members}
+
+    async def are_healthy():
+        return await faults() == {""}
+
+    for successor in members[::-1] * 3:
+        probes = asyncio.gather(*(faults() for _ in range(20)))
+        await world.make_leader(successor)
+        # etcd 3.4 can also lose a read at that moment, and then serves none for 7 seconds.
+        assert set().union(*await probes) <= {"", "is not in touch with a quorum"}
+        await eventually(are_healthy)
 
 
 @pytest.mark.faults
