@@ -36,7 +36,7 @@ etcd:
   secret: etcd-client
 
 rights:
-  kubeadm: true  # To read and patch the ConfigMap kubeadm-config.
+  kubeadm: true  # To read and patch the ConfigMaps kubeadm-config and kubelet-config.
   surge: false  # To start a pod's replacement first. It allows patching any pod.
 
 # Who may use the service through the API server, as lists of RBAC subjects.

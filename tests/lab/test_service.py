@@ -289,11 +289,13 @@ async def test_the_shipped_service_account_can_run_a_removal_and_a_rollout_and_l
             "kubectl", "--kubeconfig", kubeconfig, "auth", "can-i", "--list", "-n", r.SYSTEM
         )
     ).out
-    assert not any(word in rights for word in ("secrets", "configmaps", "pods/exec", "*.*"))
+    assert not any(word in rights for word in ("secrets", "pods/exec", "*.*"))
+    (config_maps,) = (line.split() for line in rights.splitlines() if "configmaps" in line)
+    assert config_maps == ["configmaps", "[]", f"[{r.ROOT_CA}]", "[get]"]
 
 
 @pytest.mark.faults
-async def test_on_kubeadm_install_grants_one_config_map_and_uninstall_takes_it_back(world):
+async def test_on_kubeadm_install_grants_two_config_maps_and_uninstall_takes_them_back(world):
     async def may(verb, name):
         account = "--as=system:serviceaccount:offramp:offramp"
         question = ["kubectl", "auth", "can-i", verb, name, "-n", r.SYSTEM, account]
@@ -308,7 +310,8 @@ async def test_on_kubeadm_install_grants_one_config_map_and_uninstall_takes_it_b
     await eventually(lambda: may("patch", "configmap/kubeadm-config"))
     assert await may("get", "configmap/kubeadm-config")
     assert not await may("delete", "configmap/kubeadm-config")
-    assert not await may("get", "configmap/kubelet-config")
+    assert await may("patch", "configmap/kubelet-config")
+    assert not await may("get", "configmap/kube-proxy")
     assert not await may("list", "configmaps")
 
     assert (await world.cli("uninstall")).status == 0
