@@ -1,6 +1,7 @@
 """A pause, a cancel or a long history at each step of each kind of operation."""
 
 import pytest
+import yaml
 from temporalio.client import WorkflowExecutionStatus
 
 from offramp.kube import resources as r
@@ -181,12 +182,12 @@ async def test_each_step_goes_on_after_continuing_as_new(world):
         assert info.first_run_id != info.execution.run_id
 
 
-async def continue_as_new(world, operation):
+async def continue_as_new(world, operation, signal="resume"):
     """Sends signals that change nothing, until its history is long enough for a new run."""
     before = (await world.handle(operation).describe()).run_id
 
     async def continued():
-        await world.handle(operation).signal("resume")
+        await world.handle(operation).signal(signal)
         return (await world.handle(operation).describe()).run_id != before
 
     await eventually(continued)
@@ -236,6 +237,48 @@ async def test_a_batch_and_its_reboot_continue_as_new_at_each_wait(world):
     world.let_go("after")
     await ended(batch)
     assert rebooted(world) == [first.name, second.name] and await world.records() == []
+
+
+@pytest.mark.lab(temporal_tuning=SHORT_HISTORIES)
+async def test_a_fleet_continues_as_new_in_a_batch_and_in_a_soak_and_can_be_cancelled(world):
+    (node,) = await world.workers(1, pool="a")
+    await world.configure(hooks=[world.hook("before", "pre-action")])
+    stages = [{"name": "only", "clusters": [str(world.lab.config_file)], "soak": "1h"}]
+    (world.folder / "fleet.yaml").write_text(yaml.safe_dump({"stages": stages}))
+    words = ("reboot", "--selector=pool=a", "--fleet=fleet.yaml", "--yes", "--detach")
+    assert (await world.cli(*words)).status == 0
+    await blocked(fleet := await world.offramp.operation("fleet/reboot"), "child")
+    await continue_as_new(world, fleet)
+    world.let_go("before")
+    (before,) = (await blocked(fleet, "soak")).blockers
+    await continue_as_new(world, fleet)
+    (after,) = (await blocked(fleet, "soak")).blockers
+    assert after.until == before.until
+    await world.handle(fleet).cancel()
+    await ended(fleet, "aborted")
+    assert rebooted(world) == [node.name]
+
+
+@pytest.mark.lab(temporal_tuning=SHORT_HISTORIES)
+async def test_a_paused_backup_continues_as_new_and_is_taken_only_if_it_is_resumed(world):
+    place, care = world.folder / "backups", world.offramp.control_plane
+    await world.configure(backups={"to": str(place)})
+
+    async def paused_backup():
+        plan = await care.plan_backup()
+        world.worker.kill()  # Otherwise it would be done before the pause arrives.
+        await world.handle(backup := await care.back_up(plan)).signal("pause")
+        world.restart_worker()
+        await continue_as_new(world, backup, "pause")
+        assert (await backup.status()).state == "paused"
+        return backup
+
+    await world.handle(first := await paused_backup()).cancel()
+    await ended(first, "aborted")
+    assert list(place.glob("*.db")) == []
+    await (second := await paused_backup()).resume()
+    await ended(second)
+    assert len(list(place.glob("*.db"))) == 1
 
 
 async def test_cancelling_a_batch_aborts_its_reboot_and_starts_no_other(world):
