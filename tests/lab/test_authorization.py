@@ -171,7 +171,7 @@ async def test_only_an_approver_approves_and_a_grant_names_only_its_writer(world
         await blocked(await world.offramp.operation(machine.name), "hook")
 
     async def shows_both():
-        return str((await batch.status()).blockers).count("pre-action-hooks") == 2
+        return [each.child_kind for each in (await batch.status()).blockers] == ["hook", "hook"]
 
     await eventually(shows_both)
     assert (await world.cli("release", "batch/reboot", "slow", users["operator"])).status == 0

@@ -66,7 +66,7 @@ async def test_a_node_that_does_not_come_back_stops_the_batch_and_the_command_go
     await world.configure(returnTimeout="1s")
     await world.edit_node(second, annotations={REBOOT_SECONDS: "ignore"})
     batch = await world.maintain("reboot", selector="pool=a")
-    status = await says(batch, "stays cordoned: it has not rebooted")
+    status = await says(batch, "is not back after 1s: it has not rebooted")
     assert (status.progress.done, status.progress.under_way) == (1, [second.name])
     await batch.set_max_unavailable(3)
     assert (await world.cli("reboot", first.name, "cp-1", "--yes")).status == 2

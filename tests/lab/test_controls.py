@@ -97,9 +97,9 @@ async def test_a_blocked_drain_adds_no_history_and_no_requests(world):
     asked = [
         q["requestURI"] for q in world.referee.requests()[requests:] if "watch" not in q["verb"]
     ]
-    assert [
-        uri for uri in asked if "nodegroups" not in uri and "/namespaces/kube-system" not in uri
-    ] == []
+    # Whatever it drains, a service looks for its CRDs and checks which cluster this is.
+    routine = ("nodegroups", "noderequests", "maintenancepolicies", "/namespaces/kube-system")
+    assert [uri for uri in asked if not any(each in uri for each in routine)] == []
 
 
 @pytest.mark.quick

@@ -32,7 +32,8 @@ async def status(world):
 
 
 async def test_a_backup_is_private_opens_a_gate_and_prunes_only_after_it_is_proved(world):
-    place, worker = world.folder / "backups", await world.a_worker()
+    members, worker = await world.control_plane(), await world.a_worker()
+    place = world.folder / "backups"
     gates = [{"name": "backed-up", "backupWithin": "1h"}]
     await world.configure(backups={"to": str(place), "keep": 1}, gates=gates)
     reboot = await world.maintain("reboot", worker)
@@ -48,7 +49,7 @@ async def test_a_backup_is_private_opens_a_gate_and_prunes_only_after_it_is_prov
 
     database = await read_database(read)
     assert database.revision == json.loads(told.out)["revision"] >= last["revision"]
-    assert {m.name for m in database.members} == {m.name for m in await world.control_plane()}
+    assert {m.name for m in database.members} == {m.name for m in members}
 
     (place / "mine.db").touch()
     assert (await world.cli("etcd", "backup", "--yes")).status == 0

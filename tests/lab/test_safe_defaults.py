@@ -11,7 +11,7 @@ from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 from tests.lab.test_maintenance import says
 from tests.lab.test_plans import ONLY_KUBECONFIG
-from tests.lab.test_upgrade_in_place import NEW, OLD, kubeadm_config
+from tests.lab.test_upgrade_in_place import NEW, OLD, kubeadm_config, snapshots
 from tests.lab.test_workloads import claim
 
 BINDINGS = r.Resource("rbac.authorization.k8s.io/v1", "clusterrolebindings")
@@ -134,15 +134,12 @@ async def test_a_rollout_binds_the_kubelets_client_before_it_creates_a_machine(w
 async def test_a_service_in_a_pod_leaves_the_snapshot_on_the_host_that_the_plan_names(world):
     state, world.spoiled = world.folder / "memory-volume", True
     world.restart_worker(env={"KUBERNETES_SERVICE_HOST": "unused", "XDG_STATE_HOME": str(state)})
-
-    async def is_served():
-        return "1 worker" in (await world.cli("doctor")).text
-
-    await eventually(is_served)
+    await world.is_served()
     plan = await world.offramp.plan_upgrade(NEW)
-    path, _, host = plan.snapshot.partition(" on ")
-    assert host in world.fleet.machines
+    earlier = snapshots(plan)
+    assert plan.snapshot.partition(" on ")[2] in world.fleet.machines
     await world.offramp.maintain(plan)
     await eventually(lambda: world.provider_calls("upgrade"), 90)
-    await world.tool("etcdctl", "snapshot", "status", path)
+    (snapshot,) = snapshots(plan) - earlier
+    await world.tool("etcdctl", "snapshot", "status", snapshot)
     assert not list(state.rglob("*.db"))

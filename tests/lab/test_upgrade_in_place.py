@@ -19,6 +19,12 @@ OLD, NEW = "v1.33.4", "v1.34.3"
 LABS_ETCD = {"local": {"imageTag": "3.4.16"}}
 
 
+def snapshots(plan):
+    """The files that match the plan's name for one, in which TIME stands for when it is taken."""
+    named = Path(plan.snapshot.partition(" on ")[0])
+    return set(named.parent.glob(named.name.replace("TIME", "*")))
+
+
 async def kubeadm_config(world, version, etcd=LABS_ETCD):
     data = {"ClusterConfiguration": yaml.safe_dump({"kubernetesVersion": version, "etcd": etcd})}
     metadata = {"name": r.KUBEADM_CONFIG, "namespace": r.SYSTEM}
@@ -63,16 +69,14 @@ async def test_the_control_plane_goes_first_after_a_snapshot_and_only_one_is_the
     leader, *followers = await world.control_plane()
     worker, world.spoiled = await world.a_worker(), True
     plan = await world.offramp.plan_upgrade(NEW)
-    snapshot = Path(plan.snapshot.partition(" on ")[0])
-    assert not snapshot.exists() and {each.name for each in plan.unknown} == {
-        "hosts",
-        "etcd-version",
-    }
+    earlier = snapshots(plan)
+    assert {each.name for each in plan.unknown} == {"hosts", "etcd-version"}
     await ended((await world.offramp.maintain(plan))[0], seconds=300)
     order = [*sorted(machine.name for machine in followers), leader.name, worker.name]
     calls = [(c["node"], c["version"], c["first"]) for c in world.provider_calls("upgrade")]
     assert calls == [(name, NEW, name == order[0]) for name in order]
     assert world.referee.timed_out_elections() == 0
+    (snapshot,) = snapshots(plan) - earlier
     await world.tool("etcdctl", "snapshot", "status", snapshot)
     for machine in world.fleet.control_plane:
         assert (await machine.kube.request("GET", "/version"))["gitVersion"] == NEW
