@@ -14,6 +14,7 @@ from temporalio.service import RPCError
 from offramp.client import Offramp
 from offramp.kube import resources as r
 from offramp.kube.errors import ApiError
+from offramp.kube.node_conditions import own_conditions
 from offramp.kube.nodes import set_out_of_service, set_taint
 from offramp.kube.records import KEY
 from offramp.lab import workloads
@@ -51,6 +52,7 @@ class World(Staging):
             self.restart_worker()
             self._customised = False
             await self.is_served()
+        await eventually(self._has_no_conditions)
         async with AsyncExitStack() as self.stack:
             await self._connect()
             async with self.referee.watching():
@@ -194,6 +196,10 @@ class World(Staging):
             self.fleet.machines[node.name].reboots = 0
         await self.purge(r.LEASES, r.SYSTEM, labelSelector=KEY)
         self.spoiled |= not all(map(is_up, self.fleet.control_plane))
+
+    async def _has_no_conditions(self):
+        """The service takes the last test's off the Nodes, and that must not count for this one."""
+        return not await own_conditions(self.kube)
 
     async def _terminate_all(self):
         async for each in self.temporal.list_workflows("ExecutionStatus = 'Running'"):
