@@ -19,10 +19,12 @@ from offramp.kube.records import Records
 from offramp.model.earlier_releases import OLD_KEYS
 from worker.cluster import WORKFLOWS
 from workflows.batch.batch import BatchWorkflowState
+from workflows.fleet.fleet import FleetState
 from workflows.group.rollout import RolloutState
 from workflows.node.addition import AdditionState
 from workflows.node.maintenance_operation import MaintenanceOperationState
 from workflows.node.operation import NodeOperationState
+from workflows.runtime.state import OperationState
 
 RELEASES = sorted(Path(__file__).with_name("histories").iterdir())
 RECORDED = [path for release in RELEASES for path in sorted(release.glob("*.json.gz"))]
@@ -86,7 +88,13 @@ def test_0_2_is_recorded_finished_and_waiting_in_each_new_step():
     assert not_recorded("0.2", wanted) == []
 
 
-@pytest.mark.parametrize("kind", ["Removal", "Addition", "Rollout", "Maintenance", "Batch"])
+def test_0_3_is_recorded_finished_and_waiting_in_each_new_kind():
+    wanted = ["batch-incomplete", "maintenance-incomplete", "etcd-succeeded", "etcd-aborted"]
+    wanted += [f"fleet-{each}" for each in ("only-child", "only-soak", "aborted")]
+    assert not_recorded("0.3", wanted) == []
+
+
+@pytest.mark.parametrize("kind", [each.__name__ for each in WORKFLOWS])
 @pytest.mark.parametrize("event", ["CANCELED", "CONTINUED_AS_NEW", "SIGNALED"])
 def test_each_kind_is_recorded_cancelled_continued_and_signalled(kind, event):
     histories = (load(p)["history"] for p in RECORDED if p.name.startswith(kind.lower()))
@@ -130,7 +138,8 @@ def test_every_recorded_activity_input_and_result_is_read_whole():
         if name in ("destroy-machine", "delete-node", "check-drained"):
             stored.pop("successors", None)  # They share their input with the etcd activities.
         if (name, side) == ("select-nodes", "input"):
-            del stored["children"], stored["progress"]  # Without them it only reports once more.
+            for key in ("children", "progress"):  # Without 0.2's, it only reports once more.
+                stored.pop(key, None)
         assert lost(stored, read) == [], (name, side)
         seen.add((name, side))
     assert {(name, side) for name in ACTIVITIES_OF_0_1 for side in ("input", "result")} <= seen
@@ -149,6 +158,7 @@ def test_every_recorded_record_is_read_whole(release):
 def test_every_state_that_was_handed_to_a_next_run_is_read_whole():
     models = {"Removal": NodeOperationState, "Addition": AdditionState, "Rollout": RolloutState}
     models |= {"Maintenance": MaintenanceOperationState, "Batch": BatchWorkflowState}
+    models |= {"Backup": OperationState, "Fleet": FleetState}
     seen = set()
     for path in RECORDED:
         started = load(path)["history"]["events"][0]["workflowExecutionStartedEventAttributes"]

@@ -2,12 +2,19 @@
 
 import pytest
 
+from tests.harness import histories
 from tests.harness.operations import blocked, ended
 from tests.harness.waiting import eventually
 from tests.lab.test_groups import pool
 from tests.lab.test_misbehaviour import held
 
 pytestmark = pytest.mark.faults
+
+
+@pytest.fixture(autouse=True)
+def not_recorded(monkeypatch):
+    """What a service does that was broken on purpose is no release's history."""
+    monkeypatch.setattr(histories, "FOLDER", None)
 
 
 def put_in(world, fault):
